@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.28)
+project(cairn VERSION 0.1.0 LANGUAGES C CXX)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# In dependency order: a folder may use only those above it.
+add_subdirectory(base)
+
+# Sequence operations
+
+# Storage
+add_subdirectory(storage/files)
+
+# What the programs agree on
+add_subdirectory(proto)
+
+# Server
+
+# Worker
+add_subdirectory(worker/job)
+
+# Built-in jobs
+
+# Clients
+
+enable_testing()
+add_subdirectory(tests)

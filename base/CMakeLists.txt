@@ -1,0 +1,3 @@
+cairn_library(cairn_base
+  SOURCES text.cc units.cc
+  DEPS absl::status absl::statusor absl::strings absl::str_format)

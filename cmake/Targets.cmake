@@ -1,0 +1,41 @@
+# What users run, and what linters need to exist before they can read the sources.
+add_custom_target(programs)
+add_custom_target(generated_sources)
+
+# cairn_library(NAME SOURCES ... DEPS ...): a static library whose includes start at the root.
+function(cairn_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${arg_DEPS})
+endfunction()
+
+# cairn_program(NAME SOURCES ... DEPS ...): an executable that users get.
+function(cairn_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
+  add_executable(${name} ${arg_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_DEPS})
+  add_dependencies(programs ${name})
+endfunction()
+
+# cairn_test(NAME [OPTIMIZE] [LABEL unit] SOURCES ... DEPS ...): a GoogleTest program that runs in
+# the repository's root. Tests compile without optimisation, in half the time, unless they ask.
+function(cairn_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIMIZE" "LABEL" "SOURCES;DEPS")
+  if(NOT arg_LABEL)
+    set(arg_LABEL unit)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_DEPS} GTest::gmock GTest::gtest_main)
+  if(NOT arg_OPTIMIZE)
+    target_compile_options(${name} PRIVATE -O0)
+  endif()
+  gtest_discover_tests(${name}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS ${arg_LABEL})
+endfunction()

@@ -1,0 +1,6 @@
+cairn_library(cairn_kinds
+  SOURCES kinds.cc kinds_general.cc names.cc schema.cc
+  DEPS cairn_base nlohmann_json::nlohmann_json)
+# Declarations run once, and optimising their long initialisers takes most of the compile time.
+file(GLOB declarations CONFIGURE_DEPENDS kinds_*.cc)
+set_source_files_properties(${declarations} PROPERTIES COMPILE_OPTIONS -O0)

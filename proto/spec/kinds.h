@@ -1,0 +1,23 @@
+// The job kinds that cairn knows.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/spec/schema.h"
+
+namespace cairn::spec {
+
+const std::vector<Kind>& AllKinds();
+
+// The error suggests the nearest name.
+absl::StatusOr<const Kind*> FindKind(std::string_view name);
+
+// Every output of a job of this kind with these (checked) parameters.
+std::vector<Output> OutputsOf(const Kind& kind, const Json& params);
+
+// One function for each kinds_*.cc.
+std::vector<Kind> GeneralKinds();
+
+}  // namespace cairn::spec

@@ -1,0 +1,111 @@
+// How a job kind is declared. Validation, ids, `cairn kinds` and the reference page all follow
+// from one Kind value.
+//
+// A parameter at its default is left out of a job's id. So a default, once released, never changes,
+// and a new parameter's default must mean "as before".
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace cairn::spec {
+
+using Json = nlohmann::json;
+
+enum class Type {
+  kBool,
+  kInt,
+  kFloat,
+  kString,    // Also takes a reference to a file, which arrives as its path.
+  kChoice,    // One of `choices`.
+  kPath,      // A reference to an input or to a file or folder that a job makes.
+  kManifest,  // Like kPath, but an input counts together with the files that it lists.
+  kCommand,   // A string for sh, or a list of strings that is an argv.
+  kList,      // Of children[0].
+  kMap,       // From any string to children[0].
+  kRecord,    // With the fields `children`.
+  kVariant,   // One of the records `children`, named by its field "type".
+};
+
+struct Param {
+  std::string name;
+  Type type = Type::kString;
+  std::string help;                   // One line, without a full stop.
+  std::optional<Json> default_value;  // Absent: required. Null: may be left out.
+  bool hashed = true;
+  std::optional<double> minimum;  // Inclusive; of a list, its length.
+  std::optional<double> maximum;
+  std::vector<std::string> choices;
+  std::vector<Param> children;
+
+  Param Default(Json value) &&;
+  Param Optional() &&;
+  Param Unhashed() &&;
+  Param AtLeast(double value) &&;
+  Param AtMost(double value) &&;
+};
+
+Param Bool(std::string name, std::string help);
+Param Int(std::string name, std::string help);
+Param Float(std::string name, std::string help);
+Param String(std::string name, std::string help);
+Param Choice(std::string name, std::string help, std::vector<std::string> choices);
+Param Path(std::string name, std::string help);
+Param Manifest(std::string name, std::string help);
+Param Command(std::string name, std::string help);
+// An element's own name and help are not used.
+Param List(std::string name, std::string help, Param element);
+Param Map(std::string name, std::string help, Param element);
+// A record whose fields all have defaults may be left out, which equals giving it empty. After
+// Optional(), leaving it out gives null instead, which is not the same as giving it empty.
+Param Record(std::string name, std::string help, std::vector<Param> fields);
+Param Variant(std::string name, std::string help, std::vector<Param> records);
+
+struct Output {
+  enum class Form {
+    kFile,   // A file or folder at `path` when the job ends.
+    kValue,  // JSON that the job reports with a `value` event.
+    kParts,  // Files that the job publishes one by one as NAME.KEY. For a kind with a
+             // `length_param`, the keys are 1 to that length.
+  };
+
+  std::string name;
+  Form form = Form::kFile;
+  std::string help;
+  std::string path;  // Relative to the job's working folder.
+};
+
+Output FileOutput(std::string name, std::string path, std::string help);
+Output ValueOutput(std::string name, std::string help);
+Output PartsOutput(std::string name, std::string help);
+
+struct Kind {
+  std::string name;
+  std::string help;
+  // The program beside `cairn` that runs the job, given the job file. Empty for `command`.
+  std::string program;
+  // Raised when a wrong result is corrected, which flags older results as stale. Never hashed.
+  int revision = 1;
+  std::vector<Param> params;
+  std::vector<Output> outputs;
+  // An unhashed integer parameter that says how far the job goes, such as num_epochs. All outputs
+  // but kParts then exist once per length.
+  std::string length_param;
+  // Whether the job can use `needs.gpu`, and more than one rank; if not, asking is an error.
+  bool uses_gpus = false;
+  bool uses_ranks = false;
+
+  // These two see the parameters with defaults filled in. A reference is still unresolved then,
+  // and stands as an object whatever the parameter's type.
+  // Rules that span parameters. The message starts with the name of the parameter at fault.
+  absl::Status (*check)(const Json& params) = nullptr;
+  // Outputs that depend on the parameters, besides `outputs`.
+  std::vector<Output> (*more_outputs)(const Json& params) = nullptr;
+};
+
+}  // namespace cairn::spec

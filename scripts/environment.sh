@@ -1,0 +1,78 @@
+# Creates and enters the conda-forge environment. Sourced by ./dev, which sets $root and $build.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/cairn
+
+die() {
+  echo "dev: $1" >&2
+  exit "${2:-1}"
+}
+
+# Runs a command and shows its output only if it fails.
+quietly() {
+  held_output=$(mktemp)
+  exec {real_stderr}>&2
+  trap 'cat "$held_output" >&"$real_stderr"; rm -f "$held_output"' EXIT
+  "$@" >"$held_output" 2>&1
+  trap - EXIT
+  exec {real_stderr}>&-
+  rm -f "$held_output"
+}
+
+content_key() { sha256sum <"$1" | cut -c1-12; }
+
+# Usage: create_once FOLDER COMMAND... A folder left by an interrupted run is made again.
+create_once() {
+  local folder=$1
+  shift
+  [[ ! -f $folder/.complete ]] || return 0
+  mkdir -p "$(dirname "$folder")"
+  (
+    flock 9
+    [[ ! -f $folder/.complete ]] || exit 0
+    rm -rf "$folder"
+    "$@" >&2 && touch "$folder/.complete"
+  ) 9>"$folder.lock"
+}
+
+install_rattler() { python3 -m pip install --quiet --target "$1" py-rattler pyyaml; }
+
+create_environment() {
+  local prefix=$1 file=$root/environment.yml tool
+  echo "dev: creating the build environment (about 4 GB, once) in $prefix"
+  if command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$prefix" --file "$file"
+    return
+  fi
+  for tool in mamba conda; do
+    if command -v $tool >/dev/null; then
+      CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $tool env create --quiet --prefix "$prefix" --file "$file"
+      return
+    fi
+  done
+  create_once "$cache/rattler" install_rattler "$cache/rattler" 2>/dev/null ||
+    die "install micromamba, mamba or conda (or python3 with pip and access to PyPI), then run this again"
+  PYTHONPATH=$cache/rattler python3 "$root/scripts/create_environment.py" "$file" "$prefix"
+}
+
+enter_environment() {
+  local home
+  home=$cache/$(content_key "$root/environment.yml")
+  create_once "$home/env" create_environment "$home/env" || exit
+  export CONDA_PREFIX=$home/env
+  export PATH=$build/bin:$CONDA_PREFIX/bin:$PATH
+  export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
+  export CCACHE_DIR=$home/ccache CAIRN_LINT_CACHE=$home/lint
+}
+
+create_peers() {
+  python -m venv --system-site-packages "$1" &&
+    "$1/bin/python" -m pip install --quiet --requirement "$root/tests/peers.txt"
+}
+
+# Prints a Python that also has the systems that tests and benchmarks compare cairn with.
+peers_python() {
+  local folder
+  folder=$(dirname "$CONDA_PREFIX")/peers-$(content_key "$root/tests/peers.txt")
+  create_once "$folder" create_peers "$folder" || die "could not install tests/peers.txt from PyPI"
+  echo "$folder/bin/python"
+}

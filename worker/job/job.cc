@@ -1,0 +1,118 @@
+#include "worker/job/job.h"
+
+#include <fcntl.h>
+
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+
+#include "base/status.h"
+#include "base/text.h"
+
+namespace cairn::job {
+namespace {
+
+constexpr int kJobFileFormat = 1;
+
+std::string Line(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+absl::Status RunKind(Job& job, const std::map<std::string, Runner>& runners) {
+  const auto runner = runners.find(job.kind());
+  if (runner == runners.end()) {
+    return Invalid("this program does not run jobs of kind '", job.kind(), "'");
+  }
+  try {
+    return runner->second(job);
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Job> Job::Open(const fs::path& job_file) {
+  CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(job_file));
+  Job job;
+  try {
+    const Json file = Json::parse(text);
+    if (file.at("format") != kJobFileFormat) {
+      return Invalid(job_file.native(), " has format ", file["format"].dump(),
+                     "; run it with the version of cairn that wrote it");
+    }
+    job.kind_ = file.at("kind");
+    job.params_ = file.at("params");
+    const Json needs = file.value("needs", Json::object());
+    job.cpus_ = needs.value("cpu", 1);
+    job.gpus_ = needs.value("gpu", 0);
+  } catch (const Json::exception& error) {
+    return Invalid(job_file.native(), " is not a job file: ", error.what());
+  }
+  if (const char* state = std::getenv("CAIRN_RESUME"); state != nullptr && *state != '\0') {
+    job.resume_state_ = state;
+  }
+  if (const char* events = std::getenv("CAIRN_EVENTS"); events != nullptr && *events != '\0') {
+    job.events_path_ = events;
+    CAIRN_ASSIGN_OR_RETURN(job.events_, OpenFile(events, O_WRONLY | O_CREAT | O_APPEND));
+  }
+  return job;
+}
+
+absl::Status Job::Emit(const Json& event) {
+  return events_.is_open() ? WriteAll(events_, Line(event), events_path_) : absl::OkStatus();
+}
+
+absl::Status Job::ReportProgress(const Progress& progress) {
+  Json event = {{"event", "progress"},
+                {"done", progress.done},
+                {"total", progress.total},
+                {"unit", progress.unit}};
+  if (progress.rate) event.update({{"rate", *progress.rate}, {"rate_unit", progress.rate_unit}});
+  if (progress.seconds_left) event["seconds_left"] = *progress.seconds_left;
+  return Emit(event);
+}
+
+absl::Status Job::ReportMetrics(int64_t step, const std::map<std::string, double>& values) {
+  Json event = {{"event", "metric"}, {"step", step}, {"values", Json::object()}};
+  for (const auto& [name, value] : values) {
+    event["values"][name] = std::isfinite(value) ? Json(value) : Json(ShortestText(value));
+  }
+  return Emit(event);
+}
+
+absl::Status Job::ReportValue(std::string_view output, const Json& value) {
+  if (!events_.is_open()) std::fputs(absl::StrCat(output, " = ", Line(value)).c_str(), stdout);
+  return Emit({{"event", "value"}, {"output", output}, {"value", value}});
+}
+
+absl::Status Job::Publish(std::string_view output, const fs::path& path) {
+  return Emit({{"event", "publish"}, {"output", output}, {"path", path.native()}});
+}
+
+absl::Status Job::SaveResumeState(const fs::path& path) {
+  if (!events_.is_open()) return RemoveAll(path);  // Nobody would take it.
+  return Emit({{"event", "resume"}, {"path", path.native()}, {"move", true}});
+}
+
+absl::Status Job::ReportError(std::string_view message) {
+  return Emit({{"event", "error"}, {"message", message}});
+}
+
+int Main(int argc, char** argv, const std::map<std::string, Runner>& runners) {
+  if (argc != 2 || argv[1][0] == '-') {
+    std::fprintf(stderr, "usage: %s JOB_FILE\nRuns a built-in job in the current folder.\n",
+                 argv[0]);
+    return 2;
+  }
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // The log is a file, and people follow it.
+  absl::StatusOr<Job> job = Job::Open(argv[1]);
+  const absl::Status status = job.ok() ? RunKind(*job, runners) : job.status();
+  if (status.ok()) return 0;
+  std::fprintf(stderr, "error: %s\n", std::string(status.message()).c_str());
+  if (job.ok()) job->ReportError(status.message()).IgnoreError();
+  return 1;
+}
+
+}  // namespace cairn::job
