@@ -1,0 +1,37 @@
+// How to reach a server.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "proto/workspace/workspace.h"
+
+namespace cairn {
+
+struct Endpoint {
+  std::string address;  // HOST:PORT
+  std::string token;
+  bool tls = false;
+  std::string trust_file;  // The certificates to trust; empty means the system's.
+};
+
+// The name in every certificate that cairn makes. Such a certificate is trusted as a whole, so
+// the server may be reached under any address.
+inline constexpr char kOwnCertificateName[] = "cairn-server";
+
+bool IsLoopback(std::string_view address);
+
+// From CAIRN_SERVER, CAIRN_TOKEN and CAIRN_TRUST, for a client without the workspace; nothing if
+// CAIRN_SERVER is unset.
+absl::StatusOr<std::optional<Endpoint>> EndpointFromEnvironment();
+
+// The workspace's server. kUnavailable while there is none or it is still starting.
+absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace);
+
+// For the server. The token is not written.
+absl::Status AnnounceEndpoint(const Workspace& workspace, const Endpoint& endpoint);
+
+absl::StatusOr<std::string> ReadSecret(const fs::path& file);
+
+}  // namespace cairn

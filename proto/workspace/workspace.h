@@ -1,0 +1,63 @@
+// The folder through which clients, server and workers find each other, and where all that cairn
+// keeps lives. docs/workspace.md describes each file.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "storage/files/file.h"
+
+namespace cairn {
+
+class Workspace {
+ public:
+  // `root` is absolute, and need not exist.
+  explicit Workspace(fs::path root) : root_(std::move(root)) {}
+
+  // $CAIRN_HOME, else the nearest .cairn upwards, else .cairn here. Creates nothing.
+  static Workspace Locate();
+
+  // Creates whatever is missing of the folder, its token and its identity. Safe to race.
+  absl::Status Create() const;
+
+  const fs::path& root() const { return root_; }
+  fs::path database() const { return root_ / "cairn.db"; }
+  fs::path store() const { return root_ / "store"; }
+  fs::path results() const { return root_ / "results"; }
+  fs::path token_file() const { return root_ / "token"; }
+  fs::path identity_file() const { return root_ / "identity"; }
+  fs::path endpoint_file() const { return root_ / "server.json"; }
+
+  // Whether a server is running or starting.
+  bool HasServer() const;
+
+  // Each lock is held until its descriptor closes. kAlreadyExists means that another process has
+  // it.
+  absl::StatusOr<Descriptor> LockAsServer() const;
+  absl::StatusOr<Descriptor> LockDatabase(bool wait) const;
+
+ private:
+  fs::path root_;
+};
+
+// The files of one rank of one attempt, as paths from the store.
+struct AttemptPaths {
+  AttemptPaths(std::string_view job_id, uint32_t attempt, uint32_t rank = 0);
+
+  static fs::path JobFolder(std::string_view job_id);
+
+  fs::path work() const { return stem; }
+  fs::path job_file() const { return stem + ".json"; }
+  fs::path log() const { return stem + ".log"; }
+  fs::path events() const { return stem + ".events"; }
+  // Copies of what a command published, and resume states.
+  fs::path kept() const { return stem + ".kept"; }
+
+  std::string stem;
+};
+
+std::string HostName();
+
+}  // namespace cairn

@@ -1,0 +1,48 @@
+// A worker, as the `cairn` program starts it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/workspace/workspace.h"
+
+namespace cairn::worker {
+
+struct Options {
+  std::string name;          // By default the host's.
+  uint32_t cpus = 0;         // 0: as many as this process may run on.
+  int64_t memory_bytes = 0;  // 0: the machine's, or its control group's limit.
+  // Ids for CUDA_VISIBLE_DEVICES. Unset: those that NVML finds and CUDA_VISIBLE_DEVICES allows.
+  std::optional<std::vector<std::string>> gpus;
+  std::vector<std::string> labels;
+  // Where the other ranks of a gang reach this machine. By default its host name, or loopback if
+  // the server listens only there.
+  std::string address;
+  // How long a job has between SIGTERM and SIGKILL when the worker is stopped.
+  double grace_seconds = 10;
+  // How long to wait for a file that should be there, as network file systems show files late.
+  double file_wait_seconds = 10;
+  // It lives in the server's process.
+  bool embedded = false;
+};
+
+class Agent {
+ public:
+  static absl::StatusOr<std::unique_ptr<Agent>> Create(const Workspace& workspace,
+                                                       const Options& options);
+  virtual ~Agent() = default;
+
+  // Takes jobs until Stop, or until it is drained. It waits for a server however long that takes,
+  // and fails only if a server refuses it.
+  virtual absl::Status Run() = 0;
+
+  // From any thread, but not from a signal handler: stops the jobs, reports them as preempted and
+  // makes Run return. A second call kills them at once.
+  virtual void Stop() = 0;
+};
+
+}  // namespace cairn::worker
