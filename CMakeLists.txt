@@ -12,6 +12,7 @@ add_subdirectory(base)
 
 # Storage
 add_subdirectory(storage/files)
+add_subdirectory(storage/formats)
 
 # What the programs agree on
 add_subdirectory(proto)

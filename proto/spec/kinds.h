@@ -19,5 +19,8 @@ std::vector<Output> OutputsOf(const Kind& kind, const Json& params);
 
 // One function for each kinds_*.cc.
 std::vector<Kind> GeneralKinds();
+std::vector<Kind> SpeechKinds();
+std::vector<Kind> TrainKinds();
+std::vector<Kind> CheckpointKinds();
 
 }  // namespace cairn::spec

@@ -1,0 +1,121 @@
+// Kinds that prepare speech, recognise it and score the result.
+#include "base/status.h"
+#include "proto/spec/kinds.h"
+
+namespace cairn::spec {
+namespace {
+
+absl::Status CheckCorpus(const Json& params) {
+  if (params["manifest"].is_null() == params["folder"].is_null()) {
+    return Invalid("manifest: give either `manifest` or `folder`");
+  }
+  return absl::OkStatus();
+}
+
+Kind CorpusKind() {
+  return {
+      .name = "corpus",
+      .help = "Check recordings and their transcripts, and store them as one corpus",
+      .program = "cairn-task",
+      .params =
+          {
+              Manifest("manifest", "A list of the utterances, or another corpus").Optional(),
+              Path("folder", "A folder of audio files, each one utterance named by its path")
+                  .Optional(),
+              String("include", "Keep only utterances in whose id this regular expression is found")
+                  .Optional(),
+              String("exclude", "Drop utterances in whose id this regular expression is found")
+                  .Optional(),
+              String("text_from_id",
+                     "A regular expression whose first group finds the transcript in the id")
+                  .Optional(),
+              Map("replace_words", "What to put for whole words in the transcripts", String("", ""))
+                  .Default(Json::object()),
+          },
+      .outputs =
+          {
+              FileOutput("corpus", "corpus", "A folder with manifest.jsonl and the audio"),
+              ValueOutput("utterances", "How many utterances it has"),
+              ValueOutput("seconds", "Their duration in all"),
+          },
+      .check = CheckCorpus,
+  };
+}
+
+Kind FeaturesKind() {
+  return {
+      .name = "features",
+      .help = "Compute log-mel features",
+      .program = "cairn-task",
+      .params =
+          {
+              Manifest("corpus", "A corpus, or a manifest to read in place"),
+              Int("sample_rate", "In Hz; audio at any other rate is converted")
+                  .Default(16000)
+                  .AtLeast(1000)
+                  .AtMost(384000),
+              Int("num_mels", "The number of filters").Default(80).AtLeast(1).AtMost(1024),
+              Float("window", "A frame's length in seconds")
+                  .Default(0.025)
+                  .AtLeast(0.002)
+                  .AtMost(1),
+              Float("hop", "Seconds from one frame to the next")
+                  .Default(0.01)
+                  .AtLeast(0.001)
+                  .AtMost(1),
+              Float("min_frequency", "The lowest filter's lower edge in Hz")
+                  .Default(0.0)
+                  .AtLeast(0),
+              Float("max_frequency", "The highest filter's upper edge; by default half the rate")
+                  .Optional(),
+              Choice("normalize", "What to remove from each utterance, filter by filter",
+                     {"none", "mean", "mean_variance"})
+                  .Default("none"),
+          },
+      .outputs = {FileOutput("features", "features", "A folder with the frames and transcripts")},
+  };
+}
+
+Kind RecognizeKind() {
+  return {
+      .name = "recognize",
+      .help = "Transcribe features with a CTC model",
+      .program = "cairn-torch",
+      .params =
+          {
+              Path("checkpoint", "From a `train` job, also by way of picking or averaging"),
+              Path("features", "Computed with the settings that the model was trained on"),
+          },
+      .outputs = {FileOutput("hypotheses", "hypotheses.jsonl", "Each utterance's id and text")},
+      .uses_gpus = true,
+  };
+}
+
+Kind ScoreKind() {
+  return {
+      .name = "score",
+      .help = "Count word and character errors",
+      .program = "cairn-task",
+      .params =
+          {
+              Path("reference", "A corpus, features or a manifest with the right transcripts"),
+              Path("hypotheses", "From `recognize`, or any manifest with the same ids"),
+          },
+      .outputs =
+          {
+              ValueOutput("wer", "The word error rate in percent"),
+              ValueOutput("cer", "The character error rate in percent, spaces included"),
+              ValueOutput("word_errors", "substitutions, insertions, deletions and length"),
+              ValueOutput("character_errors", "The same for characters"),
+              FileOutput("report", "report.txt", "The totals and every utterance with an error"),
+          },
+  };
+}
+
+}  // namespace
+
+std::vector<Kind> SpeechKinds() {
+  return {CorpusKind(), FeaturesKind(), RecognizeKind(), ScoreKind()};
+}
+
+}  // namespace cairn::spec

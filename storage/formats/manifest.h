@@ -1,0 +1,37 @@
+// Lists of utterances: JSON Lines, CSV and TSV files, Kaldi's data folders, and the folders that
+// `corpus` and `features` jobs make. docs/training.md describes them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "storage/files/file.h"
+
+namespace cairn::formats {
+
+// The list's name inside a folder that cairn made.
+inline constexpr std::string_view kManifestName = "manifest.jsonl";
+
+struct Utterance {
+  std::string id;      // Unique in its manifest.
+  fs::path audio;      // Absolute; empty in a list of transcripts.
+  std::string member;  // If not empty, `audio` is a zip archive and this is the entry in it.
+  double start = 0;    // In seconds.
+  std::optional<double> end;
+  std::optional<std::string> text;  // Words between single spaces.
+  std::string speaker;
+};
+
+// Reads the list alone, in its order, and opens no audio. Errors name the file and the line.
+absl::StatusOr<std::vector<Utterance>> ReadManifest(const fs::path& manifest);
+
+// The audio files that `manifest` refers to: absolute, each once, in the manifest's order.
+absl::StatusOr<std::vector<fs::path>> ListedFiles(const fs::path& manifest);
+
+// Whether the file starts as a zip archive does.
+bool IsZipFile(const fs::path& path);
+
+}  // namespace cairn::formats

@@ -1,0 +1,29 @@
+// Text and tables as editors and spreadsheets save them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "storage/files/file.h"
+
+namespace cairn::formats {
+
+// The file as UTF-8 with "\n" line ends and no byte order mark. It may be UTF-8 or UTF-16; any
+// other encoding is an error, since a guess would change transcripts unnoticed.
+absl::StatusOr<std::string> ReadTextFile(const fs::path& path);
+
+// The words of `text` between single spaces. No-break spaces separate words too.
+std::string CollapseSpaces(std::string_view text);
+
+// The code points of well-formed UTF-8, one view each.
+std::vector<std::string_view> SplitCharacters(std::string_view text);
+std::vector<std::string_view> SplitWords(std::string_view text);
+
+// Takes one row from the front of `text`, and returns its cells without surrounding blanks. A cell
+// is quoted only if it is so from end to end; other quotes are text, as they are in most TSV files.
+// Only if `multiline` may a quoted cell hold line ends.
+std::vector<std::string> TakeRow(std::string_view& text, char delimiter, bool multiline);
+
+}  // namespace cairn::formats
