@@ -18,6 +18,7 @@ add_subdirectory(storage/formats)
 add_subdirectory(proto)
 
 # Server
+add_subdirectory(server/report)
 
 # Worker
 add_subdirectory(worker/job)

@@ -1,3 +1,3 @@
 cairn_library(cairn_base
-  SOURCES text.cc units.cc
+  SOURCES display.cc text.cc units.cc
   DEPS absl::status absl::statusor absl::strings absl::str_format)

@@ -4,3 +4,7 @@ cairn_library(cairn_kinds
 # Declarations run once, and optimising their long initialisers takes most of the compile time.
 file(GLOB declarations CONFIGURE_DEPENDS kinds_*.cc)
 set_source_files_properties(${declarations} PROPERTIES COMPILE_OPTIONS -O0)
+
+cairn_library(cairn_describe
+  SOURCES describe.cc
+  DEPS cairn_kinds cairn_messages)

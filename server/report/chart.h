@@ -1,0 +1,57 @@
+// What a plot shows, whatever it is drawn with. All text in it is printable.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/report/axis.h"
+
+namespace cairn::report {
+
+// Views a curve, which must outlive it.
+struct Series {
+  std::string label;
+  std::span<const int64_t> steps;
+  std::span<const double> values;
+  int style = 0;        // Series of one style look alike.
+  std::string summary;  // For the legend: the last and lowest value, and what is not drawn.
+};
+
+struct Panel {
+  std::string title;
+  bool logarithmic = false;
+  std::vector<Series> series;
+};
+
+struct Chart {
+  std::string title;
+  std::string step_unit;
+  std::vector<Panel> panels;
+};
+
+// More series than this are drawn, but only counted in the legend.
+inline constexpr size_t kLegendLength = 24;
+
+// Both from 0 to 1, from the lower left.
+struct Position {
+  double x;
+  double y;
+};
+
+std::string Summarize(const Series& series, bool logarithmic);
+
+Axis StepAxis(const Chart& chart);
+Axis ValueAxis(const Panel& panel);
+
+// The lines of a series, which break at values that cannot be drawn. Of the points in each of
+// `columns` columns only the first, lowest, highest and last stay, which looks the same.
+std::vector<std::vector<Position>> Trace(const Series& series, bool logarithmic, const Axis& steps,
+                                         const Axis& values, int columns);
+
+// Sizes are in characters and pixels.
+std::string DrawText(const Chart& chart, int width, int height, bool color);
+std::string DrawSvg(const Chart& chart, int width, int height);
+
+}  // namespace cairn::report
