@@ -9,6 +9,7 @@ include(cmake/Targets.cmake)
 add_subdirectory(base)
 
 # Sequence operations
+add_subdirectory(ops)
 
 # Storage
 add_subdirectory(storage/files)

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+
+namespace cairn::ops {
+
+// A matrix in memory that someone else owns. Strides count elements.
+template <typename T>
+struct MatrixView {
+  T* data = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_stride = columns;
+  int64_t column_stride = 1;
+
+  T* Row(int64_t row) const { return data + row * row_stride; }
+  MatrixView Transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  // `count` rows, `step` apart.
+  MatrixView Rows(int64_t first, int64_t count, int64_t step = 1) const {
+    return {Row(first), count, columns, row_stride * step, column_stride};
+  }
+  MatrixView Columns(int64_t first, int64_t count) const {
+    return {data + first * column_stride, rows, count, row_stride, column_stride};
+  }
+  // NOLINTNEXTLINE(google-explicit-constructor): as harmless as float* to const float*.
+  operator MatrixView<const T>() const { return {data, rows, columns, row_stride, column_stride}; }
+};
+
+using Matrix = MatrixView<float>;
+using ConstMatrix = MatrixView<const float>;
+
+}  // namespace cairn::ops
