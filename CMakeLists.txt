@@ -27,6 +27,9 @@ add_subdirectory(worker/job)
 # Built-in jobs
 
 # Clients
+add_subdirectory(client/experiment)
+add_subdirectory(client/lib)
+add_subdirectory(client/cli)
 
 enable_testing()
 add_subdirectory(tests)

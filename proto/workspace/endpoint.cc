@@ -60,7 +60,8 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace) {
   }
   Endpoint endpoint = {.address = file.value("address", ""),
                        .tls = file.value("tls", false),
-                       .trust_file = file.value("trust_file", "")};
+                       .trust_file = file.value("trust_file", ""),
+                       .embedded = file.value("embedded", false)};
   if (const std::string host = file.value("host", "");
       IsLoopback(endpoint.address) && host != HostName()) {
     return absl::FailedPreconditionError(
@@ -72,9 +73,10 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace) {
 }
 
 absl::Status AnnounceEndpoint(const Workspace& workspace, const Endpoint& endpoint) {
-  const nlohmann::json file = {{"format", kEndpointFormat}, {"address", endpoint.address},
-                               {"tls", endpoint.tls},       {"trust_file", endpoint.trust_file},
-                               {"host", HostName()},        {"pid", getpid()}};
+  const nlohmann::json file = {{"format", kEndpointFormat},    {"address", endpoint.address},
+                               {"tls", endpoint.tls},          {"trust_file", endpoint.trust_file},
+                               {"host", HostName()},           {"pid", getpid()},
+                               {"embedded", endpoint.embedded}};
   return WriteFileAtomically(workspace.endpoint_file(), file.dump(2) + "\n");
 }
 

@@ -14,6 +14,7 @@ struct Endpoint {
   std::string token;
   bool tls = false;
   std::string trust_file;  // The certificates to trust; empty means the system's.
+  bool embedded = false;   // It lasts only as long as someone's `cairn run`.
 };
 
 // The name in every certificate that cairn makes. Such a certificate is trusted as a whole, so

@@ -1,0 +1,134 @@
+// gc, verify, backup and doctor.
+#include <algorithm>
+#include <climits>
+
+#include "base/display.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "client/cli/json.h"
+#include "client/cli/session.h"
+#include "client/cli/terminal.h"
+#include "client/cli/verbs.h"
+#include "client/cli/wording.h"
+#include "server/service/server.h"
+
+namespace cairn::cli {
+namespace {
+
+constexpr int kGarbageShown = 30;
+
+// A check of the empty stand-in would pass, and hide that the user is in the wrong folder.
+absl::Status RequireWorkspace(Session& session) {
+  CAIRN_RETURN_IF_ERROR(session.client().ListWorkers().status());
+  if (!session.is_scratch()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("there is no workspace at ",
+                                          session.workspace().root().native(),
+                                          "; change to its folder or set CAIRN_HOME"));
+}
+
+absl::Status Rebuild(const Arguments& arguments) {
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
+  if (remote) return Invalid("--rebuild works on the workspace's files; unset CAIRN_SERVER");
+  const Workspace workspace = Workspace::Locate();
+  if (!IsInUse(workspace)) return Invalid("there is no workspace at ", workspace.root().native());
+  CAIRN_ASSIGN_OR_RETURN(const fs::path aside, server::SetDatabaseAside(workspace));
+  if (arguments.json) {
+    PrintLine(R"({"set_aside": )", JsonString(aside.native()), "}");
+  } else {
+    PrintLine("Moved the database to ", Printable(aside.native()),
+              "\nRun or submit each experiment again; its finished jobs are found in the store.");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CollectGarbage(const Arguments& arguments) {
+  CAIRN_ASSIGN_OR_RETURN(const v1::CollectGarbageResponse found,
+                         Session().client().CollectGarbage(arguments.apply));
+  if (arguments.json) {
+    PrintLine(ToJson(found));
+    return absl::OkStatus();
+  }
+  if (found.total_count() == 0) {
+    PrintLine("There is nothing to remove.");
+    return absl::OkStatus();
+  }
+  const uint64_t shown = std::min(found.garbage_size(), arguments.all ? INT_MAX : kGarbageShown);
+  Table table({"SIZE", "WHAT", "PATH"});
+  for (uint64_t i = 0; i < shown; ++i) {
+    const v1::Garbage& garbage = found.garbage(i);
+    table.Add({FormatBytes(garbage.size_bytes()), Printable(garbage.reason()),
+               Paint(Printable(garbage.path()), Style::kDim)});
+  }
+  table.Print();
+  if (shown < found.total_count()) PrintLine("and ", found.total_count() - shown, " smaller ones");
+  const std::string amount =
+      absl::StrCat(Plural(found.total_count(), "item"), ", ", FormatBytes(found.total_bytes()));
+  PrintLine(found.applied() ? "Removed " + amount + "."
+                            : "Would remove " + amount + "; `cairn gc --apply` does it.");
+  return absl::OkStatus();
+}
+
+absl::Status Verify(const Arguments& arguments) {
+  Session session;
+  CAIRN_RETURN_IF_ERROR(RequireWorkspace(session));
+  CAIRN_ASSIGN_OR_RETURN(const v1::VerifyResponse result,
+                         session.client().Verify(arguments.targets));
+  if (arguments.json) {
+    PrintLine(ToJson(result));
+  } else {
+    for (const v1::BadOutput& bad : result.bad()) {
+      PrintLine(Paint("bad", Style::kRed), "  ", Printable(bad.job() + "." + bad.output()), ": ",
+                Printable(bad.problem()), "\n     ", Paint(Printable(bad.path()), Style::kDim));
+    }
+    PrintLine("Checked ", Plural(result.checked_count(), "output"), ", ",
+              FormatBytes(result.checked_bytes()), result.bad().empty() ? ": all intact." : ".");
+  }
+  if (result.bad().empty()) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("found ", Plural(result.bad_size(), "bad output"),
+                                          "; the next run rebuilds what is needed"));
+}
+
+absl::Status Backup(const Arguments& arguments) {
+  Session session;
+  CAIRN_RETURN_IF_ERROR(RequireWorkspace(session));
+  std::error_code error;
+  const fs::path path = arguments.subject.empty() ? "" : fs::absolute(arguments.subject, error);
+  CAIRN_ASSIGN_OR_RETURN(const v1::BackupResponse copy, session.client().Backup(path));
+  PrintLine(arguments.json ? ToJson(copy)
+                           : absl::StrCat("Copied the database (", FormatBytes(copy.size_bytes()),
+                                          ") to ", Printable(copy.path())));
+  return absl::OkStatus();
+}
+
+absl::Status Doctor(const Arguments& arguments) {
+  if (arguments.rebuild) return Rebuild(arguments);
+  Session session;
+  absl::StatusOr<v1::DiagnoseResponse> diagnosis = session.client().Diagnose();
+  if (!diagnosis.ok() || session.is_scratch()) {
+    const absl::Status status = diagnosis.status();
+    diagnosis = v1::DiagnoseResponse();
+    v1::Finding& finding = *diagnosis->add_findings();
+    finding.set_subject(absl::IsDataLoss(status)      ? "database"
+                        : absl::IsUnavailable(status) ? "server"
+                                                      : "workspace");
+    finding.set_ok(status.ok());
+    finding.set_text(status.ok()
+                         ? absl::StrCat("there is none at ", session.workspace().root().native(),
+                                        " yet; `cairn run FILE` makes one")
+                         : status.message());
+  }
+  Table table;
+  int problems = 0;
+  for (const v1::Finding& finding : diagnosis->findings()) {
+    problems += finding.ok() ? 0 : 1;
+    table.Add({finding.ok() ? Paint("ok", Style::kGreen) : Paint("problem", Style::kRed),
+               Printable(finding.subject()), Printable(finding.text())});
+  }
+  arguments.json ? PrintLine(ToJson(*diagnosis)) : table.Print();
+  return problems == 0 ? absl::OkStatus()
+                       : absl::AbortedError("found " + Plural(problems, "problem"));
+}
+
+}  // namespace cairn::cli

@@ -1,0 +1,358 @@
+// The command line of `cairn`. CLI11 is slow to compile, so no other file includes it.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "client/cli/json.h"
+#include "client/cli/logging.h"
+#include "client/cli/terminal.h"
+#include "client/cli/verbs.h"
+
+namespace cairn::cli {
+namespace {
+
+using Verb = absl::Status (*)(const Arguments&);
+
+constexpr char kJobHelp[] = "NAME, EXPERIMENT/NAME, NAME[AXIS=VALUE] or the start of an id";
+constexpr char kTargetHelp[] = "A job, a sweep or an experiment";
+constexpr char kTargetOrAllHelp[] = "A job, a sweep or an experiment (default: all)";
+
+// Adds the arguments of one verb.
+class Syntax {
+ public:
+  Syntax(CLI::App* app, Arguments& arguments) : app_(app), arguments_(arguments) {}
+
+  CLI::App* app() const { return app_; }
+
+  template <typename Value>
+  Syntax& Option(const std::string& names, Value& value, const std::string& type,
+                 const std::string& help) {
+    app_->add_option(names, value, help)->type_name(type)->allow_extra_args(false);
+    return *this;
+  }
+  Syntax& List(const std::string& names, std::vector<std::string>& values,
+               const std::string& help) {
+    app_->add_option(names, values, help)
+        ->type_name("A,B")
+        ->allow_extra_args(false)
+        ->delimiter(',');
+    return *this;
+  }
+  Syntax& Count(const std::string& names, uint32_t& value, const std::string& help) {
+    const auto check = [](const std::string& text) {
+      const int64_t count = ParseInteger(text).value_or(0);
+      return count > 0 ? "" : "'" + text + "' is not a whole number above 0";
+    };
+    app_->add_option(names, value, help)->type_name("N")->check(check);
+    return *this;
+  }
+  Syntax& Flag(const std::string& names, bool& value, const std::string& help) {
+    app_->add_flag(names, value, help);
+    return *this;
+  }
+  Syntax& Required(const std::string& name, std::string& value, const std::string& help) {
+    app_->add_option(name, value, help)->type_name("")->required();
+    return *this;
+  }
+  Syntax& Targets(bool required) {
+    app_->add_option("TARGET", arguments_.targets, required ? kTargetHelp : kTargetOrAllHelp)
+        ->type_name("")
+        ->required(required);
+    return *this;
+  }
+  Syntax& Job() { return Required("JOB", arguments_.subject, kJobHelp); }
+  Syntax& Output() { return Required("JOB.OUTPUT", arguments_.subject, "Or JOB.OUTPUT.KEY"); }
+  Syntax& File() {
+    return Required("FILE", arguments_.subject, "An experiment file")
+        .Option("--set", arguments_.overrides, "KEY=VALUE", "Override any key of the file");
+  }
+  Syntax& Json() { return Flag("--json", arguments_.json, "Print JSON"); }
+  Syntax& Quiet() { return Flag("-q,--quiet", arguments_.quiet, "Show no progress"); }
+  Syntax& Listing() {
+    return Flag("--summary", arguments_.summary, "Give the counts only")
+        .Flag("--all", arguments_.all, "List more than 200 jobs on a terminal too");
+  }
+  Syntax& Patience() {
+    return Option("--patience", arguments_.patience, "TIME",
+                  "How long to wait for a server if none is up (default: 20s)");
+  }
+  Syntax& Resources() {
+    auto& worker = arguments_.worker;
+    return Count("--cpus", worker.cpus, "CPUs to offer; may exceed the cores (default: all)")
+        .Option("--gpus", worker.gpus, "LIST", "GPUs to offer, as in 0,1 or none (default: all)")
+        .Option("--mem", worker.memory, "SIZE", "Memory to offer, as in 16G (default: all)")
+        .List("--label", worker.labels, "Labels that jobs can ask for with needs.labels");
+  }
+
+ private:
+  CLI::App* app_;
+  Arguments& arguments_;
+};
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "cairn " CAIRN_VERSION, "Print the version");
+    app_.set_help_flag("-h,--help", "Print this help");
+    app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(28);
+    app_.get_formatter()->right_column_width(72);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.get_formatter()->label("SUBCOMMAND", "VERB");
+    app_.get_formatter()->label("POSITIONALS", "Arguments");
+    app_.option_defaults()->group("Options");
+    app_.get_help_ptr()->group("Options");
+    app_.get_version_ptr()->group("Options");
+    AddRunning();
+    AddLooking();
+    AddSteering();
+    AddKeeping();
+    AddServing();
+    app_.footer(
+        "`cairn VERB --help` has the options and an example.\n"
+        "The workspace is $CAIRN_HOME, else the nearest .cairn upwards, else a new one here.\n"
+        "Exit status: 0 success, 1 a job or the operation failed, 2 bad usage or input.");
+  }
+
+  absl::Status Run(int argc, char** argv) {
+    // Known ahead, so that a mistake in the rest is reported as JSON too.
+    const bool json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      std::ostringstream text;
+      app_.exit(request, text);
+      Write(text.str());
+      return absl::OkStatus();
+    } catch (const CLI::ParseError& error) {
+      arguments_.json = json;
+      return UsageError(error);
+    }
+    const CLI::App* chosen = Chosen();
+    if (chosen == &app_) {
+      WriteError(app_.help());
+      return Invalid("a verb is required");
+    }
+    arguments_.verb = chosen->get_name();
+    const Verb verb = verbs_.at(chosen);
+    SetUpLogging(/*shown=*/verb == Serve || verb == Work);
+    return verb(arguments_);
+  }
+
+  bool json() const { return arguments_.json; }
+
+ private:
+  const CLI::App* Chosen() const {
+    const CLI::App* app = &app_;
+    while (!app->get_subcommands().empty()) app = app->get_subcommands().front();
+    return app;
+  }
+
+  absl::Status UsageError(const CLI::ParseError& error) const {
+    const CLI::App& app = *Chosen();
+    const std::string help =
+        absl::StrCat("see `cairn ", &app == &app_ ? "" : app.get_name() + " ", "--help`");
+    std::vector<std::string> extras = app_.remaining();
+    if (!extras.empty() && &app != &app_)
+      return Invalid("'", extras[0], "' must follow the verb; ", help);
+    extras = app.remaining();
+    if (extras.empty()) return Invalid(error.what(), "; ", help);
+    const std::string word =
+        extras[0].substr(0, extras[0].starts_with('-') ? extras[0].find('=') : std::string::npos);
+    std::vector<std::string> names;
+    if (word.starts_with('-')) {
+      for (const CLI::Option* option : app.get_options()) {
+        for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+      }
+      return Invalid("unknown option '", word, "'; ", Suggest(word, names));
+    }
+    for (const CLI::App* verb : app.get_subcommands({})) names.push_back(verb->get_name());
+    if (names.empty()) return Invalid("unexpected argument '", word, "'; ", help);
+    return Invalid("unknown verb '", word, "'; ", Suggest(word, names));
+  }
+
+  Syntax Add(const std::string& name, Verb verb, const std::string& help,
+             const std::vector<std::string>& examples, CLI::App* parent = nullptr) {
+    CLI::App* app = (parent == nullptr ? &app_ : parent)->add_subcommand(name, help);
+    std::string footer = examples.size() == 1 ? "Example:" : "Examples:";
+    for (const std::string& example : examples) footer += "\n  cairn " + example;
+    app->group(group_)->footer(footer);
+    verbs_[app] = verb;
+    return {app, arguments_};
+  }
+
+  void AddRunning() {
+    group_ = "Run";
+    Add("run", cli::Run, "Submit an experiment and wait for it, with live progress",
+        {"run asr.yaml", "run asr.yaml --set inputs.audio.path=data/ --cpus 8"})
+        .File()
+        .Resources()
+        .Quiet()
+        .Json();
+    Add("plan", Plan, "Say what would run, and why", {"plan asr.yaml --set jobs.train.salt=2"})
+        .File()
+        .Listing()
+        .Json();
+    Add("submit", Submit, "Submit an experiment and return", {"submit asr.yaml"}).File().Json();
+    Add("wait", Wait, "Wait until nothing can progress; exit 1 if a job failed", {"wait asr"})
+        .Targets(false)
+        .Patience()
+        .Quiet()
+        .Json();
+  }
+
+  void AddLooking() {
+    group_ = "Look";
+    Add("status", Status, "List jobs and their states", {"status", "status asr --state failed"})
+        .Targets(false)
+        .List("--state", arguments_.states, "List only jobs in these states")
+        .Flag("--values", arguments_.values, "Also give the values that jobs reported")
+        .Listing()
+        .Json();
+    Add("info", Info, "Give a job's progress, parameters, outputs and attempts", {"info train"})
+        .Job()
+        .Json();
+    auto& log = arguments_.log;
+    Add("logs", Logs, "Print what a job printed", {"logs train -f", "logs 'count[n=1]' -n 20"})
+        .Job()
+        .Flag("-f,--follow", log.follow, "Go on until the job has ended")
+        .Count("-n,--tail", log.tail, "Start this many lines before the end")
+        .Count("--attempt", log.attempt, "Which attempt (default: the latest)")
+        .Option("--rank", log.rank, "N", "Which rank (default: the first to fail, else 0)")
+        .Patience()
+        .Json();
+    Add("why", Why, "Say why a job is in its state", {"why train"}).Job().Json();
+    Add("diff", Diff, "Compare two jobs", {"diff 'train[size=128]' 'train[size=256]'"})
+        .Job()
+        .Required("OTHER", arguments_.other, "The job to compare it with")
+        .Json();
+    auto& plot = arguments_.plot;
+    CLI::App* app = Add("plot", Plot, "Draw the scores and learning rate of jobs, also mid-run",
+                        {"plot train", "plot train --curve dev_loss_ctc --log -o loss.svg"})
+                        .Targets(false)
+                        .List("--curve", plot.curves, "Draw only these curves")
+                        .Flag("--log", plot.log_scale, "Draw scores on a logarithmic axis")
+                        .Option("-o,--output", plot.output, "FILE", "Write to a .svg or .txt file")
+                        .Flag("--svg", plot.svg, "Draw as SVG")
+                        .Count("--width", plot.width, "In characters, or pixels for SVG")
+                        .Count("--height", plot.height, "In lines, or pixels for SVG")
+                        .Flag("--json", arguments_.json, "Print the points as JSON instead")
+                        .app();
+    for (const char* drawing : {"--log", "--output", "--svg", "--width", "--height"}) {
+      app->get_option("--json")->excludes(drawing);
+    }
+    Add("get", Get, "Print a value, or the bytes of a file", {"get test_score.wer"})
+        .Output()
+        .Json();
+    Add("path", Path, "Print where a file or folder is", {"path train.checkpoints.10"})
+        .Output()
+        .Flag("--unfinished", arguments_.unfinished,
+              "While its job runs, where it is being written")
+        .Json();
+    Add("kinds", Kinds, "List the job kinds, or describe one", {"kinds", "kinds train"})
+        .Option("KIND", arguments_.subject, "", "The kind to describe")
+        .Json();
+  }
+
+  void AddSteering() {
+    group_ = "Steer";
+    Add("retry", Steer, "Give failed and cancelled jobs another try", {"retry", "retry train"})
+        .Targets(false)
+        .Json();
+    Add("rerun", Steer, "Redo jobs from the start, and all that follows them", {"rerun features"})
+        .Targets(true)
+        .Flag("--alone", arguments_.alone, "Only flag what follows as stale, if an output changes")
+        .Json();
+    Add("cancel", Steer, "Stop jobs, unless another experiment wants them",
+        {"cancel 'train[size=256]'"})
+        .Targets(true)
+        .Json();
+    Add("hold", Steer, "Keep jobs from starting", {"hold recognize"}).Targets(true).Json();
+    Add("release", Steer, "Let held jobs start", {"release recognize"}).Targets(false).Json();
+    Add("forget", Steer, "Cancel experiments and leave their files to gc", {"forget old-sweep"})
+        .Targets(true)
+        .Json()
+        .app()
+        ->get_option("TARGET")
+        ->description("An experiment");
+  }
+
+  void AddKeeping() {
+    group_ = "Keep";
+    Add("gc", CollectGarbage, "List the files that no experiment needs", {"gc", "gc --apply"})
+        .Flag("--apply", arguments_.apply, "Remove them")
+        .Flag("--all", arguments_.all, "List the 1000 largest instead of 30")
+        .Json();
+    Add("verify", Verify, "Check outputs against their digests", {"verify asr"})
+        .Targets(false)
+        .Json();
+    Add("backup", Backup, "Write a consistent copy of the database", {"backup cairn-copy.db"})
+        .Option("FILE", arguments_.subject, "",
+                "A new file (default: under backups/ in the workspace)")
+        .Json();
+    Add("doctor", Doctor, "Check the health of the workspace", {"doctor"})
+        .Flag("--rebuild", arguments_.rebuild,
+              "Set a damaged database aside; finished outputs are kept")
+        .Json();
+  }
+
+  void AddServing() {
+    group_ = "Serve";
+    auto& server = arguments_.server;
+    Add("server", Serve, "Serve the workspace until signalled",
+        {"server", "server --listen 0.0.0.0:7463"})
+        .Option("--listen", server.listen, "HOST[:PORT]",
+                "Uses TLS beyond loopback (default: 127.0.0.1)")
+        .Option("--advertise", server.advertise, "HOST", "The name that workers and clients dial")
+        .Option("--tls-cert", server.tls_certificate, "FILE",
+                "Your certificate (default: one made in the workspace)")
+        .Option("--tls-key", server.tls_key, "FILE", "Its key")
+        .Option("--tls-trust", server.tls_trust, "FILE",
+                "What clients trust (default: the certificate)")
+        .Option("--lease", server.lease, "TIME",
+                "How long a silent worker keeps its jobs (default: 30s)");
+    auto& worker = arguments_.worker;
+    CLI::App* parent =
+        Add("worker", Work, "Run jobs until signalled; or `worker list`, `worker drain NAME`",
+            {"worker --cpus 16 --gpus 0,1 --label a100"})
+            .Resources()
+            .Option("--name", worker.name, "NAME", "Its name (default: the host's)")
+            .Option("--address", worker.address, "HOST",
+                    "Where the other ranks of a gang reach this machine")
+            .Option("--grace", worker.grace, "TIME",
+                    "From SIGTERM to SIGKILL when it is stopped (default: 10s)")
+            .Option("--file-wait", worker.file_wait, "TIME",
+                    "How long to wait for a file that is late (default: 10s)")
+            .app();
+    group_ = "Verbs";
+    Add("list", ListWorkers, "List the workers", {"worker list"}, parent).Json();
+    Add("drain", DrainWorker, "Have a worker finish its jobs and exit", {"worker drain gpu-17"},
+        parent)
+        .Required("NAME", arguments_.subject, "As `worker list` gives it")
+        .Json();
+  }
+
+  CLI::App app_{"Runs machine-learning experiments, and computes each job once.", "cairn"};
+  Arguments arguments_;
+  std::string group_;
+  std::map<const CLI::App*, Verb> verbs_;
+};
+
+}  // namespace
+}  // namespace cairn::cli
+
+int main(int argc, char** argv) {
+  namespace cli = cairn::cli;
+  cli::CommandLine command_line;
+  absl::Status status = command_line.Run(argc, argv);
+  if (!status.ok() && command_line.json() && !cli::HasWritten()) {
+    cli::PrintLine(R"({"error": )", cli::JsonError(status), "}");
+  }
+  status.Update(cli::Flush());
+  if (status.ok()) return 0;
+  cli::Warn(status.message());
+  return absl::IsInvalidArgument(status) || absl::IsNotFound(status) ? 2 : 1;
+}

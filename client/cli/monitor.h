@@ -1,0 +1,71 @@
+// Shows jobs as they run: on a terminal in lines that are redrawn, elsewhere in a plain log.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "client/lib/client.h"
+
+namespace cairn::cli {
+
+class Monitor {
+ public:
+  struct Options {
+    bool quiet = false;  // Show failures only.
+    bool with_experiment = false;
+  };
+
+  Monitor(client::Client& client, Options options);
+  ~Monitor() { Finish(); }
+
+  void Update(const v1::WatchResponse& reply);
+
+  // On standard error, with the end of its log. A failure is shown once, and of many only the
+  // first.
+  void ShowFailure(const v1::JobSummary& job);
+
+  // Takes the redrawn lines away. Only ShowFailure may follow.
+  void Finish();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Reported {
+    Clock::time_point time;
+    double step = -1;
+    std::string text;
+  };
+
+  // These need mutex_.
+  void Say(const std::string& text);
+  void Complain(const std::string& text);
+  void SayEvent(std::string_view word, const v1::JobSummary& job, std::string_view detail);
+  void ShowChange(const v1::JobSummary& job);
+  void LogProgress(const v1::WatchResponse& reply, bool many);
+  void Erase();
+  void Draw();
+
+  client::Client& client_;
+  const Options options_;
+  const bool live_;
+  const Clock::time_point start_ = Clock::now();
+  std::set<std::string> failures_;  // Ids, with the attempt.
+  std::thread ticker_;
+
+  std::mutex mutex_;  // Guards the rest, and standard output.
+  std::condition_variable woken_;
+  bool finished_ = false;
+  v1::WatchResponse last_;
+  Clock::time_point last_time_;
+  int drawn_lines_ = 0;
+  int name_width_ = 12;
+  std::map<std::string, Reported> reported_;  // By address, while it runs.
+  Reported counts_reported_ = {.time = start_};
+};
+
+}  // namespace cairn::cli

@@ -1,0 +1,208 @@
+#include "client/cli/session.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/units.h"
+#include "client/cli/terminal.h"
+#include "server/service/server.h"
+
+namespace cairn::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = client::Client::Seconds;
+
+bool IsRemote() {
+  const char* address = std::getenv("CAIRN_SERVER");
+  return address != nullptr && *address != '\0';
+}
+
+// Within a workspace there is something to wait for: a large database that is being read, another
+// verb that has it, or a restart.
+Seconds Patience() { return IsRemote() ? client::Client::kDefaultPatience : Seconds{120}; }
+
+absl::Status ReadSeconds(std::string_view flag, const std::string& text, double& seconds) {
+  if (text.empty()) return absl::OkStatus();
+  const absl::StatusOr<double> parsed = ParseSeconds(text);
+  if (parsed.ok()) seconds = *parsed;
+  return WithContext(parsed.status(), flag);
+}
+
+absl::StatusOr<fs::path> MakeScratchFolder() {
+  std::error_code error;
+  const fs::path parent = fs::temp_directory_path(error);
+  std::string path = (error ? "/tmp" : parent) / "cairn-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) return FileError(errno, "create", path);
+  return fs::absolute(path, error);
+}
+
+}  // namespace
+
+absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments) {
+  const auto& flags = arguments.worker;
+  worker::Options options = {
+      .name = flags.name, .cpus = flags.cpus, .labels = flags.labels, .address = flags.address};
+  if (!flags.memory.empty()) {
+    const absl::StatusOr<int64_t> bytes = ParseBytes(flags.memory);
+    if (!bytes.ok()) return WithContext(bytes.status(), "--mem");
+    options.memory_bytes = *bytes;
+  }
+  if (flags.gpus) {
+    options.gpus.emplace();
+    for (const std::string_view part : absl::StrSplit(*flags.gpus, ',', absl::SkipWhitespace())) {
+      const std::string id(absl::StripAsciiWhitespace(part));
+      if (std::ranges::count(*options.gpus, id) > 0) return Invalid("--gpus names ", id, " twice");
+      if (id != "none") options.gpus->push_back(id);
+    }
+  }
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--grace", flags.grace, options.grace_seconds));
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--file-wait", flags.file_wait, options.file_wait_seconds));
+  return options;
+}
+
+bool IsInUse(const Workspace& workspace) {
+  // What cannot be looked at is not taken for absent.
+  std::error_code error;
+  return fs::exists(workspace.database(), error) || fs::exists(workspace.store(), error) || error;
+}
+
+absl::Status AwaitServer(const Workspace& workspace, double patience) {
+  const Clock::time_point start = Clock::now();
+  for (bool told = false; !workspace.HasServer();) {
+    const double waited = Seconds(Clock::now() - start).count();
+    if (waited >= patience) {
+      return absl::UnavailableError(absl::StrCat(
+          "no server is running in ", workspace.root().native(), ", so these jobs cannot finish; ",
+          "start `cairn server` and `cairn worker`, or use `cairn run FILE`"));
+    }
+    if (waited > 1 && !std::exchange(told, true)) {
+      Warn(absl::StrCat("no server is running; waiting ", FormatSeconds(patience), " for one"));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  }
+  return absl::OkStatus();
+}
+
+Session::Session(Use use, worker::Options worker_options)
+    : use_(use),
+      workspace_(Workspace::Locate()),
+      worker_options_(std::move(worker_options)),
+      client_([this] { return Dial(); }, Patience()) {
+  worker_options_.embedded = true;
+  worker_options_.name = absl::StrCat(HostName(), "-run-", getpid());
+}
+
+Session::~Session() { Close(); }
+
+absl::StatusOr<Connection> Session::Dial() {
+  absl::StatusOr<Connection> connection = server_ != nullptr ? server_->Connect() : FindServer();
+  if (!absl::IsUnavailable(connection.status())) {
+    waiting_since_.reset();
+  } else if (!waiting_since_) {
+    waiting_since_ = Clock::now();
+  } else if (Clock::now() - *waiting_since_ > Seconds{3} &&
+             !std::exchange(told_of_waiting_, true)) {
+    Warn(absl::StrCat(connection.status().message(), "; waiting up to ",
+                      FormatSeconds(Patience().count())));
+  }
+  return connection;
+}
+
+absl::StatusOr<Connection> Session::FindServer() {
+  if (IsRemote()) return client::DialServer(workspace_);
+  const absl::StatusOr<Endpoint> endpoint = ReadEndpoint(workspace_);
+  if (endpoint.ok()) {
+    saw_standing_server_ = !endpoint->embedded;
+    return cairn::Dial(*endpoint);
+  }
+  if (!absl::IsUnavailable(endpoint.status()) || workspace_.HasServer()) return endpoint.status();
+  if (!may_own_server_) return absl::AbortedError("the server went away");
+  // Taking over would lock out the restart, and pull a cluster's jobs onto this machine.
+  if (use_ == Use::kRun && saw_standing_server_) {
+    return absl::UnavailableError("the server went away; its jobs go on once it is restarted");
+  }
+  return StartServer();
+}
+
+absl::StatusOr<Connection> Session::StartServer() {
+  if (use_ == Use::kLook && scratch_.empty() && !IsInUse(workspace_)) {
+    CAIRN_ASSIGN_OR_RETURN(scratch_, MakeScratchFolder());
+  }
+  absl::StatusOr<std::unique_ptr<server::Server>> started = server::Server::Start(
+      scratch_.empty() ? workspace_ : Workspace(scratch_),
+      {.mode = use_ == Use::kRun ? server::Mode::kEmbedded : server::Mode::kBrief});
+  if (absl::IsAlreadyExists(started.status())) {
+    return absl::UnavailableError("another cairn process is using the database");
+  }
+  CAIRN_ASSIGN_OR_RETURN(server_, std::move(started));
+  owns_server_ = true;
+  if (use_ == Use::kRun) CAIRN_RETURN_IF_ERROR(StartWorker());
+  return server_->Connect();
+}
+
+// An embedded server fails the jobs that no worker fits, so the worker joins before any is
+// submitted.
+absl::Status Session::StartWorker() {
+  CAIRN_ASSIGN_OR_RETURN(std::unique_ptr<worker::Agent> agent,
+                         worker::Agent::Create(workspace_, worker_options_));
+  {
+    const std::lock_guard lock(mutex_);
+    if (interrupted_) return absl::CancelledError("interrupted");
+    agent_ = std::move(agent);
+  }
+  worker_thread_ = std::thread([this] {
+    absl::Status result = agent_->Run();
+    const std::lock_guard lock(mutex_);
+    worker_result_ = std::move(result);
+  });
+  client::Client direct([this] { return server_->Connect(); }, Patience());
+  while (true) {
+    CAIRN_ASSIGN_OR_RETURN(const v1::ListWorkersResponse list, direct.ListWorkers());
+    if (std::ranges::count(list.workers(), worker_name(), &v1::WorkerSummary::name) > 0) {
+      return absl::OkStatus();
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const std::lock_guard lock(mutex_);
+    if (interrupted_) return absl::CancelledError("interrupted");
+    if (worker_result_) {
+      return absl::InternalError(
+          absl::StrCat("the worker did not start: ", worker_result_->message()));
+    }
+  }
+}
+
+void Session::Interrupt() {
+  client_.Cancel();
+  const std::lock_guard lock(mutex_);
+  interrupted_ = true;
+  if (agent_ != nullptr) agent_->Stop();
+}
+
+void Session::AwaitWorker() {
+  if (worker_thread_.joinable()) worker_thread_.join();
+}
+
+void Session::Close() {
+  client_.Cancel();
+  {
+    const std::lock_guard lock(mutex_);
+    if (agent_ != nullptr && !interrupted_) agent_->Stop();
+  }
+  AwaitWorker();
+  {
+    const std::lock_guard lock(mutex_);
+    agent_.reset();
+  }
+  server_.reset();
+  if (!scratch_.empty()) RemoveAll(scratch_).IgnoreError();
+}
+
+}  // namespace cairn::cli

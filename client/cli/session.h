@@ -1,0 +1,90 @@
+// A verb's way to the workspace: its server if one is up, and otherwise a server in this process.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "client/cli/verbs.h"
+#include "client/lib/client.h"
+#include "worker/agent/agent.h"
+
+namespace cairn::server {
+class Server;
+}
+
+namespace cairn::cli {
+
+// From the flags of `worker` and `run`.
+absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments);
+
+// Whether anything was ever submitted to it.
+bool IsInUse(const Workspace& workspace);
+
+// For the verbs that follow jobs while no server is up. It leaves the database alone, and fails
+// once `patience` seconds have passed.
+absl::Status AwaitServer(const Workspace& workspace, double patience);
+
+class Session {
+ public:
+  enum class Use {
+    kLook,    // Where there is no workspace, it sees an empty one and leaves none behind.
+    kSubmit,  // It creates the workspace.
+    kRun,     // Its own server comes with a worker.
+  };
+
+  // Nothing is opened before the client's first call, and a call whose server goes away opens
+  // again.
+  explicit Session(Use use = Use::kLook, worker::Options worker_options = {});
+  ~Session();
+
+  client::Client& client() { return client_; }
+  const Workspace& workspace() const { return workspace_; }
+  const std::string& worker_name() const { return worker_options_.name; }
+
+  // Whether calls go to a server in this process.
+  bool owns_server() const { return owns_server_; }
+  // Whether that server stands in for a workspace that does not exist.
+  bool is_scratch() const { return !scratch_.empty(); }
+
+  // From now on, a call whose server goes away fails with kAborted instead of opening the database.
+  void ForbidOwnServer() { may_own_server_ = false; }
+
+  // From any thread: cancels calls and stops this process's jobs. A second time kills them.
+  void Interrupt();
+
+  // Returns once this process's worker has ended, as it does after it is drained.
+  void AwaitWorker();
+
+  // Stops what runs in this process, and releases the database.
+  void Close();
+
+ private:
+  absl::StatusOr<Connection> Dial();
+  absl::StatusOr<Connection> FindServer();
+  absl::StatusOr<Connection> StartServer();
+  absl::Status StartWorker();
+
+  const Use use_;
+  const Workspace workspace_;
+  worker::Options worker_options_;
+  client::Client client_;
+  fs::path scratch_;
+  std::unique_ptr<server::Server> server_;
+  std::atomic<bool> owns_server_ = false;
+  bool may_own_server_ = true;
+  bool saw_standing_server_ = false;
+  std::optional<std::chrono::steady_clock::time_point> waiting_since_;
+  bool told_of_waiting_ = false;
+
+  std::thread worker_thread_;
+  std::mutex mutex_;  // Guards the rest.
+  std::unique_ptr<worker::Agent> agent_;
+  std::optional<absl::Status> worker_result_;
+  bool interrupted_ = false;
+};
+
+}  // namespace cairn::cli

@@ -1,0 +1,154 @@
+// status and plan, which both list jobs.
+#include "base/status.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/display.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "client/cli/json.h"
+#include "client/cli/session.h"
+#include "client/cli/terminal.h"
+#include "client/cli/verbs.h"
+#include "client/cli/wording.h"
+#include "client/experiment/experiment_file.h"
+
+namespace cairn::cli {
+namespace {
+
+constexpr size_t kRowsOnTerminal = 200;
+
+absl::StatusOr<v1::JobState> ParseState(const std::string& word) {
+  std::vector<std::string> words;
+  for (int state = v1::JOB_STATE_WAITING; state <= v1::JobState_MAX; ++state) {
+    words.push_back(StateWord(static_cast<v1::JobState>(state)));
+    if (words.back() == word) return static_cast<v1::JobState>(state);
+  }
+  return Invalid("--state: there is no state '", word, "'; ", Suggest(word, words));
+}
+
+std::string DetailOf(const v1::JobSummary& job) {
+  std::string detail = job.stale() ? Paint("stale", Style::kYellow) : "";
+  const bool running = job.state() == v1::JOB_STATE_RUNNING;
+  for (const std::string& part : {running ? FormatSeconds(job.seconds()) : "", DescribeRunning(job),
+                                  DescribeValues(job), Printable(job.detail())}) {
+    if (!part.empty()) absl::StrAppend(&detail, detail.empty() ? "" : "  ", part);
+  }
+  return detail;
+}
+
+int Urgency(const v1::JobSummary& job) {
+  if (job.state() == v1::JOB_STATE_FAILED) return 0;
+  if (job.state() == v1::JOB_STATE_RUNNING || job.stale()) return 1;
+  return job.state() == v1::JOB_STATE_DONE ? 3 : 2;
+}
+
+// Takes a list piece by piece, and prints it as JSON or as a table.
+class Listing {
+ public:
+  explicit Listing(const Arguments& arguments) : arguments_(arguments) {}
+
+  template <typename Piece>
+  bool Take(const Piece& piece) {
+    if (head_.empty()) {
+      head_ = ToJson(piece, "jobs");
+      counts_ = piece.counts();
+    }
+    notes_.MergeFrom(piece.notes());
+    if (arguments_.summary) return true;
+    for (const v1::JobSummary& job : piece.jobs()) {
+      if (arguments_.json) {
+        absl::StrAppend(&json_, json_.empty() ? "\n" : ",\n", ToJson(job));
+      } else {
+        jobs_.push_back(job);
+      }
+    }
+    return true;
+  }
+
+  void Print() {
+    if (arguments_.json) {
+      head_.pop_back();
+      Write(head_);
+      if (!arguments_.summary) Write(R"(, "jobs": [)");
+      Write(json_);
+      PrintLine(arguments_.summary ? "}" : "]}");
+      return;
+    }
+    WarnOf(notes_);
+    PrintTable();
+    PrintLine(DescribeCounts(counts_));
+  }
+
+ private:
+  void PrintTable() {
+    const size_t all = jobs_.size();
+    if (IsTerminal() && !arguments_.all && all > kRowsOnTerminal) {
+      std::ranges::stable_sort(jobs_, {}, Urgency);
+      jobs_.resize(kRowsOnTerminal);
+    }
+    std::set<std::string_view> experiments;
+    for (const v1::JobSummary& job : jobs_) experiments.insert(job.experiment());
+    Table table({"JOB", "STATE", "KIND", "ID", "ATTEMPTS", ""});
+    for (const v1::JobSummary& job : jobs_) {
+      table.Add({NameOf(job, experiments.size() > 1), PaintedState(job.state()),
+                 Printable(job.kind()), Paint(ShortId(job.id()), Style::kDim),
+                 job.attempts() > 1 ? absl::StrCat(job.attempts()) : "", DetailOf(job)});
+    }
+    table.Print();
+    if (jobs_.size() < all) PrintLine("and ", all - jobs_.size(), " more, which --all lists");
+  }
+
+  const Arguments& arguments_;
+  std::string head_;  // JSON.
+  std::string json_;
+  Counts counts_;
+  Notes notes_;
+  std::vector<v1::JobSummary> jobs_;
+};
+
+}  // namespace
+
+absl::Status Status(const Arguments& arguments) {
+  v1::GetStatusRequest request;
+  request.mutable_targets()->Assign(arguments.targets.begin(), arguments.targets.end());
+  request.set_summary(arguments.summary);
+  request.set_with_values(arguments.values);
+  for (const std::string& word : arguments.states) {
+    CAIRN_ASSIGN_OR_RETURN(const v1::JobState state, ParseState(word));
+    request.add_states(state);
+  }
+  Session session;
+  Listing listing(arguments);
+  uint64_t pending = 0;
+  CAIRN_RETURN_IF_ERROR(
+      session.client().GetStatus(request, [&](const v1::GetStatusResponse& piece) {
+        if (!piece.alarm().empty()) Warn(piece.alarm());
+        pending += CountOf(piece.counts(), {v1::JOB_STATE_READY, v1::JOB_STATE_RUNNING});
+        return listing.Take(piece);
+      }));
+  listing.Print();
+  if (arguments.json) return absl::OkStatus();
+  if (session.is_scratch()) {
+    PrintLine("There is no workspace at ", Printable(session.workspace().root().native()),
+              " yet; `cairn run FILE` makes one.");
+  } else if (session.owns_server() && pending > 0) {
+    PrintLine("No server is running, so no job will start.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Plan(const Arguments& arguments) {
+  CAIRN_ASSIGN_OR_RETURN(const auto file,
+                         experiment::ExperimentFile::Load(arguments.subject, arguments.overrides));
+  Session session;
+  Listing listing(arguments);
+  CAIRN_RETURN_IF_ERROR(
+      session.client().Plan([&](const auto& take) { return file.Expand(take); },
+                            [&](const v1::PlanResponse& piece) { return listing.Take(piece); }));
+  listing.Print();
+  return absl::OkStatus();
+}
+
+}  // namespace cairn::cli

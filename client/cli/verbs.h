@@ -1,0 +1,96 @@
+// The verbs of the `cairn` program. kInvalidArgument and kNotFound give exit status 2, and any
+// other error 1.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace cairn::cli {
+
+// The command line. main.cc says which verb takes what.
+struct Arguments {
+  std::string verb;
+  bool json = false;
+  // The one thing that a verb is about: a file, a job, an output, a kind or a worker.
+  std::string subject;
+  std::string other;  // The second job of diff.
+  std::vector<std::string> targets;
+  std::vector<std::string> overrides;
+
+  bool quiet = false;
+  bool all = false;
+  bool summary = false;
+  bool values = false;
+  std::vector<std::string> states;
+  bool unfinished = false;
+  bool alone = false;
+  bool apply = false;
+  bool rebuild = false;
+  std::string patience = "20s";
+
+  struct {
+    bool follow = false;
+    uint32_t tail = 0;
+    uint32_t attempt = 0;
+    std::optional<uint32_t> rank;
+  } log;
+
+  struct {
+    std::vector<std::string> curves;
+    std::string output;
+    bool svg = false;
+    bool log_scale = false;
+    uint32_t width = 0;
+    uint32_t height = 0;
+  } plot;
+
+  // Empty means the default.
+  struct {
+    std::string listen, advertise, tls_certificate, tls_key, tls_trust, lease;
+  } server;
+
+  struct {
+    uint32_t cpus = 0;
+    std::optional<std::string> gpus;
+    std::vector<std::string> labels;
+    std::string name, memory, address, grace, file_wait;
+  } worker;
+};
+
+absl::Status Run(const Arguments& arguments);
+absl::Status Submit(const Arguments& arguments);
+absl::Status Wait(const Arguments& arguments);
+
+absl::Status Plan(const Arguments& arguments);
+absl::Status Status(const Arguments& arguments);
+
+absl::Status Info(const Arguments& arguments);
+absl::Status Why(const Arguments& arguments);
+absl::Status Diff(const Arguments& arguments);
+
+absl::Status Logs(const Arguments& arguments);
+
+absl::Status Get(const Arguments& arguments);
+absl::Status Path(const Arguments& arguments);
+absl::Status Plot(const Arguments& arguments);
+
+absl::Status Kinds(const Arguments& arguments);
+
+// retry, rerun, cancel, hold, release and forget.
+absl::Status Steer(const Arguments& arguments);
+
+absl::Status CollectGarbage(const Arguments& arguments);
+absl::Status Verify(const Arguments& arguments);
+absl::Status Backup(const Arguments& arguments);
+absl::Status Doctor(const Arguments& arguments);
+
+absl::Status Serve(const Arguments& arguments);
+absl::Status Work(const Arguments& arguments);
+absl::Status ListWorkers(const Arguments& arguments);
+absl::Status DrainWorker(const Arguments& arguments);
+
+}  // namespace cairn::cli

@@ -1,0 +1,166 @@
+#include "client/cli/wording.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/display.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "client/cli/terminal.h"
+
+namespace cairn::cli {
+namespace {
+
+Style StyleOf(v1::JobState state) {
+  switch (state) {
+    case v1::JOB_STATE_DONE:
+      return Style::kGreen;
+    case v1::JOB_STATE_FAILED:
+      return Style::kRed;
+    case v1::JOB_STATE_NEW:
+    case v1::JOB_STATE_RUNNING:
+      return Style::kCyan;
+    case v1::JOB_STATE_BLOCKED:
+    case v1::JOB_STATE_CANCELLED:
+    case v1::JOB_STATE_HELD:
+      return Style::kYellow;
+    default:
+      return Style::kPlain;
+  }
+}
+
+std::string JoinParts(std::vector<std::string> parts) {
+  std::erase(parts, "");
+  return absl::StrJoin(parts, "  ");
+}
+
+std::string Steps(double count) {
+  return absl::StrFormat("%.*f", count == std::floor(count) ? 0 : 1, std::floor(count * 10) / 10);
+}
+
+}  // namespace
+
+std::string EnumWord(const google::protobuf::EnumValueDescriptor& value) {
+  const size_t prefix = value.type()->value(0)->name().rfind("UNSPECIFIED");
+  return absl::AsciiStrToLower(value.name().substr(prefix));
+}
+
+std::string StateWord(v1::JobState state) {
+  const auto* value = v1::JobState_descriptor()->FindValueByNumber(state);
+  return value == nullptr ? "unknown" : EnumWord(*value);
+}
+
+std::string PaintedState(v1::JobState state) { return Paint(StateWord(state), StyleOf(state)); }
+
+std::string OutcomeWords(v1::Outcome outcome) {
+  if (outcome == v1::OUTCOME_UNSPECIFIED) return "running";
+  const auto* value = v1::Outcome_descriptor()->FindValueByNumber(outcome);
+  return value == nullptr ? "unknown" : absl::StrReplaceAll(EnumWord(*value), {{"_", " "}});
+}
+
+uint64_t CountOf(const Counts& counts, std::initializer_list<v1::JobState> states) {
+  uint64_t sum = 0;
+  for (const v1::StateCount& count : counts) {
+    if (std::ranges::count(states, count.state()) > 0) sum += count.count();
+  }
+  return sum;
+}
+
+uint64_t TotalOf(const Counts& counts) {
+  uint64_t sum = 0;
+  for (const v1::StateCount& count : counts) sum += count.count();
+  return sum;
+}
+
+std::string Plural(uint64_t count, std::string_view noun) {
+  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string DescribeCounts(const Counts& counts) {
+  std::vector<std::string> parts;
+  for (const v1::JobState state :
+       {v1::JOB_STATE_DONE, v1::JOB_STATE_RUNNING, v1::JOB_STATE_READY, v1::JOB_STATE_WAITING,
+        v1::JOB_STATE_NEW, v1::JOB_STATE_HELD, v1::JOB_STATE_FAILED, v1::JOB_STATE_BLOCKED,
+        v1::JOB_STATE_CANCELLED}) {
+    if (const uint64_t count = CountOf(counts, {state}); count > 0) {
+      parts.push_back(Paint(absl::StrCat(count, " ", StateWord(state)), StyleOf(state)));
+    }
+  }
+  if (parts.empty()) return "no jobs";
+  return absl::StrCat(Plural(TotalOf(counts), "job"), ": ", absl::StrJoin(parts, ", "));
+}
+
+std::string AddressOf(const v1::JobSummary& job) {
+  return job.name().empty() ? job.id() : absl::StrCat(job.experiment(), "/", job.name());
+}
+
+std::string NameOf(const v1::JobSummary& job, bool with_experiment) {
+  if (job.name().empty()) return ShortId(job.id());
+  return Printable(with_experiment ? AddressOf(job) : job.name());
+}
+
+std::string ShortId(std::string_view id) { return Printable(id.substr(0, 12)); }
+
+std::string ShellWord(std::string_view text) {
+  const auto safe = [](unsigned char c) {
+    return absl::ascii_isalnum(c) || c >= 0x80 ||
+           std::string_view("_-./").find(c) != std::string::npos;
+  };
+  if (std::ranges::all_of(text, safe)) return Printable(text);
+  return absl::StrCat("'", Printable(absl::StrReplaceAll(text, {{"'", R"('\'')"}})), "'");
+}
+
+std::string DescribeProgress(const v1::Progress& progress) {
+  std::vector<std::string> parts;
+  if (progress.done() > 0 || progress.total() > 0) {
+    parts.push_back(absl::StrCat(Printable(progress.unit()), progress.unit().empty() ? "" : " ",
+                                 Steps(progress.done()),
+                                 progress.total() > 0 ? "/" + Steps(progress.total()) : ""));
+  }
+  if (progress.has_rate()) {
+    parts.push_back(absl::StrCat(FormatNumber(progress.rate(), 3),
+                                 progress.rate_unit().empty() ? "/s" : " ",
+                                 Printable(progress.rate_unit())));
+  }
+  if (progress.has_seconds_left() && progress.seconds_left() >= 0 &&
+      progress.seconds_left() < 1e10) {
+    parts.push_back(FormatSeconds(progress.seconds_left()) + " left");
+  }
+  parts.push_back(Shorten(Printable(progress.message()), 200));
+  return JoinParts(std::move(parts));
+}
+
+std::string DescribePoints(const google::protobuf::RepeatedPtrField<v1::Point>& points) {
+  return absl::StrJoin(points, "  ", [](std::string* text, const v1::Point& point) {
+    absl::StrAppend(text, Printable(point.curve()), " ", FormatNumber(point.value()));
+  });
+}
+
+std::string DescribeRunning(const v1::JobSummary& job) {
+  return JoinParts({DescribeProgress(job.progress()), DescribePoints(job.latest())});
+}
+
+std::string DescribeValue(std::string_view json) {
+  const std::optional<double> number = ParseFloat(json);
+  if (number && json.find_first_of(".eE") != std::string_view::npos) return FormatNumber(*number);
+  if (json.find('\\') != std::string_view::npos) return Shorten(Printable(json), 80);
+  return Shorten(Printable(absl::StrReplaceAll(json, {{"\":", "="}, {"\"", ""}})), 80);
+}
+
+std::string DescribeValues(const v1::JobSummary& job) {
+  return absl::StrJoin(job.values(), "  ", [](std::string* text, const v1::Output& value) {
+    absl::StrAppend(text, Printable(value.name()), " ",
+                    Paint(DescribeValue(value.json()), Style::kBold));
+  });
+}
+
+void WarnOf(const Notes& notes) {
+  for (const std::string& note : notes) Warn("note: " + note);
+}
+
+}  // namespace cairn::cli

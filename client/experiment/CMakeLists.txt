@@ -1,0 +1,4 @@
+cairn_library(cairn_experiment
+  SOURCES document.cc encoding.cc expand.cc experiment_file.cc outline.cc override.cc reference.cc
+          sweep.cc table.cc
+  DEPS cairn_files cairn_kinds cairn_messages absl::flat_hash_map yaml-cpp::yaml-cpp)

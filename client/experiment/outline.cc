@@ -1,0 +1,301 @@
+#include "client/experiment/outline.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "client/experiment/limits.h"
+#include "client/experiment/reference.h"
+#include "proto/spec/kinds.h"
+#include "proto/spec/names.h"
+
+namespace cairn::experiment {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::vector<std::string> kTopKeys = {"name", "inputs", "jobs"};
+const std::vector<std::string> kInputKeys = {"path", "id", "manifest"};
+const std::vector<std::string> kJobKeys = {"kind",    "for",      "over", "with", "needs",  "ranks",
+                                           "retries", "priority", "salt", "code", "version"};
+
+absl::Status CheckName(const Document& document, const Entry& entry, std::string_view what) {
+  const absl::Status status = spec::CheckName(entry.key, what);
+  return status.ok() ? status : document.Error(entry.line, status.message());
+}
+
+// Lists and maps are spelt without the commas and brackets that a job's name would have to escape.
+std::string LabelOf(const Node& node) {
+  if (node.is_null()) return "null";
+  if (node.is_scalar()) return node.text.substr(AsReference(node) || node.text.starts_with("$$"));
+  const auto spell = [&](std::string* label, const Entry& entry) {
+    absl::StrAppend(label, entry.key, node.is_map() ? ":" : "", LabelOf(*entry.value));
+  };
+  return absl::StrCat("(", absl::StrJoin(node.entries, " ", spell), ")");
+}
+
+class SweepReader {
+ public:
+  explicit SweepReader(Outline& outline) : outline_(outline), document_(outline.document) {}
+
+  absl::StatusOr<Table> Read(const Node& sweep) {
+    if (sweep.is_scalar() || sweep.entries.empty()) {
+      return document_.Error(sweep.line, "`for` takes a map of lists, as in {n: [1, 2]}, ",
+                             "or a list of maps, as in [{n: 1}, {n: 2}]");
+    }
+    return sweep.is_map() ? ReadGrid(sweep) : ReadTuples(sweep);
+  }
+
+ private:
+  const AxisValue* Keep(std::string label, const Node* node) {
+    return &outline_.axis_values.emplace_back(AxisValue{std::move(label), node});
+  }
+
+  absl::Status RefuseRepeats(const Table& table, const Node& rows) const {
+    absl::flat_hash_set<std::string> seen;
+    for (size_t row = 0; row < table.rows; ++row) {
+      if (seen.insert(table.Key(row, table.axes)).second) continue;
+      const auto spell = [&](std::string* text, std::string_view axis) {
+        absl::StrAppend(text, axis, "=", table.At(row, axis)->label);
+      };
+      return document_.Error(rows.entries[row].line, "`for` lists ",
+                             absl::StrJoin(table.axes, ",", spell), " twice");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Table> ReadGrid(const Node& sweep) {
+    double count = 1;
+    for (const Entry& axis : sweep.entries) {
+      CAIRN_RETURN_IF_ERROR(CheckName(document_, axis, "axis"));
+      if (axis.value->entries.empty()) {
+        return document_.Error(axis.line, "the axis '", axis.key,
+                               "' needs a list of one or more values, as in [1, 2]");
+      }
+      count *= static_cast<double>(axis.value->entries.size());
+    }
+    if (count > kMaxJobs) {
+      return document_.Error(sweep.line, "this sweep makes ", ShortestText(count),
+                             " jobs, past the limit of ", kMaxJobs);
+    }
+    Table grid;
+    for (const Entry& axis : sweep.entries) {
+      Table column = {.axes = {axis.key}, .rows = axis.value->entries.size()};
+      for (const Entry& value : axis.value->entries) {
+        column.cells.push_back(
+            Keep(axis.value->is_map() ? value.key : LabelOf(*value.value), value.value));
+      }
+      CAIRN_RETURN_IF_ERROR(RefuseRepeats(column, *axis.value));
+      grid = *Join(grid, column);
+    }
+    return grid;
+  }
+
+  absl::StatusOr<Table> ReadTuples(const Node& sweep) {
+    Table table = {.rows = sweep.entries.size()};
+    std::vector<std::string> axes;
+    for (const Entry& tuple : sweep.entries) {
+      if (!tuple.value->is_map() || tuple.value->entries.empty()) {
+        return document_.Error(tuple.line, "a list under `for` holds maps from axis to value, ",
+                               "as in [{n: 1}, {n: 2}], not ", tuple.value->Describe());
+      }
+      const std::vector<Entry>& given = tuple.value->entries;
+      if (axes.empty()) {
+        for (const Entry& axis : given) {
+          CAIRN_RETURN_IF_ERROR(CheckName(document_, axis, "axis"));
+          axes.push_back(axis.key);
+          table.axes.push_back(axis.key);
+        }
+      }
+      CAIRN_RETURN_IF_ERROR(document_.CheckKeys(*tuple.value, "this entry of `for`", axes));
+      for (const std::string& axis : axes) {
+        const auto found = std::ranges::find(given, axis, &Entry::key);
+        if (found == given.end()) {
+          return document_.Error(tuple.line, "this entry of `for` lacks '", axis,
+                                 "'; every entry must name the same axes");
+        }
+        table.cells.push_back(Keep(LabelOf(*found->value), found->value));
+      }
+    }
+    CAIRN_RETURN_IF_ERROR(RefuseRepeats(table, sweep));
+    return table;
+  }
+
+  Outline& outline_;
+  const Document& document_;
+};
+
+absl::StatusOr<Axes> ReadOver(const Document& document, const Node& over) {
+  if (over.is_scalar()) return Axes{over.text};
+  Axes axes;
+  for (const Entry& entry : over.entries) {
+    if (over.is_map() || !entry.value->is_scalar()) {
+      return document.Error(entry.line, "`over` takes a list of axis names, as in [rate]");
+    }
+    if (std::ranges::count(axes, entry.value->text) == 0) axes.push_back(entry.value->text);
+  }
+  return axes;
+}
+
+// The commonest slip is a parameter written beside `kind`.
+absl::Status RefuseStrayParameters(const Document& document, const Node& job) {
+  const Node* kind_name = job.Find("kind");
+  if (kind_name == nullptr) return absl::OkStatus();
+  const absl::StatusOr<const spec::Kind*> kind = spec::FindKind(kind_name->text);
+  if (!kind.ok()) return absl::OkStatus();
+  for (const Entry& entry : job.entries) {
+    if (std::ranges::count(kJobKeys, entry.key) == 0 &&
+        std::ranges::count((*kind)->params, entry.key, &spec::Param::name) > 0) {
+      return document.Error(entry.line, "unknown key '", entry.key,
+                            "' in a job; it is a parameter of ", kind_name->text,
+                            ", so put it under `with`");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Job> ReadJob(Outline& outline, const Entry& entry) {
+  const Document& document = outline.document;
+  const Node& node = *entry.value;
+  CAIRN_RETURN_IF_ERROR(CheckName(document, entry, "job"));
+  if (absl::Status keys = document.CheckKeys(node, "a job", kJobKeys); !keys.ok()) {
+    CAIRN_RETURN_IF_ERROR(RefuseStrayParameters(document, node));
+    return keys;
+  }
+  if (node.bytes > kMaxJobBytes) {
+    return document.Error(entry.line, "with its aliases written out, job '", entry.key,
+                          "' is past the limit of ", FormatBytes(kMaxJobBytes));
+  }
+  const Node* kind = node.Find("kind");
+  if (kind == nullptr) {
+    return document.Error(entry.line, "job '", entry.key,
+                          "' has no `kind`; `cairn kinds` lists them");
+  }
+  Job job = {
+      .name = entry.key, .line = entry.line, .node = &node, .is_select = kind->text == "select"};
+  if (const Node* sweep = node.Find("for")) {
+    CAIRN_ASSIGN_OR_RETURN(job.own, SweepReader(outline).Read(*sweep));
+  }
+  if (const Node* over = node.Find("over")) {
+    CAIRN_ASSIGN_OR_RETURN(job.over, ReadOver(document, *over));
+  }
+  return job;
+}
+
+absl::StatusOr<Input> ReadInput(const Outline& outline, const Entry& entry) {
+  const Document& document = outline.document;
+  const Node& node = *entry.value;
+  CAIRN_RETURN_IF_ERROR(CheckName(document, entry, "input"));
+  if (node.is_list() || node.is_map()) {
+    CAIRN_RETURN_IF_ERROR(document.CheckKeys(node, "an input", kInputKeys));
+  }
+  const Node* path = node.is_scalar() ? &node : node.Find("path");
+  if (path == nullptr) {
+    return document.Error(entry.line, "input '", entry.key, "' has no path; write one, or pass ",
+                          "--set inputs.", entry.key, ".path=PATH");
+  }
+  Input input = {.name = entry.key, .line = path->line == 0 ? entry.line : path->line};
+  CAIRN_ASSIGN_OR_RETURN(input.path, outline.PathOf(*path));
+  if (const Node* id = node.Find("id")) {
+    if (id->text.empty())
+      return document.Error(id->line, "`id` is some text, not ", id->Describe());
+    input.id = id->text;
+  }
+  if (const Node* manifest = node.Find("manifest")) {
+    const std::optional<bool> flag = ParseBool(manifest->text);
+    if (!flag) {
+      return document.Error(manifest->line, "`manifest` is true or false, not ",
+                            manifest->Describe());
+    }
+    input.manifest = *flag;
+  }
+  return input;
+}
+
+absl::Status CheckTopKeys(const Document& document, const Node& root) {
+  // Other keys are a place for anchors.
+  Node known = root;
+  std::erase_if(known.entries, [](const Entry& entry) {
+    return entry.value->anchored || entry.key.starts_with("x-");
+  });
+  return document.CheckKeys(known, "an experiment", kTopKeys);
+}
+
+}  // namespace
+
+absl::Status Outline::Read(const Node& root) {
+  if (!root.is_null()) CAIRN_RETURN_IF_ERROR(CheckTopKeys(document, root));
+  const Node* given_name = root.Find("name");
+  if (given_name != nullptr && !given_name->is_scalar()) {
+    return document.Error(given_name->line, "`name` is some text, not ", given_name->Describe());
+  }
+  name = given_name != nullptr ? given_name->text : fs::path(document.name()).stem().native();
+  if (const absl::Status status = spec::CheckExperimentName(name); !status.ok()) {
+    return document.Error(given_name != nullptr ? given_name->line : 1, status.message());
+  }
+  const Node* input_map = root.Find("inputs");
+  const Node* job_map = root.Find("jobs");
+  for (const Node* map : {input_map, job_map}) {
+    if (map == nullptr || map->is_map()) continue;
+    return document.Error(map->line, map == job_map ? "`jobs`" : "`inputs`",
+                          " is a map from names to their settings, not ", map->Describe());
+  }
+  if (job_map == nullptr || job_map->entries.empty()) {
+    return document.Error(std::max(root.line, 1U), "there are no jobs; list them under `jobs`");
+  }
+  if (input_map != nullptr) {
+    for (const Entry& entry : input_map->entries) {
+      CAIRN_ASSIGN_OR_RETURN(inputs.emplace_back(), ReadInput(*this, entry));
+      input_names.insert(entry.key);
+    }
+  }
+  jobs.reserve(job_map->entries.size());
+  job_indexes.reserve(job_map->entries.size());
+  size_t swept = 0;
+  for (const Entry& entry : job_map->entries) {
+    job_indexes[entry.key] = jobs.size();
+    CAIRN_ASSIGN_OR_RETURN(jobs.emplace_back(), ReadJob(*this, entry));
+    swept += jobs.back().own.rows;
+    if (swept > kMaxJobs) {
+      return document.Error(entry.line, "the experiment is past the limit of ", kMaxJobs, " jobs");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Outline::PathOf(const Node& scalar) const {
+  if (scalar.text.empty() || scalar.text.find('\0') != std::string::npos) {
+    return document.Error(scalar.line, "a path is expected here, not ", scalar.Describe());
+  }
+  fs::path path = Unescaped(scalar);
+  if (const char* home = std::getenv("HOME"); home != nullptr && scalar.text.starts_with("~/")) {
+    path = fs::path(home) / scalar.text.substr(2);
+  }
+  std::error_code error;
+  path = scalar.line == 0 ? fs::absolute(path, error) : folder / path;
+  // Where ".." leads depends on the links before it.
+  fs::path resolved;
+  for (const fs::path& part : path) {
+    if (part == ".." && fs::is_symlink(resolved, error))
+      resolved = fs::weakly_canonical(resolved, error);
+    if (part == "..") {
+      resolved = resolved.parent_path();
+    } else if (part != "." && !part.empty()) {
+      resolved /= part;
+    }
+  }
+  if (ToValidUtf8(resolved.native()) != resolved.native()) {
+    return document.Error(scalar.line, "the path ", resolved.native(), " is not UTF-8; rename it");
+  }
+  return resolved.native();
+}
+
+const Job* Outline::FindJob(std::string_view job_name) const {
+  const auto found = job_indexes.find(job_name);
+  return found == job_indexes.end() ? nullptr : &jobs[found->second];
+}
+
+}  // namespace cairn::experiment

@@ -1,0 +1,72 @@
+// An experiment file with its structure checked, before its sweeps are written out.
+#pragma once
+
+#include <deque>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "client/experiment/document.h"
+#include "client/experiment/table.h"
+
+namespace cairn::experiment {
+
+struct Input {
+  std::string_view name;
+  std::string path;
+  std::string id;
+  bool manifest = false;
+  uint32_t line = 0;
+};
+
+// Axes of `over` that vary together, with the job's remaining axes that they depend on.
+struct Gathering {
+  Table table;
+  Axes kept;
+  RowIndex groups;  // By the kept axes.
+};
+
+// One entry of `jobs`.
+struct Job {
+  std::string_view name;
+  uint32_t line = 0;
+  const Node* node = nullptr;
+  bool is_select = false;
+  Table own;  // From `for`.
+  Axes over;
+  // These two are ResolveSweeps's. There is a job for each row.
+  std::shared_ptr<const Table> points;
+  std::vector<Gathering> gatherings;
+};
+
+// Its parts point into each other, so it stays where it is made.
+struct Outline {
+  Outline(std::string file_name, std::filesystem::path file_folder)
+      : document(std::move(file_name)), folder(std::move(file_folder)) {}
+  Outline(const Outline&) = delete;
+  Outline& operator=(const Outline&) = delete;
+
+  // Fills in all but the jobs' points and gatherings.
+  absl::Status Read(const Node& root);
+
+  // Absolute: from the file's folder, or from the current one if `--set` gave it.
+  absl::StatusOr<std::string> PathOf(const Node& scalar) const;
+
+  const Job* FindJob(std::string_view job_name) const;
+
+  Document document;
+  std::filesystem::path folder;
+  std::string name;
+  std::vector<Input> inputs;
+  absl::flat_hash_set<std::string_view> input_names;
+  std::vector<Job> jobs;
+  absl::flat_hash_map<std::string_view, size_t> job_indexes;
+  std::deque<AxisValue> axis_values;
+};
+
+}  // namespace cairn::experiment
