@@ -29,8 +29,8 @@ struct Refusal {
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(Document& document, std::string_view text, bool numbered)
-      : document_(document), text_(text), numbered_(numbered) {}
+  TreeBuilder(Document& document, std::string_view text, uint32_t first_line)
+      : document_(document), text_(text), first_line_(first_line) {}
 
   const Node* root() const { return root_; }
 
@@ -92,7 +92,9 @@ class TreeBuilder : public YAML::EventHandler {
     std::vector<const Node*> merged;
   };
 
-  uint32_t LineOf(const YAML::Mark& mark) const { return numbered_ ? mark.line + 1 : 0; }
+  uint32_t LineOf(const YAML::Mark& mark) const {
+    return first_line_ == 0 ? 0 : first_line_ + mark.line;
+  }
 
   bool ExpectsKey() const {
     return !open_.empty() && open_.back().node.is_map() && !open_.back().has_key;
@@ -240,12 +242,34 @@ class TreeBuilder : public YAML::EventHandler {
 
   Document& document_;
   std::string_view text_;
-  bool numbered_;
+  uint32_t first_line_;
   std::vector<Collection> open_;
   std::vector<const Node*> anchors_;
   size_t merged_keys_ = 0;
   const Node* root_ = nullptr;
 };
+
+// yaml-cpp reads all of a flow collection before it reports any, so a flood of opening brackets
+// would exhaust memory before the builder saw its depth. Brackets in text can mislead this count,
+// hence the wide margin. Returns the line of such a flood, or 0.
+uint32_t FindBracketFlood(std::string_view text) {
+  constexpr int kFlood = 20'000;
+  int depth = 0;
+  char before = ':';
+  uint32_t line = 1;
+  for (const char c : text) {
+    if (c == '[' || c == '{') {
+      const bool opens = std::string_view("[{,:-? \n").find(before) != std::string_view::npos;
+      if (opens && ++depth > kFlood) return line;
+    } else if (c == ']' || c == '}') {
+      depth = std::max(depth - 1, 0);
+    } else if (c == '\n') {
+      ++line;
+    }
+    before = c;
+  }
+  return 0;
+}
 
 std::string_view RemedyFor(std::string_view problem) {
   namespace message = YAML::ErrorMsg;
@@ -287,12 +311,15 @@ void Node::Measure() {
   }
 }
 
-absl::StatusOr<const Node*> Document::Parse(std::string text, bool numbered) {
+absl::StatusOr<const Node*> Document::Parse(std::string text, uint32_t first_line) {
+  if (const uint32_t line = FindBracketFlood(text); line > 0) {
+    return Error(line, "lists and maps are nested past the limit of ", kMaxDepth);
+  }
   const auto lines = static_cast<uint32_t>(std::ranges::count(text, '\n'));
   // yaml-cpp overlooks an unclosed quote if the text ends in a line break.
   text += "#";
   std::istringstream stream(std::move(text));
-  TreeBuilder builder(*this, stream.view(), numbered);
+  TreeBuilder builder(*this, stream.view(), first_line);
   try {
     YAML::Parser parser(stream);
     // After a stray ',' it would report empty documents without end.
@@ -312,6 +339,8 @@ const Node* Document::Add(Node node) {
   node.Measure();
   return &nodes_.emplace_back(std::move(node));
 }
+
+void Document::Adopt(std::unique_ptr<Document> other) { adopted_.push_back(std::move(other)); }
 
 absl::Status Document::CheckKeys(const Node& node, std::string_view what,
                                  const std::vector<std::string>& keys) const {

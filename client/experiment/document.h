@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -53,10 +54,12 @@ class Document {
   explicit Document(std::string name) : name_(std::move(name)) {}
 
   // `text` is as DecodeText gives it. Merges (`<<`) are applied, and a repeated key is an error.
-  // Without `numbered`, all lines are 0.
-  absl::StatusOr<const Node*> Parse(std::string text, bool numbered = true);
+  // If `first_line` is 0, all lines are.
+  absl::StatusOr<const Node*> Parse(std::string text, uint32_t first_line = 1);
 
   const Node* Add(Node node);
+  // Keeps the nodes of `other` alive too.
+  void Adopt(std::unique_ptr<Document> other);
 
   const std::string& name() const { return name_; }
 
@@ -73,6 +76,7 @@ class Document {
  private:
   std::string name_;
   std::deque<Node> nodes_;
+  std::vector<std::unique_ptr<Document>> adopted_;
 };
 
 }  // namespace cairn::experiment

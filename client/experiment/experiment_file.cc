@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <thread>
 #include <utility>
 
 #include "base/text.h"
@@ -13,6 +14,7 @@
 #include "client/experiment/limits.h"
 #include "client/experiment/outline.h"
 #include "client/experiment/override.h"
+#include "client/experiment/parallel_parse.h"
 #include "client/experiment/sweep.h"
 #include "google/protobuf/arena.h"
 #include "storage/files/file.h"
@@ -69,7 +71,8 @@ absl::StatusOr<ExperimentFile> ExperimentFile::Parse(std::string bytes, const fs
   const auto outline = std::make_shared<Outline>(ToValidUtf8(path.native()), folder);
   Document& document = outline->document;
   CAIRN_ASSIGN_OR_RETURN(std::string text, DecodeText(std::move(bytes), document.name()));
-  CAIRN_ASSIGN_OR_RETURN(const Node* root, document.Parse(std::move(text)));
+  CAIRN_ASSIGN_OR_RETURN(const Node* root, ParseInParallel(document, std::move(text),
+                                                           std::thread::hardware_concurrency()));
   for (const std::string& assignment : overrides) {
     if (!root->is_map()) break;  // Read has the better message.
     CAIRN_ASSIGN_OR_RETURN(root, Override(document, *root, assignment));

@@ -1,0 +1,1 @@
+cairn_test(experiment_test SOURCES experiment_file_test.cc DEPS cairn_experiment)

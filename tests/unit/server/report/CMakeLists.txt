@@ -1,0 +1,1 @@
+cairn_test(report_test SOURCES plot_test.cc DEPS cairn_report)
