@@ -25,6 +25,10 @@ add_subdirectory(server/report)
 add_subdirectory(worker/job)
 
 # Built-in jobs
+add_subdirectory(worker/data)
+add_subdirectory(worker/tasks)
+add_subdirectory(worker/graph)
+add_subdirectory(worker/train)
 
 # Clients
 add_subdirectory(client/experiment)

@@ -37,7 +37,9 @@ Kind BestCheckpointKind() {
       .params = RankingParams(),
       .outputs =
           {
-              FileOutput("checkpoint", "checkpoint.pt", "It outlives the training"),
+              FileOutput("checkpoint", "model/best",
+                         "A file for torch.load, or a TensorFlow prefix"),
+              FileOutput("model_dir", "model", "The folder with all of its files"),
               ValueOutput("epoch", "The chosen epoch"),
           },
   };
@@ -81,7 +83,12 @@ Kind AverageCheckpointsKind() {
               Key().Optional(),
               OnlySaved(),
           },
-      .outputs = {FileOutput("checkpoint", "average.pt", "The average")},
+      .outputs =
+          {
+              FileOutput("checkpoint", "model/average",
+                         "A file for torch.load, or a TensorFlow prefix"),
+              FileOutput("model_dir", "model", "The folder with all of its files"),
+          },
       .check = CheckAverage,
   };
 }

@@ -76,18 +76,46 @@ Kind FeaturesKind() {
   };
 }
 
+// The parameters of a job that applies a model.
+std::vector<Param> ScoringParams(std::vector<Param> more) {
+  more.insert(
+      more.begin(),
+      {
+          Path("checkpoint", "From a `train` job, also by way of picking or averaging"),
+          Path("features", "Computed with the settings that the model was trained on"),
+          Float("prior_scale", "The scores are divided by the outputs' prior to this power")
+              .Default(0.0)
+              .AtLeast(0),
+          Path("prior_features", "The prior is the model's mean output on these").Optional(),
+      });
+  return more;
+}
+
+absl::Status CheckPrior(const Json& params) {
+  if (params["prior_scale"] != 0 && params["prior_features"].is_null()) {
+    return Invalid("prior_scale: needs prior_features, which are usually the training data");
+  }
+  return absl::OkStatus();
+}
+
 Kind RecognizeKind() {
   return {
       .name = "recognize",
       .help = "Transcribe features with a CTC model",
       .program = "cairn-torch",
-      .params =
-          {
-              Path("checkpoint", "From a `train` job, also by way of picking or averaging"),
-              Path("features", "Computed with the settings that the model was trained on"),
-          },
+      .params = ScoringParams(
+          {Variant(
+               "search", "How the labels are found",
+               {
+                   Record("greedy", "The best output of each frame", {}),
+                   Record(
+                       "beam", "Prefix beam search",
+                       {Int("size", "The prefixes kept after each frame").Default(16).AtLeast(1)}),
+               })
+               .Default({{"type", "greedy"}})}),
       .outputs = {FileOutput("hypotheses", "hypotheses.jsonl", "Each utterance's id and text")},
       .uses_gpus = true,
+      .check = CheckPrior,
   };
 }
 

@@ -1,0 +1,76 @@
+// RETURNN's HDF datasets, as HDFDatasetWriter and SimpleHDFWriter make them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "storage/files/file.h"
+
+namespace cairn::formats {
+
+// The name of the stream that the file calls `inputs`.
+inline constexpr char kHdfInputs[] = "data";
+
+struct HdfStream {
+  bool sparse = false;  // One class index a frame, instead of a vector.
+  int64_t dim = 0;      // The vector's size, or the number of classes.
+  std::vector<std::string> labels;
+  std::vector<int64_t> offsets = {0};  // Each sequence's first frame, then the total.
+
+  int64_t frames(int64_t sequence) const { return offsets[sequence + 1] - offsets[sequence]; }
+};
+
+// Reads frames and tags when asked. Any thread may call; HDF5 itself runs on one at a time.
+class HdfReader {
+ public:
+  static absl::StatusOr<std::unique_ptr<HdfReader>> Open(const fs::path& path);
+  ~HdfReader();
+
+  int64_t size() const { return size_; }
+  const std::map<std::string, HdfStream>& streams() const { return streams_; }
+
+  absl::StatusOr<std::string> ReadTag(int64_t sequence) const;
+  // Fills `out`, which is whole frames long, from the sequence's frame `start` on.
+  absl::Status Read(const std::string& stream, int64_t sequence, int64_t start,
+                    std::span<float> out) const;
+
+ private:
+  struct Handles;
+
+  HdfReader();
+  void ReadLayout();
+
+  fs::path path_;
+  std::unique_ptr<Handles> handles_;
+  int64_t size_ = 0;
+  std::map<std::string, HdfStream> streams_;
+};
+
+// Writes sequences of class indices as the sparse stream `data`, which is how RETURNN's users keep
+// alignments. The file appears whole on Commit, or not at all.
+class HdfClassWriter {
+ public:
+  static absl::StatusOr<std::unique_ptr<HdfClassWriter>> Create(
+      const fs::path& path, const std::vector<std::string>& labels);
+  ~HdfClassWriter();
+
+  absl::Status Add(const std::string& tag, std::span<const int32_t> classes);
+  absl::Status Commit();
+
+ private:
+  struct Handles;
+
+  HdfClassWriter();
+
+  fs::path path_;
+  std::unique_ptr<Handles> handles_;
+  std::vector<std::string> tags_;
+  std::vector<int32_t> lengths_;  // Two columns, of which RETURNN wants the second as a dummy.
+};
+
+}  // namespace cairn::formats

@@ -1,0 +1,58 @@
+#include "storage/formats/model_dir.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "storage/formats/tf_bundle.h"
+#include "storage/formats/torch_checkpoint.h"
+
+namespace cairn::formats {
+
+std::string EpochStem(int64_t epoch) { return absl::StrFormat("epoch.%03d", epoch); }
+
+std::optional<int64_t> EpochOfFile(const fs::path& checkpoint) {
+  if (checkpoint.extension() != ".pt" && !IsTfCheckpoint(checkpoint)) return std::nullopt;
+  const std::string digits = checkpoint.stem().extension();
+  uint32_t epoch = 0;
+  if (digits.empty() || !absl::SimpleAtoi(digits.substr(1), &epoch)) return std::nullopt;
+  return epoch;
+}
+
+absl::StatusOr<std::map<int64_t, fs::path>> SavedEpochs(const fs::path& model_dir) {
+  std::map<int64_t, fs::path> epochs;
+  std::error_code error;
+  for (fs::directory_iterator entry(model_dir, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::optional<int64_t> epoch = EpochOfFile(entry->path());
+    if (!epoch || entry->path().filename().native().starts_with('.')) continue;
+    if (const auto [other, fresh] = epochs.emplace(*epoch, entry->path()); !fresh) {
+      return Invalid("both ", other->second.native(), " and ", entry->path().native(),
+                     " are epoch ", *epoch, "; keep one training in a folder");
+    }
+  }
+  if (error) return FileError(error.value(), "list", model_dir);
+  return epochs;
+}
+
+absl::StatusOr<fs::path> LocateCheckpoint(const fs::path& checkpoint) {
+  std::error_code error;
+  if (fs::is_directory(checkpoint, error)) {
+    CAIRN_ASSIGN_OR_RETURN(const auto epochs, SavedEpochs(checkpoint));
+    if (epochs.size() == 1) return epochs.begin()->second;
+    return Invalid("the folder ", checkpoint.native(), " has ", epochs.size(),
+                   " checkpoints; name one of them");
+  }
+  const bool named = checkpoint.extension() == ".pt" || IsTfCheckpoint(checkpoint);
+  for (const char* suffix : {".index", ".pt", ""}) {
+    if (named && *suffix != '\0') continue;
+    if (fs::path file = checkpoint.native() + suffix; fs::exists(file, error)) return file;
+  }
+  return FileError(ENOENT, "read", checkpoint);
+}
+
+absl::StatusOr<std::unique_ptr<TensorFile>> OpenCheckpoint(const fs::path& file) {
+  if (IsTfCheckpoint(file)) return TfBundle::Open(file);
+  return TorchCheckpoint::Open(file);
+}
+
+}  // namespace cairn::formats

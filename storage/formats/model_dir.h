@@ -1,0 +1,33 @@
+// RETURNN's folder of checkpoints: epoch.NNN.pt for torch, epoch.NNN.index for TensorFlow.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "storage/files/file.h"
+#include "storage/formats/tensor.h"
+
+namespace cairn::formats {
+
+// "epoch.007", to which ".pt", ".opt.pt" or ".index" is added.
+std::string EpochStem(int64_t epoch);
+
+// The epoch in a name like "epoch.007.pt" or "network.pretrain.007.index".
+std::optional<int64_t> EpochOfFile(const fs::path& checkpoint);
+
+// Each saved epoch's .pt or .index file. Two files for one epoch are an error.
+absl::StatusOr<std::map<int64_t, fs::path>> SavedEpochs(const fs::path& model_dir);
+
+// The .pt or .index file that `checkpoint` means: the one that it is the prefix of, itself, or the
+// only checkpoint in that folder.
+absl::StatusOr<fs::path> LocateCheckpoint(const fs::path& checkpoint);
+
+inline bool IsTfCheckpoint(const fs::path& file) { return file.extension() == ".index"; }
+
+// Of either framework; `file` is as LocateCheckpoint gives it.
+absl::StatusOr<std::unique_ptr<TensorFile>> OpenCheckpoint(const fs::path& file);
+
+}  // namespace cairn::formats

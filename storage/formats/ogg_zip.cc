@@ -1,0 +1,68 @@
+#include "storage/formats/ogg_zip.h"
+
+#include <set>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "storage/formats/py_literal.h"
+#include "storage/formats/text_file.h"
+#include "storage/formats/zip.h"
+
+namespace cairn::formats {
+
+absl::StatusOr<std::vector<Utterance>> ReadOggZip(const fs::path& archive) {
+  using Kind = PyValue::Kind;
+  CAIRN_ASSIGN_OR_RETURN(const ZipReader zip, ZipReader::Open(archive));
+  std::set<std::string> names;
+  std::vector<fs::path> indexes;
+  for (const std::string& name : zip.Names()) {
+    names.insert(name);
+    if (name.ends_with(".txt") && name.find('/') == std::string::npos) indexes.emplace_back(name);
+  }
+  if (const std::string own = archive.stem().native() + ".txt"; names.contains(own))
+    indexes = {own};
+  if (indexes.size() != 1) {
+    return Invalid(archive.native(),
+                   " is not an OggZip corpus, which has one index NAME.txt at its "
+                   "top; this has ",
+                   indexes.size());
+  }
+  const std::string place = absl::StrCat(indexes[0].native(), " in ", archive.native());
+  CAIRN_ASSIGN_OR_RETURN(const std::string text, zip.Read(indexes[0]));
+  const absl::StatusOr<PyValue> index = ParsePyLiteral(text);
+  CAIRN_RETURN_IF_ERROR(WithContext(index.status(), place));
+  if (!index->is(Kind::kList)) return Invalid(place, ": expected a list of dicts");
+
+  std::vector<Utterance> utterances;
+  std::set<std::string> ids;
+  for (const PyValue& entry : index->items) {
+    const auto fault = [&](std::string_view what) {
+      return Invalid(place, ": entry ", utterances.size(), " ", what);
+    };
+    Utterance& utterance = utterances.emplace_back();
+    const PyValue* file = entry.Find("file", Kind::kString);
+    const PyValue* name = entry.Find("seq_name", Kind::kString);
+    if (file == nullptr && name == nullptr) return fault("has neither `file` nor `seq_name`");
+    utterance.id = (name != nullptr ? name : file)->text;
+    if (const PyValue* words = entry.Find("text", Kind::kString)) {
+      utterance.text = CollapseSpaces(words->text);
+    }
+    if (const std::string all = utterance.id + utterance.text.value_or("");
+        ToValidUtf8(all) != all) {
+      return fault("is not UTF-8");
+    }
+    if (!ids.insert(utterance.id).second) return fault("repeats the name '" + utterance.id + "'");
+    if (file == nullptr) continue;
+    utterance.audio = fs::absolute(archive);
+    utterance.member = indexes[0].stem() / file->text;
+    if (!names.contains(utterance.member)) utterance.member = file->text;
+    if (!names.contains(utterance.member)) return fault("names a file that is not in the archive");
+  }
+  return utterances;
+}
+
+absl::StatusOr<std::vector<Utterance>> ReadUtterances(const fs::path& path) {
+  return IsZipFile(path) ? ReadOggZip(path) : ReadManifest(path);
+}
+
+}  // namespace cairn::formats

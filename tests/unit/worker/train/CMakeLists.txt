@@ -1,0 +1,1 @@
+cairn_test(train_plan_test SOURCES plan_test.cc DEPS cairn_train_plan)

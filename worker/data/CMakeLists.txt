@@ -1,0 +1,12 @@
+find_library(SNDFILE_LIBRARY sndfile REQUIRED)
+find_library(SOXR_LIBRARY soxr REQUIRED)
+find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
+
+# Two targets, so that each program loads only the shared libraries that it uses.
+cairn_library(cairn_audio
+  SOURCES audio.cc log_mel.cc
+  DEPS cairn_formats ${SNDFILE_LIBRARY} ${SOXR_LIBRARY})
+
+cairn_library(cairn_data
+  SOURCES batching.cc dataset.cc loader.cc spec_augment.cc vocabulary.cc
+  DEPS cairn_formats cairn_hdf Threads::Threads ${SENTENCEPIECE_LIBRARY})

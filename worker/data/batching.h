@@ -1,0 +1,45 @@
+// Which sequences go into which batch. A plan depends on its arguments alone, so every rank and
+// every attempt makes the same one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace cairn::data {
+
+// A sequence, or a chunk of one.
+struct Piece {
+  int32_t sequence = 0;
+  int32_t start = 0;
+  int32_t frames = 0;
+
+  bool operator==(const Piece&) const = default;
+};
+
+using BatchPlan = std::vector<std::vector<Piece>>;
+
+struct BatchOptions {
+  int64_t max_sequences = 32;
+  std::optional<int64_t> max_frames;  // Padding counts. A longer piece gets a batch to itself.
+  int64_t sort_window = 1;
+  int64_t sub_epochs = 1;  // So many epochs together see each piece once.
+};
+
+// Chunks of `size` frames that start `step` apart, until one reaches the sequence's end.
+std::vector<Piece> CutIntoChunks(std::span<const Piece> sequences, int64_t size, int64_t step);
+
+// For training. Epochs count from 1.
+BatchPlan PlanEpoch(std::vector<Piece> pieces, const BatchOptions& options, int64_t seed,
+                    int64_t epoch);
+
+// For evaluation: longest first, so that a lack of memory shows at once.
+BatchPlan PlanByLength(std::vector<Piece> pieces, const BatchOptions& options);
+
+// One rank's part of a batch, which may be empty. Neighbours in length go to different ranks.
+std::vector<Piece> ShareOf(std::span<const Piece> batch, int rank, int ranks);
+
+int64_t CountFrames(std::span<const Piece> pieces);
+
+}  // namespace cairn::data

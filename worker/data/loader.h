@@ -1,0 +1,88 @@
+// Reads the pieces of a plan into padded batches, ahead of their use.
+#pragma once
+
+#include <future>
+#include <memory>
+#include <optional>
+
+#include "worker/data/batching.h"
+#include "worker/data/dataset.h"
+#include "worker/data/spec_augment.h"
+#include "worker/data/vocabulary.h"
+
+namespace cairn::data {
+
+struct Batch {
+  std::vector<std::string> ids;
+  std::vector<int64_t> lengths;
+  int64_t max_length = 0;
+  std::vector<float> frames;  // [sequence, max_length, dim], padded with zeros.
+  std::vector<std::vector<int32_t>> targets;
+  std::vector<std::string> unknown_labels;  // Left out of the targets.
+
+  int64_t size() const { return std::ssize(ids); }
+};
+
+std::vector<Piece> WholeSequences(const Dataset& dataset);
+
+// Where each sequence's labels come from. It refers to what it is given. Any thread may read.
+class Targets {
+ public:
+  // The transcripts.
+  explicit Targets(const Vocabulary& vocabulary) : vocabulary_(&vocabulary) {}
+  // A stream of `dataset`, or of `file` if there is one, whose sequences are matched by id.
+  static absl::StatusOr<Targets> FromClasses(const Dataset& dataset, const std::string& stream,
+                                             const std::optional<fs::path>& file);
+
+  const std::vector<std::string>& class_names() const { return class_names_; }
+  // Whether there are any for the sequence. A file of classes may leave some out.
+  bool Covers(int64_t sequence) const { return places_.empty() || places_[sequence] >= 0; }
+
+  // Makes them one for each `subsampling` frames, and cut to the piece.
+  void MakeFramewise(int64_t subsampling) { subsampling_ = subsampling; }
+
+  absl::StatusOr<std::vector<int32_t>> Read(const Dataset& dataset, const Piece& piece,
+                                            const formats::Utterance& utterance,
+                                            std::vector<std::string>& unknown) const;
+
+ private:
+  Targets() = default;
+
+  const Vocabulary* vocabulary_ = nullptr;
+  std::string stream_;
+  std::vector<std::string> class_names_;
+  std::shared_ptr<const Dataset> file_;
+  std::vector<int32_t> places_;  // Of the dataset's sequences in file_, or -1.
+  int64_t subsampling_ = 0;
+};
+
+struct Masking {
+  SpecAugment masks;
+  int64_t seed = 0;
+  int64_t epoch = 0;
+};
+
+// Reads batch N + 1 on another thread while batch N is in use. Use it from one thread.
+class Loader {
+ public:
+  // `dataset` and `targets`, which may be null, must outlive it.
+  Loader(const Dataset& dataset, const Targets* targets, BatchPlan plan,
+         std::optional<Masking> masking = std::nullopt);
+  Loader(const Loader&) = delete;
+
+  bool done() const { return !next_.valid(); }
+  absl::StatusOr<Batch> Next();
+
+ private:
+  void Prefetch();
+  absl::StatusOr<Batch> Load(std::span<const Piece> pieces) const;
+
+  const Dataset& dataset_;
+  const Targets* targets_;
+  const BatchPlan plan_;
+  const std::optional<Masking> masking_;
+  size_t started_ = 0;
+  std::future<absl::StatusOr<Batch>> next_;  // Last, since its destructor waits for the thread.
+};
+
+}  // namespace cairn::data

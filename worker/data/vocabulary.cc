@@ -1,0 +1,110 @@
+#include "worker/data/vocabulary.h"
+
+#include <sentencepiece_processor.h>
+
+#include <set>
+
+#include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "storage/formats/text_file.h"
+
+namespace cairn::data {
+namespace {
+
+constexpr std::string_view kCharacters = "characters";
+constexpr std::string_view kSentencePiece = "sentencepiece";
+
+std::vector<std::string_view> Split(std::string_view type, std::string_view text) {
+  return type == kCharacters ? formats::SplitCharacters(text) : formats::SplitWords(text);
+}
+
+}  // namespace
+
+absl::Status NoTranscript(const Dataset& dataset, std::string_view id) {
+  return Invalid("'", id, "' in ", dataset.path().native(),
+                 " has no transcript; give the corpus a `text` for each utterance or, for an HDF "
+                 "file, use labels of the type `classes`");
+}
+
+Vocabulary::Vocabulary(std::string type, std::vector<std::string> labels)
+    : type_(std::move(type)), labels_(std::move(labels)) {
+  for (int32_t i = 0; i < size(); ++i) index_by_label_.emplace(labels_[i], i);
+}
+
+absl::StatusOr<Vocabulary> Vocabulary::Collect(const std::string& type, const Dataset& dataset) {
+  std::set<std::string> labels;
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    CAIRN_ASSIGN_OR_RETURN(const formats::Utterance utterance, dataset.ReadUtterance(i));
+    if (!utterance.text) return NoTranscript(dataset, utterance.id);
+    for (const std::string_view label : Split(type, *utterance.text)) labels.emplace(label);
+  }
+  if (labels.empty()) return Invalid("every transcript in ", dataset.path().native(), " is empty");
+  return Vocabulary(type, {labels.begin(), labels.end()});
+}
+
+absl::StatusOr<Vocabulary> Vocabulary::FromSentencePieceBytes(std::string_view bytes) {
+  auto pieces = std::make_shared<sentencepiece::SentencePieceProcessor>();
+  if (!pieces->LoadFromSerializedProto(bytes).ok()) {
+    return Invalid("this is not a SentencePiece model; give the .model file that spm_train writes");
+  }
+  std::vector<std::string> labels(pieces->GetPieceSize());
+  for (size_t i = 0; i < labels.size(); ++i) labels[i] = pieces->IdToPiece(i);
+  Vocabulary vocabulary(std::string(kSentencePiece), std::move(labels));
+  vocabulary.pieces_ = std::move(pieces);
+  return vocabulary;
+}
+
+absl::StatusOr<Vocabulary> Vocabulary::FromSentencePiece(const fs::path& model) {
+  CAIRN_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(model));
+  absl::StatusOr<Vocabulary> vocabulary = FromSentencePieceBytes(bytes);
+  CAIRN_RETURN_IF_ERROR(WithContext(vocabulary.status(), model.native()));
+  return vocabulary;
+}
+
+Vocabulary Vocabulary::FromClassNames(std::vector<std::string> names) {
+  return {"classes", std::move(names)};
+}
+
+absl::StatusOr<Vocabulary> Vocabulary::FromJson(const Json& json) {
+  if (json.at("type") != kSentencePiece) return Vocabulary(json["type"], json.at("labels"));
+  std::string bytes;
+  if (!absl::Base64Unescape(json.at("model").get<std::string>(), &bytes)) {
+    return Invalid("its SentencePiece model is damaged");
+  }
+  return FromSentencePieceBytes(bytes);
+}
+
+Json Vocabulary::ToJson() const {
+  Json json = {{"type", type_}, {"labels", labels_}};
+  if (pieces_) json["model"] = absl::Base64Escape(pieces_->serialized_model_proto());
+  return json;
+}
+
+std::vector<int32_t> Vocabulary::Encode(std::string_view text,
+                                        std::vector<std::string>& unknown) const {
+  if (pieces_) return pieces_->EncodeAsIds(text);
+  std::vector<int32_t> indices;
+  for (const std::string_view label : Split(type_, text)) {
+    if (const auto found = index_by_label_.find(std::string(label));
+        found != index_by_label_.end()) {
+      indices.push_back(found->second);
+    } else {
+      unknown.emplace_back(label);
+    }
+  }
+  return indices;
+}
+
+std::string Vocabulary::Decode(std::span<const int32_t> labels) const {
+  std::string text;
+  if (pieces_) {
+    text = pieces_->DecodeIds({labels.begin(), labels.end()});
+  } else {
+    for (const int32_t label : labels) {
+      absl::StrAppend(&text, labels_[label], type_ == kCharacters ? "" : " ");
+    }
+  }
+  return formats::CollapseSpaces(text);
+}
+
+}  // namespace cairn::data

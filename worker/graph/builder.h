@@ -1,0 +1,68 @@
+// What the built-in layers are written with.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "worker/graph/graph.h"
+
+namespace cairn::graph {
+
+using List = Argument::List;
+
+// Appends to a graph. Weights are named and started as by PyTorch's modules of the same kind.
+class Builder {
+ public:
+  explicit Builder(bool training) : training_(training) {}
+
+  bool training() const { return training_; }
+  Graph& graph() { return graph_; }
+  // The prefix of the weights that follow, as in "layers.3".
+  void SetScope(std::string scope) { scope_ = std::move(scope); }
+
+  Value Call(std::string op, List arguments);
+  Value AddWeight(const std::string& name, std::vector<int64_t> shape, Weight::Start start,
+                  double scale, bool trainable = true);
+
+  Value Size(Value tensor, int axis) { return Call("aten::sym_size.int", {tensor, axis}); }
+  Value Add(Value a, Value b) { return Call("aten::add.Tensor", {a, b}); }
+  Value Reshape(Value x, List shape) { return Call("aten::reshape", {x, std::move(shape)}); }
+  Value Transpose(Value x, int a, int b) { return Call("aten::transpose.int", {x, a, b}); }
+  Value ToFloat(Value x) { return Call("aten::to.dtype", {x, formats::DType::kFloat32}); }
+  Value Range(Argument start, Argument end, int step, formats::DType dtype);
+  Value Dropout(Value x, double rate);
+
+  // `name` is empty or ends in a dot.
+  Value Linear(const std::string& name, Value x, int64_t inputs, int64_t outputs, bool bias = true);
+  Value LayerNorm(const std::string& name, Value x, int64_t dim);
+  // Over the last axis, with statistics from the frames where `padding` is false.
+  Value BatchNorm(const std::string& name, Value x, int64_t dim, Value padding);
+
+  // [batch, time]: true beyond each length.
+  Value PaddingMask(Value lengths, Value time);
+  Value DivideRoundingUp(Value lengths, int64_t divisor);
+
+ private:
+  bool training_;
+  Graph graph_;
+  std::string scope_;
+};
+
+struct ConformerOptions {
+  int64_t dim;
+  int64_t heads;
+  int64_t feed_forward_dim;
+  int64_t kernel_size;
+  double dropout;
+  double attention_dropout;
+  bool batch_norm;
+};
+
+// Sinusoids for the distances from time - 1 down to -time: [2 time, dim].
+Value RelativePositions(Builder& builder, Value time, int64_t dim);
+
+// One block on x [batch, time, dim]; `name` ends in a dot.
+Value ConformerBlock(Builder& builder, const std::string& name, const ConformerOptions& options,
+                     Value x, Value padding, Value positions);
+
+}  // namespace cairn::graph

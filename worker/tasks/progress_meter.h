@@ -1,0 +1,48 @@
+// Reports a job's progress with its rate and the time left, at most twice a second.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <utility>
+
+#include "worker/job/job.h"
+
+namespace cairn::tasks {
+
+class ProgressMeter {
+ public:
+  // `done` is where this attempt starts. The rate counts `rate_unit`s, such as "frames/s".
+  ProgressMeter(job::Job& job, std::string unit, double done, double total, std::string rate_unit)
+      : job_(job),
+        first_done_(done),
+        progress_{.total = total, .unit = std::move(unit), .rate_unit = std::move(rate_unit)} {}
+
+  // `work` is what was done since the last call, in the rate's unit.
+  absl::Status Advance(double done, double work) {
+    work_ += work;
+    const Clock::time_point now = Clock::now();
+    if (now - reported_ < std::chrono::milliseconds(500) && done < progress_.total) {
+      return absl::OkStatus();
+    }
+    reported_ = now;
+    const double seconds = std::chrono::duration<double>(now - start_).count();
+    progress_.done = done;
+    if (done > first_done_) {
+      progress_.rate = work_ / seconds;
+      progress_.seconds_left = seconds * (progress_.total - done) / (done - first_done_);
+    }
+    return job_.ReportProgress(progress_);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  job::Job& job_;
+  const double first_done_;
+  job::Progress progress_;
+  double work_ = 0;
+  const Clock::time_point start_ = Clock::now();
+  Clock::time_point reported_;
+};
+
+}  // namespace cairn::tasks

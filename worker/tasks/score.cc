@@ -1,0 +1,114 @@
+// The `score` job.
+#include <algorithm>
+#include <unordered_map>
+
+#include "absl/strings/str_format.h"
+#include "base/status.h"
+#include "ops/kernels/edit_distance.h"
+#include "storage/formats/ogg_zip.h"
+#include "storage/formats/text_file.h"
+#include "worker/tasks/tasks.h"
+
+namespace cairn::tasks {
+namespace {
+
+using formats::Utterance;
+using Tokens = std::vector<std::string_view>;
+
+// Errors over a corpus, in words or in characters.
+class Tally {
+ public:
+  ops::EditCounts Add(const Tokens& reference, const Tokens& hypothesis) {
+    const ops::EditCounts edits = ops::CountEdits(Number(reference), Number(hypothesis));
+    edits_.substitutions += edits.substitutions;
+    edits_.insertions += edits.insertions;
+    edits_.deletions += edits.deletions;
+    length_ += std::ssize(reference);
+    return edits;
+  }
+
+  int64_t length() const { return length_; }
+  double percent() const { return 100.0 * edits_.errors() / length_; }
+
+  job::Json ToJson() const {
+    return {{"substitutions", edits_.substitutions},
+            {"insertions", edits_.insertions},
+            {"deletions", edits_.deletions},
+            {"length", length_}};
+  }
+
+  std::string Summary(std::string_view rate, std::string_view unit) const {
+    return absl::StrFormat("%s %.2f%% of %d %s: %s\n", rate, percent(), length_, unit,
+                           Describe(edits_));
+  }
+
+  static std::string Describe(const ops::EditCounts& edits) {
+    return absl::StrFormat("%d substituted, %d inserted, %d deleted", edits.substitutions,
+                           edits.insertions, edits.deletions);
+  }
+
+ private:
+  std::vector<int32_t> Number(const Tokens& tokens) {
+    std::vector<int32_t> numbers;
+    numbers.reserve(tokens.size());
+    for (const std::string_view token : tokens) {
+      numbers.push_back(numbers_.emplace(token, numbers_.size()).first->second);
+    }
+    return numbers;
+  }
+
+  std::unordered_map<std::string_view, int32_t> numbers_;  // Views of the transcripts.
+  ops::EditCounts edits_;
+  int64_t length_ = 0;
+};
+
+absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const std::string& path) {
+  CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances, formats::ReadUtterances(path));
+  for (const Utterance& utterance : utterances) {
+    if (!utterance.text) return Invalid("'", utterance.id, "' in ", path, " has no `text`");
+  }
+  return utterances;
+}
+
+}  // namespace
+
+absl::Status RunScore(job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const auto references, ReadTranscripts(job.params()["reference"]));
+  CAIRN_ASSIGN_OR_RETURN(const auto hypotheses, ReadTranscripts(job.params()["hypotheses"]));
+  std::map<std::string_view, std::string_view> unscored;
+  for (const Utterance& hypothesis : hypotheses) unscored[hypothesis.id] = *hypothesis.text;
+
+  Tally words;
+  Tally characters;
+  std::string mistakes;
+  for (const Utterance& reference : references) {
+    const auto found = unscored.extract(reference.id);
+    if (found.empty()) {
+      return Invalid("there is no hypothesis for '", reference.id,
+                     "'; score against the corpus that was recognised");
+    }
+    const std::string_view right = *reference.text;
+    const std::string_view heard = found.mapped();
+    const ops::EditCounts edits = words.Add(formats::SplitWords(right), formats::SplitWords(heard));
+    characters.Add(formats::SplitCharacters(right), formats::SplitCharacters(heard));
+    if (edits.errors() == 0) continue;
+    absl::StrAppendFormat(&mistakes, "\n%s: %s\n  reference:  %s\n  hypothesis: %s\n", reference.id,
+                          Tally::Describe(edits), right, heard);
+  }
+  if (!unscored.empty()) {
+    return Invalid("the reference lacks ", unscored.size(), " of the hypotheses, such as '",
+                   unscored.begin()->first, "'; score against the corpus that was recognised");
+  }
+  if (words.length() == 0) return Invalid("the reference has no words, so there is no error rate");
+
+  const std::string summary =
+      words.Summary("WER", "words") + characters.Summary("CER", "characters");
+  absl::PrintF("%s", summary);
+  CAIRN_RETURN_IF_ERROR(WriteFileAtomically("report.txt", summary + mistakes));
+  CAIRN_RETURN_IF_ERROR(job.ReportValue("wer", words.percent()));
+  CAIRN_RETURN_IF_ERROR(job.ReportValue("cer", characters.percent()));
+  CAIRN_RETURN_IF_ERROR(job.ReportValue("word_errors", words.ToJson()));
+  return job.ReportValue("character_errors", characters.ToJson());
+}
+
+}  // namespace cairn::tasks

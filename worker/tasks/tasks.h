@@ -1,0 +1,16 @@
+// The built-in jobs that need no LibTorch. Their parameters are declared in proto/spec.
+#pragma once
+
+#include "worker/job/job.h"
+
+namespace cairn::tasks {
+
+absl::Status RunCorpus(job::Job& job);
+absl::Status RunFeatures(job::Job& job);
+absl::Status RunBestEpoch(job::Job& job);
+absl::Status RunBestCheckpoint(job::Job& job);
+absl::Status RunAverageCheckpoints(job::Job& job);
+absl::Status RunScore(job::Job& job);
+absl::Status RunSelect(job::Job& job);
+
+}  // namespace cairn::tasks

@@ -1,0 +1,59 @@
+#include "worker/train/description.h"
+
+#include "base/status.h"
+
+namespace cairn::train {
+namespace {
+
+constexpr int kFormat = 1;
+
+}  // namespace
+
+absl::StatusOr<Description> Description::Of(const formats::TorchCheckpoint& checkpoint) {
+  const formats::PyValue* text = checkpoint.root().Find(formats::kModelDescriptionKey);
+  if (text == nullptr) {
+    return Invalid(
+        "it does not describe its model, so it is not from a `train` job; `start_from` "
+        "can take its weights");
+  }
+  try {
+    const Json json = Json::parse(text->text);
+    if (json.at("format") != kFormat) {
+      return Invalid("its model has format ", json["format"].dump(),
+                     "; use a later version of cairn");
+    }
+    CAIRN_ASSIGN_OR_RETURN(data::Vocabulary vocabulary,
+                           data::Vocabulary::FromJson(json.at("labels")));
+    const Json& input = json.at("input");
+    return Description{json.at("model"),
+                       json.at("loss"),
+                       {input.at("dim"), input.at("classes"), input.at("settings")},
+                       std::move(vocabulary)};
+  } catch (const Json::exception& error) {
+    return Invalid("its model's description is damaged: ", error.what());
+  }
+}
+
+std::string Description::ToText() const {
+  return Json{
+      {"format", kFormat},
+      {"model", model},
+      {"loss", loss},
+      {"input", {{"dim", input.dim}, {"classes", input.classes}, {"settings", input.settings}}},
+      {"labels", vocabulary.ToJson()}}
+      .dump();
+}
+
+std::vector<std::string> Description::OutputNames() const {
+  std::vector<std::string> names = vocabulary.labels();
+  if (loss_type() == "ctc") names.emplace_back("<blank>");
+  return names;
+}
+
+absl::StatusOr<graph::Network> Description::BuildNetwork() const {
+  return graph::BuildNetwork(model.at("layers"), {.input_dim = input.dim,
+                                                  .input_classes = input.classes,
+                                                  .outputs = std::ssize(OutputNames())});
+}
+
+}  // namespace cairn::train

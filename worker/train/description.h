@@ -1,0 +1,29 @@
+// All that is needed to build a model again, which every checkpoint carries.
+#pragma once
+
+#include <string>
+
+#include "storage/formats/torch_checkpoint.h"
+#include "worker/data/vocabulary.h"
+#include "worker/graph/network.h"
+
+namespace cairn::train {
+
+using Json = nlohmann::json;
+
+struct Description {
+  Json model;  // The `train` kind's parameters of these names.
+  Json loss;
+  data::InputType input;
+  data::Vocabulary vocabulary;
+
+  static absl::StatusOr<Description> Of(const formats::TorchCheckpoint& checkpoint);
+  std::string ToText() const;
+
+  std::string loss_type() const { return loss.at("type"); }
+  // The names of the model's outputs: the labels, and what the loss adds to them.
+  std::vector<std::string> OutputNames() const;
+  absl::StatusOr<graph::Network> BuildNetwork() const;
+};
+
+}  // namespace cairn::train

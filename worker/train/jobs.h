@@ -1,0 +1,11 @@
+// The built-in jobs that run a model. Their parameters are declared in proto/spec.
+#pragma once
+
+#include "worker/job/job.h"
+
+namespace cairn::train {
+
+absl::Status RunTrain(job::Job& job);
+absl::Status RunRecognize(job::Job& job);
+
+}  // namespace cairn::train

@@ -1,0 +1,7 @@
+#include "worker/train/jobs.h"
+
+int main(int argc, char** argv) {
+  namespace train = cairn::train;
+  return cairn::job::Main(argc, argv,
+                          {{"recognize", train::RunRecognize}, {"train", train::RunTrain}});
+}

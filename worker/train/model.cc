@@ -1,0 +1,211 @@
+#include "worker/train/model.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "storage/formats/model_dir.h"
+
+namespace cairn::train {
+namespace {
+
+using formats::PyValue;
+using Start = graph::Weight::Start;
+
+// Each weight starts at a cache line.
+int64_t PaddedSize(const graph::Weight& weight) {
+  return (c10::multiply_integers(weight.shape) + 15) / 16 * 16;
+}
+
+class Autocast {
+ public:
+  Autocast(at::DeviceType device, bool enabled) : device_(device) {
+    at::autocast::set_autocast_dtype(device, at::kBFloat16);
+    at::autocast::set_autocast_enabled(device, enabled);
+  }
+  ~Autocast() {
+    at::autocast::set_autocast_enabled(device_, false);
+    at::autocast::clear_cache();  // It holds converted weights, which the next step changes.
+  }
+
+ private:
+  at::DeviceType device_;
+};
+
+}  // namespace
+
+absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, int local_rank) {
+  // Each step frees and allocates the same tensors. By default malloc would hand them back to the
+  // kernel, and every page would fault again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  // Decayed gradients and moments become denormal, which is slow. Threads inherit this when they
+  // start.
+  at::globalContext().setFlushDenormal(true);
+  at::set_num_threads(std::max(cpus, 1));
+  if (gpus == 0) return at::Device(at::kCPU);
+  if (!at::hasCUDA()) {
+    return absl::FailedPreconditionError(
+        "the job asks for a GPU, but this LibTorch has no CUDA or finds no device; build cairn in "
+        "the CUDA environment, or set needs.gpu to 0");
+  }
+  const int visible = at::getNumGPUs();
+  // A rank is given either its own GPU alone, or all of its node's.
+  if (visible > 1 && local_rank >= visible) {
+    return Invalid("local rank ", local_rank, " has no GPU of its own: the node gives it ",
+                   visible);
+  }
+  return at::Device(at::kCUDA, visible > 1 ? local_rank : 0);
+}
+
+void SeedDevice(at::Device device, uint64_t seed) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::scoped_lock lock(generator.mutex());
+  generator.set_current_seed(seed);
+}
+
+PyValue TensorTable::Add(at::Tensor tensor) {
+  tensors_.push_back(std::move(tensor));
+  return PyValue::Tensor(std::ssize(tensors_) - 1);
+}
+
+absl::Status TensorTable::Write(const fs::path& path, const PyValue& root) const {
+  std::vector<formats::TensorType> types;
+  types.reserve(tensors_.size());
+  for (const at::Tensor& tensor : tensors_)
+    types.push_back({formats::DType::kFloat32, tensor.sizes().vec()});
+  return formats::WriteTorchCheckpoint(path, root, types, [&](size_t index) {
+    const at::Tensor dense = tensors_[index].detach().cpu().contiguous();
+    return std::string(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
+  });
+}
+
+absl::Status LoadTensor(const formats::TensorFile& file, size_t index, std::string_view name,
+                        const at::Tensor& target) {
+  const formats::TensorType& type = file.type(index);
+  if (type.shape != target.sizes()) {
+    return Invalid("'", name, "' is ", type.ToString(), " there, but the model's is ",
+                   formats::TensorType{.shape = target.sizes().vec()}.ToString());
+  }
+  CAIRN_ASSIGN_OR_RETURN(std::string bytes, file.Read(index));
+  target.detach().copy_(at::from_blob(bytes.data(), type.shape, ToScalarType(type.dtype)));
+  return absl::OkStatus();
+}
+
+at::Tensor Model::Parameter::In(const at::Tensor& flat) const {
+  return flat.narrow(0, offset, tensor.numel()).view(tensor.sizes());
+}
+
+Model::Model(Description description, graph::Network network, at::Device device)
+    : description_(std::move(description)),
+      network_(std::move(network)),
+      training_(network_.training, device),
+      inference_(network_.inference, device) {
+  int64_t parameter_end = 0, buffer_end = 0;
+  for (const graph::Weight& weight : network_.training.weights) {
+    (weight.trainable ? parameter_end : buffer_end) += PaddedSize(weight);
+  }
+  parameters_ = at::zeros({std::exchange(parameter_end, 0)}, at::TensorOptions(device));
+  buffers_ = at::zeros({std::exchange(buffer_end, 0)}, at::TensorOptions(device));
+  for (const graph::Weight& weight : network_.training.weights) {
+    int64_t& offset = weight.trainable ? parameter_end : buffer_end;
+    // Autograd must not see them as views, or one's change would count as a change of all.
+    weights_.push_back((weight.trainable ? parameters_ : buffers_)
+                           .narrow(0, offset, c10::multiply_integers(weight.shape))
+                           .view(weight.shape)
+                           .variable_data()
+                           .set_requires_grad(weight.trainable));
+    if (weight.trainable) trainable_.push_back({weight.name, weights_.back(), offset});
+    offset += PaddedSize(weight);
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& checkpoint, at::Device device) {
+  CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
+  CAIRN_ASSIGN_OR_RETURN(const auto file, formats::TorchCheckpoint::Open(path));
+  absl::StatusOr<Description> description = Description::Of(*file);
+  CAIRN_RETURN_IF_ERROR(WithContext(description.status(), path.native()));
+  CAIRN_ASSIGN_OR_RETURN(graph::Network network, description->BuildNetwork());
+  auto model = std::make_unique<Model>(*std::move(description), std::move(network), device);
+  CAIRN_RETURN_IF_ERROR(WithContext(model->LoadWeights(*file), path.native()));
+  return model;
+}
+
+absl::Status Model::Initialize(int64_t seed, const data::Dataset& training_data) {
+  // On the CPU, so that every device starts from the same weights.
+  SeedDevice(at::kCPU, data::Random(data::Purpose::kWeights, {seed}).Next());
+  data::FeatureStatistics statistics;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const graph::Weight& weight = network_.training.weights[i];
+    at::Tensor values = at::empty(weight.shape);
+    if (weight.start == Start::kConstant) {
+      values.fill_(weight.scale);
+    } else if (weight.start == Start::kUniform) {
+      values.uniform_(-weight.scale, weight.scale);
+    } else if (weight.start == Start::kNormal) {
+      values.normal_(0, weight.scale);
+    } else {
+      if (statistics.mean.empty()) {
+        CAIRN_ASSIGN_OR_RETURN(statistics, data::MeasureFeatures(training_data));
+      }
+      values = at::tensor(weight.start == Start::kFeatureMean ? statistics.mean
+                                                              : statistics.inverse_deviation);
+    }
+    weights_[i].detach().copy_(values);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Model::LoadWeights(const formats::TensorFile& file,
+                                std::span<const std::string> skipped) {
+  std::vector<bool> skips_any(skipped.size());
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const std::string& name = network_.training.weights[i].name;
+    bool skip = false;
+    for (size_t j = 0; j < skipped.size(); ++j) {
+      if (name == skipped[j] || name.starts_with(skipped[j] + ".")) skips_any[j] = skip = true;
+    }
+    if (skip) continue;
+    const auto found = file.weights().find(name);
+    if (found == file.weights().end()) return Invalid("it has no weight '", name, "'");
+    CAIRN_RETURN_IF_ERROR(LoadTensor(file, found->second, name, weights_[i]));
+  }
+  for (size_t j = 0; j < skipped.size(); ++j) {
+    if (!skips_any[j])
+      return Invalid("the model has no layer or weight '", skipped[j], "' to leave out");
+  }
+  return absl::OkStatus();
+}
+
+PyValue Model::StateDict(TensorTable& table) const {
+  PyValue dict = PyValue::Dict();
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    dict.Add(PyValue::String(network_.training.weights[i].name), table.Add(weights_[i]));
+  }
+  return dict;
+}
+
+ModelOutput Model::Forward(const data::Batch& batch, bool training, bool bfloat16) const {
+  const at::AutoGradMode gradients(training);
+  const Autocast autocast(device().type(), bfloat16);
+  // A copy, since the backward pass may need it after the batch is gone.
+  const at::Tensor frames = at::from_blob(const_cast<float*>(batch.frames.data()),
+                                          {batch.size(), batch.max_length, description_.input.dim})
+                                .to(device(), at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  const std::vector<at::Tensor> outputs =
+      (training ? training_ : inference_)
+          .Run(weights_, {frames, at::tensor(batch.lengths).to(device())});
+  const at::Tensor lengths = outputs[1].cpu().contiguous();
+  const auto* first = lengths.const_data_ptr<int64_t>();
+  return {outputs[0], {first, first + lengths.numel()}};
+}
+
+}  // namespace cairn::train

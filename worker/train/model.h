@@ -1,0 +1,84 @@
+// A network with its weights on a device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+
+#include "worker/data/loader.h"
+#include "worker/train/description.h"
+#include "worker/train/interpreter.h"
+
+namespace cairn::train {
+
+// Sets up threads and memory for the job, and gives the device that it asked for: a GPU that is
+// absent is an error. Call it before anything else that uses LibTorch.
+absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, int local_rank = 0);
+
+// Collects tensors for a checkpoint.
+class TensorTable {
+ public:
+  formats::PyValue Add(at::Tensor tensor);  // A float32 one.
+  absl::Status Write(const fs::path& path, const formats::PyValue& root) const;
+
+ private:
+  std::vector<at::Tensor> tensors_;
+};
+
+// Copies a stored tensor into `target`, which must have its shape.
+absl::Status LoadTensor(const formats::TensorFile& file, size_t index, std::string_view name,
+                        const at::Tensor& target);
+
+struct ModelOutput {
+  at::Tensor logits;  // [sequence, time, output], float32.
+  std::vector<int64_t> lengths;
+};
+
+class Model {
+ public:
+  // A trainable weight's place in parameters(), and in anything laid out like it.
+  struct Parameter {
+    std::string name;
+    at::Tensor tensor;
+    int64_t offset;
+
+    at::Tensor In(const at::Tensor& flat) const;
+  };
+
+  // With all weights zero.
+  Model(Description description, graph::Network network, at::Device device);
+  Model(const Model&) = delete;
+  static absl::StatusOr<std::unique_ptr<Model>> Load(const fs::path& checkpoint, at::Device device);
+
+  const Description& description() const { return description_; }
+  int64_t subsampling() const { return network_.subsampling; }
+  at::Device device() const { return parameters_.device(); }
+  // Trainable weights are views of one tensor, so that each update, norm or exchange is one call.
+  const at::Tensor& parameters() const { return parameters_; }
+  const at::Tensor& buffers() const { return buffers_; }
+  const std::vector<Parameter>& trainable() const { return trainable_; }
+
+  absl::Status Initialize(int64_t seed, const data::Dataset& training_data);
+  // Every weight must be there, except the weights and layers named in `skipped`.
+  absl::Status LoadWeights(const formats::TensorFile& file,
+                           std::span<const std::string> skipped = {});
+  formats::PyValue StateDict(TensorTable& table) const;
+
+  // Records no gradients unless `training`.
+  ModelOutput Forward(const data::Batch& batch, bool training, bool bfloat16 = false) const;
+
+ private:
+  const Description description_;
+  const graph::Network network_;
+  const Interpreter training_;
+  const Interpreter inference_;
+  at::Tensor parameters_;
+  at::Tensor buffers_;
+  std::vector<at::Tensor> weights_;  // In the graph's order.
+  std::vector<Parameter> trainable_;
+};
+
+// Decides the dropout masks that follow.
+void SeedDevice(at::Device device, uint64_t seed);
+
+}  // namespace cairn::train

@@ -1,0 +1,129 @@
+// The jobs that apply a trained model to features.
+#include <ATen/ops/zeros.h>
+
+#include <functional>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "worker/tasks/progress_meter.h"
+#include "worker/train/criterion.h"
+#include "worker/train/jobs.h"
+
+namespace cairn::train {
+namespace {
+
+// Fixed, since a batch's size changes results by rounding.
+constexpr data::BatchOptions kBatching = {.max_sequences = 64, .max_frames = 20'000};
+
+// A model, and the features that it is applied to.
+class Scorer {
+ public:
+  // Gets a batch with its place in the dataset, and scores [sequence, time, output] on the CPU.
+  using Visitor = std::function<absl::Status(const std::vector<data::Piece>&, const data::Batch&,
+                                             const ModelOutput&)>;
+
+  static absl::StatusOr<Scorer> Open(job::Job& job) {
+    const Json& params = job.params();
+    Scorer scorer(job);
+    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus()));
+    CAIRN_ASSIGN_OR_RETURN(scorer.model_,
+                           Model::Load(params.at("checkpoint").get<std::string>(), device));
+    CAIRN_ASSIGN_OR_RETURN(scorer.features_, scorer.OpenFeatures("features"));
+    if (!params.at("prior_features").is_null()) {
+      CAIRN_ASSIGN_OR_RETURN(const auto features, scorer.OpenFeatures("prior_features"));
+      CAIRN_ASSIGN_OR_RETURN(const at::Tensor prior, scorer.LogPrior(*features));
+      scorer.scaled_prior_ = prior.mul(params.at("prior_scale").get<double>());
+    }
+    return scorer;
+  }
+
+  const Description& description() const { return model_->description(); }
+  int64_t size() const { return features_->size(); }
+
+  // The scores are log probabilities, less the scaled log prior.
+  absl::Status ForEachBatch(const data::Targets* targets, const Visitor& visit) const {
+    return ForEachBatch(*features_, targets, visit);
+  }
+
+ private:
+  explicit Scorer(job::Job& job) : job_(job) {}
+
+  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenFeatures(const char* name) const {
+    CAIRN_ASSIGN_OR_RETURN(auto features,
+                           data::Dataset::Open(job_.params().at(name).get<std::string>()));
+    CAIRN_RETURN_IF_ERROR(WithContext(description().input.CheckSame(features->type()), name));
+    return features;
+  }
+
+  absl::Status ForEachBatch(const data::Dataset& features, const data::Targets* targets,
+                            const Visitor& visit) const {
+    const data::BatchPlan plan = data::PlanByLength(data::WholeSequences(features), kBatching);
+    data::Loader loader(features, targets, plan);
+    tasks::ProgressMeter meter(job_, "utterance", 0, features.size(), "frames/s");
+    int64_t done = 0;
+    for (const std::vector<data::Piece>& pieces : plan) {
+      CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
+      ModelOutput output = model_->Forward(batch, /*training=*/false);
+      output.logits = output.logits.log_softmax(2).cpu().contiguous();
+      for (int64_t row = 0; row < batch.size(); ++row) {
+        if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())
+          continue;
+        return Invalid("the model's output for '", batch.ids[row],
+                       "' is NaN; the features or the checkpoint hold values that are not finite");
+      }
+      if (scaled_prior_.defined()) output.logits.sub_(scaled_prior_);
+      CAIRN_RETURN_IF_ERROR(visit(pieces, batch, output));
+      CAIRN_RETURN_IF_ERROR(meter.Advance(done += batch.size(), data::CountFrames(pieces)));
+    }
+    return absl::OkStatus();
+  }
+
+  // Of each output's mean probability over all frames.
+  absl::StatusOr<at::Tensor> LogPrior(const data::Dataset& features) const {
+    const at::Tensor sums = at::zeros({std::ssize(description().OutputNames())}, at::kDouble);
+    CAIRN_RETURN_IF_ERROR(
+        ForEachBatch(features, nullptr, [&](const auto&, const auto&, const ModelOutput& output) {
+          for (int64_t row = 0; row < std::ssize(output.lengths); ++row) {
+            sums.add_(output.logits[row].narrow(0, 0, output.lengths[row]).exp().sum(0));
+          }
+          return absl::OkStatus();
+        }));
+    return sums.div(sums.sum()).clamp_min(1e-30).log().to(at::kFloat);
+  }
+
+  job::Job& job_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<data::Dataset> features_;
+  at::Tensor scaled_prior_;
+};
+
+}  // namespace
+
+absl::Status RunRecognize(job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job));
+  if (scorer.description().loss_type() != "ctc") {
+    return Invalid("recognition needs a model trained with the loss `ctc`, and this one's is `",
+                   scorer.description().loss_type(), "`; train on with ctc through `start_from`");
+  }
+  const Json& search = job.params().at("search");
+  std::vector<std::string> lines(scorer.size());
+  CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
+      nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
+        for (int64_t row = 0; row < batch.size(); ++row) {
+          const FrameScores scores = ScoresOf(output.logits, row, output.lengths[row]);
+          const std::vector<int32_t> labels = search.at("type") == "beam"
+                                                  ? PrefixBeamSearch(scores, search.at("size"))
+                                                  : GreedySearch(scores);
+          const Json line = {{"id", batch.ids[row]},
+                             {"text", scorer.description().vocabulary.Decode(labels)}};
+          lines[pieces[row].sequence] =
+              line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+        }
+        return absl::OkStatus();
+      }));
+  absl::PrintF("recognised %d utterances\n", lines.size());
+  return WriteFileAtomically("hypotheses.jsonl", absl::StrJoin(lines, ""));
+}
+
+}  // namespace cairn::train

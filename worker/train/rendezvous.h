@@ -1,0 +1,33 @@
+// How the ranks of one job find each other, from the variables that torchrun and cairn's worker
+// set.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace cairn::train {
+
+struct Rendezvous {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  std::string master_address;
+  uint16_t master_port = 0;
+  bool launcher_serves_store = false;  // torchrun has the port itself.
+
+  // Without WORLD_SIZE, this is the only rank.
+  static absl::StatusOr<Rendezvous> FromEnvironment();
+
+  // The address from which this host reaches the master, which is one that the others can reach.
+  absl::StatusOr<std::string> OwnAddress() const;
+
+  // A socket bound to the master's port at its address alone, so that a gang on loopback is not
+  // open to the network. Nothing if the address is a name, which may mean another interface to
+  // others.
+  std::optional<int> BindMasterSocket() const;
+};
+
+}  // namespace cairn::train
