@@ -8,3 +8,6 @@ set_source_files_properties(${declarations} PROPERTIES COMPILE_OPTIONS -O0)
 cairn_library(cairn_describe
   SOURCES describe.cc
   DEPS cairn_kinds cairn_messages)
+cairn_library(cairn_spec
+  SOURCES compiler.cc param_reader.cc params.cc recipe.cc settings.cc
+  DEPS cairn_kinds cairn_files cairn_messages absl::flat_hash_map)

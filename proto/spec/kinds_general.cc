@@ -34,6 +34,7 @@ absl::Status CheckCommand(const Json& params) {
     if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
       return Invalid("env: '", name, "' cannot name an environment variable");
     }
+    if (name == "CUDA_VISIBLE_DEVICES") return Invalid("env: cairn sets ", name, "; use needs.gpu");
   }
   return CheckOutputDeclarations(params);
 }

@@ -21,9 +21,16 @@ bool IsOwnCertificate(const std::string& pem) {
 
 }  // namespace
 
-absl::StatusOr<Connection> Dial(const Endpoint& endpoint) {
+grpc::ChannelArguments MessageLimits() {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
+  // An error travels as metadata, and may spell out a long cycle.
+  arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);
+  return arguments;
+}
+
+absl::StatusOr<Connection> Dial(const Endpoint& endpoint) {
+  grpc::ChannelArguments arguments = MessageLimits();
   // Clusters often set http_proxy for downloads; the token must not go there.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // A new Dial must really dial, and not inherit the back-off of an earlier one.

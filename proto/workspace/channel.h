@@ -3,6 +3,7 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
+#include <grpcpp/support/channel_arguments.h>
 #include <grpcpp/support/status.h>
 
 #include <memory>
@@ -22,6 +23,8 @@ struct Connection {
     context.AddMetadata("authorization", "Bearer " + token);
   }
 };
+
+grpc::ChannelArguments MessageLimits();
 
 // Does not wait for the server: a call fails with kUnavailable if it is not there.
 absl::StatusOr<Connection> Dial(const Endpoint& endpoint);

@@ -93,6 +93,20 @@ fs::path AttemptPaths::JobFolder(std::string_view job_id) {
   return absl::StrCat(job_id.substr(0, 2), "/", job_id);
 }
 
+bool AttemptPaths::IsKept(const fs::path& stored) {
+  return std::distance(stored.begin(), stored.end()) > 2 &&
+         std::next(stored.begin(), 2)->extension() == ".kept";
+}
+
+fs::path AttemptPaths::WrittenAs(const fs::path& stored) {
+  int to_skip = IsKept(stored) ? 4 : 3;
+  fs::path written;
+  for (const fs::path& part : stored) {
+    if (--to_skip < 0) written /= part;
+  }
+  return written;
+}
+
 std::string HostName() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

@@ -47,12 +47,15 @@ struct AttemptPaths {
   AttemptPaths(std::string_view job_id, uint32_t attempt, uint32_t rank = 0);
 
   static fs::path JobFolder(std::string_view job_id);
+  // Of a path inside some attempt's work() or kept(): which of the two, and where the job wrote it.
+  static bool IsKept(const fs::path& stored);
+  static fs::path WrittenAs(const fs::path& stored);
 
   fs::path work() const { return stem; }
   fs::path job_file() const { return stem + ".json"; }
   fs::path log() const { return stem + ".log"; }
   fs::path events() const { return stem + ".events"; }
-  // Copies of what a command published, and resume states.
+  // Copies of what a command published, and resume states, each in a numbered folder.
   fs::path kept() const { return stem + ".kept"; }
 
   std::string stem;

@@ -1,3 +1,3 @@
 cairn_library(cairn_files
-  SOURCES digest.cc file.cc
+  SOURCES content.cc digest.cc file.cc mounts.cc
   DEPS cairn_base OpenSSL::Crypto)

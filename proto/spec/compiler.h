@@ -1,0 +1,89 @@
+// Turns the graph that a client sent into checked jobs with ids, producers first.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "cairn/v1/graph.pb.h"
+#include "proto/spec/recipe.h"
+#include "proto/spec/settings.h"
+
+namespace cairn::spec {
+
+// How the compiler learns about files.
+class ContentSource {
+ public:
+  virtual ~ContentSource() = default;
+  virtual absl::Status CheckExists(const std::string& path) = 0;
+  // Fills in the digest and the stamp.
+  virtual absl::Status Digest(RecipeInput& input) = 0;
+  // The digest of a snapshot of these paths.
+  virtual absl::StatusOr<std::string> DigestCode(const std::vector<std::string>& paths) = 0;
+};
+
+struct CompiledUse {
+  uint32_t producer;   // An earlier job of the experiment.
+  std::string output;  // As stored: "wer", "model_dir@30", "checkpoints.3".
+
+  auto operator<=>(const CompiledUse&) const = default;
+};
+
+struct CompiledJob {
+  std::string name;  // With labels.
+  std::string id;
+  const Kind* kind;
+  std::string recipe;
+  std::vector<CompiledUse> uses;
+  uint32_t ranks = 1;
+  uint32_t length = 0;    // Its `length_param`, or 0.
+  uint32_t settings = 0;  // Indexes CompiledExperiment::settings.
+};
+
+struct CompiledExperiment {
+  std::string name;
+  std::deque<CompiledJob> jobs;
+  std::vector<Settings> settings;
+};
+
+// Mistakes are kInvalidArgument, and start with the file and line where those are known.
+class Compiler {
+ public:
+  explicit Compiler(ContentSource& content) : content_(content) {}
+
+  // A job whose references are all known is compiled at once, so a large experiment in a natural
+  // order is never held twice.
+  absl::Status Add(const v1::Experiment& piece);
+  absl::StatusOr<CompiledExperiment> Finish() &&;
+
+ private:
+  struct Draft;
+  using OutputForms = std::map<std::string, Output::Form>;
+
+  absl::Status AddInput(const v1::Input& input);
+  absl::Status CompileDeferred();
+  absl::Status Compile(const v1::JobSpec& spec, std::string name);
+  absl::Status Build(const v1::JobSpec& spec, Draft& draft);
+  absl::StatusOr<Json> ReadInput(const Param& param, const std::string& name, Draft& draft);
+  absl::StatusOr<Json> ReadOutput(const Param& param, const v1::OutputReference& reference,
+                                  Draft& draft);
+  absl::StatusOr<std::string> CodeDigest(const v1::JobSpec& spec);
+
+  ContentSource& content_;
+  CompiledExperiment experiment_;
+  std::map<std::string, v1::Input> inputs_;
+  std::map<std::pair<std::string, bool>, RecipeInput> digested_;  // By name and "as a manifest".
+  std::map<std::vector<std::string>, std::string> code_digests_;
+  std::map<Settings, uint32_t> settings_index_;
+  absl::flat_hash_map<std::string_view, uint32_t> job_index_;  // Keys live in experiment_.jobs.
+  std::set<OutputForms> distinct_outputs_;
+  std::vector<const OutputForms*> outputs_;  // By job.
+  std::deque<std::pair<std::string, v1::JobSpec>> deferred_;
+};
+
+}  // namespace cairn::spec

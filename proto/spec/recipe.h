@@ -1,0 +1,69 @@
+// All that is needed to run a job, and the id that follows from it (docs/ids.md).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "proto/spec/schema.h"
+
+namespace cairn::spec {
+
+struct RecipeInput {
+  std::string path;
+  std::string id;      // Either this or `digest` is set.
+  std::string digest;  // Of its content at submit.
+  std::string stamp;
+  bool manifest = false;
+};
+
+struct FieldDifference {
+  std::string field;
+  std::string first;  // JSON; empty where the field is absent.
+  std::string second;
+  bool hashed = true;
+};
+
+// Gives a job's name for its id.
+using JobNamer = absl::FunctionRef<std::string(const std::string& id)>;
+
+struct Recipe {
+  const Kind* kind = nullptr;
+  Json params;  // With defaults; "$input" references index `inputs`.
+  std::vector<RecipeInput> inputs;
+  uint32_t ranks = 1;
+  std::string salt;
+  std::string code;  // The digest of its code snapshot, if it has one.
+  std::optional<int64_t> version;
+
+  // The text whose SHA-256 is the job's id.
+  std::string CanonicalForm() const;
+
+  // The stored form, which leaves defaults out and so gains parameters that are added later.
+  std::string Serialize() const;
+  static absl::StatusOr<Recipe> Parse(std::string_view text);
+
+  // The parameters for people: inputs as their paths, references as "$job.output".
+  Json ReadableParams(JobNamer namer) const;
+
+  // The parameters for the job: `lookup` gives the path or value of another job's output, which is
+  // then checked like one that was written in place.
+  using Lookup =
+      absl::FunctionRef<absl::StatusOr<Json>(const std::string& id, const std::string& output)>;
+  absl::StatusOr<Json> ResolvedParams(Lookup lookup) const;
+};
+
+std::vector<FieldDifference> Compare(const Recipe& first, const Recipe& second, JobNamer namer);
+
+// The name under which a kind with a length stores an output of the whole run: "model_dir@30".
+std::string NameAtLength(std::string_view output, uint32_t length);
+std::string_view NameWithoutLength(std::string_view stored_name);
+
+// One entry of a value that is a map or a list.
+absl::StatusOr<Json> EntryOf(const Json& value, const std::string& key);
+
+}  // namespace cairn::spec

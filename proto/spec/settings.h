@@ -1,0 +1,38 @@
+// What a submission wishes for a job beyond its identity: resources, retries and priority.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cairn::spec {
+
+// Resources are per node. A limit of 0 means none.
+struct Settings {
+  uint32_t cpu = 1;
+  int64_t memory_bytes = 0;
+  uint32_t gpu = 0;
+  int64_t gpu_memory_bytes = 0;
+  uint32_t nodes = 1;
+  int64_t time_ms = 0;
+  int64_t silence_ms = 0;
+  std::vector<std::string> labels;  // Sorted.
+  uint32_t retries = 0;
+  int32_t priority = 0;
+
+  auto operator<=>(const Settings&) const = default;
+
+  std::string Serialize() const;
+  static Settings Parse(std::string_view text);
+};
+
+// The settings of a job that two names share: the more generous of each, so that it succeeds
+// wherever either name's job would have. The order of the arguments does not matter.
+Settings Reconcile(const Settings& a, const Settings& b);
+
+// As in "2 cpu, 4G, 1 GPU".
+std::string DescribeResources(const Settings& settings);
+
+}  // namespace cairn::spec
