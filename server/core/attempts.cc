@@ -1,0 +1,308 @@
+#include <algorithm>
+
+#include "server/core/scheduler.h"
+
+namespace cairn::core {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Jobs this short are given to workers ahead of time.
+constexpr double kBriefSeconds = 0.02;
+constexpr int64_t kMostGrowth = 8;
+constexpr uint32_t kStrikesToSetAside = 3;
+constexpr Time kSetAsideFor = 10min;
+constexpr Time kRestWhenShort = 1s;
+
+bool IsOwnFailure(Outcome outcome) {
+  return outcome == Outcome::kError || outcome == Outcome::kOutOfMemory ||
+         outcome == Outcome::kOutOfTime || outcome == Outcome::kSilent ||
+         outcome == Outcome::kLaunchFailed;
+}
+
+}  // namespace
+
+AttemptKey Scheduler::KeyOf(const Attempt& attempt) const {
+  return {graph_.job(attempt.record.job).id, attempt.record.number};
+}
+
+bool Scheduler::IsDiscarded(const Attempt& attempt) const {
+  return attempt.record.number <= graph_.job(attempt.record.job).history.discarded_through;
+}
+
+const Attempt* Scheduler::Current(WorkerId worker, const AttemptKey& key) const {
+  const std::optional<JobIndex> job = graph_.FindJob(key.job);
+  const auto found = job ? attempts_.find(*job) : attempts_.end();
+  if (found == attempts_.end() || found->second.record.number != key.number) return nullptr;
+  const auto node = std::ranges::find(found->second.nodes, worker, &Attempt::Node::worker);
+  return node == found->second.nodes.end() || node->ended ? nullptr : &found->second;
+}
+
+void Scheduler::Open(const Placement& placement) {
+  const Job& job = graph_.job(placement.job);
+  db::JobHistory& history = graph_.EditHistory(placement.job);
+  ++history.starts;
+  Attempt& attempt = attempts_[placement.job];
+  attempt.ahead = placement.ahead;
+  attempt.record = {.job = placement.job,
+                    .number = ++history.last_attempt,
+                    .length = job.next_length,
+                    .settings = job.settings(),
+                    .experiment = *job.patron};
+  const Settings& needs = graph_.settings(job.settings());
+  for (const Seat& seat : placement.seats) {
+    const WorkerOffer& offer = cluster_.worker(seat.worker).offer;
+    attempt.record.places.push_back({offer.instance, offer.name, offer.embedded, seat.gpus});
+    attempt.nodes.push_back({.worker = seat.worker});
+    cluster_.Occupy(seat.worker, placement.job, needs, seat.gpus);
+  }
+  for (const Use& use : job.uses) {
+    attempt.consumed.push_back(graph_.FingerprintOf(use.producer, use.output));
+  }
+  placer_.Charge(attempt.record.experiment, needs, +1);
+  graph_.SetRunning(placement.job, true);
+  graph_.Record(db::OpenAttempt{attempt.record});
+  StartNodes(attempt);
+}
+
+// Node 0 goes first, as only its machine can find a free port for the others to meet at.
+void Scheduler::StartNodes(Attempt& attempt) {
+  const size_t count = attempt.master_port == 0 ? 1 : attempt.nodes.size();
+  for (uint32_t index = 0; index < count && !attempt.stopping; ++index) {
+    Attempt::Node& node = attempt.nodes[index];
+    if (std::exchange(node.sent, true)) continue;
+    commands_.push_back({Command::Type::kStart, node.worker, KeyOf(attempt), index});
+  }
+}
+
+void Scheduler::Receive(WorkerId worker, Report report, Time now) {
+  const std::optional<JobIndex> job = graph_.FindJob(report.key.job);
+  const auto found = job ? attempts_.find(*job) : attempts_.end();
+  Attempt::Node* node = nullptr;
+  if (found != attempts_.end() && found->second.record.number == report.key.number) {
+    std::vector<Attempt::Node>& nodes = found->second.nodes;
+    const auto ours = std::ranges::find(nodes, worker, &Attempt::Node::worker);
+    if (ours != nodes.end()) node = &*ours;
+  }
+  if (node == nullptr || !report.ending) {
+    if (node == nullptr && !report.ending) {
+      commands_.push_back({Command::Type::kStop, worker, report.key});
+    }
+    commands_.push_back({Command::Type::kAcknowledge, worker, report.key});
+  } else {
+    node->awaits_acknowledgement = true;
+  }
+  if (node == nullptr || node->ended) return;
+
+  Attempt& attempt = found->second;
+  const auto index = static_cast<uint32_t>(node - attempt.nodes.data());
+  attempt.ahead = false;
+  if (index == 0) Accept(attempt, report);
+  const Outcome outcome = report.ending ? report.ending->outcome : Outcome::kNone;
+  if (outcome == Outcome::kNone || outcome == Outcome::kSucceeded || outcome == Outcome::kError) {
+    NoteLaunch(worker, *job, now);
+  }
+  if (report.back_off) {
+    std::optional<Time>& until = cluster_.worker(worker).resting_until;
+    until = std::max(until.value_or(now), now + kRestWhenShort);
+  }
+  if (report.lost) LoseOutput(report.lost->producer, report.lost->output);
+  if (report.ending) {
+    EndNode(attempt, index, *std::move(report.ending));
+    CloseIfEnded(*job);
+  }
+  Settle();
+}
+
+// Takes what node 0 says the job has made.
+void Scheduler::Accept(Attempt& attempt, Report& report) {
+  if (report.master_port != 0) {
+    attempt.master_address = std::move(report.master_address);
+    attempt.master_port = report.master_port;
+    StartNodes(attempt);
+  }
+  if (IsDiscarded(attempt)) return;
+  const JobIndex job = attempt.record.job;
+  if (!report.points.empty()) graph_.Record(db::AddPoints{job, std::move(report.points)});
+  for (db::Output& output : report.published) {
+    const uint64_t before = graph_.FingerprintOf(job, output.name);
+    const bool is_progress =
+        before == 0 || (output.name == db::kResumeName && before != db::Fingerprint(output.digest));
+    if (is_progress && !std::exchange(attempt.record.progressed, true)) {
+      graph_.Record(db::UpdateAttempt{attempt.record});
+    }
+    output.attempt = attempt.record.number;
+    graph_.SetOutput(job, std::move(output));
+  }
+  attempt.outputs = std::move(report.outputs);
+}
+
+void Scheduler::Abandon(WorkerId worker, const AttemptKey& key, db::Ending ending) {
+  if (Current(worker, key) == nullptr) return;
+  const JobIndex job = *graph_.FindJob(key.job);
+  Attempt& attempt = attempts_.at(job);
+  const auto node = std::ranges::find(attempt.nodes, worker, &Attempt::Node::worker);
+  EndNode(attempt, node - attempt.nodes.begin(), std::move(ending));
+  CloseIfEnded(job);
+  Settle();
+}
+
+void Scheduler::EndNode(Attempt& attempt, uint32_t node, db::Ending ending) {
+  db::Attempt& record = attempt.record;
+  attempt.nodes[node].ended = true;
+  cluster_.Vacate(attempt.nodes[node].worker, record.job, graph_.settings(record.settings),
+                  record.places[node].gpus);
+  db::Ending& total = record.ending;
+  total.seconds = std::max(total.seconds, ending.seconds);
+  total.cpu_seconds += ending.cpu_seconds;
+  total.peak_memory_bytes = std::max(total.peak_memory_bytes, ending.peak_memory_bytes);
+  if (ending.outcome == Outcome::kSucceeded) return;
+  // The first failure is the one to show. But ranks fail at once when a peer's machine dies, long
+  // before its lease ends, and that must not cost the job a retry.
+  const bool explains_error =
+      total.outcome == Outcome::kError &&
+      (ending.outcome == Outcome::kWorkerLost || ending.outcome == Outcome::kPreempted);
+  if (total.outcome != Outcome::kNone && !explains_error) return;
+  total.outcome = ending.outcome;
+  total.message = std::move(ending.message);
+  total.failed_rank = ending.failed_rank;
+  if (attempt.nodes.size() > 1) graph_.Record(db::UpdateAttempt{record});
+  Stop(attempt);
+}
+
+void Scheduler::Stop(Attempt& attempt) {
+  if (std::exchange(attempt.stopping, true)) return;
+  for (uint32_t index = 0; index < attempt.nodes.size(); ++index) {
+    const Attempt::Node& node = attempt.nodes[index];
+    if (node.ended) continue;
+    if (node.sent) {
+      commands_.push_back({Command::Type::kStop, node.worker, KeyOf(attempt)});
+    } else {
+      EndNode(attempt, index, {.outcome = Outcome::kCancelled});
+    }
+  }
+}
+
+void Scheduler::CloseIfEnded(JobIndex job) {
+  const auto found = attempts_.find(job);
+  Attempt& attempt = found->second;
+  if (!std::ranges::all_of(attempt.nodes, &Attempt::Node::ended)) return;
+  for (const Attempt::Node& node : attempt.nodes) {
+    if (node.awaits_acknowledgement) {
+      commands_.push_back({Command::Type::kAcknowledge, node.worker, KeyOf(attempt)});
+    }
+  }
+  placer_.Charge(attempt.record.experiment, graph_.settings(attempt.record.settings), -1);
+  graph_.SetRunning(job, false);
+  Conclude(attempt);
+  attempts_.erase(found);
+}
+
+void Scheduler::Conclude(Attempt& attempt) {
+  db::Attempt& record = attempt.record;
+  db::Ending& ending = record.ending;
+  if (ending.outcome == Outcome::kNone) ending.outcome = Outcome::kSucceeded;
+  placer_.NoteBrevity(record.experiment, record.settings,
+                      ending.outcome == Outcome::kSucceeded && ending.seconds < kBriefSeconds);
+  if (ending.outcome == Outcome::kReturned && attempt.nodes.size() == 1) {
+    db::JobHistory& history = graph_.EditHistory(record.job);
+    --history.starts;
+    // Unless its folder was taken, nothing bears this number, and users count on 1, 2, 3.
+    if (ending.message.empty() && !IsDiscarded(attempt)) --history.last_attempt;
+    graph_.Record(db::EraseAttempt{record.job, record.number});
+    return;
+  }
+  if (ending.outcome == Outcome::kReturned) ending.message = "a node could not be started in time";
+  if (IsDiscarded(attempt)) {
+    ending.outcome = Outcome::kCancelled;
+    ending.message = "replaced by a rerun";
+  }
+  record.open = false;
+  graph_.Record(db::UpdateAttempt{record});
+  if (record.progressed) graph_.EditHistory(record.job).failures = 0;
+  if (ending.outcome == Outcome::kSucceeded) {
+    Succeed(attempt);
+  } else if (ending.outcome == Outcome::kInputChanged) {
+    graph_.EditHistory(record.job).failure = ending.message;
+  } else if (IsOwnFailure(ending.outcome) && !TryElsewhere(attempt)) {
+    Fail(attempt);
+  }
+}
+
+void Scheduler::Succeed(Attempt& attempt) {
+  const db::Attempt& record = attempt.record;
+  for (db::Output& output : attempt.outputs) {
+    output.attempt = record.number;
+    graph_.SetOutput(record.job, std::move(output));
+  }
+  // Only a job with a length can go on from here.
+  if (record.length == 0) graph_.RemoveOutput(record.job, db::kResumeName);
+  graph_.SetConsumed(record.job, attempt.consumed);
+  const Job& job = graph_.job(record.job);
+  db::JobHistory& history = graph_.EditHistory(record.job);
+  const auto revision = policy_.revisions.find(graph_.text(job.kind));
+  if (history.finished.empty() && revision != policy_.revisions.end()) {
+    history.revision = revision->second;
+  }
+  if (!job.HasFinished(record.length)) history.finished.push_back(record.length);
+  history.result_attempt = record.number;
+  history.failures = 0;
+}
+
+void Scheduler::Fail(const Attempt& attempt) {
+  const db::Attempt& record = attempt.record;
+  launch_failed_on_.erase(record.job);
+  Grow(record.job, record.ending.outcome);
+  db::JobHistory& history = graph_.EditHistory(record.job);
+  if (++history.failures > graph_.settings(graph_.job(record.job).wished).retries) {
+    history.failure = record.ending.message.empty() ? "it failed" : record.ending.message;
+  }
+}
+
+// Doubles the limit that was hit, up to a multiple of what was asked and to what a worker has.
+void Scheduler::Grow(JobIndex index, Outcome outcome) {
+  if (outcome != Outcome::kOutOfMemory && outcome != Outcome::kOutOfTime) return;
+  const Job& job = graph_.job(index);
+  const Settings& wished = graph_.settings(job.wished);
+  Settings grown = graph_.settings(job.settings());
+  if (outcome == Outcome::kOutOfTime) {
+    grown.time_ms = std::min(2 * grown.time_ms, kMostGrowth * wished.time_ms);
+  } else {
+    std::vector<int64_t> sizes;
+    for (const auto& [id, worker] : cluster_.workers()) {
+      if (Cluster::CouldFit(worker, grown)) sizes.push_back(worker.offer.memory_bytes);
+    }
+    if (sizes.size() < grown.nodes) return;
+    std::ranges::sort(sizes, std::greater());
+    grown.memory_bytes = std::min(
+        {2 * grown.memory_bytes, kMostGrowth * wished.memory_bytes, sizes[grown.nodes - 1]});
+  }
+  db::JobHistory& history = graph_.EditHistory(index);
+  history.grown_from = job.wished;
+  history.grown_to = graph_.Intern(grown);
+}
+
+// A job that would not start gets one free try on another worker, which shows whose fault it was.
+bool Scheduler::TryElsewhere(const Attempt& attempt) {
+  const db::Attempt& record = attempt.record;
+  if (record.ending.outcome != Outcome::kLaunchFailed) return false;
+  const size_t node =
+      record.ending.failed_rank * attempt.nodes.size() / graph_.job(record.job).ranks;
+  const WorkerId suspect = attempt.nodes[std::min(node, attempt.nodes.size() - 1)].worker;
+  return cluster_.CouldFit(graph_.settings(record.settings), suspect) &&
+         launch_failed_on_.emplace(record.job, suspect).second;
+}
+
+void Scheduler::NoteLaunch(WorkerId worker, JobIndex job, Time now) {
+  cluster_.worker(worker).strikes = 0;
+  // One node of a gang starting says nothing of the node that did not.
+  const auto failed_on = launch_failed_on_.find(job);
+  if (failed_on == launch_failed_on_.end() || attempts_.at(job).nodes.size() > 1) return;
+  Worker* suspect = failed_on->second == worker ? nullptr : cluster_.Find(failed_on->second);
+  launch_failed_on_.erase(failed_on);
+  if (suspect == nullptr || ++suspect->strikes < kStrikesToSetAside) return;
+  suspect->set_aside = true;
+  suspect->resting_until = now + kSetAsideFor;
+}
+
+}  // namespace cairn::core

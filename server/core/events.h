@@ -1,0 +1,87 @@
+// What goes into the scheduler, and what comes out.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/core/cluster.h"
+#include "server/core/graph.h"
+
+namespace cairn::core {
+
+struct AttemptKey {
+  JobId job;
+  uint32_t number = 0;
+
+  bool operator==(const AttemptKey&) const = default;
+};
+
+// What the store says of a job, from attempts that the database does not know.
+struct Salvage {
+  uint32_t attempt = 0;
+  int32_t revision = 0;
+  std::vector<uint32_t> finished;
+  std::vector<db::Output> outputs;
+  std::vector<std::string> consumed;  // Digests, by use.
+};
+
+struct Submission {
+  struct Entry {
+    std::string name;
+    db::Job job;  // Its producers index `jobs`.
+    uint32_t settings = 0;
+    uint32_t length = 0;
+  };
+
+  std::string name;
+  std::string request_id;
+  std::vector<Settings> settings;
+  std::deque<Entry> jobs;  // Producers first.
+  std::vector<std::pair<JobId, Salvage>> salvaged;
+};
+
+// A job, and the name by which the user meant it. Without one, all its names are meant.
+struct Target {
+  JobIndex job;
+  std::optional<ClaimRef> claim;
+};
+
+// As v1::Report, which explains the fields.
+struct Report {
+  AttemptKey key;
+  std::string master_address;
+  uint32_t master_port = 0;
+  std::vector<db::Point> points;
+  std::vector<db::Output> published;  // With the resume state, as db::kResumeName.
+  std::optional<db::Ending> ending;
+  std::vector<db::Output> outputs;  // Under their stored names.
+  bool back_off = false;
+  // With kOutputLost, once the server has seen it too.
+  std::optional<db::Use> lost;
+};
+
+struct Command {
+  enum class Type {
+    kStop,
+    kAcknowledge,
+    kStart,
+    kDrain,
+    kDismiss,  // Close the connection: the worker was given up.
+  };
+
+  Type type;
+  WorkerId worker;
+  AttemptKey key;
+  uint32_t node = 0;  // With kStart.
+};
+
+// To be committed, and only then carried out.
+struct Effects {
+  db::Changes changes;
+  std::vector<Command> commands;
+};
+
+}  // namespace cairn::core

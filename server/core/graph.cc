@@ -1,0 +1,342 @@
+#include "server/core/graph.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace cairn::core {
+namespace {
+
+// `unfinished`: a name wishes for a length that the job has not reached.
+State Derive(const Job& job, bool unfinished) {
+  if (job.running) return State::kRunning;
+  if (!unfinished && !job.history.finished.empty()) return State::kDone;
+  if (!job.history.failure.empty()) return State::kFailed;
+  if (!unfinished) return State::kCancelled;
+  if (job.broken_uses > 0) return State::kBlocked;
+  if (job.history.held) return State::kHeld;
+  return job.pending_uses > 0 ? State::kWaiting : State::kReady;
+}
+
+bool MakesNothingMore(State state) {
+  return state == State::kDone || state == State::kFailed || state == State::kBlocked ||
+         state == State::kCancelled;
+}
+
+}  // namespace
+
+StateCounts& StateCounts::operator+=(const StateCounts& other) {
+  std::ranges::transform(counts_, other.counts_, counts_.begin(), std::plus());
+  return *this;
+}
+
+bool Job::HasFinished(uint32_t length) const {
+  return std::ranges::find(history.finished, length) != history.finished.end();
+}
+
+SettingsIndex Job::settings() const {
+  return history.grown_from == wished ? history.grown_to.value_or(wished) : wished;
+}
+
+Graph::Graph(db::Snapshot& snapshot, bool asleep) {
+  for (Settings& settings : snapshot.settings) {
+    settings_by_value_.emplace(settings, settings_.size());
+    settings_.push_back(std::move(settings));
+  }
+  job_by_id_.reserve(snapshot.jobs.size());
+  for (; !snapshot.jobs.empty(); snapshot.jobs.pop_front()) Insert(snapshot.jobs.front());
+  for (auto& [job, history] : snapshot.histories) jobs_[job].history = std::move(history);
+  for (const auto& made : snapshot.outputs)
+    PutOutput(made.job, Intern(made.name), made.fingerprint);
+  for (const db::Consumed& consumed : snapshot.consumed) {
+    Job& job = jobs_[consumed.job];
+    if (consumed.attempt != job.history.result_attempt) continue;
+    job.uses[consumed.use].consumed = db::Fingerprint(consumed.digest);
+  }
+  for (db::Experiment& record : snapshot.experiments) {
+    const auto index = static_cast<ExperimentIndex>(experiments_.size());
+    experiment_by_name_.emplace(record.name, index);
+    last_submission_ = std::max(last_submission_, record.submission);
+    experiments_.push_back({.record = std::move(record), .asleep = asleep});
+    ReplaceClaims(index, std::move(snapshot.claims[index]));
+  }
+}
+
+std::optional<JobIndex> Graph::FindJob(const JobId& id) const {
+  const auto found = job_by_id_.find(id);
+  return found == job_by_id_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<ExperimentIndex> Graph::FindExperiment(std::string_view name) const {
+  const auto found = experiment_by_name_.find(name);
+  if (found == experiment_by_name_.end()) return std::nullopt;
+  if (experiments_[found->second].record.submission == 0) return std::nullopt;
+  return found->second;
+}
+
+uint64_t Graph::FingerprintOf(JobIndex job, Symbol output) const {
+  const std::vector<Job::Made>& outputs = jobs_[job].outputs;
+  const auto made = std::ranges::lower_bound(outputs, output, {}, &Job::Made::name);
+  return made != outputs.end() && made->name == output ? made->fingerprint : 0;
+}
+
+uint64_t Graph::FingerprintOf(JobIndex job, std::string_view output) const {
+  const auto symbol = symbol_by_text_.find(output);
+  return symbol == symbol_by_text_.end() ? 0 : FingerprintOf(job, symbol->second);
+}
+
+std::vector<bool> Graph::FindStale(const std::map<std::string, int>& revisions) const {
+  std::vector<int> revision_by_symbol(symbols_.size());
+  for (const auto& [kind, revision] : revisions) {
+    if (const auto symbol = symbol_by_text_.find(kind); symbol != symbol_by_text_.end()) {
+      revision_by_symbol[symbol->second] = revision;
+    }
+  }
+  std::vector<bool> stale(jobs_.size());
+  for (JobIndex index = 0; index < jobs_.size(); ++index) {
+    const Job& job = jobs_[index];
+    if (job.history.finished.empty()) continue;
+    stale[index] = job.history.revision < revision_by_symbol[job.kind] ||
+                   std::ranges::any_of(
+                       job.uses,
+                       [&](const Use& use) {
+                         const uint64_t now = FingerprintOf(use.producer, use.output);
+                         return stale[use.producer] || (now != 0 && now != use.consumed);
+                       });
+  }
+  return stale;
+}
+
+SettingsIndex Graph::Intern(const Settings& settings) {
+  const auto [entry, is_new] = settings_by_value_.try_emplace(settings, settings_.size());
+  if (is_new) {
+    settings_.push_back(settings);
+    Record(db::AddSettings{entry->second, settings});
+  }
+  return entry->second;
+}
+
+Symbol Graph::Intern(std::string_view text) {
+  if (const auto known = symbol_by_text_.find(text); known != symbol_by_text_.end()) {
+    return known->second;
+  }
+  const auto symbol = static_cast<Symbol>(symbols_.size());
+  symbol_by_text_.emplace(symbols_.emplace_back(text), symbol);
+  return symbol;
+}
+
+JobIndex Graph::Insert(const db::Job& record) {
+  const auto index = static_cast<JobIndex>(jobs_.size());
+  Job& job = jobs_.emplace_back(Job{.id = record.id,
+                                    .kind = Intern(record.kind),
+                                    .ranks = record.ranks,
+                                    .recipe_fingerprint = record.recipe_fingerprint});
+  job_by_id_.emplace(record.id, index);
+  touched_.push_back(Touched::kNo);
+  job.pending_uses = record.uses.size();
+  job.uses.reserve(record.uses.size());
+  for (const db::Use& use : record.uses) {
+    jobs_[use.producer].consumers.push_back({index, static_cast<uint32_t>(job.uses.size())});
+    UpdateStanding(index, job.uses.emplace_back(Use{use.producer, Intern(use.output)}));
+  }
+  Touch(index);
+  return index;
+}
+
+JobIndex Graph::AddJob(db::Job record) {
+  const JobIndex index = Insert(record);
+  Record(db::AddJob{index, std::move(record)});
+  return index;
+}
+
+void Graph::SetRecipe(JobIndex job, std::string recipe, uint64_t fingerprint) {
+  jobs_[job].recipe_fingerprint = fingerprint;
+  Record(db::SetRecipe{job, std::move(recipe), fingerprint});
+}
+
+db::JobHistory& Graph::EditHistory(JobIndex job) {
+  if (!std::exchange(jobs_[job].dirty, true)) dirty_.push_back(job);
+  Touch(job);
+  return jobs_[job].history;
+}
+
+void Graph::SetRunning(JobIndex job, bool running) {
+  jobs_[job].running = running;
+  Touch(job);
+}
+
+void Graph::SetConsumed(JobIndex job, const std::vector<uint64_t>& fingerprints) {
+  for (size_t i = 0; i < fingerprints.size(); ++i) jobs_[job].uses[i].consumed = fingerprints[i];
+}
+
+void Graph::PutOutput(JobIndex job, Symbol name, uint64_t fingerprint) {
+  std::vector<Job::Made>& outputs = jobs_[job].outputs;
+  auto made = std::ranges::lower_bound(outputs, name, {}, &Job::Made::name);
+  if (made != outputs.end() && made->name == name) made = outputs.erase(made);
+  if (fingerprint != 0) outputs.insert(made, {name, fingerprint});
+  Touch(job, /*outputs_changed=*/true);
+}
+
+// These three edit the history too, whose row then tells that the job's derived files are behind.
+void Graph::SetOutput(JobIndex job, db::Output output) {
+  EditHistory(job);
+  PutOutput(job, Intern(output.name), db::Fingerprint(output.digest));
+  Record(db::SetOutput{job, std::move(output)});
+}
+
+void Graph::RemoveOutput(JobIndex job, std::string_view name) {
+  if (FingerprintOf(job, name) == 0) return;
+  EditHistory(job);
+  PutOutput(job, Intern(name), 0);
+  Record(db::RemoveOutput{job, std::string(name)});
+}
+
+void Graph::DiscardResults(JobIndex job) {
+  EditHistory(job).finished.clear();
+  jobs_[job].outputs.clear();
+  Touch(job, /*outputs_changed=*/true);
+  Record(db::DiscardResults{job});
+}
+
+ExperimentIndex Graph::Submit(const std::string& name, std::string request_id,
+                              std::vector<db::Claim> claims) {
+  const auto [entry, is_new] = experiment_by_name_.try_emplace(name, experiments_.size());
+  const ExperimentIndex index = entry->second;
+  if (is_new) experiments_.emplace_back();
+  Experiment& experiment = experiments_[index];
+  experiment.record = {name, ++last_submission_, std::move(request_id)};
+  Record(db::SetExperiment{index, experiment.record});
+  Wake(index);
+  if (claims != experiment.claims) {
+    Record(db::SetClaims{index, claims, /*forget=*/false});
+    ReplaceClaims(index, std::move(claims));
+  }
+  return index;
+}
+
+void Graph::Forget(ExperimentIndex experiment) {
+  experiments_[experiment].record.submission = 0;
+  Record(db::SetExperiment{experiment, experiments_[experiment].record});
+  Record(db::SetClaims{experiment, {}, /*forget=*/true});
+  ReplaceClaims(experiment, {});
+}
+
+void Graph::Wake(ExperimentIndex experiment) {
+  if (!std::exchange(experiments_[experiment].asleep, false)) return;
+  for (const db::Claim& claim : experiments_[experiment].claims) Touch(claim.job);
+}
+
+void Graph::SetCancelled(ClaimRef ref, bool cancelled) {
+  db::Claim& claim = experiments_[ref.experiment].claims[ref.position];
+  if (std::exchange(claim.cancelled, cancelled) == cancelled) return;
+  Record(db::SetCancelled{ref.experiment, ref.position, cancelled});
+  Touch(claim.job);
+}
+
+void Graph::ReplaceClaims(ExperimentIndex index, std::vector<db::Claim> claims) {
+  Experiment& experiment = experiments_[index];
+  const auto is_ours = [&](ClaimRef ref) { return ref.experiment == index; };
+  for (const db::Claim& claim : experiment.claims) {
+    auto& refs = jobs_[claim.job].claims;
+    refs.erase(std::ranges::remove_if(refs, is_ours).begin(), refs.end());
+    Touch(claim.job);
+  }
+  std::erase_if(transitions_, [&](const auto& transition) { return is_ours(transition.first); });
+  experiment.claims = std::move(claims);
+  experiment.states.assign(experiment.claims.size(), State::kNew);
+  experiment.counts = {};
+  experiment.counts[State::kNew] = experiment.claims.size();
+  for (uint32_t position = 0; position < experiment.claims.size(); ++position) {
+    const JobIndex job = experiment.claims[position].job;
+    jobs_[job].claims.push_back({index, position});
+    Touch(job);
+  }
+}
+
+void Graph::Touch(JobIndex job, bool outputs_changed) {
+  if (touched_[job] == Touched::kNo) {
+    unsettled_.push_back(job);
+    std::ranges::push_heap(unsettled_, std::greater());
+  }
+  touched_[job] = std::max(touched_[job], outputs_changed ? Touched::kOutputsToo : Touched::kYes);
+}
+
+void Graph::Settle() {
+  while (!unsettled_.empty()) {
+    std::ranges::pop_heap(unsettled_, std::greater());
+    const JobIndex job = unsettled_.back();
+    unsettled_.pop_back();
+    Refresh(job, std::exchange(touched_[job], Touched::kNo) == Touched::kOutputsToo);
+  }
+}
+
+void Graph::Refresh(JobIndex index, bool outputs_changed) {
+  Job& job = jobs_[index];
+  const State before = std::exchange(job.state, Derive(job, ReadWishes(job)));
+  refreshed_.push_back(index);
+  ShowClaims(job);
+  if (!outputs_changed && MakesNothingMore(before) == MakesNothingMore(job.state)) return;
+  for (const Job::Consumer& consumer : job.consumers) {
+    UpdateStanding(consumer.job, jobs_[consumer.job].uses[consumer.use]);
+  }
+}
+
+// Returns whether any name wishes for more than the job has done.
+bool Graph::ReadWishes(Job& job) {
+  bool wished = false;
+  bool unfinished = false;
+  job.patron.reset();
+  for (const ClaimRef ref : job.claims) {
+    const db::Claim& wish = claim(ref);
+    if (wish.cancelled) continue;
+    job.wished = !std::exchange(wished, true) || wish.settings == job.wished
+                     ? wish.settings
+                     : Intern(spec::Reconcile(settings_[job.wished], settings_[wish.settings]));
+    if (job.HasFinished(wish.length)) continue;
+    unfinished = true;
+    if (experiments_[ref.experiment].asleep) continue;
+    if (!job.patron || wish.length < job.next_length) {
+      job.patron = ref.experiment;
+      job.next_length = wish.length;
+    }
+  }
+  if (!wished && !job.claims.empty()) job.wished = claim(job.claims[0]).settings;
+  return unfinished;
+}
+
+void Graph::UpdateStanding(JobIndex consumer, Use& use) {
+  using Standing = Use::Standing;
+  const Standing now = FingerprintOf(use.producer, use.output) != 0  ? Standing::kMet
+                       : MakesNothingMore(jobs_[use.producer].state) ? Standing::kBroken
+                                                                     : Standing::kPending;
+  if (now == use.standing) return;
+  Job& job = jobs_[consumer];
+  job.pending_uses += int{now == Standing::kPending} - int{use.standing == Standing::kPending};
+  job.broken_uses += int{now == Standing::kBroken} - int{use.standing == Standing::kBroken};
+  use.standing = now;
+  Touch(consumer);
+}
+
+void Graph::ShowClaims(const Job& job) {
+  for (const ClaimRef ref : job.claims) {
+    Experiment& experiment = experiments_[ref.experiment];
+    const db::Claim& wish = experiment.claims[ref.position];
+    const State now = job.HasFinished(wish.length) ? State::kDone
+                      : wish.cancelled             ? State::kCancelled
+                                                   : job.state;
+    const State before = std::exchange(experiment.states[ref.position], now);
+    if (before == now) continue;
+    --experiment.counts[before];
+    ++experiment.counts[now];
+    transitions_.emplace_back(ref, before);
+  }
+}
+
+db::Changes Graph::TakeChanges() {
+  for (const JobIndex job : std::exchange(dirty_, {})) {
+    jobs_[job].dirty = false;
+    Record(db::SetHistory{job, jobs_[job].history});
+  }
+  return std::exchange(changes_, {});
+}
+
+}  // namespace cairn::core

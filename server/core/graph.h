@@ -1,0 +1,201 @@
+// The jobs, their names, and the state that follows for each from its history and its producers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "storage/db/records.h"
+
+namespace cairn::core {
+
+using db::ExperimentIndex;
+using db::JobId;
+using db::JobIndex;
+using db::Outcome;
+using db::SettingsIndex;
+using spec::Settings;
+
+// Numbered as v1::JobState, which explains them.
+enum class State : uint8_t {
+  kNew = 1,
+  kWaiting,
+  kReady,
+  kRunning,
+  kDone,
+  kFailed,
+  kBlocked,
+  kCancelled,
+  kHeld,
+};
+
+class StateCounts {
+ public:
+  uint64_t& operator[](State state) { return counts_[static_cast<size_t>(state)]; }
+  uint64_t operator[](State state) const { return counts_[static_cast<size_t>(state)]; }
+  StateCounts& operator+=(const StateCounts& other);
+  bool operator==(const StateCounts&) const = default;
+
+ private:
+  std::array<uint64_t, static_cast<size_t>(State::kHeld) + 1> counts_{};
+};
+
+// Stands for a name of a kind or an output, of which there are few but many uses.
+using Symbol = uint32_t;
+
+struct ClaimRef {
+  ExperimentIndex experiment;
+  uint32_t position;
+
+  auto operator<=>(const ClaimRef&) const = default;
+};
+
+struct Use {
+  enum class Standing : uint8_t { kPending, kMet, kBroken };
+
+  JobIndex producer;
+  Symbol output;
+  uint64_t consumed = 0;  // The fingerprint that the job's result was made from.
+  Standing standing = Standing::kPending;
+};
+
+struct Job {
+  struct Made {
+    Symbol name;
+    uint64_t fingerprint;
+  };
+  struct Consumer {
+    JobIndex job;
+    uint32_t use;
+  };
+
+  JobId id;
+  Symbol kind;
+  uint32_t ranks;
+  uint64_t recipe_fingerprint;
+  db::JobHistory history;
+  std::vector<Use> uses;
+  std::vector<Consumer> consumers;
+  std::vector<Made> outputs;  // Sorted by symbol.
+  absl::InlinedVector<ClaimRef, 2> claims;
+  bool running = false;
+  bool dirty = false;
+
+  // Derived by Graph::Refresh.
+  State state = State::kNew;
+  uint32_t pending_uses = 0;
+  uint32_t broken_uses = 0;
+  SettingsIndex wished = 0;               // Its names' settings, reconciled.
+  uint32_t next_length = 0;               // The shortest that is wished for and not reached.
+  std::optional<ExperimentIndex> patron;  // An experiment that is awake and wishes for it.
+
+  bool HasFinished(uint32_t length) const;
+  // What its next attempt gets.
+  SettingsIndex settings() const;
+};
+
+struct Experiment {
+  db::Experiment record;
+  std::vector<db::Claim> claims;
+  std::vector<State> states;  // By claim.
+  StateCounts counts;
+  bool asleep = false;  // Its jobs are not started.
+};
+
+// Every mutation leaves the states it affects to be derived by Settle, and is described in
+// TakeChanges.
+class Graph {
+ public:
+  // Takes all but the attempts out of `snapshot`.
+  Graph(db::Snapshot& snapshot, bool asleep);
+
+  size_t job_count() const { return jobs_.size(); }
+  const Job& job(JobIndex index) const { return jobs_[index]; }
+  const std::deque<Experiment>& experiments() const { return experiments_; }
+  const db::Claim& claim(ClaimRef ref) const {
+    return experiments_[ref.experiment].claims[ref.position];
+  }
+  State state(ClaimRef ref) const { return experiments_[ref.experiment].states[ref.position]; }
+  const Settings& settings(SettingsIndex index) const { return settings_[index]; }
+  const std::string& text(Symbol symbol) const { return symbols_[symbol]; }
+
+  std::optional<JobIndex> FindJob(const JobId& id) const;
+  std::optional<ExperimentIndex> FindExperiment(std::string_view name) const;
+  // The fingerprint of an output that is there, else 0.
+  uint64_t FingerprintOf(JobIndex job, Symbol output) const;
+  uint64_t FingerprintOf(JobIndex job, std::string_view output) const;
+
+  // For each job, whether its result is out of date: it was made from an output that has been
+  // rebuilt differently or is itself stale, or by an older revision of its kind.
+  std::vector<bool> FindStale(const std::map<std::string, int>& revisions) const;
+
+  SettingsIndex Intern(const Settings& settings);
+  JobIndex AddJob(db::Job record);
+  void SetRecipe(JobIndex job, std::string recipe, uint64_t fingerprint);
+  db::JobHistory& EditHistory(JobIndex job);
+  void SetRunning(JobIndex job, bool running);
+  void SetConsumed(JobIndex job, const std::vector<uint64_t>& fingerprints);
+  void SetOutput(JobIndex job, db::Output output);
+  void RemoveOutput(JobIndex job, std::string_view name);
+  void DiscardResults(JobIndex job);
+
+  // Gives the experiment the next submission number, and wakes it.
+  ExperimentIndex Submit(const std::string& name, std::string request_id,
+                         std::vector<db::Claim> claims);
+  void Forget(ExperimentIndex experiment);
+  void Wake(ExperimentIndex experiment);
+  void SetCancelled(ClaimRef ref, bool cancelled);
+
+  // For what the graph does not hold itself.
+  void Record(db::Change change) { changes_.push_back(std::move(change)); }
+
+  void Settle();
+
+  // Since the last call: what to store; the jobs that were looked at again; the claims whose state
+  // changed, with the state they had.
+  db::Changes TakeChanges();
+  std::vector<JobIndex> TakeRefreshed() { return std::exchange(refreshed_, {}); }
+  std::vector<std::pair<ClaimRef, State>> TakeTransitions() {
+    return std::exchange(transitions_, {});
+  }
+
+ private:
+  Symbol Intern(std::string_view text);
+  JobIndex Insert(const db::Job& record);
+  void PutOutput(JobIndex job, Symbol name, uint64_t fingerprint);
+  void ReplaceClaims(ExperimentIndex index, std::vector<db::Claim> claims);
+  void Touch(JobIndex job, bool outputs_changed = false);
+  void Refresh(JobIndex index, bool outputs_changed);
+  bool ReadWishes(Job& job);
+  void UpdateStanding(JobIndex consumer, Use& use);
+  void ShowClaims(const Job& job);
+
+  std::deque<Job> jobs_;
+  absl::flat_hash_map<JobId, JobIndex> job_by_id_;
+  std::deque<Experiment> experiments_;
+  std::map<std::string, ExperimentIndex, std::less<>> experiment_by_name_;
+  uint64_t last_submission_ = 0;
+  std::deque<Settings> settings_;
+  std::map<Settings, SettingsIndex> settings_by_value_;
+  std::deque<std::string> symbols_;
+  absl::flat_hash_map<std::string_view, Symbol> symbol_by_text_;
+
+  // A heap that yields producers before their consumers, so each job is refreshed once.
+  std::vector<JobIndex> unsettled_;
+  enum class Touched : uint8_t { kNo, kYes, kOutputsToo };
+  std::vector<Touched> touched_;
+
+  db::Changes changes_;
+  std::vector<JobIndex> dirty_;
+  std::vector<JobIndex> refreshed_;
+  std::vector<std::pair<ClaimRef, State>> transitions_;
+};
+
+}  // namespace cairn::core

@@ -1,0 +1,91 @@
+// Which ready job goes to which workers.
+//
+// Higher priority goes first, then the experiment with the smallest share of the cluster, then the
+// job that was submitted first. A job that does not fit yet holds on to the room it is waiting for,
+// so smaller jobs cannot starve it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/core/cluster.h"
+#include "server/core/graph.h"
+
+namespace cairn::core {
+
+struct Seat {
+  WorkerId worker;
+  std::vector<std::string> gpus;
+};
+
+struct Placement {
+  JobIndex job;
+  std::vector<Seat> seats;  // By node.
+  // The worker is full. Its jobs take less time than a commit does, so it gets the next ones early.
+  bool ahead = false;
+};
+
+class Placer {
+ public:
+  Placer(const Graph& graph, const Cluster& cluster) : graph_(graph), cluster_(cluster) {}
+
+  // Queues the job, or takes it out, as its state now demands. If others can take it, it stays off
+  // the worker `avoided`.
+  void Update(JobIndex job, WorkerId avoided);
+
+  // Adds to or takes from an experiment's use of the cluster.
+  void Charge(ExperimentIndex experiment, const Settings& needs, int sign);
+
+  void NoteBrevity(ExperimentIndex experiment, SettingsIndex settings, bool brief);
+
+  // Calls `start` for each job that can go now; it must occupy the seats and charge for them.
+  void Place(absl::FunctionRef<void(const Placement&)> start);
+
+  // The ready jobs that no worker could take.
+  std::vector<JobIndex> Misfits() const;
+
+  // The job that is holding on to room, if any.
+  std::optional<JobIndex> Reserving() const;
+
+ private:
+  // Jobs that placement cannot tell apart share a queue, so its cost does not grow with them.
+  struct Key {
+    ExperimentIndex experiment;
+    SettingsIndex settings;
+    WorkerId avoided;
+
+    auto operator<=>(const Key&) const = default;
+  };
+  struct Queue {
+    std::set<JobIndex> jobs;
+    uint64_t overtaken = 0;  // When its first job was first passed over; 0 if it was not.
+  };
+  using Queues = std::map<Key, Queue>;
+  struct Usage {
+    int64_t cpu = 0;
+    int64_t gpu = 0;
+  };
+  using Reservations = std::map<WorkerId, const Settings*>;
+
+  auto Rank(const Queues::value_type& queue, const Usage& capacity) const;
+  std::vector<Seat> FindSeats(const Key& key, const Reservations& reservations) const;
+  bool Reserve(const Key& key, Reservations& reservations) const;
+  WorkerId Excluded(const Key& key) const;
+  void PlaceAhead(Queues::iterator queue, absl::FunctionRef<void(const Placement&)> start);
+  JobIndex Pop(Queues::iterator queue);
+
+  const Graph& graph_;
+  const Cluster& cluster_;
+  Queues queues_;
+  std::vector<Queues::value_type*> queue_of_;  // By job.
+  std::map<ExperimentIndex, Usage> usage_;
+  std::set<std::pair<ExperimentIndex, SettingsIndex>> brief_;
+  uint64_t overtakings_ = 0;
+};
+
+}  // namespace cairn::core

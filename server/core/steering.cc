@@ -1,0 +1,222 @@
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "server/core/scheduler.h"
+
+namespace cairn::core {
+
+SubmitResult Scheduler::Submit(Submission submission) {
+  const std::optional<ExperimentIndex> earlier = graph_.FindExperiment(submission.name);
+  std::vector<JobIndex> unfinished;
+  if (earlier) {
+    const Experiment& experiment = graph_.experiments()[*earlier];
+    if (!submission.request_id.empty() && submission.request_id == experiment.record.request_id) {
+      graph_.Wake(*earlier);
+      Settle();
+      return {*earlier};
+    }
+    for (const db::Claim& claim : experiment.claims) {
+      const State state = graph_.job(claim.job).state;
+      if (state == State::kWaiting || state == State::kReady || state == State::kRunning) {
+        unfinished.push_back(claim.job);
+      }
+    }
+  }
+  std::vector<SettingsIndex> settings;
+  settings.reserve(submission.settings.size());
+  for (const Settings& wish : submission.settings) settings.push_back(graph_.Intern(wish));
+  std::vector<db::Claim> claims;
+  claims.reserve(submission.jobs.size());
+  for (; !submission.jobs.empty(); submission.jobs.pop_front()) {
+    Submission::Entry& entry = submission.jobs.front();
+    std::optional<JobIndex> job = graph_.FindJob(entry.job.id);
+    if (!job) {
+      for (db::Use& use : entry.job.uses) use.producer = claims[use.producer].job;
+      job = graph_.AddJob(std::move(entry.job));
+    } else if (graph_.job(*job).recipe_fingerprint != entry.job.recipe_fingerprint) {
+      graph_.SetRecipe(*job, std::move(entry.job.recipe), entry.job.recipe_fingerprint);
+    }
+    Revive(*job);
+    claims.push_back({std::move(entry.name), *job, settings[entry.settings], entry.length});
+  }
+  for (auto& [id, salvage] : submission.salvaged) Adopt(*graph_.FindJob(id), std::move(salvage));
+  SubmitResult result = {
+      graph_.Submit(submission.name, std::move(submission.request_id), std::move(claims))};
+  Settle();
+  for (const JobIndex job : unfinished) {
+    if (!graph_.job(job).claims.empty()) continue;
+    if (graph_.job(job).running) {
+      result.strays.push_back(job);
+    } else {
+      ++result.dropped;
+    }
+  }
+  return result;
+}
+
+void Scheduler::Adopt(JobIndex index, Salvage salvage) {
+  const Job& job = graph_.job(index);
+  // The database outranks the store wherever it knows the attempt, as after a rerun.
+  if (job.running || salvage.attempt <= job.history.last_attempt) return;
+  for (db::Output& output : salvage.outputs) graph_.SetOutput(index, std::move(output));
+  salvage.consumed.resize(job.uses.size());
+  std::vector<uint64_t> fingerprints;
+  for (std::string& digest : salvage.consumed) {
+    const auto use = static_cast<uint32_t>(fingerprints.size());
+    fingerprints.push_back(db::Fingerprint(digest));
+    graph_.Record(db::Consumed{index, salvage.attempt, use, std::move(digest)});
+  }
+  graph_.SetConsumed(index, fingerprints);
+  db::JobHistory& history = graph_.EditHistory(index);
+  history.finished = std::move(salvage.finished);
+  history.last_attempt = history.result_attempt = salvage.attempt;
+  history.starts = std::max(history.starts, 1U);
+  history.revision = salvage.revision;
+}
+
+// Gives a failed job its retries back.
+bool Scheduler::Revive(JobIndex job) {
+  if (graph_.job(job).history.failure.empty()) return false;
+  db::JobHistory& history = graph_.EditHistory(job);
+  history.failure.clear();
+  history.failures = 0;
+  return true;
+}
+
+std::vector<ClaimRef> Scheduler::ClaimsOf(const Target& target) const {
+  if (target.claim) return {*target.claim};
+  const auto& claims = graph_.job(target.job).claims;
+  return {claims.begin(), claims.end()};
+}
+
+bool Scheduler::Uncancel(const Target& target) {
+  bool was_cancelled = false;
+  for (const ClaimRef ref : ClaimsOf(target)) {
+    was_cancelled = was_cancelled || graph_.state(ref) == State::kCancelled;
+    graph_.SetCancelled(ref, false);
+    graph_.Wake(ref.experiment);
+  }
+  return was_cancelled;
+}
+
+std::vector<Target> Scheduler::Retry(const std::vector<Target>& targets) {
+  std::vector<Target> affected;
+  for (const Target& target : targets) {
+    // States are settled only below, so each name of a failed job still sees it as failed.
+    const bool failed = graph_.job(target.job).state == State::kFailed;
+    Revive(target.job);
+    if (Uncancel(target) || failed) affected.push_back(target);
+  }
+  Settle();
+  return affected;
+}
+
+std::vector<Target> Scheduler::Rerun(const std::vector<Target>& targets, bool with_followers) {
+  std::vector<bool> seen(graph_.job_count());
+  std::vector<Target> affected;
+  for (const Target& target : targets) {
+    if (graph_.job(target.job).claims.empty()) continue;  // Nothing would ask for it again.
+    Uncancel(target);
+    if (!seen[target.job]) affected.push_back(target);
+    seen[target.job] = true;
+  }
+  for (size_t next = 0; with_followers && next < affected.size(); ++next) {
+    for (const Job::Consumer& consumer : graph_.job(affected[next].job).consumers) {
+      if (seen[consumer.job] || graph_.job(consumer.job).claims.empty()) continue;
+      seen[consumer.job] = true;
+      affected.push_back({consumer.job});
+    }
+  }
+  for (const Target& target : affected) {
+    Revive(target.job);
+    graph_.DiscardResults(target.job);
+    db::JobHistory& history = graph_.EditHistory(target.job);
+    history.discarded_through = history.last_attempt;
+    if (const auto attempt = attempts_.find(target.job); attempt != attempts_.end()) {
+      Stop(attempt->second);
+    }
+  }
+  Settle();
+  return affected;
+}
+
+std::vector<Target> Scheduler::Cancel(const std::vector<Target>& targets) {
+  std::vector<Target> affected;
+  for (const Target& target : targets) {
+    const Job& job = graph_.job(target.job);
+    bool had_effect = job.claims.empty() && job.running;
+    for (const ClaimRef ref : ClaimsOf(target)) {
+      const State state = graph_.state(ref);
+      if (state == State::kDone || state == State::kCancelled || state == State::kFailed) continue;
+      graph_.SetCancelled(ref, true);
+      had_effect = true;
+    }
+    if (had_effect) affected.push_back(target);
+    CancelIfUnwished(target.job);
+  }
+  Settle();
+  return affected;
+}
+
+void Scheduler::CancelIfUnwished(JobIndex index) {
+  const Job& job = graph_.job(index);
+  const auto wishes = [&](ClaimRef ref) {
+    return !graph_.claim(ref).cancelled && !job.HasFinished(graph_.claim(ref).length);
+  };
+  if (!job.running || std::ranges::any_of(job.claims, wishes)) return;
+  Attempt& attempt = attempts_.at(index);
+  attempt.record.cancelled = true;
+  graph_.Record(db::UpdateAttempt{attempt.record});
+  Stop(attempt);
+}
+
+std::vector<Target> Scheduler::Hold(const std::vector<Target>& targets, bool held) {
+  std::vector<Target> affected;
+  for (const Target& target : targets) {
+    const Job& job = graph_.job(target.job);
+    if (job.history.held == held || (held && job.state == State::kDone)) continue;
+    graph_.EditHistory(target.job).held = held;
+    affected.push_back(target);
+    // One that only waits at a worker can still be kept from starting.
+    if (const auto attempt = attempts_.find(target.job);
+        held && attempt != attempts_.end() && attempt->second.ahead) {
+      Stop(attempt->second);
+    }
+  }
+  Settle();
+  return affected;
+}
+
+void Scheduler::Forget(ExperimentIndex experiment) {
+  const std::vector<db::Claim> claims = graph_.experiments()[experiment].claims;
+  graph_.Forget(experiment);
+  for (const db::Claim& claim : claims) CancelIfUnwished(claim.job);
+  Settle();
+}
+
+void Scheduler::LoseOutput(JobIndex job, std::string_view name) {
+  if (graph_.FingerprintOf(job, name) == 0) return;
+  graph_.RemoveOutput(job, name);
+  if (name != db::kResumeName) {
+    db::JobHistory& history = graph_.EditHistory(job);
+    const size_t at = name.find('@');
+    if (uint32_t length = 0; at != name.npos && absl::SimpleAtoi(name.substr(at + 1), &length)) {
+      std::erase(history.finished, length);
+    } else {
+      // It may be a part from before the saved state, which only a fresh start makes again.
+      history.finished.clear();
+      graph_.RemoveOutput(job, db::kResumeName);
+    }
+  }
+  Settle();
+}
+
+void Scheduler::Collect(JobIndex job) {
+  for (const Job::Made& made : std::vector(graph_.job(job).outputs)) {
+    graph_.RemoveOutput(job, graph_.text(made.name));
+  }
+  if (!graph_.job(job).history.finished.empty()) graph_.EditHistory(job).finished.clear();
+  Settle();
+}
+
+}  // namespace cairn::core

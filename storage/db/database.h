@@ -1,0 +1,69 @@
+// The workspace's database. One process has it open, and uses it from one thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "storage/db/records.h"
+#include "storage/db/sqlite.h"
+
+namespace cairn::db {
+
+struct RetiredName {
+  ExperimentIndex experiment;
+  JobIndex job;
+  uint32_t length;
+};
+
+// Reads and writes report no errors themselves: the first one sticks, later reads find nothing, and
+// Commit returns it. Reads see what has been applied, committed or not.
+class Database {
+ public:
+  static absl::StatusOr<std::unique_ptr<Database>> Open(const fs::path& path);
+
+  absl::StatusOr<Snapshot> Load();
+
+  void Apply(Changes changes, double unix_seconds);
+  void SetStepUnit(JobIndex job, const std::string& unit);
+  // Makes what was applied durable. After an error none of it has happened.
+  absl::Status Commit();
+  bool has_uncommitted() const { return dirty_; }
+  const absl::Status& status() const { return sqlite_->status(); }
+
+  // Rises with each commit.
+  uint64_t serial() const { return serial_; }
+  // Records that the derived files are up to date with that commit.
+  void SetExported(uint64_t serial);
+  std::vector<JobIndex> UnexportedJobs();
+
+  std::string Recipe(JobIndex job);
+  std::vector<Attempt> Attempts(JobIndex job);
+  std::optional<Attempt> LastAttempt(JobIndex job);
+  std::vector<Output> Outputs(JobIndex job);
+  std::optional<Output> FindOutput(JobIndex job, std::string_view name);
+  std::vector<Consumed> ConsumedBy(JobIndex job, uint32_t attempt);
+  std::vector<Point> Points(JobIndex job);  // By curve, then by step.
+  std::vector<Point> LatestPoints(JobIndex job, size_t most);
+  std::string StepUnit(JobIndex job);
+  std::vector<RetiredName> FindRetired(std::string_view name);
+  std::optional<std::string> RetiredNameOf(JobIndex job);
+
+  // These two need everything committed, and report their own errors.
+  absl::Status CopyTo(const fs::path& path);
+  absl::Status CheckIntegrity();
+
+ private:
+  explicit Database(std::unique_ptr<Sqlite> sqlite) : sqlite_(std::move(sqlite)) {}
+
+  void Begin();
+
+  std::unique_ptr<Sqlite> sqlite_;
+  bool dirty_ = false;
+  uint64_t serial_ = 0;
+};
+
+}  // namespace cairn::db

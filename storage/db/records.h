@@ -1,0 +1,208 @@
+// What the database keeps, as plain values: the scheduler is loaded from a Snapshot and describes
+// all it does as Changes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "proto/spec/settings.h"
+
+namespace cairn::db {
+
+// Jobs, experiments and settings are numbered from 0 without gaps, and never deleted. A job's
+// producers have lower numbers than it has.
+using JobIndex = uint32_t;
+using ExperimentIndex = uint32_t;
+using SettingsIndex = uint32_t;
+
+struct JobId {
+  std::array<char, 32> bytes{};
+
+  static std::optional<JobId> FromHex(std::string_view hex);
+  std::string ToHex() const;
+  bool operator==(const JobId&) const = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const JobId& id) {
+    return Hash::combine_contiguous(std::move(hash), id.bytes.data(), id.bytes.size());
+  }
+};
+
+// The first 60 bits of a digest: enough to notice a change. 0 stands for none.
+uint64_t Fingerprint(std::string_view hex_digest);
+
+// Numbered as v1::Outcome, which explains them. The numbers are stored.
+enum class Outcome : uint8_t {
+  kNone = 0,
+  kSucceeded = 1,
+  kError = 2,
+  kOutOfMemory = 3,
+  kOutOfTime = 4,
+  kSilent = 5,
+  kPreempted = 6,
+  kWorkerLost = 7,
+  kCancelled = 8,
+  kLaunchFailed = 9,
+  kInputChanged = 10,
+  kOutputLost = 11,
+  kReturned = 12,
+};
+
+// The name under which a job's resume state is kept among its outputs. No output can have it.
+inline constexpr std::string_view kResumeName = ".resume";
+
+struct Output {
+  std::string name;
+  std::string path;  // From the store; empty for a value.
+  std::string json;
+  std::string digest;
+  std::string stamp;
+  int64_t size_bytes = 0;
+  bool is_folder = false;
+  bool removed = false;
+  uint32_t attempt = 0;
+};
+
+struct Use {
+  JobIndex producer;
+  std::string output;
+};
+
+struct Job {
+  JobId id;
+  std::string kind;
+  uint32_t ranks = 1;
+  std::vector<Use> uses;
+  std::string recipe;  // Not in a Snapshot.
+  uint64_t recipe_fingerprint = 0;
+};
+
+// What has happened to a job. Whether it waits, is ready or is blocked follows from the graph.
+struct JobHistory {
+  std::vector<uint32_t> finished;  // The lengths it has reached; {0} for a kind without a length.
+  std::string failure;             // Not empty once it has failed for good.
+  uint32_t last_attempt = 0;
+  uint32_t starts = 0;
+  uint32_t failures = 0;           // Of its own, since it last made progress.
+  uint32_t result_attempt = 0;     // The last one that succeeded.
+  uint32_t discarded_through = 0;  // Attempts up to this one came before a rerun.
+  int32_t revision = 0;            // Of its kind, when it succeeded.
+  // Limits that grew after failures. They hold while the job's own settings are `grown_from`.
+  SettingsIndex grown_from = 0;
+  std::optional<SettingsIndex> grown_to;
+  bool held = false;
+};
+
+// One name of a job, and what it wishes for.
+struct Claim {
+  std::string name;
+  JobIndex job = 0;
+  SettingsIndex settings = 0;
+  uint32_t length = 0;
+  bool cancelled = false;
+
+  bool operator==(const Claim&) const = default;
+};
+
+struct Experiment {
+  std::string name;
+  uint64_t submission = 0;  // Rises with each submit; 0 once forgotten.
+  std::string request_id;
+};
+
+struct Place {
+  std::string worker_instance;
+  std::string worker_name;
+  bool embedded = false;
+  std::vector<std::string> gpus;
+};
+
+struct Ending {
+  Outcome outcome = Outcome::kNone;
+  std::string message;
+  uint32_t failed_rank = 0;
+  double seconds = 0;
+  double cpu_seconds = 0;
+  int64_t peak_memory_bytes = 0;
+};
+
+struct Attempt {
+  JobIndex job = 0;
+  uint32_t number = 0;
+  uint32_t length = 0;
+  SettingsIndex settings = 0;
+  ExperimentIndex experiment = 0;  // Whose share it counts against.
+  std::vector<Place> places;       // By node.
+  bool open = true;
+  bool cancelled = false;
+  bool progressed = false;
+  Ending ending;  // While it is open: a gang's first failure.
+  // Filled in by the database.
+  double started_unix_seconds = 0;
+  std::string code;
+};
+
+struct Point {
+  std::string curve;
+  int64_t step = 0;
+  double value = 0;
+};
+
+// The digest of the output that an attempt got for one of its job's uses.
+struct Consumed {
+  JobIndex job;
+  uint32_t attempt;
+  uint32_t use;
+  std::string digest;
+};
+
+struct Snapshot {
+  struct Made {
+    JobIndex job;
+    std::string name;
+    uint64_t fingerprint;
+  };
+
+  std::vector<spec::Settings> settings;
+  std::deque<Job> jobs;
+  std::deque<std::pair<JobIndex, JobHistory>> histories;
+  std::deque<Made> outputs;       // Those whose files are there.
+  std::deque<Consumed> consumed;  // By open attempts, and by each job's result_attempt.
+  std::vector<Experiment> experiments;
+  std::vector<std::vector<Claim>> claims;  // By experiment.
+  std::vector<Attempt> open_attempts;
+};
+
+// clang-format off
+struct AddSettings { SettingsIndex index; spec::Settings settings; };
+struct AddJob { JobIndex index; Job job; };
+struct SetRecipe { JobIndex job; std::string recipe; uint64_t fingerprint; };
+struct SetHistory { JobIndex job; JobHistory history; };
+struct SetExperiment { ExperimentIndex index; Experiment experiment; };
+// Names that are left out are retired: they stay addressable, unless `forget`.
+struct SetClaims { ExperimentIndex experiment; std::vector<Claim> claims; bool forget; };
+struct SetCancelled { ExperimentIndex experiment; uint32_t position; bool cancelled; };
+// Also records the code and the outputs that the attempt gets.
+struct OpenAttempt { Attempt attempt; };
+struct UpdateAttempt { Attempt attempt; };
+struct EraseAttempt { JobIndex job; uint32_t number; };
+struct SetOutput { JobIndex job; Output output; };
+// Keeps its digest, for provenance.
+struct RemoveOutput { JobIndex job; std::string name; };
+struct AddPoints { JobIndex job; std::vector<Point> points; };
+// Erases its outputs and curves.
+struct DiscardResults { JobIndex job; };
+// clang-format on
+
+using Change = std::variant<AddSettings, AddJob, SetRecipe, SetHistory, SetExperiment, SetClaims,
+                            SetCancelled, OpenAttempt, UpdateAttempt, EraseAttempt, SetOutput,
+                            RemoveOutput, AddPoints, DiscardResults, Consumed>;
+using Changes = std::deque<Change>;
+
+}  // namespace cairn::db

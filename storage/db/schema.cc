@@ -1,0 +1,107 @@
+#include "storage/db/schema.h"
+
+#include <array>
+
+#include "base/status.h"
+
+namespace cairn::db {
+namespace {
+
+constexpr int64_t kApplicationId = 0x6361726e;  // "carn"
+
+// Entry N leads from version N to N + 1. Never edit one that was released: add another.
+constexpr std::array kMigrations = {R"sql(
+  CREATE TABLE settings (number INTEGER PRIMARY KEY, json TEXT NOT NULL) STRICT;
+
+  -- Ids are not indexed: the server looks them up in memory, and random keys make inserts slow.
+  CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL, kind TEXT NOT NULL, ranks INTEGER NOT NULL,
+    recipe_fingerprint INTEGER NOT NULL, recipe TEXT NOT NULL) STRICT;
+
+  CREATE TABLE uses (
+    job INTEGER, position INTEGER, producer INTEGER NOT NULL, output TEXT NOT NULL,
+    PRIMARY KEY (job, position)) STRICT, WITHOUT ROWID;
+
+  -- `serial` is that of the commit that last changed the row.
+  CREATE TABLE histories (
+    job INTEGER PRIMARY KEY, finished TEXT NOT NULL, failure TEXT NOT NULL,
+    last_attempt INTEGER NOT NULL, starts INTEGER NOT NULL, failures INTEGER NOT NULL,
+    result_attempt INTEGER NOT NULL, discarded_through INTEGER NOT NULL, revision INTEGER NOT NULL,
+    grown_from INTEGER NOT NULL, grown_to INTEGER, held INTEGER NOT NULL,
+    serial INTEGER NOT NULL) STRICT;
+
+  CREATE TABLE experiments (
+    number INTEGER PRIMARY KEY, name TEXT NOT NULL, submission INTEGER NOT NULL,
+    request_id TEXT NOT NULL) STRICT;
+
+  CREATE TABLE names (
+    experiment INTEGER, position INTEGER, name TEXT NOT NULL, job INTEGER NOT NULL,
+    settings INTEGER NOT NULL, length INTEGER NOT NULL, cancelled INTEGER NOT NULL,
+    PRIMARY KEY (experiment, position)) STRICT, WITHOUT ROWID;
+
+  -- What each name meant before its experiment was submitted without it, or with another job.
+  CREATE TABLE retired_names (
+    name TEXT, experiment INTEGER, job INTEGER NOT NULL, length INTEGER NOT NULL,
+    PRIMARY KEY (name, experiment)) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE attempts (
+    job INTEGER, number INTEGER, length INTEGER NOT NULL, settings INTEGER NOT NULL,
+    experiment INTEGER NOT NULL, places TEXT NOT NULL, open INTEGER NOT NULL DEFAULT 1,
+    cancelled INTEGER NOT NULL DEFAULT 0, progressed INTEGER NOT NULL DEFAULT 0,
+    outcome INTEGER NOT NULL DEFAULT 0, message TEXT NOT NULL DEFAULT '',
+    failed_rank INTEGER NOT NULL DEFAULT 0, seconds REAL NOT NULL DEFAULT 0,
+    cpu_seconds REAL NOT NULL DEFAULT 0, peak_memory_bytes INTEGER NOT NULL DEFAULT 0,
+    started_unix_seconds REAL NOT NULL, code TEXT NOT NULL,
+    PRIMARY KEY (job, number)) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE consumed (
+    job INTEGER, attempt INTEGER, position INTEGER, digest TEXT NOT NULL,
+    PRIMARY KEY (job, attempt, position)) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE outputs (
+    job INTEGER, name TEXT, path TEXT NOT NULL, json TEXT NOT NULL, digest TEXT NOT NULL,
+    stamp TEXT NOT NULL, size_bytes INTEGER NOT NULL, is_folder INTEGER NOT NULL,
+    removed INTEGER NOT NULL, attempt INTEGER NOT NULL,
+    PRIMARY KEY (job, name)) STRICT, WITHOUT ROWID;
+
+  -- A NULL value is NaN.
+  CREATE TABLE points (
+    job INTEGER, curve TEXT, step INTEGER, value REAL,
+    PRIMARY KEY (job, curve, step)) STRICT, WITHOUT ROWID;
+
+  CREATE TABLE step_units (job INTEGER PRIMARY KEY, unit TEXT NOT NULL) STRICT;
+
+  -- The files that are derived from the database are up to date with the commit of this serial.
+  CREATE TABLE exported (serial INTEGER NOT NULL) STRICT;
+  INSERT INTO exported VALUES (0);
+)sql"};
+
+}  // namespace
+
+absl::Status Migrate(Sqlite& sqlite) {
+  int64_t version = 0;
+  int64_t application = 0;
+  int64_t tables = 0;
+  sqlite.Query("PRAGMA user_version", [&](Row& row) { version = row.Int(); });
+  sqlite.Query("PRAGMA application_id", [&](Row& row) { application = row.Int(); });
+  sqlite.Query("SELECT count(*) FROM sqlite_schema", [&](Row& row) { tables = row.Int(); });
+  if (tables > 0 && (application != kApplicationId || version < 1)) {
+    sqlite.ReportDamage("it was not made by cairn");
+  }
+  CAIRN_RETURN_IF_ERROR(sqlite.TakeStatus());
+  if (version > std::ssize(kMigrations)) {
+    return absl::FailedPreconditionError(absl::StrCat("the workspace's database has format ",
+                                                      version, " and this cairn reads up to ",
+                                                      kMigrations.size(), "; use a newer cairn"));
+  }
+  if (version == std::ssize(kMigrations)) return absl::OkStatus();
+  sqlite.Run("BEGIN");
+  for (; version < std::ssize(kMigrations); ++version) sqlite.RunScript(kMigrations[version]);
+  sqlite.RunScript(
+      absl::StrCat("PRAGMA application_id=", kApplicationId, "; PRAGMA user_version=", version)
+          .c_str());
+  sqlite.Run("COMMIT");
+  return sqlite.TakeStatus();
+}
+
+}  // namespace cairn::db
