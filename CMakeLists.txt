@@ -19,9 +19,14 @@ add_subdirectory(storage/formats)
 add_subdirectory(proto)
 
 # Server
+add_subdirectory(storage/db)
+add_subdirectory(server/core)
 add_subdirectory(server/report)
+add_subdirectory(server/service)
 
 # Worker
+add_subdirectory(worker/supervisor)
+add_subdirectory(worker/agent)
 add_subdirectory(worker/job)
 
 # Built-in jobs

@@ -3,14 +3,13 @@ cairn_library(cairn_console
   SOURCES json.cc monitor.cc signals.cc terminal.cc wording.cc
   DEPS cairn_client cairn_base nlohmann_json::nlohmann_json)
 
-set(sources info.cc keep.cc kinds.cc logging.cc logs.cc main.cc outputs.cc run.cc serve.cc session.cc
-    status.cc steer.cc)
-set(dependencies cairn_console cairn_describe cairn_experiment CLI11::CLI11 spdlog::spdlog)
-if(TARGET cairn_server AND TARGET cairn_agent)
-  cairn_program(cairn SOURCES ${sources} DEPS cairn_agent cairn_server ${dependencies})
-else()
-  cairn_library(cairn_verbs SOURCES ${sources} DEPS ${dependencies})
-endif()
+cairn_program(cairn
+  SOURCES
+    info.cc keep.cc kinds.cc logging.cc logs.cc main.cc outputs.cc run.cc serve.cc session.cc
+    status.cc steer.cc
+  DEPS
+    cairn_agent cairn_server cairn_console cairn_describe cairn_experiment CLI11::CLI11
+    spdlog::spdlog)
 # CLI11 runs once, and optimising it takes most of the compile time.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0

@@ -1,0 +1,48 @@
+// From the ways users name jobs (client.proto) to jobs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/service/ledger.h"
+
+namespace cairn::server {
+
+// A job as it was addressed.
+struct Named {
+  core::JobIndex job;
+  uint32_t length = 0;
+  std::optional<core::ClaimRef> claim;  // Unset if it has no name, or only one that is retired.
+  bool by_id = false;
+
+  static Named Of(const core::Graph& graph, core::ClaimRef ref);
+  // Under the name that was submitted last.
+  static Named Of(const core::Graph& graph, core::JobIndex job);
+};
+
+// Whole experiments are not spelt out, so that counting their jobs takes no time.
+struct Selection {
+  std::vector<core::ExperimentIndex> experiments;
+  std::vector<Named> jobs;  // Outside those experiments.
+
+  void ForEach(const core::Graph& graph, absl::FunctionRef<void(const Named&)> visit) const;
+  bool Contains(core::ClaimRef ref) const;
+};
+
+using Targets = google::protobuf::RepeatedPtrField<std::string>;
+
+// No targets means every experiment.
+absl::StatusOr<Selection> Select(const Ledger& ledger, const Targets& targets);
+
+absl::StatusOr<Named> FindJob(const Ledger& ledger, const std::string& address);
+
+struct OutputAddress {
+  std::string job;
+  std::string output;  // Empty if there is none.
+  std::string key;
+};
+OutputAddress SplitOutputAddress(const std::string& address);
+
+}  // namespace cairn::server

@@ -1,0 +1,90 @@
+#include <algorithm>
+#include <set>
+
+#include "base/status.h"
+#include "proto/spec/kinds.h"
+#include "server/service/content_source.h"
+#include "server/service/summaries.h"
+#include "server/service/worker_desk.h"
+
+namespace cairn::server {
+namespace {
+
+absl::StatusOr<spec::Json> ResolveParams(const Ledger& ledger, const spec::Recipe& recipe,
+                                         v1::Assignment& assignment) {
+  std::set<std::string> seen;
+  return recipe.ResolvedParams([&](const std::string& id,
+                                   const std::string& name) -> absl::StatusOr<spec::Json> {
+    const auto producer = ledger.graph().FindJob(core::JobId::FromHex(id).value_or(core::JobId{}));
+    const auto output = producer ? ledger.db.FindOutput(*producer, name) : std::nullopt;
+    if (!output || output->removed) return absl::AbortedError("");
+    if (output->path.empty()) return spec::Json::parse(output->json, nullptr, false);
+    if (seen.insert(output->path).second) *assignment.add_consumed() = ToMessage(*output);
+    return spec::Json((ledger.workspace.store() / output->path).native());
+  });
+}
+
+void AddInputs(const spec::Recipe& recipe, v1::Assignment& assignment) {
+  std::set<std::pair<std::string, bool>> seen;
+  for (const spec::RecipeInput& input : recipe.inputs) {
+    if (!seen.emplace(input.path, input.manifest).second) continue;
+    v1::InputCheck& check = *assignment.add_inputs();
+    check.set_path(input.path);
+    check.set_digest(input.digest);
+    check.set_stamp(input.stamp);
+    check.set_manifest(input.manifest);
+  }
+}
+
+void AddOutputs(const spec::Recipe& recipe, v1::Assignment& assignment) {
+  for (const spec::Output& output : spec::OutputsOf(*recipe.kind, recipe.params)) {
+    if (output.form == spec::Output::Form::kParts) {
+      assignment.add_parts(output.name);
+      continue;
+    }
+    v1::ExpectedOutput& expected = *assignment.add_outputs();
+    expected.set_name(output.name);
+    expected.set_path(output.path);
+  }
+}
+
+void AddInheritance(const Ledger& ledger, core::JobIndex job, v1::Assignment& assignment) {
+  if (ledger.graph().job(job).outputs.empty()) return;
+  for (const db::Output& output : ledger.db.Outputs(job)) {
+    if (output.removed) continue;
+    if (output.name == db::kResumeName) {
+      assignment.set_resume_path(output.path);
+    } else if (IsPart(output.name) || AttemptPaths::IsKept(output.path)) {
+      *assignment.add_inherited() = ToMessage(output);
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status BuildAssignment(const Ledger& ledger, const core::Attempt& attempt, uint32_t node,
+                             v1::Assignment& assignment) {
+  const db::Attempt& record = attempt.record;
+  CAIRN_ASSIGN_OR_RETURN(spec::Recipe recipe, ledger.RecipeOf(record.job));
+  const spec::Kind& kind = *recipe.kind;
+  if (!kind.length_param.empty()) recipe.params[kind.length_param] = record.length;
+  CAIRN_ASSIGN_OR_RETURN(const spec::Json params, ResolveParams(ledger, recipe, assignment));
+  assignment.set_params_json(params.dump(-1, ' ', false, spec::Json::error_handler_t::replace));
+  assignment.set_name(DisplayName(ledger, record.job));
+  assignment.set_kind(kind.name);
+  assignment.set_program(kind.program);
+  *assignment.mutable_needs() = ToMessage(ledger.graph().settings(record.settings));
+  for (const std::string& gpu : record.places[node].gpus) assignment.add_gpus(gpu);
+  assignment.set_node(node);
+  assignment.set_ranks(recipe.ranks);
+  assignment.set_master_address(attempt.master_address);
+  assignment.set_master_port(attempt.master_port);
+  assignment.set_ahead(attempt.ahead);
+  if (!recipe.code.empty()) assignment.set_code_path(CodeFolder(recipe.code).native());
+  AddInputs(recipe, assignment);
+  AddOutputs(recipe, assignment);
+  AddInheritance(ledger, record.job, assignment);
+  return absl::OkStatus();
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,102 @@
+#include "server/service/content_source.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "storage/db/digest_cache.h"
+#include "storage/files/digest.h"
+#include "storage/formats/input_listing.h"
+
+namespace cairn::server {
+namespace {
+
+constexpr int64_t kMostCodeBytes = int64_t{1} << 30;
+
+std::string NearestFile(const fs::path& missing) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(missing.parent_path(), error), end;
+       !error && entry != end && names.size() < 1000; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  const std::string advice = Suggest(missing.filename().native(), names);
+  return advice.starts_with("did you mean") ? ToValidUtf8(advice) : "create it or correct the path";
+}
+
+absl::Status CopyInto(const Listing& code, const fs::path& folder) {
+  CAIRN_RETURN_IF_ERROR(MakeFolders(folder));
+  for (const Listing::Entry& entry : code.entries()) {
+    if (S_ISDIR(entry.status.st_mode)) CAIRN_RETURN_IF_ERROR(MakeFolders(folder / entry.name));
+    if (S_ISREG(entry.status.st_mode)) CAIRN_RETURN_IF_ERROR(Copy(entry.path, folder / entry.name));
+    if (std::error_code error; S_ISLNK(entry.status.st_mode)) {
+      fs::copy_symlink(entry.path, folder / entry.name, error);
+      if (error) return FileError(error.value(), "copy", entry.path);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status FileContentSource::CheckExists(const std::string& path) {
+  if (!path.starts_with('/')) return Invalid("'", path, "' is not an absolute path");
+  if (access(path.c_str(), R_OK) == 0) return absl::OkStatus();
+  if (errno != ENOENT) return FileError(errno, "read", path);
+  return absl::NotFoundError(absl::StrCat(path, " does not exist; ", NearestFile(path)));
+}
+
+// Two submissions at once do not wait for each other: the second finds the cache busy, and reads.
+absl::StatusOr<std::string> FileContentSource::DigestCached(const Listing& listing) const {
+  db::DigestCache cache(workspace_.root() / "digests.db");
+  return listing.Digest(&cache);
+}
+
+absl::Status FileContentSource::Digest(spec::RecipeInput& input) {
+  CAIRN_ASSIGN_OR_RETURN(const Listing listing, formats::ListInput(input.path, input.manifest));
+  CAIRN_ASSIGN_OR_RETURN(input.digest, DigestCached(listing));
+  input.stamp = listing.InputStamp();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> FileContentSource::DigestCode(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) CAIRN_RETURN_IF_ERROR(CheckExists(path));
+  CAIRN_ASSIGN_OR_RETURN(const Listing code, Listing::OfCode(paths));
+  if (code.size_bytes() > kMostCodeBytes) {
+    return Invalid("it is ", FormatBytes(code.size_bytes()), ", and at most ",
+                   FormatBytes(kMostCodeBytes), " is copied; make the data in it an input");
+  }
+  CAIRN_ASSIGN_OR_RETURN(std::string digest, DigestCached(code));
+  std::error_code ignored;
+  if (!keep_code_ || fs::exists(workspace_.store() / CodeFolder(digest), ignored)) return digest;
+  return Snapshot(code);
+}
+
+// Named by what was copied, which an editor may have changed since it was first read.
+absl::StatusOr<std::string> FileContentSource::Snapshot(const Listing& code) const {
+  const fs::path draft = workspace_.store() / CodeFolder(".partial-" + RandomHex(6));
+  const auto publish = [&]() -> absl::StatusOr<std::string> {
+    CAIRN_RETURN_IF_ERROR(CopyInto(code, draft));
+    CAIRN_ASSIGN_OR_RETURN(const Listing copy, Listing::Of(draft));
+    CAIRN_ASSIGN_OR_RETURN(std::string digest, copy.Digest());
+    CAIRN_RETURN_IF_ERROR(copy.Seal());
+    const fs::path folder = workspace_.store() / CodeFolder(digest);
+    if (rename(draft.c_str(), folder.c_str()) != 0 && errno != ENOTEMPTY && errno != EEXIST) {
+      return FileError(errno, "create", folder);
+    }
+    for (const Listing::Entry& entry : copy.entries()) {
+      if (S_ISDIR(entry.status.st_mode)) chmod((folder.native() + "/" + entry.name).c_str(), 0555);
+    }
+    CAIRN_RETURN_IF_ERROR(Sync(folder.parent_path()));
+    CAIRN_RETURN_IF_ERROR(Sync(workspace_.store()));
+    return digest;
+  };
+  absl::StatusOr<std::string> digest = publish();
+  RemoveAll(draft).IgnoreError();
+  return digest;
+}
+
+}  // namespace cairn::server

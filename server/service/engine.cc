@@ -1,0 +1,260 @@
+#include "server/service/engine.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace cairn::server {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kMostChanged = 1000;
+
+// The job whose derived files a change outdates, if any.
+std::optional<core::JobIndex> OutdatedBy(const db::Change& change) {
+  if (const auto* set = std::get_if<db::SetOutput>(&change)) return set->job;
+  if (const auto* removal = std::get_if<db::RemoveOutput>(&change)) return removal->job;
+  if (const auto* discard = std::get_if<db::DiscardResults>(&change)) return discard->job;
+  if (const auto* consumed = std::get_if<db::Consumed>(&change)) return consumed->job;
+  const auto* update = std::get_if<db::UpdateAttempt>(&change);
+  if (update == nullptr || update->attempt.ending.outcome != db::Outcome::kSucceeded) return {};
+  return update->attempt.job;
+}
+
+}  // namespace
+
+Engine::Subscription::Subscription(Engine& engine) : engine_(engine) {
+  const std::lock_guard lock(engine_.mutex_);
+  engine_.subscriptions_.push_back(this);
+}
+
+Engine::Subscription::~Subscription() {
+  const std::lock_guard lock(engine_.mutex_);
+  engine_.subscriptions_.remove(this);
+}
+
+void Engine::Subscription::Wait(std::chrono::milliseconds least, std::chrono::milliseconds most) {
+  std::unique_lock lock(engine_.mutex_);
+  wake_.wait_for(lock, least, [&] { return urgent_; });
+  wake_.wait_for(lock, most - least, [&] { return urgent_ || stirred_; });
+  urgent_ = stirred_ = false;
+}
+
+std::vector<core::ClaimRef> Engine::Subscription::TakeChanged() {
+  const std::lock_guard lock(engine_.mutex_);
+  return std::exchange(changed_, {});
+}
+
+Engine::Engine(const Workspace& workspace, core::Policy policy, std::unique_ptr<db::Database> db)
+    : workspace_(workspace), policy_(std::move(policy)), exporter_(workspace), db_(std::move(db)) {}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const Workspace& workspace,
+                                                      core::Policy policy) {
+  CAIRN_ASSIGN_OR_RETURN(auto db, db::Database::Open(workspace.database()));
+  std::unique_ptr<Engine> engine(new Engine(workspace, std::move(policy), std::move(db)));
+  CAIRN_RETURN_IF_ERROR(engine->Load());
+  engine->to_export_ = engine->db_->UnexportedJobs();
+  engine->go_round_again_ = true;
+  engine->thread_ = std::thread(&Engine::Loop, engine.get());
+  return engine;
+}
+
+Engine::~Engine() {
+  if (!thread_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+absl::Status Engine::Load() {
+  CAIRN_ASSIGN_OR_RETURN(db::Snapshot snapshot, db_->Load());
+  scheduler_.reset();
+  scheduler_ = std::make_unique<core::Scheduler>(
+      std::move(snapshot), policy_, std::chrono::duration_cast<core::Time>(running_time_));
+  return absl::OkStatus();
+}
+
+absl::Status Engine::Read(Task task) { return Enqueue(&Batch::reads, task); }
+
+absl::Status Engine::Write(Task task) { return Enqueue(&Batch::writes, task); }
+
+absl::Status Engine::Enqueue(std::vector<Call> Batch::* list, Task task) {
+  std::future<absl::Status> done;
+  {
+    const std::lock_guard lock(mutex_);
+    done = (inbox_.*list).emplace_back(Call{task}).done.get_future();
+  }
+  wake_.notify_one();
+  return done.get();
+}
+
+void Engine::Deliver(std::shared_ptr<WorkerLink> link, std::unique_ptr<v1::WorkRequest> message) {
+  {
+    const std::lock_guard lock(mutex_);
+    inbox_.messages.emplace_back(std::move(link), std::move(message));
+  }
+  wake_.notify_one();
+}
+
+void Engine::BeginShutdown() {
+  shutting_down_ = true;
+  const std::lock_guard lock(mutex_);
+  for (Subscription* subscription : subscriptions_) {
+    subscription->urgent_ = true;
+    subscription->wake_.notify_one();
+  }
+}
+
+Ledger Engine::View() {
+  const std::chrono::duration<double> unix_time =
+      std::chrono::system_clock::now().time_since_epoch();
+  return {workspace_,       *db_,
+          *scheduler_,      live_,
+          alarm_,           std::chrono::duration_cast<core::Time>(running_time_),
+          unix_time.count()};
+}
+
+// Returns false when it is time to stop.
+bool Engine::AwaitBatch(Batch& batch) {
+  std::optional<Clock::duration> patience;
+  if (const auto deadline = scheduler_->NextDeadline(); deadline && fatal_.ok()) {
+    patience = std::clamp<Clock::duration>(*deadline - running_time_, 1ms, policy_.lease / 4);
+  }
+  if (!alarm_.empty() && fatal_.ok()) patience = 1s;
+  if (std::exchange(go_round_again_, false)) patience = 0s;
+
+  std::unique_lock lock(mutex_);
+  const auto has_work = [&] { return stopping_ || !inbox_.empty(); };
+  if (patience) {
+    wake_.wait_for(lock, *patience, has_work);
+  } else {
+    wake_.wait(lock, has_work);
+  }
+  batch = std::exchange(inbox_, {});
+  // Leases run on the time that we were listening. A server that was suspended, or stuck on its
+  // disk, must not blame its workers for the silence.
+  const Clock::time_point now = Clock::now();
+  running_time_ +=
+      std::min<Clock::duration>(now - std::exchange(last_tick_, now), policy_.lease / 3);
+  return !stopping_ || !batch.empty() || !to_export_.empty();
+}
+
+void Engine::Loop() {
+  for (Batch batch; AwaitBatch(batch);) {
+    const absl::Status committed = fatal_.ok() ? Advance(batch) : fatal_;
+    if (!committed.ok()) Recover(committed);
+    for (Call& call : batch.writes) call.done.set_value(call.status.ok() ? committed : call.status);
+    for (Call& call : batch.reads) {
+      Ledger ledger = View();
+      call.status = fatal_.ok() ? call.task(ledger) : fatal_;
+      // A failed query looks like an empty one to the task, so its own verdict comes second.
+      absl::Status query = db_->Commit();
+      call.done.set_value(query.ok() ? call.status : query);
+    }
+  }
+  exporter_.Flush();
+  NoteExports();
+  db_->Commit().IgnoreError();  // At worst the next server exports again.
+}
+
+absl::Status Engine::Advance(Batch& batch) {
+  Ledger ledger = View();
+  for (auto& [link, message] : batch.messages) {
+    if (message == nullptr) {
+      desk_.Closed(ledger, *link);
+    } else if (ledger.now < retry_at_) {
+      link->Close(absl::UnavailableError(alarm_));
+    } else {
+      desk_.Receive(ledger, link, *message);
+    }
+    Flush();
+  }
+  for (Call& call : batch.writes) {
+    call.status = call.task(ledger);
+    Flush();
+  }
+  scheduler_->Dispatch(ledger.now);
+  Flush();
+  const bool probing = !alarm_.empty() && ledger.now >= retry_at_;
+  if (db_->has_uncommitted()) NoteExports();
+  if (probing) db_->SetExported(noted_export_);
+  const bool wrote = db_->has_uncommitted();
+  CAIRN_RETURN_IF_ERROR(db_->Commit());
+  if (wrote && !std::exchange(alarm_, "").empty())
+    spdlog::info("the database can be written again");
+
+  go_round_again_ = desk_.CarryOut(ledger, std::exchange(commands_, {}));
+  std::ranges::sort(to_export_);
+  to_export_.erase(std::ranges::unique(to_export_).begin(), to_export_.end());
+  exporter_.Export(ledger, std::exchange(to_export_, {}), db_->serial());
+  Announce();
+  return absl::OkStatus();
+}
+
+// Puts the scheduler's changes into the open transaction, where the next task will see them.
+void Engine::Flush() {
+  core::Effects effects = scheduler_->TakeEffects();
+  for (const db::Change& change : effects.changes) {
+    if (const std::optional<core::JobIndex> job = OutdatedBy(change)) to_export_.push_back(*job);
+  }
+  commands_.insert(commands_.end(), effects.commands.begin(), effects.commands.end());
+  if (!effects.changes.empty()) db_->Apply(std::move(effects.changes), View().unix_seconds);
+}
+
+void Engine::NoteExports() {
+  if (const uint64_t serial = exporter_.done_serial(); serial > noted_export_) {
+    noted_export_ = serial;
+    db_->SetExported(serial);
+  }
+}
+
+// Memory is now ahead of the disk. Going back to the disk and hanging up on the workers is exactly
+// a restart, which they know how to come through.
+void Engine::Recover(const absl::Status& failure) {
+  if (alarm_ != failure.message()) spdlog::error("{}", failure.message());
+  alarm_ = failure.message();
+  retry_at_ = View().now + 500ms;
+  commands_.clear();
+  to_export_.clear();
+  desk_.HangUp(absl::UnavailableError(alarm_));
+  if (absl::IsDataLoss(failure)) fatal_ = failure;
+  if (fatal_.ok()) fatal_ = Load();
+  const std::lock_guard lock(mutex_);
+  for (Subscription* subscription : subscriptions_) {
+    subscription->stirred_ = true;
+    subscription->wake_.notify_one();
+  }
+}
+
+void Engine::Announce() {
+  using core::State;
+  const core::Graph& graph = scheduler_->graph();
+  const auto transitions = scheduler_->TakeTransitions();
+  const bool stirred = desk_.TakeStirred() || !transitions.empty();
+  const std::lock_guard lock(mutex_);
+  for (Subscription* subscription : subscriptions_) {
+    const bool was_calm = !subscription->stirred_;
+    for (const auto& [ref, before] : transitions) {
+      const core::StateCounts& counts = graph.experiments()[ref.experiment].counts;
+      subscription->urgent_ |= counts[State::kReady] + counts[State::kRunning] == 0;
+      const State now = graph.state(ref);
+      const bool is_news =
+          before == State::kRunning ||
+          (before != State::kNew && now != State::kWaiting && now != State::kReady) ||
+          now == State::kRunning;
+      const size_t room = now == State::kFailed ? 10 * kMostChanged : kMostChanged;
+      if (is_news && subscription->changed_.size() < room) subscription->changed_.push_back(ref);
+    }
+    subscription->stirred_ |= stirred;
+    if (subscription->urgent_ || (stirred && was_calm)) subscription->wake_.notify_one();
+  }
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,245 @@
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "server/service/calls.h"
+#include "server/service/content_source.h"
+#include "server/service/engine.h"
+#include "server/service/summaries.h"
+
+namespace cairn::server {
+namespace {
+
+using core::State;
+using Reasons = std::vector<std::string>;
+
+constexpr size_t kMostReasons = 10;
+constexpr size_t kMostCurves = 100;
+
+absl::StatusOr<spec::Recipe> RecipeAsNamed(const Ledger& ledger, const Named& named) {
+  CAIRN_ASSIGN_OR_RETURN(spec::Recipe recipe, ledger.RecipeOf(named.job));
+  if (named.length > 0) recipe.params[recipe.kind->length_param] = named.length;
+  return recipe;
+}
+
+v1::Attempt ToMessage(const Ledger& ledger, const db::Attempt& attempt) {
+  v1::Attempt message;
+  const db::Ending& ending = attempt.ending;
+  message.set_number(attempt.number);
+  if (!attempt.open) message.set_outcome(static_cast<v1::Outcome>(ending.outcome));
+  message.set_message(ending.message);
+  for (const db::Place& place : attempt.places) message.add_workers(place.worker_name);
+  message.set_started_unix_seconds(attempt.started_unix_seconds);
+  message.set_seconds(attempt.open
+                          ? std::max(0.0, ledger.unix_seconds - attempt.started_unix_seconds)
+                          : ending.seconds);
+  message.set_cpu_seconds(ending.cpu_seconds);
+  message.set_peak_memory_bytes(ending.peak_memory_bytes);
+  message.set_failed_rank(ending.failed_rank);
+  const AttemptPaths paths(ledger.graph().job(attempt.job).id.ToHex(), attempt.number);
+  message.set_path((ledger.workspace.store() / paths.work()).native());
+  return message;
+}
+
+absl::Status Describe(const Ledger& ledger, const Named& named, v1::GetJobResponse& response) {
+  const core::Graph& graph = ledger.graph();
+  const core::Job& job = graph.job(named.job);
+  CAIRN_ASSIGN_OR_RETURN(const spec::Recipe recipe, RecipeAsNamed(ledger, named));
+  *response.mutable_summary() = Summarizer(ledger, /*with_stale=*/true)(named);
+  for (const core::ClaimRef ref : job.claims) {
+    response.add_names(graph.experiments()[ref.experiment].record.name + "/" +
+                       graph.claim(ref).name);
+  }
+  response.set_params_json(
+      recipe.ReadableParams([&](const std::string& id) { return NameForId(ledger, id); }).dump());
+  response.set_canonical_form(recipe.CanonicalForm());
+  if (!recipe.code.empty()) {
+    response.set_code_path((ledger.workspace.store() / CodeFolder(recipe.code)).native());
+  }
+  const std::vector<db::Attempt> attempts = ledger.db.Attempts(named.job);
+  for (const db::Attempt& attempt : attempts) *response.add_attempts() = ToMessage(ledger, attempt);
+  const spec::Settings& settings = graph.settings(
+      job.claims.empty() && !attempts.empty() ? attempts.back().settings : job.settings());
+  *response.mutable_needs() = server::ToMessage(settings);
+  response.set_ranks(job.ranks);
+  response.set_retries(settings.retries);
+  response.set_priority(settings.priority);
+  for (const db::Output& output : ledger.db.Outputs(named.job)) {
+    if (IsPart(output.name) || IsAtLength(output, named.length)) {
+      *response.add_outputs() = ForClient(ledger, output);
+    }
+  }
+  for (const db::Point& point : ledger.db.LatestPoints(named.job, kMostCurves)) {
+    *response.add_latest() = server::ToMessage(point);
+  }
+  return absl::OkStatus();
+}
+
+// Follows unmet needs upwards to the job that holds things up.
+core::JobIndex Culprit(const core::Graph& graph, core::JobIndex index) {
+  while (graph.job(index).state == State::kBlocked || graph.job(index).state == State::kWaiting) {
+    const core::Job& job = graph.job(index);
+    const auto unmet =
+        job.state == State::kBlocked ? core::Use::Standing::kBroken : core::Use::Standing::kPending;
+    index = std::ranges::find(job.uses, unmet, &core::Use::standing)->producer;
+  }
+  return index;
+}
+
+std::string WhyNotPlaced(const Ledger& ledger, core::JobIndex index) {
+  const core::Job& job = ledger.graph().job(index);
+  const spec::Settings& needs = ledger.graph().settings(job.settings());
+  const core::Cluster& cluster = ledger.scheduler.cluster();
+  if (!cluster.CouldFit(needs)) return cluster.ExplainMisfit(needs);
+  if (!job.patron)
+    return "the server is that of a `cairn run` for another experiment; submit this one again";
+  std::string reason =
+      absl::StrCat("it waits for ", spec::DescribeResources(needs), " to come free");
+  if (const std::optional<core::JobIndex> first = ledger.scheduler.placer().Reserving()) {
+    absl::StrAppend(&reason, "; room is being kept for ",
+                    first == index ? "it" : DisplayName(ledger, *first));
+  }
+  return reason;
+}
+
+void ExplainUnmet(const Ledger& ledger, core::JobIndex index, Reasons& reasons) {
+  const core::Graph& graph = ledger.graph();
+  const core::Job& job = graph.job(index);
+  for (const auto standing : {core::Use::Standing::kBroken, core::Use::Standing::kPending}) {
+    for (const core::Use& use : job.uses) {
+      if (use.standing != standing || reasons.size() == kMostReasons) continue;
+      reasons.push_back("it " + DescribeUnmet(ledger, use));
+    }
+  }
+  if (const size_t unmet = job.broken_uses + job.pending_uses; unmet > reasons.size()) {
+    reasons.push_back(absl::StrCat("and it needs ", unmet - reasons.size(), " more outputs"));
+  }
+  const core::JobIndex culprit = Culprit(graph, index);
+  const std::string name = ShortName(ledger, culprit);
+  const State state = graph.job(culprit).state;
+  if (state == State::kFailed) {
+    reasons.push_back(absl::StrCat(name, " failed: ", graph.job(culprit).history.failure));
+  } else if (state == State::kReady) {
+    reasons.push_back(absl::StrCat(name, " has not started: ", WhyNotPlaced(ledger, culprit)));
+  } else if (state == State::kHeld || state == State::kCancelled) {
+    reasons.push_back(absl::StrCat("`cairn ", state == State::kHeld ? "release" : "retry",
+                                   "` lets ", name, " go on"));
+  }
+  const spec::Settings& needs = graph.settings(job.settings());
+  const core::Cluster& cluster = ledger.scheduler.cluster();
+  if (!cluster.workers().empty() && !cluster.CouldFit(needs))
+    reasons.push_back(cluster.ExplainMisfit(needs));
+}
+
+void ExplainDone(const Ledger& ledger, const Summarizer& summarize, core::JobIndex index,
+                 Reasons& reasons) {
+  if (!summarize.IsStale(index)) return reasons.push_back("it is done, and up to date");
+  const core::Graph& graph = ledger.graph();
+  for (const core::Use& use : graph.job(index).uses) {
+    if (reasons.size() == kMostReasons) break;
+    const uint64_t now = graph.FingerprintOf(use.producer, use.output);
+    const bool rebuilt = now != 0 && now != use.consumed;
+    if (!rebuilt && !summarize.IsStale(use.producer)) continue;
+    reasons.push_back(
+        absl::StrCat("it used ", ShortName(ledger, use.producer), ".",
+                     spec::NameWithoutLength(graph.text(use.output)),
+                     rebuilt ? ", which has since been rebuilt differently" : ", which is stale"));
+  }
+  if (reasons.empty()) reasons.push_back("its kind has since been corrected");
+  reasons.push_back("`cairn rerun` brings it up to date");
+}
+
+Reasons ReasonsFor(const Ledger& ledger, const Summarizer& summarize, const Named& named) {
+  const core::Job& job = ledger.graph().job(named.job);
+  Reasons reasons;
+  switch (StateOf(ledger, named)) {
+    case State::kWaiting:
+    case State::kBlocked:
+      ExplainUnmet(ledger, named.job, reasons);
+      return reasons;
+    case State::kDone:
+      ExplainDone(ledger, summarize, named.job, reasons);
+      return reasons;
+    case State::kReady:
+      return {WhyNotPlaced(ledger, named.job)};
+    case State::kRunning: {
+      const db::Attempt& attempt = ledger.scheduler.attempts().at(named.job).record;
+      for (const db::Place& place : attempt.places) reasons.push_back(place.worker_name);
+      return {absl::StrCat("attempt ", attempt.number, " runs on ", absl::StrJoin(reasons, ", "))};
+    }
+    case State::kFailed:
+      return {job.history.failure, "`cairn retry` gives it another try"};
+    case State::kHeld:
+      return {"it is held; `cairn release` lets it go on"};
+    default:
+      return {named.claim ? "it was cancelled; `cairn retry` lets it go on"
+                          : "no experiment has it any more; submit it again to have it run"};
+  }
+}
+
+void AddSettingDifferences(const spec::Settings& first, const spec::Settings& second,
+                           v1::DiffResponse& response) {
+  const spec::Json a = spec::Json::parse(first.Serialize());
+  const spec::Json b = spec::Json::parse(second.Serialize());
+  for (const auto& [name, value] : a.items()) {
+    if (value == b[name]) continue;
+    v1::Difference& difference = *response.add_differences();
+    difference.set_field(name == "retries" || name == "priority" ? name : "needs." + name);
+    difference.set_first(value.dump());
+    difference.set_second(b[name].dump());
+  }
+}
+
+}  // namespace
+
+absl::Status GetJob(Engine& engine, const v1::GetJobRequest& request,
+                    v1::GetJobResponse& response) {
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(const Named named, FindJob(ledger, request.job()));
+    return Describe(ledger, named, response);
+  }));
+  if (response.summary().state() == v1::JOB_STATE_FAILED && !response.attempts().empty()) {
+    const v1::Attempt& last = *response.attempts().rbegin();
+    const AttemptPaths paths(response.summary().id(), last.number(), last.failed_rank());
+    response.set_log_tail(LogTail(engine.workspace().store() / paths.log()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Explain(Engine& engine, const v1::ExplainRequest& request,
+                     v1::ExplainResponse& response) {
+  return engine.Read([&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(const Named named, FindJob(ledger, request.job()));
+    const Summarizer summarize(ledger, /*with_stale=*/true);
+    *response.mutable_job() = summarize(named);
+    for (std::string& reason : ReasonsFor(ledger, summarize, named))
+      response.add_reasons(std::move(reason));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Diff(Engine& engine, const v1::DiffRequest& request, v1::DiffResponse& response) {
+  return engine.Read([&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(const Named first, FindJob(ledger, request.first()));
+    CAIRN_ASSIGN_OR_RETURN(const Named second, FindJob(ledger, request.second()));
+    CAIRN_ASSIGN_OR_RETURN(const spec::Recipe first_recipe, RecipeAsNamed(ledger, first));
+    CAIRN_ASSIGN_OR_RETURN(const spec::Recipe second_recipe, RecipeAsNamed(ledger, second));
+    const Summarizer summarize(ledger, /*with_stale=*/true);
+    *response.mutable_first() = summarize(first);
+    *response.mutable_second() = summarize(second);
+    const auto namer = [&](const std::string& id) { return NameForId(ledger, id); };
+    for (const spec::FieldDifference& field : Compare(first_recipe, second_recipe, namer)) {
+      v1::Difference& difference = *response.add_differences();
+      difference.set_field(field.field);
+      difference.set_first(field.first);
+      difference.set_second(field.second);
+      difference.set_hashed(field.hashed);
+    }
+    const core::Graph& graph = ledger.graph();
+    if (first.claim && second.claim) {
+      AddSettingDifferences(graph.settings(graph.claim(*first.claim).settings),
+                            graph.settings(graph.claim(*second.claim).settings), response);
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,148 @@
+#include <thread>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "server/service/calls.h"
+#include "server/service/engine.h"
+#include "server/service/summaries.h"
+
+namespace cairn::server {
+namespace {
+
+using namespace std::chrono_literals;
+using core::State;
+
+constexpr int64_t kPieceBytes = 1 << 18;
+
+// Where the last `lines` lines start, looking back at most `most_bytes`.
+absl::StatusOr<int64_t> TailOffset(const fs::path& path, uint32_t lines, int64_t most_bytes) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  if (error) return FileError(error.value(), "read", path);
+  const int64_t earliest = std::max<int64_t>(0, size - most_bytes);
+  // The newline that ends the last line starts no other.
+  for (int64_t end = size - 1; end > earliest;) {
+    const int64_t start = std::max(earliest, end - kPieceBytes);
+    CAIRN_ASSIGN_OR_RETURN(const std::string piece, ReadRange(path, start, end - start));
+    for (int64_t i = std::ssize(piece) - 1; i >= 0; --i) {
+      if (piece[i] == '\n' && --lines == 0) return start + i + 1;
+    }
+    end = start;
+  }
+  return earliest;
+}
+
+// Which log to read, as of one moment.
+struct LogSource {
+  std::string job_id;
+  uint32_t attempt = 0;  // 0 while there is none.
+  uint32_t rank = 0;
+  bool is_open = false;
+  bool more_may_come = false;  // In a later attempt.
+};
+
+// Of the attempts from `wanted` on, the first; or with 0, the last.
+absl::StatusOr<LogSource> Locate(const Ledger& ledger, const Named& named,
+                                 const v1::ReadLogRequest& request, uint32_t wanted) {
+  const core::Job& job = ledger.graph().job(named.job);
+  if (request.rank() >= job.ranks) {
+    return Invalid("there is no rank ", request.rank(), "; the job has ", job.ranks, ", from 0");
+  }
+  LogSource source = {.job_id = job.id.ToHex(),
+                      .more_may_come = job.state == State::kWaiting || job.state == State::kReady ||
+                                       job.state == State::kRunning};
+  for (const db::Attempt& attempt : ledger.db.Attempts(named.job)) {
+    if (attempt.number < wanted) continue;
+    source.attempt = attempt.number;
+    source.rank = request.has_rank() ? request.rank()
+                  : attempt.open     ? 0
+                                     : attempt.ending.failed_rank;
+    source.is_open = attempt.open;
+    if (wanted != 0) break;
+  }
+  return source;
+}
+
+absl::Status CheckFirst(const Ledger& ledger, const Named& named, const v1::ReadLogRequest& request,
+                        const LogSource& source) {
+  if (source.attempt == 0 && request.attempt() == 0 &&
+      !(request.follow() && source.more_may_come)) {
+    const v1::JobSummary summary = Summarizer(ledger, /*with_stale=*/false)(named);
+    return absl::FailedPreconditionError(absl::StrCat(
+        request.job(), " has no log, as it has not run: it is ", StateText(StateOf(ledger, named)),
+        summary.detail().empty() ? "" : ": ", summary.detail()));
+  }
+  if (request.attempt() != 0 && source.attempt != request.attempt() && !request.follow()) {
+    return absl::NotFoundError(absl::StrCat(request.job(), " has no attempt ", request.attempt(),
+                                            "; `cairn info` lists them"));
+  }
+  return absl::OkStatus();
+}
+
+// Sends what is there now, and moves `offset` past it. A log that is not there yet is empty.
+absl::Status SendFrom(const fs::path& path, uint32_t attempt, int64_t& offset,
+                      const Replies<v1::ReadLogResponse>& replies) {
+  for (bool filled = true; filled;) {
+    absl::StatusOr<std::string> piece = ReadRange(path, offset, kPieceBytes);
+    if (absl::IsNotFound(piece.status()) || (piece.ok() && piece->empty())) break;
+    CAIRN_RETURN_IF_ERROR(piece.status());
+    filled = std::ssize(*piece) == kPieceBytes;
+    offset += std::ssize(*piece);
+    v1::ReadLogResponse reply;
+    reply.set_data(*std::move(piece));
+    reply.set_attempt(attempt);
+    reply.set_end_offset(offset);
+    if (!replies.send(reply)) return absl::CancelledError();
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string LogTail(const std::string& path) {
+  constexpr int64_t kMostBytes = 4000;
+  const absl::StatusOr<int64_t> offset = TailOffset(path, 15, kMostBytes);
+  return offset.ok() ? ToValidUtf8(ReadRange(path, *offset, kMostBytes).value_or("")) : "";
+}
+
+absl::Status ReadLog(Engine& engine, const v1::ReadLogRequest& request,
+                     Replies<v1::ReadLogResponse> replies) {
+  std::optional<Named> named;
+  uint32_t wanted = request.attempt();
+  auto offset = static_cast<int64_t>(request.offset());
+  while (!replies.cancelled()) {
+    const bool is_first = !named;
+    LogSource source;
+    CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
+      if (is_first) {
+        CAIRN_ASSIGN_OR_RETURN(named, FindJob(ledger, request.job()));
+      }
+      CAIRN_ASSIGN_OR_RETURN(source, Locate(ledger, *named, request, wanted));
+      return is_first ? CheckFirst(ledger, *named, request, source) : absl::OkStatus();
+    }));
+    if (source.attempt == 0 && !source.more_may_come) return absl::OkStatus();
+    wanted = std::max({wanted, source.attempt, 1U});
+    if (source.attempt != 0) {
+      // Stay with the rank that we began with.
+      const uint32_t rank = offset > 0 && !is_first && !request.has_rank() ? 0 : source.rank;
+      const fs::path path =
+          engine.workspace().store() / AttemptPaths(source.job_id, source.attempt, rank).log();
+      if (is_first && request.tail_lines() > 0) {
+        offset = TailOffset(path, request.tail_lines(), INT64_MAX).value_or(0);
+      }
+      CAIRN_RETURN_IF_ERROR(SendFrom(path, source.attempt, offset, replies));
+      if (!request.follow()) return absl::OkStatus();
+      if (!source.is_open) {
+        ++wanted;
+        offset = 0;
+        continue;
+      }
+    }
+    if (engine.shutting_down()) return absl::UnavailableError("the server is shutting down");
+    // The log is written on another machine, from which no notice comes.
+    std::this_thread::sleep_for(100ms);
+  }
+  return absl::CancelledError();
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,163 @@
+#include "base/status.h"
+#include "base/text.h"
+#include "proto/spec/kinds.h"
+#include "server/report/plot.h"
+#include "server/service/calls.h"
+#include "server/service/engine.h"
+#include "server/service/summaries.h"
+#include "storage/files/content.h"
+
+namespace cairn::server {
+namespace {
+
+using Form = spec::Output::Form;
+
+absl::Status NotMade(const Ledger& ledger, const Named& named, const std::string& address) {
+  const v1::JobSummary summary = Summarizer(ledger, /*with_stale=*/false)(named);
+  const core::State state = StateOf(ledger, named);
+  return absl::FailedPreconditionError(
+      absl::StrCat(address, " is not there: ",
+                   state == core::State::kDone ? "its job ended without making it"
+                                               : "its job is " + StateText(state),
+                   summary.detail().empty() ? "" : ": ", summary.detail()));
+}
+
+absl::Status NoSuchOutput(const Ledger& ledger, const Named& named, const OutputAddress& address,
+                          const std::vector<spec::Output>& declared) {
+  std::vector<std::string> names;
+  names.reserve(declared.size());
+  for (const spec::Output& output : declared) names.push_back(output.name);
+  for (const db::Output& output : ledger.db.Outputs(named.job)) {
+    const std::string name(spec::NameWithoutLength(output.name));
+    if (IsAtLength(output, named.length) && std::ranges::count(names, name) == 0)
+      names.push_back(name);
+  }
+  if (address.output.empty()) {
+    return Invalid("name an output, as in ", address.job, ".OUTPUT; ", Suggest("", names));
+  }
+  return absl::NotFoundError(absl::StrCat(address.job, " has no output '", address.output, "'; ",
+                                          Suggest(address.output, names)));
+}
+
+absl::StatusOr<v1::Output> Find(const Ledger& ledger, const std::string& text,
+                                bool allow_unfinished) {
+  const OutputAddress address = SplitOutputAddress(text);
+  CAIRN_ASSIGN_OR_RETURN(const Named named, FindJob(ledger, address.job));
+  CAIRN_ASSIGN_OR_RETURN(const spec::Recipe recipe, ledger.RecipeOf(named.job));
+  const std::vector<spec::Output> declared = spec::OutputsOf(*recipe.kind, recipe.params);
+  const auto declaration = std::ranges::find(declared, address.output, &spec::Output::name);
+  // A command may report values that it did not declare.
+  const Form form = declaration == declared.end() ? Form::kValue : declaration->form;
+  if (form == Form::kParts && address.key.empty()) {
+    return Invalid(text, " comes in parts; name one, as in ", text, ".1");
+  }
+  if (form == Form::kFile && !address.key.empty()) {
+    return Invalid(address.job, ".", address.output, " is a file, and has no entry '", address.key,
+                   "'");
+  }
+  const std::optional<db::Output> stored = ledger.db.FindOutput(
+      named.job, form == Form::kParts ? absl::StrCat(address.output, ".", address.key)
+                                      : spec::NameAtLength(address.output, named.length));
+  if (!stored && declaration == declared.end())
+    return NoSuchOutput(ledger, named, address, declared);
+  v1::Output output = stored ? ForClient(ledger, *stored) : v1::Output();
+  if (!stored || output.removed()) {
+    const auto attempt = ledger.scheduler.attempts().find(named.job);
+    if (allow_unfinished && form == Form::kFile && attempt != ledger.scheduler.attempts().end()) {
+      const AttemptPaths paths(ledger.graph().job(named.job).id.ToHex(),
+                               attempt->second.record.number);
+      output = {};
+      output.set_name(address.output);
+      output.set_path((ledger.workspace.store() / paths.work() / declaration->path).native());
+      return output;
+    }
+    if (!stored) return NotMade(ledger, named, text);
+    return absl::FailedPreconditionError(
+        absl::StrCat(text, " has been removed; `cairn run` on its experiment makes it again"));
+  }
+  if (form == Form::kValue && !address.key.empty()) {
+    CAIRN_ASSIGN_OR_RETURN(
+        const spec::Json entry,
+        spec::EntryOf(spec::Json::parse(output.json(), nullptr, false), address.key));
+    output.set_json(entry.dump());
+  }
+  return output;
+}
+
+absl::StatusOr<v1::Output> FindIntact(Engine& engine, const std::string& address,
+                                      bool allow_unfinished) {
+  v1::Output output;
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(output, Find(ledger, address, allow_unfinished));
+    return absl::OkStatus();
+  }));
+  if (output.path().empty() || output.digest().empty()) return output;
+  const absl::Status intact = CheckOutput(output.path(), output.digest(), output.stamp());
+  if (!absl::IsNotFound(intact) && !absl::IsDataLoss(intact)) {
+    CAIRN_RETURN_IF_ERROR(intact);
+    return output;
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      address, " has been ", absl::IsNotFound(intact) ? "deleted" : "altered", " at ",
+      output.path(), "; `cairn verify` and then `cairn run` on its experiment make it again"));
+}
+
+}  // namespace
+
+absl::Status GetOutput(Engine& engine, const v1::GetOutputRequest& request,
+                       v1::GetOutputResponse& response) {
+  CAIRN_ASSIGN_OR_RETURN(*response.mutable_output(),
+                         FindIntact(engine, request.address(), request.allow_unfinished()));
+  return absl::OkStatus();
+}
+
+absl::Status ReadOutput(Engine& engine, const v1::ReadOutputRequest& request,
+                        Replies<v1::ReadOutputResponse> replies) {
+  CAIRN_ASSIGN_OR_RETURN(const v1::Output output, FindIntact(engine, request.address(), false));
+  if (output.path().empty()) return Invalid(request.address(), " is a value, not a file");
+  if (output.is_folder())
+    return Invalid(request.address(), " is a folder; `cairn path` says where");
+  v1::ReadOutputResponse reply;
+  for (int64_t offset = 0;; offset += std::ssize(reply.data())) {
+    CAIRN_ASSIGN_OR_RETURN(*reply.mutable_data(), ReadRange(output.path(), offset, 1 << 20));
+    if (reply.data().empty() || !replies.send(reply)) return absl::OkStatus();
+  }
+}
+
+absl::Status GetCurves(Engine& engine, const v1::GetCurvesRequest& request,
+                       v1::GetCurvesResponse& response) {
+  return engine.Read([&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
+    const Summarizer summarize(ledger, /*with_stale=*/false);
+    selection.ForEach(ledger.graph(), [&](const Named& named) {
+      if (ledger.graph().job(named.job).history.starts == 0) return;
+      const std::vector<db::Point> points = ledger.db.Points(named.job);
+      if (points.empty()) return;
+      v1::JobCurves& curves = *response.add_jobs();
+      *curves.mutable_job() = summarize(named);
+      curves.set_step_unit(ledger.db.StepUnit(named.job));
+      v1::Curve* curve = nullptr;
+      for (const db::Point& point : points) {
+        if (named.length > 0 && point.step > named.length) continue;
+        if (curve == nullptr || curve->name() != point.curve) {
+          curve = curves.add_curves();
+          curve->set_name(point.curve);
+        }
+        curve->add_steps(point.step);
+        curve->add_values(point.value);
+      }
+    });
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Plot(Engine& engine, const v1::PlotRequest& request, v1::PlotResponse& response) {
+  v1::GetCurvesRequest which;
+  *which.mutable_targets() = request.targets();
+  v1::GetCurvesResponse curves;
+  CAIRN_RETURN_IF_ERROR(GetCurves(engine, which, curves));
+  CAIRN_ASSIGN_OR_RETURN(*response.mutable_data(), report::RenderPlot(request, curves));
+  return absl::OkStatus();
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,201 @@
+#include "server/service/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "proto/spec/kinds.h"
+#include "server/service/engine.h"
+#include "server/service/services.h"
+#include "server/service/tls.h"
+#include "storage/files/mounts.h"
+
+namespace cairn::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+struct HostAndPort {
+  std::string host;
+  int64_t port = 0;
+};
+
+absl::StatusOr<HostAndPort> ParseListen(const std::string& text) {
+  const size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
+  const std::string host = text.substr(0, colon);
+  const int64_t port =
+      colon == std::string::npos ? 0 : ParseInteger(text.substr(colon + 1)).value_or(-1);
+  if (host.empty() || port < 0 || port > 65535 ||
+      (host.find(':') != std::string::npos && host[0] != '[')) {
+    return Invalid("cannot listen on '", text,
+                   "'; write HOST or HOST:PORT, as in 0.0.0.0:7000 or [::]");
+  }
+  return HostAndPort{host, port};
+}
+
+absl::Status AlreadyServed(const Workspace& workspace) {
+  const absl::StatusOr<Endpoint> endpoint = ReadEndpoint(workspace);
+  return absl::AlreadyExistsError(
+      absl::StrCat("a server is already running in ", workspace.root().native(),
+                   endpoint.ok() ? ", at " + endpoint->address : "",
+                   "; use it, stop it, or set CAIRN_HOME to another folder"));
+}
+
+// Each worker is a connection, and the usual soft limit is 1024.
+void AllowManyConnections() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+class RunningServer final : public Server {
+ public:
+  explicit RunningServer(Workspace workspace) : workspace_(std::move(workspace)) {}
+
+  ~RunningServer() override {
+    if (server_lock_.is_open()) RemoveAll(workspace_.endpoint_file()).IgnoreError();
+    if (grpc_ == nullptr) return;
+    engine_->BeginShutdown();
+    grpc_->Shutdown(std::chrono::system_clock::now() + 100ms);
+  }
+
+  absl::Status Start(const Options& options) {
+    if (!(options.lease_seconds >= 0.5 && options.lease_seconds < 1e6)) {
+      return Invalid("the lease must be at least half a second, and less than a week");
+    }
+    CAIRN_RETURN_IF_ERROR(
+        CheckLocksAreShared(workspace_.root(), ReadFile("/proc/self/mounts").value_or("")));
+    CAIRN_RETURN_IF_ERROR(workspace_.Create());
+    CAIRN_RETURN_IF_ERROR(TakeLocks(options.mode));
+    CAIRN_ASSIGN_OR_RETURN(endpoint_.token, ReadSecret(workspace_.token_file()));
+    core::Policy policy = {.lease = core::Time(std::llround(options.lease_seconds * 1000)),
+                           .embedded = options.mode == Mode::kEmbedded};
+    for (const spec::Kind& kind : spec::AllKinds()) policy.revisions[kind.name] = kind.revision;
+    CAIRN_ASSIGN_OR_RETURN(engine_, Engine::Start(workspace_, std::move(policy)));
+    if (options.mode != Mode::kBrief) return Listen(options);
+    grpc::ServerBuilder builder;
+    Build(builder);
+    return absl::OkStatus();
+  }
+
+  Connection Connect() override {
+    return {grpc_->InProcessChannel(MessageLimits()), endpoint_.token};
+  }
+
+  std::string address() const override { return endpoint_.address; }
+
+ private:
+  absl::Status TakeLocks(Mode mode) {
+    if (mode == Mode::kBrief) {
+      // A server that waits for the database goes first.
+      if (workspace_.HasServer()) return AlreadyServed(workspace_);
+    } else {
+      absl::StatusOr<Descriptor> lock = workspace_.LockAsServer();
+      if (absl::IsAlreadyExists(lock.status())) return AlreadyServed(workspace_);
+      CAIRN_ASSIGN_OR_RETURN(server_lock_, std::move(lock));
+      CAIRN_RETURN_IF_ERROR(RemoveAll(workspace_.endpoint_file()));  // A killed server's.
+    }
+    CAIRN_ASSIGN_OR_RETURN(database_lock_, workspace_.LockDatabase(/*wait=*/mode != Mode::kBrief));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Options& options,
+                                                                       bool loopback) {
+    const bool users_own = !options.tls_certificate.empty();
+    if (users_own == options.tls_key.empty() || (!users_own && !options.tls_trust.empty())) {
+      return Invalid("give a TLS certificate together with its key");
+    }
+    if (loopback && !users_own) return grpc::InsecureServerCredentials();
+    CAIRN_ASSIGN_OR_RETURN(const Certificate certificate,
+                           users_own ? ReadCertificate(options.tls_certificate, options.tls_key)
+                                     : OwnCertificate(workspace_));
+    endpoint_.tls = true;
+    endpoint_.trust_file =
+        options.tls_trust.empty() ? certificate.chain_file : fs::absolute(options.tls_trust);
+    CAIRN_RETURN_IF_ERROR(ReadFile(endpoint_.trust_file).status());
+    grpc::SslServerCredentialsOptions tls;
+    tls.pem_key_cert_pairs.push_back({certificate.key_pem, certificate.chain_pem});
+    return grpc::SslServerCredentials(tls);
+  }
+
+  absl::Status Listen(const Options& options) {
+    CAIRN_ASSIGN_OR_RETURN(const HostAndPort listen, ParseListen(options.listen));
+    const std::string wanted = absl::StrCat(listen.host, ":", listen.port);
+    CAIRN_ASSIGN_OR_RETURN(const auto credentials, Credentials(options, IsLoopback(wanted)));
+    if (options.mode == Mode::kStanding) AllowManyConnections();
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(wanted, credentials, &port);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000);
+    worker_service_ = MakeWorkerService(*engine_, endpoint_.token);
+    builder.RegisterService(worker_service_.get());
+    Build(builder);
+    if (grpc_ == nullptr || port == 0) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot listen on ", wanted,
+                       "; choose an address of this machine and a port that is free"));
+    }
+    const bool everywhere = listen.host == "0.0.0.0" || listen.host == "[::]";
+    endpoint_.address = absl::StrCat(!options.advertise.empty() ? options.advertise
+                                     : everywhere               ? HostName()
+                                                                : listen.host,
+                                     ":", port);
+    return AnnounceEndpoint(workspace_, endpoint_);
+  }
+
+  void Build(grpc::ServerBuilder& builder) {
+    client_service_ = MakeClientService(*engine_, endpoint_.token);
+    builder.RegisterService(client_service_.get());
+    builder.SetMaxReceiveMessageSize(1 << 30);
+    grpc_ = builder.BuildAndStart();
+  }
+
+  // In the order in which they must outlive each other.
+  const Workspace workspace_;
+  Endpoint endpoint_;
+  Descriptor server_lock_;
+  Descriptor database_lock_;
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<grpc::Service> client_service_;
+  std::unique_ptr<grpc::Service> worker_service_;
+  std::unique_ptr<grpc::Server> grpc_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Workspace& workspace,
+                                                      const Options& options) {
+  auto server = std::make_unique<RunningServer>(workspace);
+  CAIRN_RETURN_IF_ERROR(server->Start(options));
+  return server;
+}
+
+absl::StatusOr<fs::path> SetDatabaseAside(const Workspace& workspace) {
+  const absl::StatusOr<Descriptor> server_lock = workspace.LockAsServer();
+  if (absl::IsAlreadyExists(server_lock.status())) {
+    return absl::FailedPreconditionError("a server is using the database; stop it first");
+  }
+  CAIRN_RETURN_IF_ERROR(server_lock.status());
+  CAIRN_ASSIGN_OR_RETURN(const Descriptor lock, workspace.LockDatabase(/*wait=*/true));
+  const std::string from = workspace.database();
+  const std::string to =
+      from + absl::FormatTime(".%Y%m%d-%H%M%E3S.old", absl::Now(), absl::UTCTimeZone());
+  // The log first: left behind, it would be played into the next database.
+  if (rename((from + "-wal").c_str(), (to + "-wal").c_str()) != 0 && errno != ENOENT) {
+    return FileError(errno, "move", from + "-wal");
+  }
+  if (rename(from.c_str(), to.c_str()) != 0) return FileError(errno, "move", from);
+  return to;
+}
+
+}  // namespace cairn::server

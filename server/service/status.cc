@@ -1,0 +1,189 @@
+#include "base/status.h"
+
+#include <set>
+
+#include "server/service/calls.h"
+#include "server/service/engine.h"
+#include "server/service/summaries.h"
+
+namespace cairn::server {
+namespace {
+
+using namespace std::chrono_literals;
+using core::State;
+
+constexpr int kMostRunningShown = 50;
+
+void AddValues(const Ledger& ledger, const Named& named, v1::JobSummary& summary) {
+  if (summary.state() != v1::JOB_STATE_DONE || ledger.graph().job(named.job).outputs.empty())
+    return;
+  for (const db::Output& output : ledger.db.Outputs(named.job)) {
+    if (output.path.empty() && IsAtLength(output, named.length)) {
+      *summary.add_values() = ForClient(ledger, output);
+    }
+  }
+}
+
+void AddNotes(const Ledger& ledger, v1::GetStatusResponse& reply) {
+  for (const auto& [job, attempt] : ledger.scheduler.attempts()) {
+    if (!ledger.graph().job(job).claims.empty() || attempt.stopping || reply.notes_size() >= 10)
+      continue;
+    reply.add_notes(
+        absl::StrCat("job ", ShortName(ledger, job),
+                     " of an earlier submission is still running; `cairn cancel` takes its id"));
+  }
+}
+
+bool IsAtRest(const core::Experiment& experiment) {
+  return experiment.counts[State::kRunning] == 0 &&
+         (experiment.asleep || experiment.counts[State::kReady] == 0);
+}
+
+// An experiment holds all that its jobs need, so when it is at rest so are they.
+bool IsSettled(const Ledger& ledger, const Selection& selection) {
+  const auto& experiments = ledger.graph().experiments();
+  const auto job_is_settled = [&](const Named& named) {
+    const State state = StateOf(ledger, named);
+    if (state != State::kWaiting && state != State::kReady) return state != State::kRunning;
+    return !named.claim || IsAtRest(experiments[named.claim->experiment]);
+  };
+  return std::ranges::all_of(
+             selection.experiments,
+             [&](core::ExperimentIndex index) { return IsAtRest(experiments[index]); }) &&
+         std::ranges::all_of(selection.jobs, job_is_settled);
+}
+
+// Why nothing runs although something is ready, unless it is only waiting for its turn.
+std::string WhyStuck(const Ledger& ledger, const Selection& selection) {
+  const core::Graph& graph = ledger.graph();
+  std::set<core::SettingsIndex> seen;
+  std::string reason;
+  bool some_fit = false;
+  selection.ForEach(graph, [&](const Named& named) {
+    const core::SettingsIndex settings = graph.job(named.job).settings();
+    if (some_fit || StateOf(ledger, named) != State::kReady || !seen.insert(settings).second)
+      return;
+    some_fit = ledger.scheduler.cluster().CouldFit(graph.settings(settings));
+    if (some_fit || !reason.empty()) return;
+    reason = absl::StrCat(ShortName(ledger, named.job), ": ",
+                          ledger.scheduler.cluster().ExplainMisfit(graph.settings(settings)));
+  });
+  return some_fit ? "" : reason;
+}
+
+void Describe(const Ledger& ledger, const Selection& selection, std::vector<core::ClaimRef> changed,
+              v1::WatchResponse& reply) {
+  const core::Graph& graph = ledger.graph();
+  const Summarizer summarize(ledger, /*with_stale=*/false);
+  const core::StateCounts counts = CountStates(ledger, selection);
+  AddCounts(counts, *reply.mutable_counts());
+  std::set<core::ClaimRef> seen;
+  for (const core::ClaimRef ref : changed) {
+    // It may have been submitted anew since.
+    if (ref.experiment >= graph.experiments().size() ||
+        ref.position >= graph.experiments()[ref.experiment].claims.size() ||
+        !selection.Contains(ref) || !seen.insert(ref).second) {
+      continue;
+    }
+    v1::JobSummary& summary = *reply.add_changed() = summarize(Named::Of(graph, ref));
+    if (summary.state() == v1::JOB_STATE_RUNNING) continue;
+    if (const auto attempt = ledger.db.LastAttempt(graph.claim(ref).job)) {
+      summary.set_seconds(attempt->ending.seconds);
+    }
+  }
+  for (const auto& [job, attempt] : ledger.scheduler.attempts()) {
+    if (reply.running_size() == kMostRunningShown) break;
+    for (const core::ClaimRef ref : graph.job(job).claims) {
+      if (!selection.Contains(ref) || graph.state(ref) != State::kRunning) continue;
+      *reply.add_running() = summarize(Named::Of(graph, ref));
+      break;
+    }
+  }
+  reply.set_settled(IsSettled(ledger, selection));
+  reply.set_alarm(ledger.alarm);
+  if (counts[State::kRunning] == 0 && !reply.settled())
+    reply.set_stuck(WhyStuck(ledger, selection));
+}
+
+}  // namespace
+
+absl::Status GetStatus(Engine& engine, const v1::GetStatusRequest& request,
+                       Replies<v1::GetStatusResponse> replies) {
+  std::deque<v1::GetStatusResponse> pieces(1);
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
+    AddCounts(CountStates(ledger, selection), *pieces[0].mutable_counts());
+    pieces[0].set_alarm(ledger.alarm);
+    AddNotes(ledger, pieces[0]);
+    if (request.summary()) return absl::OkStatus();
+    const Summarizer summarize(ledger, /*with_stale=*/true);
+    selection.ForEach(ledger.graph(), [&](const Named& named) {
+      const int state = static_cast<int>(StateOf(ledger, named));
+      if (!request.states().empty() && std::ranges::count(request.states(), state) == 0) return;
+      if (pieces.back().jobs_size() == kJobsPerReply) pieces.emplace_back();
+      v1::JobSummary& summary = *pieces.back().add_jobs() = summarize(named);
+      if (request.with_values()) AddValues(ledger, named, summary);
+    });
+    return absl::OkStatus();
+  }));
+  // Whoever sees a job as done may look under results/ next.
+  engine.exporter().Flush();
+  while (!pieces.empty() && replies.send(pieces.front())) pieces.pop_front();
+  return absl::OkStatus();
+}
+
+absl::Status Watch(Engine& engine, const v1::WatchRequest& request,
+                   Replies<v1::WatchResponse> replies) {
+  Engine::Subscription subscription(engine);
+  std::string last_sent = "nothing yet";
+  while (!replies.cancelled()) {
+    v1::WatchResponse reply;
+    CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
+      CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
+      Describe(ledger, selection, subscription.TakeChanged(), reply);
+      return absl::OkStatus();
+    }));
+    if (reply.settled()) engine.exporter().Flush();
+    if (std::exchange(last_sent, reply.SerializeAsString()) != last_sent) replies.send(reply);
+    if (reply.settled()) return absl::OkStatus();
+    if (engine.shutting_down()) return absl::UnavailableError("the server is shutting down");
+    // Running times move on without any event.
+    subscription.Wait(100ms, reply.running().empty() ? 5s : 1s);
+  }
+  return absl::CancelledError();
+}
+
+absl::Status ListWorkers(Engine& engine, const v1::ListWorkersRequest&,
+                         v1::ListWorkersResponse& response) {
+  return engine.Read([&](Ledger& ledger) {
+    for (const auto& [id, worker] : ledger.scheduler.cluster().workers()) {
+      const core::WorkerOffer& offer = worker.offer;
+      v1::WorkerSummary& summary = *response.add_workers();
+      summary.set_name(offer.name);
+      summary.set_host(offer.host);
+      summary.set_state(!worker.connected  ? "away"
+                        : worker.draining  ? "draining"
+                        : worker.set_aside ? "set aside"
+                                           : "active");
+      v1::Resources& resources = *summary.mutable_resources();
+      resources.set_cpu(offer.cpu);
+      resources.set_memory_bytes(offer.memory_bytes);
+      for (const std::string& label : offer.labels) resources.add_labels(label);
+      for (const core::Gpu& gpu : offer.gpus) {
+        v1::Gpu& entry = *resources.add_gpus();
+        entry.set_id(gpu.id);
+        entry.set_uuid(gpu.uuid);
+        entry.set_model(gpu.model);
+        entry.set_memory_bytes(gpu.memory_bytes);
+      }
+      summary.set_used_cpu(worker.connected ? std::min(worker.used_cpu, offer.cpu)
+                                            : worker.used_cpu);
+      summary.set_used_memory_bytes(worker.used_memory_bytes);
+      for (const std::string& gpu : worker.used_gpus) summary.add_used_gpus(gpu);
+      for (const core::JobIndex job : worker.jobs) summary.add_jobs(DisplayName(ledger, job));
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,151 @@
+#include <thread>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "server/service/calls.h"
+#include "server/service/engine.h"
+#include "server/service/summaries.h"
+
+namespace cairn::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kMostShown = 100;
+
+// Rerunning an experiment when one of its jobs was meant would throw much away.
+absl::Status CheckUnambiguous(const Ledger& ledger, const Targets& targets) {
+  for (const std::string& target : targets) {
+    if (ledger.graph().FindExperiment(target) && FindJob(ledger, target).ok()) {
+      return Invalid("'", target, "' names an experiment and a job; write '", target,
+                     "/' for the experiment, or 'EXPERIMENT/", target, "' for the job");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<core::Target>> Act(Ledger& ledger, v1::Action action,
+                                              const Selection& selection) {
+  std::vector<core::Target> targets;
+  selection.ForEach(ledger.graph(), [&](const Named& named) {
+    // A retired name wishes for nothing, so it has no say over a job that others wish for.
+    if (!named.claim && !named.by_id && !ledger.graph().job(named.job).claims.empty() &&
+        action == v1::ACTION_CANCEL) {
+      return;
+    }
+    targets.push_back({named.job, named.by_id ? std::nullopt : named.claim});
+  });
+  core::Scheduler& scheduler = ledger.scheduler;
+  switch (action) {
+    case v1::ACTION_RETRY:
+      return scheduler.Retry(targets);
+    case v1::ACTION_RERUN:
+    case v1::ACTION_RERUN_ALONE:
+      return scheduler.Rerun(targets, /*with_followers=*/action == v1::ACTION_RERUN);
+    case v1::ACTION_CANCEL:
+      return scheduler.Cancel(targets);
+    case v1::ACTION_HOLD:
+    case v1::ACTION_RELEASE:
+      return scheduler.Hold(targets, /*held=*/action == v1::ACTION_HOLD);
+    case v1::ACTION_FORGET:
+      if (!selection.jobs.empty())
+        return Invalid("only whole experiments can be forgotten; name one");
+      for (const core::ExperimentIndex experiment : selection.experiments)
+        scheduler.Forget(experiment);
+      for (core::Target& target : targets) target.claim.reset();
+      return targets;
+    default:
+      return Invalid("this server does not know that action; use a client of its version");
+  }
+}
+
+void Describe(const Ledger& ledger, v1::Action action, const std::vector<core::Target>& affected,
+              v1::SteerResponse& response) {
+  const core::Graph& graph = ledger.graph();
+  const Summarizer summarize(ledger, /*with_stale=*/false);
+  response.set_affected_count(affected.size());
+  if (action == v1::ACTION_FORGET) return;
+  for (const core::Target& target : affected) {
+    if (response.affected_size() == kMostShown) break;
+    const Named named =
+        target.claim ? Named::Of(graph, *target.claim) : Named::Of(graph, target.job);
+    const std::string& name = (*response.add_affected() = summarize(named)).name();
+    const auto attempt = ledger.scheduler.attempts().find(target.job);
+    if (attempt == ledger.scheduler.attempts().end() || attempt->second.stopping) continue;
+    if (action == v1::ACTION_CANCEL) {
+      response.add_notes(
+          absl::StrCat(name, " goes on running, as another name still wishes for it"));
+    } else if (action == v1::ACTION_HOLD) {
+      response.add_notes(
+          absl::StrCat(name, " is running: this attempt goes on, and no other starts"));
+    }
+  }
+}
+
+// Whoever cancels expects the processes to be gone when the command returns.
+void AwaitStops(Engine& engine, const std::vector<core::Target>& affected) {
+  bool stopping = true;
+  const auto look = [&](Ledger& ledger) {
+    stopping = std::ranges::any_of(affected, [&](const core::Target& target) {
+      const auto attempt = ledger.scheduler.attempts().find(target.job);
+      return attempt != ledger.scheduler.attempts().end() && attempt->second.stopping &&
+             std::ranges::any_of(attempt->second.nodes, [&](const core::Attempt::Node& node) {
+               return !node.ended && ledger.scheduler.cluster().workers().at(node.worker).connected;
+             });
+    });
+    return absl::OkStatus();
+  };
+  for (int tries = 0; tries < 250 && engine.Read(look).ok() && stopping; ++tries) {
+    std::this_thread::sleep_for(20ms);
+  }
+}
+
+}  // namespace
+
+absl::Status Steer(Engine& engine, const v1::SteerRequest& request, v1::SteerResponse& response) {
+  const v1::Action action = request.action();
+  if (request.targets().empty() && action != v1::ACTION_RETRY && action != v1::ACTION_RELEASE) {
+    return Invalid("name a job or an experiment");
+  }
+  std::vector<core::Target> affected;
+  std::vector<std::string> forgotten;
+  CAIRN_RETURN_IF_ERROR(engine.Write([&](Ledger& ledger) -> absl::Status {
+    if (action == v1::ACTION_RERUN || action == v1::ACTION_RERUN_ALONE) {
+      CAIRN_RETURN_IF_ERROR(CheckUnambiguous(ledger, request.targets()));
+    }
+    CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
+    CAIRN_ASSIGN_OR_RETURN(affected, Act(ledger, action, selection));
+    Describe(ledger, action, affected, response);
+    for (const core::ExperimentIndex experiment : selection.experiments) {
+      if (action == v1::ACTION_FORGET)
+        forgotten.push_back(ledger.graph().experiments()[experiment].record.name);
+    }
+    return absl::OkStatus();
+  }));
+  for (const std::string& experiment : forgotten) engine.exporter().RemoveResults(experiment);
+  engine.exporter().Flush();
+  AwaitStops(engine, affected);
+  return absl::OkStatus();
+}
+
+absl::Status DrainWorker(Engine& engine, const v1::DrainWorkerRequest& request,
+                         v1::DrainWorkerResponse& response) {
+  return engine.Write([&](Ledger& ledger) {
+    std::vector<std::string> names;
+    for (const auto& [id, worker] : ledger.scheduler.cluster().workers()) {
+      names.push_back(worker.offer.name);
+      if (worker.offer.name != request.name()) continue;
+      if (!worker.connected) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("worker ", request.name(), " is away; try again once it is back"));
+      }
+      ledger.scheduler.Drain(id);
+      response.set_running_jobs(worker.jobs.size());
+      return absl::OkStatus();
+    }
+    return absl::NotFoundError(absl::StrCat("there is no worker '", request.name(), "'; ",
+                                            Suggest(request.name(), names)));
+  });
+}
+
+}  // namespace cairn::server

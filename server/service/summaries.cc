@@ -1,0 +1,170 @@
+#include "server/service/summaries.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+
+namespace cairn::server {
+namespace {
+
+using core::State;
+
+constexpr size_t kCurvesInSummary = 6;
+
+static_assert(static_cast<int>(State::kHeld) == v1::JobState_MAX);
+static_assert(static_cast<int>(db::Outcome::kReturned) == v1::Outcome_MAX);
+
+std::string Words(std::string_view enum_name, std::string_view prefix) {
+  return absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripPrefix(enum_name, prefix)),
+                             {{"_", " "}});
+}
+
+}  // namespace
+
+std::string DisplayName(const Ledger& ledger, core::JobIndex job) {
+  const Named named = Named::Of(ledger.graph(), job);
+  if (!named.claim) return ShortName(ledger, job);
+  return absl::StrCat(ledger.graph().experiments()[named.claim->experiment].record.name, "/",
+                      ledger.graph().claim(*named.claim).name);
+}
+
+std::string ShortName(const Ledger& ledger, core::JobIndex job) {
+  const Named named = Named::Of(ledger.graph(), job);
+  if (named.claim) return ledger.graph().claim(*named.claim).name;
+  const std::string id = ledger.graph().job(job).id.ToHex().substr(0, 12);
+  const std::optional<std::string> retired = ledger.db.RetiredNameOf(job);
+  return retired ? absl::StrCat(id, " (once ", *retired, ")") : id;
+}
+
+std::string NameForId(const Ledger& ledger, const std::string& id) {
+  const auto job = ledger.graph().FindJob(core::JobId::FromHex(id).value_or(core::JobId{}));
+  if (!job) return id.substr(0, 12);
+  if (!ledger.graph().job(*job).claims.empty()) return ShortName(ledger, *job);
+  return ledger.db.RetiredNameOf(*job).value_or(id.substr(0, 12));
+}
+
+std::string StateText(State state) {
+  return Words(v1::JobState_Name(static_cast<int>(state)), "JOB_STATE_");
+}
+
+std::string OutcomeText(db::Outcome outcome) {
+  if (outcome == db::Outcome::kNone) return "running";
+  return Words(v1::Outcome_Name(static_cast<int>(outcome)), "OUTCOME_");
+}
+
+State StateOf(const Ledger& ledger, const Named& named) {
+  if (named.claim) return ledger.graph().state(*named.claim);
+  const core::Job& job = ledger.graph().job(named.job);
+  if (job.HasFinished(named.length)) return State::kDone;
+  return job.state == State::kDone ? State::kCancelled : job.state;
+}
+
+std::string DescribeUnmet(const Ledger& ledger, const core::Use& use) {
+  const std::string producer = ShortName(ledger, use.producer);
+  const std::string& output = ledger.graph().text(use.output);
+  const std::string need = absl::StrCat("needs ", producer, ".", spec::NameWithoutLength(output));
+  switch (const State state = ledger.graph().job(use.producer).state) {
+    case State::kDone:
+      return absl::StrCat(need, ", but ", producer, " ended without making it");
+    case State::kFailed:
+      return absl::StrCat(need, ", but ", producer, " failed");
+    case State::kCancelled:
+      return absl::StrCat(need, ", but ", producer, " was cancelled");
+    default:
+      return absl::StrCat(need, ", and ", producer, " is ", StateText(state));
+  }
+}
+
+v1::Needs ToMessage(const spec::Settings& settings) {
+  v1::Needs needs;
+  needs.set_cpu(settings.cpu);
+  needs.set_memory_bytes(settings.memory_bytes);
+  needs.set_gpu(settings.gpu);
+  needs.set_gpu_memory_bytes(settings.gpu_memory_bytes);
+  needs.set_nodes(settings.nodes);
+  needs.set_time_seconds(static_cast<double>(settings.time_ms) / 1000);
+  needs.set_silence_seconds(static_cast<double>(settings.silence_ms) / 1000);
+  for (const std::string& label : settings.labels) needs.add_labels(label);
+  return needs;
+}
+
+v1::Point ToMessage(const db::Point& point) {
+  v1::Point message;
+  message.set_curve(point.curve);
+  message.set_step(point.step);
+  message.set_value(point.value);
+  return message;
+}
+
+v1::Output ForClient(const Ledger& ledger, const db::Output& output) {
+  v1::Output message = ToMessage(output);
+  if (!output.path.empty()) message.set_path((ledger.workspace.store() / output.path).native());
+  // A value outlives its job's files.
+  message.set_removed(output.removed && !output.path.empty());
+  return message;
+}
+
+void AddCounts(const core::StateCounts& counts,
+               google::protobuf::RepeatedPtrField<v1::StateCount>& message) {
+  for (int state = v1::JOB_STATE_NEW; state <= v1::JobState_MAX; ++state) {
+    if (counts[static_cast<State>(state)] == 0) continue;
+    v1::StateCount& entry = *message.Add();
+    entry.set_state(static_cast<v1::JobState>(state));
+    entry.set_count(counts[static_cast<State>(state)]);
+  }
+}
+
+core::StateCounts CountStates(const Ledger& ledger, const Selection& selection) {
+  core::StateCounts counts;
+  for (const core::ExperimentIndex experiment : selection.experiments) {
+    counts += ledger.graph().experiments()[experiment].counts;
+  }
+  for (const Named& named : selection.jobs) ++counts[StateOf(ledger, named)];
+  return counts;
+}
+
+Summarizer::Summarizer(const Ledger& ledger, bool with_stale) : ledger_(ledger) {
+  if (with_stale) stale_ = ledger.graph().FindStale(ledger.scheduler.policy().revisions);
+}
+
+v1::JobSummary Summarizer::operator()(const Named& named) const {
+  const core::Graph& graph = ledger_.graph();
+  const core::Job& job = graph.job(named.job);
+  const State state = StateOf(ledger_, named);
+  v1::JobSummary summary;
+  if (named.claim) {
+    summary.set_experiment(graph.experiments()[named.claim->experiment].record.name);
+    summary.set_name(graph.claim(*named.claim).name);
+  }
+  summary.set_id(job.id.ToHex());
+  summary.set_kind(graph.text(job.kind));
+  summary.set_state(static_cast<v1::JobState>(state));
+  summary.set_attempts(job.history.starts);
+  summary.set_stale(state == State::kDone && IsStale(named.job));
+  if (state == State::kRunning) AddActivity(named.job, summary);
+  if (state == State::kFailed) {
+    summary.set_detail(job.history.failure.substr(0, job.history.failure.find('\n')));
+  }
+  if (state == State::kBlocked) {
+    const auto use =
+        std::ranges::find(job.uses, core::Use::Standing::kBroken, &core::Use::standing);
+    summary.set_detail(DescribeUnmet(ledger_, *use));
+  }
+  return summary;
+}
+
+void Summarizer::AddActivity(core::JobIndex job, v1::JobSummary& summary) const {
+  if (const std::optional<db::Attempt> attempt = ledger_.db.LastAttempt(job)) {
+    summary.set_seconds(std::max(0.0, ledger_.unix_seconds - attempt->started_unix_seconds));
+    const auto live = ledger_.live.find(job);
+    if (live != ledger_.live.end() && live->second.attempt == attempt->number) {
+      *summary.mutable_progress() = live->second.progress;
+    }
+  }
+  for (const db::Point& point : ledger_.db.LatestPoints(job, kCurvesInSummary)) {
+    *summary.add_latest() = ToMessage(point);
+  }
+}
+
+}  // namespace cairn::server

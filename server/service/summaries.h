@@ -1,0 +1,47 @@
+// Jobs, in the words and messages that clients get.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cairn/v1/client.pb.h"
+#include "server/service/addresses.h"
+
+namespace cairn::server {
+
+// "experiment/name" and "name"; for a job without a name, a retired one with the start of its id.
+std::string DisplayName(const Ledger& ledger, core::JobIndex job);
+std::string ShortName(const Ledger& ledger, core::JobIndex job);
+std::string NameForId(const Ledger& ledger, const std::string& id);
+
+std::string StateText(core::State state);
+std::string OutcomeText(db::Outcome outcome);
+
+core::State StateOf(const Ledger& ledger, const Named& named);
+
+// Why the output that `use` names is not there, as in "needs train.model_dir, but train failed".
+std::string DescribeUnmet(const Ledger& ledger, const core::Use& use);
+
+v1::Needs ToMessage(const spec::Settings& settings);
+v1::Point ToMessage(const db::Point& point);
+v1::Output ForClient(const Ledger& ledger, const db::Output& output);
+void AddCounts(const core::StateCounts& counts,
+               google::protobuf::RepeatedPtrField<v1::StateCount>& message);
+core::StateCounts CountStates(const Ledger& ledger, const Selection& selection);
+
+class Summarizer {
+ public:
+  // Finding stale jobs takes a pass over the whole graph.
+  Summarizer(const Ledger& ledger, bool with_stale);
+
+  v1::JobSummary operator()(const Named& named) const;
+  bool IsStale(core::JobIndex job) const { return job < stale_.size() && stale_[job]; }
+
+ private:
+  void AddActivity(core::JobIndex job, v1::JobSummary& summary) const;
+
+  const Ledger& ledger_;
+  std::vector<bool> stale_;
+};
+
+}  // namespace cairn::server

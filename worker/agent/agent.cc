@@ -1,0 +1,177 @@
+// The worker's connection to its server.
+#include "worker/agent/agent.h"
+
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include "base/status.h"
+#include "cairn/v1/worker.grpc.pb.h"
+#include "proto/workspace/channel.h"
+#include "storage/files/digest.h"
+#include "worker/agent/launch.h"
+#include "worker/agent/pool.h"
+#include "worker/agent/resources.h"
+#include "worker/supervisor/memory_group.h"
+
+namespace cairn::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using Stream = grpc::ClientReaderWriter<v1::WorkRequest, v1::WorkResponse>;
+
+// How long a stopped worker tries to tell the server, once its jobs have had their grace.
+constexpr auto kFarewell = 3s;
+
+Clock::duration Seconds(double seconds) {
+  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+}
+
+std::string DelegatedGroup() {
+  std::string group = supervisor::OwnGroup();
+  return supervisor::Delegate(group) ? group : "";
+}
+
+class RunningAgent final : public Agent {
+ public:
+  RunningAgent(const Workspace& workspace, const Options& options, const v1::Resources& resources)
+      : workspace_(workspace),
+        site_{options, workspace.store(), InheritedEnvironment(), DelegatedGroup(),
+              InputChecker(workspace.store())},
+        pool_(site_, resources) {
+    hello_.set_instance(RandomHex(8));
+    hello_.set_name(options.name.empty() ? HostName() : options.name);
+    hello_.set_host(HostName());
+    hello_.set_embedded(options.embedded);
+    hello_.set_workspace_path(workspace.root().native());
+    *hello_.mutable_resources() = resources;
+  }
+
+  ~RunningAgent() override { site_.giving_up = true; }
+
+  absl::Status Run() override {
+    std::string last_problem;
+    for (Clock::duration pause = 5ms; !IsFinished(/*connected=*/false);) {
+      welcomed_ = false;
+      const absl::Status ended = Converse();
+      if (absl::IsFailedPrecondition(ended) || absl::IsInvalidArgument(ended) ||
+          absl::IsUnauthenticated(ended)) {
+        // Jobs may have run for days; a server that refuses us now may be put right.
+        if (site_.mailbox.IsEmpty()) return ended;
+      }
+      if (IsFinished(/*connected=*/false)) break;
+      const std::string problem = welcomed_ ? "the connection ended" : std::string(ended.message());
+      if (std::exchange(last_problem, problem) != problem)
+        spdlog::info("waiting for the server: {}", problem);
+      pause = welcomed_ ? 20ms : std::min<Clock::duration>(2 * pause, 250ms);
+      std::this_thread::sleep_for(pause);
+    }
+    return absl::OkStatus();
+  }
+
+  void Stop() override {
+    const double grace = stop_requested_.exchange(true) ? 0 : site_.options.grace_seconds;
+    give_up_at_ = Clock::now() + Seconds(grace) + kFarewell;
+    draining_ = true;
+    pool_.Shut(MakeEnding(v1::OUTCOME_PREEMPTED, "its worker was stopped"), grace);
+    site_.mailbox.Nudge();
+  }
+
+ private:
+  bool IsFinished(bool connected) {
+    if (draining_ && site_.mailbox.IsEmpty()) return true;
+    if (!stop_requested_) return false;
+    if (!connected && pool_.IsIdle())
+      give_up_at_ = std::min(give_up_at_.load(), Clock::now() + kFarewell);
+    return Clock::now() >= give_up_at_.load();
+  }
+
+  // One connection, until it ends.
+  absl::Status Converse() {
+    CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> given,
+                           site_.options.embedded ? std::nullopt : EndpointFromEnvironment());
+    CAIRN_ASSIGN_OR_RETURN(const Endpoint endpoint, given ? *given : ReadEndpoint(workspace_));
+    CAIRN_ASSIGN_OR_RETURN(const Connection connection, Dial(endpoint));
+    site_.server_is_local = IsLoopback(endpoint.address);
+    grpc::ClientContext context;
+    connection.Authorize(context);
+    const auto stub = v1::WorkerService::NewStub(connection.channel);
+    const std::unique_ptr<Stream> stream = stub->Work(&context);
+
+    v1::WorkRequest greeting;
+    v1::Hello& hello = *greeting.mutable_hello() = hello_;
+    hello.set_workspace_identity(ReadSecret(workspace_.identity_file()).value_or(""));
+    hello.set_draining(draining_);
+    site_.mailbox.Reopen(hello);
+    std::atomic<bool> hung_up = false;
+    std::thread speaker([&] {
+      if (stream->Write(greeting)) Speak(*stream, hung_up, hello.draining());
+      if (IsFinished(/*connected=*/true)) context.TryCancel();
+    });
+    for (v1::WorkResponse message; stream->Read(&message);) Obey(message);
+    hung_up = true;
+    site_.mailbox.Nudge();
+    speaker.join();
+    return FromGrpc(stream->Finish());
+  }
+
+  void Speak(Stream& stream, const std::atomic<bool>& hung_up, bool said_leaving) {
+    Clock::time_point last_word = Clock::now();
+    while (!hung_up && !IsFinished(/*connected=*/true)) {
+      const Clock::time_point renewal = last_word + lease_.load() / 4;
+      const Clock::time_point overdue = pool_.ReturnOverdue();
+      watching_backlog_ = overdue != Clock::time_point::max();
+      v1::WorkRequest message;
+      site_.mailbox.Collect(std::min({renewal, overdue, give_up_at_.load()}), message);
+      message.set_leaving(draining_ && !std::exchange(said_leaving, true));
+      if (message.reports().empty() && !message.leaving() && Clock::now() < renewal) continue;
+      if (!stream.Write(message)) return;
+      last_word = Clock::now();
+    }
+  }
+
+  // In this order: a stop marks an acknowledgement as a refusal, and an acknowledgement frees a key
+  // that an assignment may use again.
+  void Obey(v1::WorkResponse& message) {
+    if (message.has_welcome()) {
+      lease_ = Seconds(message.welcome().lease_seconds());
+      welcomed_ = true;
+      spdlog::info("joined as {}", message.welcome().name());
+    }
+    for (const v1::AttemptKey& key : message.stop()) pool_.Stop(KeyOf(key));
+    for (const v1::AttemptKey& key : message.acknowledged()) site_.mailbox.Acknowledge(KeyOf(key));
+    bool got_ahead = false;
+    for (v1::Assignment& job : *message.mutable_assignments()) {
+      got_ahead = got_ahead || job.ahead();
+      pool_.Accept(std::move(job));
+    }
+    if (message.drain()) draining_ = true;
+    if (message.has_welcome() || draining_ || (got_ahead && !watching_backlog_))
+      site_.mailbox.Nudge();
+  }
+
+  const Workspace workspace_;
+  Site site_;
+  Pool pool_;
+  v1::Hello hello_;
+  bool welcomed_ = false;
+  std::atomic<Clock::duration> lease_ = Clock::duration(4s);
+  std::atomic<bool> draining_ = false;
+  std::atomic<bool> stop_requested_ = false;
+  std::atomic<bool> watching_backlog_ = false;
+  std::atomic<Clock::time_point> give_up_at_ = Clock::time_point::max();
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Agent>> Agent::Create(const Workspace& workspace,
+                                                     const Options& options) {
+  const fs::path supervisor = ProgramFolder() / "cairn-supervisor";
+  if (access(supervisor.c_str(), X_OK) != 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(supervisor.native(), " is missing; build or install cairn whole"));
+  }
+  CAIRN_ASSIGN_OR_RETURN(const v1::Resources resources, FindResources(options));
+  return std::make_unique<RunningAgent>(workspace, options, resources);
+}
+
+}  // namespace cairn::worker

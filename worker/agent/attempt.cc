@@ -1,0 +1,296 @@
+#include "worker/agent/attempt.h"
+
+#include <poll.h>
+#include <sys/inotify.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "base/status.h"
+#include "base/units.h"
+#include "worker/agent/launch.h"
+
+namespace cairn::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using supervisor::Order;
+using supervisor::Result;
+
+// Events are passed on at most this often, and not at all while a job is younger than this: most
+// of the cost of a brief job would be to watch it.
+constexpr int kEventPeriodMs = 25;
+// Where the kernel has no more watches to give, or the server is slow to answer.
+constexpr int kLookAgainMs = 200;
+
+int64_t Milliseconds(double seconds) { return std::llround(seconds * 1000); }
+
+bool HasNews(const v1::Report& report) {
+  return report.has_progress() || report.has_resume() ||
+         report.points_size() + report.published_size() > 0;
+}
+
+// Waits for the first of these to be readable, and returns whether `socket` is.
+bool Await(int socket, int changes, int timeout_ms) {
+  std::array<pollfd, 2> sources = {{{socket, POLLIN}, {changes, POLLIN}}};
+  poll(sources.data(), sources.size(), timeout_ms);
+  if (std::array<char, 4096> notices; sources[1].revents != 0) {
+    [[maybe_unused]] const ssize_t ignored = read(changes, notices.data(), notices.size());
+  }
+  return sources[0].revents != 0;
+}
+
+}  // namespace
+
+Attempt::Attempt(Site& site, v1::Assignment job)
+    : site_(site),
+      job_(std::move(job)),
+      key_(KeyOf(job_.key())),
+      keeper_(site.store, job_),
+      report_(NewReport()) {}
+
+v1::Report Attempt::NewReport() const {
+  v1::Report report;
+  *report.mutable_key() = job_.key();
+  return report;
+}
+
+void Attempt::Stop(const v1::Ending& ending, double grace_seconds) {
+  const std::lock_guard lock(mutex_);
+  if (!stop_) stop_ = ending;
+  stopped_.notify_all();
+  if (socket_ >= 0)
+    Send(socket_, Order{{.type = Order::Type::kStop, .grace_ms = Milliseconds(grace_seconds)}});
+}
+
+std::optional<v1::Ending> Attempt::StopRequest() {
+  const std::lock_guard lock(mutex_);
+  return stop_;
+}
+
+v1::Report Attempt::Run(std::unique_ptr<SupervisorLink>& link) {
+  v1::Ending ending = Conduct(link);
+  if (ending.outcome() != v1::OUTCOME_SUCCEEDED) report_.clear_outputs();
+  ending.set_failed_rank(std::max(ending.failed_rank(), FirstRank(job_)));
+  *report_.mutable_ending() = std::move(ending);
+  return std::move(report_);
+}
+
+v1::Ending Attempt::Conduct(std::unique_ptr<SupervisorLink>& link) {
+  if (const std::optional<v1::Ending> amiss = CheckInputs()) {
+    return StopRequest() ? MakeEnding(v1::OUTCOME_RETURNED, "") : *amiss;
+  }
+  if (const absl::Status launched = Launch(link); !launched.ok()) return NotLaunched(launched);
+  const std::optional<Result> result = Supervise(link->socket());
+  {
+    const std::lock_guard lock(mutex_);
+    socket_ = -1;
+  }
+  if (!result) link.reset();
+  if (result && result->reason == Result::Reason::kNotStarted) {
+    return NotLaunched(LaunchError(result->error, program_));
+  }
+  DrainEvents();
+  if (!result) return MakeEnding(v1::OUTCOME_WORKER_LOST, "its supervisor was killed");
+
+  v1::Ending ending = Judge(*result);
+  if (!event_problem_.ok()) {
+    ending = MakeEnding(v1::OUTCOME_ERROR, event_problem_.message());
+  } else if (ending.outcome() == v1::OUTCOME_ERROR || result->reason == Result::Reason::kStopped) {
+    ending = StopRequest().value_or(ending);
+  } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
+    // What it read must have stayed as it was for the whole run.
+    if (const std::optional<v1::Ending> amiss = CheckInputs()) {
+      ending = *amiss;
+      if (ending.outcome() == v1::OUTCOME_RETURNED) ending.set_outcome(v1::OUTCOME_WORKER_LOST);
+      // It may be this job that changed the output, and would again after every rebuild.
+      if (ending.outcome() == v1::OUTCOME_OUTPUT_LOST) {
+        ending.set_outcome(v1::OUTCOME_ERROR);
+        absl::StrAppend(ending.mutable_message(),
+                        " while this job ran; a job must not change what it uses");
+      }
+    } else if (const absl::Status collected = CollectOutputs(); !collected.ok()) {
+      ending = MakeEnding(v1::OUTCOME_ERROR, collected.message());
+    }
+  }
+  ending.set_seconds(result->seconds);
+  ending.set_cpu_seconds(result->cpu_seconds);
+  ending.set_peak_memory_bytes(result->peak_memory_bytes);
+  return ending;
+}
+
+std::optional<v1::Ending> Attempt::CheckInputs() {
+  const auto deadline =
+      Clock::now() + std::chrono::milliseconds(Milliseconds(site_.options.file_wait_seconds));
+  return site_.inputs.Check(job_, [&] {
+    std::unique_lock lock(mutex_);
+    return Clock::now() < deadline &&
+           !stopped_.wait_for(lock, 200ms, [&] { return stop_.has_value(); });
+  });
+}
+
+absl::Status Attempt::Launch(std::unique_ptr<SupervisorLink>& link) {
+  // An idle supervisor has nothing to say, so a readable socket means that it has died.
+  if (link != nullptr && Await(link->socket(), -1, 0)) link.reset();
+  if (link == nullptr) {
+    CAIRN_ASSIGN_OR_RETURN(link, SupervisorLink::Start(site_.environment, site_.parent_group));
+  }
+  const bool leads_gang = job_.ranks() > 1 && job_.node() == 0;
+  if (leads_gang) {
+    CAIRN_ASSIGN_OR_RETURN(const uint32_t port, FindFreePort());
+    job_.set_master_port(port);
+    job_.set_master_address(!site_.options.address.empty() ? site_.options.address
+                            : site_.server_is_local        ? "127.0.0.1"
+                                                           : HostName());
+  }
+  // Only rank 0 need say anything, so only it can be too silent.
+  Order order = {{.grace_ms = Milliseconds(site_.options.grace_seconds),
+                  .time_ms = Milliseconds(job_.needs().time_seconds()),
+                  .silence_ms = job_.node() == 0 ? Milliseconds(job_.needs().silence_seconds()) : 0,
+                  .memory_bytes = static_cast<int64_t>(job_.needs().memory_bytes())}};
+  CAIRN_ASSIGN_OR_RETURN(order.processes, Prepare(site_.store, job_));
+  program_ = order.processes[0].argv[0];
+  if (job_.node() == 0)
+    events_.emplace(order.processes[0].events, order.processes[0].log, job_, keeper_);
+  const std::lock_guard lock(mutex_);
+  if (stop_) return absl::CancelledError();
+  Send(link->socket(), order);  // Had it failed, so would the wait for the result.
+  socket_ = link->socket();
+  if (leads_gang) {
+    v1::Report meeting = NewReport();
+    meeting.set_master_address(job_.master_address());
+    meeting.set_master_port(job_.master_port());
+    site_.mailbox.Post(std::move(meeting));
+  }
+  return absl::OkStatus();
+}
+
+v1::Ending Attempt::NotLaunched(const absl::Status& status) const {
+  if (absl::IsAlreadyExists(status)) return MakeEnding(v1::OUTCOME_RETURNED, status.message());
+  if (absl::IsUnavailable(status) || absl::IsCancelled(status)) {
+    Unprepare(site_.store, job_);
+    v1::Ending ending = MakeEnding(v1::OUTCOME_RETURNED, "");
+    ending.set_back_off(absl::IsUnavailable(status));
+    return ending;
+  }
+  return MakeEnding(v1::OUTCOME_LAUNCH_FAILED, status.message());
+}
+
+std::optional<Result> Attempt::Supervise(int socket) {
+  if (Await(socket, -1, kEventPeriodMs)) return supervisor::ReceiveResult(socket);
+  site_.mailbox.Post(NewReport());  // It has started.
+  // One for each thread and never closed, as closing one takes the kernel many milliseconds.
+  thread_local const Descriptor changes(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+  const AttemptPaths paths(key_.first, key_.second);
+  const int watch =
+      events_ ? inotify_add_watch(changes.get(), (site_.store / paths.events()).c_str(), IN_MODIFY)
+              : -1;
+  int patience_ms = kEventPeriodMs;
+  for (bool ended = false; !ended;) {
+    const bool more = Forward(/*ended=*/false);
+    patience_ms = site_.mailbox.IsAcknowledged(key_) ? kEventPeriodMs
+                                                     : std::min(patience_ms + 5, kLookAgainMs);
+    ended = Await(socket, -1, patience_ms) ||
+            (!more && Await(socket, changes.get(), events_ && watch < 0 ? kLookAgainMs : -1));
+  }
+  if (watch >= 0) inotify_rm_watch(changes.get(), watch);
+  return supervisor::ReceiveResult(socket);
+}
+
+// Returns whether there is reason to come back without any new event.
+bool Attempt::Forward(bool ended) {
+  if (!events_ || !event_problem_.ok()) return false;
+  if (!site_.mailbox.IsAcknowledged(key_)) return true;
+  // After a stop, an acknowledgement may have been a refusal, and the older state be in use.
+  if (!StopRequest()) keeper_.DropOlderResumeStates();
+  const absl::StatusOr<bool> more = events_->Read(report_, ended);
+  if (!more.ok()) {
+    event_problem_ = more.status();
+    Stop(MakeEnding(v1::OUTCOME_ERROR, ""), 1);
+  }
+  const bool has_more = more.value_or(false);
+  // The last piece goes with the ending.
+  if (!HasNews(report_) || (ended && !has_more)) return has_more;
+  const bool has_state = report_.has_resume();
+  site_.mailbox.Post(std::exchange(report_, NewReport()));
+  return has_more || has_state;
+}
+
+void Attempt::DrainEvents() {
+  for (auto pause = 1ms; Forward(/*ended=*/true) && !site_.giving_up;) {
+    pause = site_.mailbox.IsAcknowledged(key_) ? 1ms : std::min(pause + 1ms, 100ms);
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+std::string Attempt::DescribeExit(const Result& result, uint32_t rank) const {
+  std::string text = LastError(site_.store / AttemptPaths(key_.first, key_.second, rank).events());
+  if (text.empty() && WIFEXITED(result.wait_status)) {
+    text = absl::StrCat("exit status ", WEXITSTATUS(result.wait_status));
+  } else if (text.empty()) {
+    const int signal = WTERMSIG(result.wait_status);
+    text = absl::StrCat("killed by signal ", signal, " (", strsignal(signal), ")",
+                        signal == SIGKILL ? ", perhaps as the machine ran out of memory" : "");
+  }
+  return absl::StrCat(
+      job_.ranks() > 1 ? absl::StrCat("rank ", rank, ": ") : "", text,
+      keeper_.DiskIsFull() ? "; the disk is full, so free some space and try again" : "");
+}
+
+v1::Ending Attempt::Judge(const Result& result) const {
+  const v1::Needs& needs = job_.needs();
+  switch (result.reason) {
+    case Result::Reason::kOutOfMemory:
+      return MakeEnding(v1::OUTCOME_OUT_OF_MEMORY,
+                        absl::StrCat("out of memory: it took more than ",
+                                     FormatBytes(static_cast<int64_t>(needs.memory_bytes())),
+                                     "; raise needs.mem"));
+    case Result::Reason::kOutOfTime:
+      return MakeEnding(v1::OUTCOME_OUT_OF_TIME,
+                        absl::StrCat("out of time: it ran for more than ",
+                                     FormatSeconds(needs.time_seconds()), "; raise needs.time"));
+    case Result::Reason::kSilent:
+      return MakeEnding(v1::OUTCOME_SILENT,
+                        absl::StrCat("no progress: it wrote neither log nor events for ",
+                                     FormatSeconds(needs.silence_seconds()), " (needs.silence)"));
+    case Result::Reason::kStopped:
+      return MakeEnding(v1::OUTCOME_CANCELLED, "");
+    default:
+      break;
+  }
+  if (result.wait_status == 0) return MakeEnding(v1::OUTCOME_SUCCEEDED, "");
+  const uint32_t rank = FirstRank(job_) + result.process;
+  v1::Ending ending = MakeEnding(v1::OUTCOME_ERROR, DescribeExit(result, rank));
+  ending.set_failed_rank(rank);
+  return ending;
+}
+
+absl::Status Attempt::CollectOutputs() {
+  if (!events_) return absl::OkStatus();
+  if (!job_.outputs().empty() && keeper_.DiskIsFull()) {
+    return absl::ResourceExhaustedError(
+        "the disk is full, so its outputs may be cut short; free some space and try again");
+  }
+  for (const v1::ExpectedOutput& expected : job_.outputs()) {
+    const std::string& name = expected.name();
+    if (expected.path().empty()) {
+      if (events_->values().contains(name)) continue;
+      return Invalid("it ended without reporting the value '", name, "' in a `value` event");
+    }
+    absl::StatusOr<v1::Output> output = keeper_.Collect(name, expected.path());
+    if (absl::IsNotFound(output.status())) {
+      return Invalid("it ended without making the output '", name, "' (", expected.path(), ")");
+    }
+    CAIRN_RETURN_IF_ERROR(WithContext(output.status(), absl::StrCat("output '", name, "'")));
+    *report_.add_outputs() = *std::move(output);
+  }
+  for (const auto& [name, json] : events_->values())
+    *report_.add_outputs() = ValueOutput(name, json);
+  return absl::OkStatus();
+}
+
+}  // namespace cairn::worker

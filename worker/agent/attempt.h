@@ -1,0 +1,73 @@
+// One node's share of one attempt, from its checks to its last report.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "worker/agent/agent.h"
+#include "worker/agent/events.h"
+#include "worker/agent/inputs.h"
+#include "worker/agent/mailbox.h"
+#include "worker/agent/supervisor_link.h"
+#include "worker/supervisor/protocol.h"
+
+namespace cairn::worker {
+
+// What all of a worker's attempts share.
+struct Site {
+  const Options options;
+  const fs::path store;
+  const std::vector<std::string> environment;
+  const std::string parent_group;  // Empty if the kernel will not enforce memory limits for us.
+  InputChecker inputs;
+  Mailbox mailbox;
+  std::atomic<bool> server_is_local = true;
+  std::atomic<bool> giving_up = false;  // On ever reaching the server.
+};
+
+class Attempt {
+ public:
+  Attempt(Site& site, v1::Assignment job);
+
+  const v1::Assignment& job() const { return job_; }
+
+  // Returns the last report. Starts a supervisor if `link` has none, and drops one that has died.
+  v1::Report Run(std::unique_ptr<SupervisorLink>& link);
+
+  // From any thread. The first `ending` stands, unless the job has already succeeded.
+  void Stop(const v1::Ending& ending, double grace_seconds);
+
+  v1::Report NewReport() const;
+
+ private:
+  v1::Ending Conduct(std::unique_ptr<SupervisorLink>& link);
+  absl::Status Launch(std::unique_ptr<SupervisorLink>& link);
+  v1::Ending NotLaunched(const absl::Status& status) const;
+  std::optional<supervisor::Result> Supervise(int socket);
+  bool Forward(bool ended);
+  void DrainEvents();
+  v1::Ending Judge(const supervisor::Result& result) const;
+  std::string DescribeExit(const supervisor::Result& result, uint32_t rank) const;
+  absl::Status CollectOutputs();
+  std::optional<v1::Ending> CheckInputs();
+  std::optional<v1::Ending> StopRequest();
+
+  Site& site_;
+  v1::Assignment job_;
+  const Key key_;
+  OutputKeeper keeper_;
+  std::optional<EventReader> events_;  // On node 0, once it has started.
+  v1::Report report_;                  // What has not been posted yet.
+  absl::Status event_problem_;
+  std::string program_;
+
+  std::mutex mutex_;
+  std::condition_variable stopped_;
+  std::optional<v1::Ending> stop_;  // Guarded by mutex_.
+  int socket_ = -1;                 // While the supervisor has the job. Guarded by mutex_.
+};
+
+}  // namespace cairn::worker

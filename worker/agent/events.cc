@@ -1,0 +1,227 @@
+#include "worker/agent/events.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "proto/spec/names.h"
+
+namespace cairn::worker {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kLongestLine = 1 << 20;
+constexpr size_t kMostValueBytes = 16 << 20;
+constexpr size_t kLongestText = 2000;
+constexpr int kDeepest = 100;
+constexpr int kMostWarnings = 10;
+
+// Python writes NaN and Infinity bare, which is not JSON; they are read as if they were quoted.
+// Returns a discarded value for what cannot be read.
+Json ParseLine(std::string_view line) {
+  std::string text;
+  bool in_string = false;
+  int depth = 0;
+  for (size_t i = 0; i < line.size(); ++i) {
+    const auto starts = [&](std::string_view word) { return line.substr(i).starts_with(word); };
+    if (const size_t size = in_string             ? 0
+                            : starts("NaN")       ? 3
+                            : starts("Infinity")  ? 8
+                            : starts("-Infinity") ? 9
+                                                  : 0) {
+      absl::StrAppend(&text, "\"", line.substr(i, size), "\"");
+      i += size - 1;
+      continue;
+    }
+    const char c = line[i];
+    text += c;
+    if (in_string && c == '\\' && i + 1 < line.size()) text += line[++i];
+    if (c == '"') in_string = !in_string;
+    if (!in_string) depth += int{c == '[' || c == '{'} - int{c == ']' || c == '}'};
+    if (depth > kDeepest) return Json::value_t::discarded;
+  }
+  return Json::parse(ToValidUtf8(text), nullptr, /*allow_exceptions=*/false);
+}
+
+std::string ShortText(const Json& text) {
+  return ToValidUtf8(std::string_view(text.get_ref<const std::string&>()).substr(0, kLongestText));
+}
+
+// Also from text, as in "nan". Throws like any other wrong type.
+double Number(const Json& value) {
+  double number = 0;
+  if (value.is_string() && absl::SimpleAtod(value.get_ref<const std::string&>(), &number))
+    return number;
+  return value.get<double>();
+}
+
+v1::Progress ReadProgress(const Json& event) {
+  const auto finite = [&](const char* key) -> std::optional<double> {
+    if (!event.contains(key) || event[key].is_null() || !std::isfinite(Number(event[key])))
+      return {};
+    return Number(event[key]);
+  };
+  v1::Progress progress;
+  progress.set_done(finite("done").value_or(0));
+  progress.set_total(finite("total").value_or(0));
+  if (const auto rate = finite("rate")) progress.set_rate(*rate);
+  if (const auto seconds = finite("seconds_left")) progress.set_seconds_left(*seconds);
+  progress.set_unit(ShortText(event.value("unit", Json(""))));
+  progress.set_rate_unit(ShortText(event.value("rate_unit", Json(""))));
+  progress.set_message(ShortText(event.value("message", Json(""))));
+  return progress;
+}
+
+void ReadMetrics(const Json& event, v1::Report& report) {
+  const auto step = std::llround(Number(event.at("step")));
+  for (const auto& [curve, value] : event.at("values").get_ref<const Json::object_t&>()) {
+    const double number = Number(value);
+    v1::Point& point = *report.add_points();
+    point.set_curve(ShortText(curve));
+    point.set_step(step);
+    point.set_value(number);
+  }
+}
+
+bool IsFileOutput(const v1::Assignment& job, const std::string& name) {
+  return std::ranges::any_of(job.outputs(), [&](const v1::ExpectedOutput& output) {
+    return output.name() == name && !output.path().empty();
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<bool> EventReader::Read(v1::Report& report, bool ended) {
+  absl::StatusOr<std::string> piece = ReadRange(events_, offset_, kLongestLine);
+  if (absl::IsUnavailable(piece.status())) return true;
+  CAIRN_RETURN_IF_ERROR(piece.status());
+  const bool more = piece->size() == kLongestLine;
+  if (ended && !more && !piece->empty() && piece->back() != '\n') *piece += '\n';
+  std::string_view rest = *piece;
+  for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;
+       rest.remove_prefix(end + 1)) {
+    ++line_number_;
+    offset_ += static_cast<int64_t>(end) + 1;
+    if (std::exchange(in_long_line_, false)) {
+      Warn("it is longer than 1 MiB");
+    } else {
+      CAIRN_RETURN_IF_ERROR(TakeLine(rest.substr(0, end), report));
+    }
+  }
+  if (rest.size() == kLongestLine) {
+    in_long_line_ = true;
+    offset_ += kLongestLine;
+  }
+  KeepResumeState(report);
+  return more;
+}
+
+absl::Status EventReader::TakeLine(std::string_view line, v1::Report& report) {
+  if (absl::StripAsciiWhitespace(line).empty()) return absl::OkStatus();
+  const Json event = ParseLine(line);
+  try {
+    if (event.is_object()) return TakeEvent(event, report);
+    Warn("it is not a JSON object");
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    Warn(what.substr(what.find(' ') + 1));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
+  const std::string type = ShortText(event.at("event"));
+  if (type == "progress") {
+    *report.mutable_progress() = ReadProgress(event);
+  } else if (type == "metric") {
+    ReadMetrics(event, report);
+  } else if (type == "publish") {
+    const std::string name = event.at("output");
+    return WithContext(Publish(name, event.at("path"), report),
+                       absl::StrCat("cannot publish '", name, "'"));
+  } else if (type == "resume") {
+    if (move_resume_) KeepResumeState(report);
+    resume_path_ = event.at("path");
+    move_resume_ = event.value("move", false);
+  } else if (type == "value") {
+    const std::string name = event.at("output");
+    CAIRN_RETURN_IF_ERROR(spec::CheckName(name, "output"));
+    if (IsFileOutput(job_, name))
+      return Invalid("'", name, "' is declared as a file, not as a value");
+    std::string json = event.at("value").dump();
+    const auto [entry, is_new] = values_.try_emplace(name);
+    value_bytes_ += json.size() - entry->second.size() + (is_new ? name.size() + 100 : 0);
+    entry->second = std::move(json);
+    if (value_bytes_ > kMostValueBytes)
+      return Invalid("its values take more than 16 MiB; write a file instead");
+  } else if (type != "error") {
+    Warn(
+        absl::StrCat("there is no event '", type, "'; ",
+                     Suggest(type, {"progress", "metric", "value", "publish", "resume", "error"})));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status EventReader::Publish(const std::string& name, const std::string& path,
+                                  v1::Report& report) {
+  const size_t dot = name.find('.');
+  if (dot == std::string::npos ? !IsFileOutput(job_, name)
+                               : std::ranges::count(job_.parts(), name.substr(0, dot)) == 0) {
+    return Invalid("declare it under `outputs`, or under `parts` and publish it as NAME.KEY");
+  }
+  if (dot != std::string::npos)
+    CAIRN_RETURN_IF_ERROR(spec::CheckName(name.substr(dot + 1), "part"));
+  CAIRN_ASSIGN_OR_RETURN(v1::Output output, keeper_.Publish(name, path));
+  *report.add_published() = std::move(output);
+  return absl::OkStatus();
+}
+
+// The job is better off going on with an older state behind it than being stopped.
+void EventReader::KeepResumeState(v1::Report& report) {
+  if (resume_path_.empty()) return;
+  absl::StatusOr<v1::Output> state =
+      keeper_.KeepResumeState(std::exchange(resume_path_, ""), std::exchange(move_resume_, false));
+  if (state.ok()) {
+    *report.mutable_resume() = *std::move(state);
+  } else {
+    Warn(state.status().message());
+  }
+}
+
+void EventReader::Warn(std::string_view problem) {
+  if (++warnings_ > kMostWarnings) return;
+  const absl::StatusOr<Descriptor> log = OpenFile(log_, O_WRONLY | O_APPEND);
+  if (!log.ok()) return;
+  WriteAll(*log,
+           absl::StrCat("cairn: skipped line ", line_number_, " of $CAIRN_EVENTS: ", problem,
+                        warnings_ == kMostWarnings ? " (further ones are not noted)\n" : "\n"),
+           log_)
+      .IgnoreError();
+}
+
+std::string LastError(const fs::path& events) {
+  constexpr int64_t kLookBack = 1 << 16;
+  std::error_code ignored;
+  const auto size = static_cast<int64_t>(fs::file_size(events, ignored));
+  const std::string tail =
+      ReadRange(events, std::max<int64_t>(size - kLookBack, 0), kLookBack).value_or("");
+  std::string message;
+  for (const std::string_view line : absl::StrSplit(tail, '\n')) {
+    const Json event = ParseLine(line);
+    if (event.is_object() && event.value("event", Json()) == "error" &&
+        event.value("message", Json()).is_string()) {
+      message = ShortText(event["message"]);
+    }
+  }
+  return message;
+}
+
+}  // namespace cairn::worker

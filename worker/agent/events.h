@@ -1,0 +1,51 @@
+// Reads what a job appends to $CAIRN_EVENTS (docs/jobs.md). The file is also the spool: while the
+// server is away nothing more is read, so memory does not grow.
+#pragma once
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cairn/v1/worker.pb.h"
+#include "worker/agent/outputs.h"
+
+namespace cairn::worker {
+
+class EventReader {
+ public:
+  // A line that cannot be understood is noted in `log`, and skipped.
+  EventReader(fs::path events, fs::path log, const v1::Assignment& job, OutputKeeper& keeper)
+      : events_(std::move(events)), log_(std::move(log)), job_(job), keeper_(keeper) {}
+
+  // Adds a bounded amount of news to `report`, and returns whether more is waiting. Once the job
+  // has `ended`, a last line needs no newline. An error means that the job must fail.
+  absl::StatusOr<bool> Read(v1::Report& report, bool ended);
+
+  const std::map<std::string, std::string>& values() const { return values_; }  // As JSON.
+
+ private:
+  absl::Status TakeLine(std::string_view line, v1::Report& report);
+  absl::Status TakeEvent(const nlohmann::json& event, v1::Report& report);
+  absl::Status Publish(const std::string& name, const std::string& path, v1::Report& report);
+  void KeepResumeState(v1::Report& report);
+  void Warn(std::string_view problem);
+
+  const fs::path events_;
+  const fs::path log_;
+  const v1::Assignment& job_;
+  OutputKeeper& keeper_;
+  int64_t offset_ = 0;
+  int64_t line_number_ = 0;
+  bool in_long_line_ = false;
+  int warnings_ = 0;
+  std::string resume_path_;  // Of several at once, only the last is worth copying.
+  bool move_resume_ = false;
+  std::map<std::string, std::string> values_;
+  size_t value_bytes_ = 0;
+};
+
+// The message of the last `error` event near the end of an events file; empty if there is none.
+std::string LastError(const fs::path& events);
+
+}  // namespace cairn::worker

@@ -1,0 +1,96 @@
+#include "worker/agent/inputs.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/text.h"
+#include "storage/formats/input_listing.h"
+
+namespace cairn::worker {
+namespace {
+
+// Opening a folder makes an NFS client ask again what is in it.
+void Refresh(const fs::path& path) {
+  std::error_code ignored;
+  const fs::directory_iterator listing(path.parent_path(), ignored);
+}
+
+v1::Ending Unreadable(const absl::Status& status) {
+  if (!absl::IsUnavailable(status)) return MakeEnding(v1::OUTCOME_LAUNCH_FAILED, status.message());
+  v1::Ending ending = MakeEnding(v1::OUTCOME_RETURNED, "");
+  ending.set_back_off(true);
+  return ending;
+}
+
+}  // namespace
+
+v1::Ending MakeEnding(v1::Outcome outcome, std::string_view message) {
+  v1::Ending ending;
+  ending.set_outcome(outcome);
+  ending.set_message(ToValidUtf8(message));
+  return ending;
+}
+
+absl::Status InputChecker::CheckInput(const v1::InputCheck& input, bool& may_be_late) {
+  may_be_late = true;
+  if (input.digest().empty()) {
+    return access(input.path().c_str(), R_OK) == 0 ? absl::OkStatus()
+                                                   : FileError(errno, "read", input.path());
+  }
+  CAIRN_ASSIGN_OR_RETURN(const Listing listing, formats::ListInput(input.path(), input.manifest()));
+  const std::string stamp = listing.InputStamp();
+  if (!stamp.empty() && stamp == input.stamp()) return absl::OkStatus();
+  const std::pair key(input.path(), input.manifest());
+  std::string digest;
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto seen = seen_.find(key); seen != seen_.end() && seen->second.first == stamp) {
+      digest = seen->second.second;
+    }
+  }
+  if (digest.empty()) {
+    CAIRN_ASSIGN_OR_RETURN(digest, listing.Digest());
+    const std::lock_guard lock(mutex_);
+    if (!stamp.empty()) seen_[key] = {stamp, digest};
+  }
+  may_be_late = listing.is_folder() && !input.manifest();  // It may still lack some of its files.
+  return digest == input.digest() ? absl::OkStatus() : absl::DataLossError("");
+}
+
+std::optional<v1::Ending> InputChecker::Check(const v1::Assignment& assignment,
+                                              absl::FunctionRef<bool()> wait_more) {
+  for (const v1::InputCheck& input : assignment.inputs()) {
+    bool may_be_late = false;
+    absl::Status status;
+    const auto is_amiss = [&] { return absl::IsNotFound(status) || absl::IsDataLoss(status); };
+    while (status = CheckInput(input, may_be_late), is_amiss() && may_be_late && wait_more()) {
+      Refresh(input.path());
+    }
+    if (status.ok()) continue;
+    if (!is_amiss() && !absl::IsInvalidArgument(status)) return Unreadable(status);
+    return MakeEnding(
+        v1::OUTCOME_INPUT_CHANGED,
+        absl::StrCat("the input ", input.path(), " has changed since it was submitted",
+                     status.message().empty() ? "" : absl::StrCat(" (", status.message(), ")"),
+                     "; put it back, or submit again"));
+  }
+  for (const v1::Output& output : assignment.consumed()) {
+    const fs::path path = store_ / output.path();
+    absl::Status status;
+    while (status = CheckOutput(path, output.digest(), output.stamp()),
+           (absl::IsNotFound(status) || (absl::IsDataLoss(status) && output.is_folder())) &&
+               wait_more()) {
+      Refresh(path);
+    }
+    if (status.ok()) continue;
+    if (!absl::IsNotFound(status) && !absl::IsDataLoss(status)) return Unreadable(status);
+    v1::Ending ending = MakeEnding(v1::OUTCOME_OUTPUT_LOST, status.message());
+    ending.set_lost_path(output.path());
+    ending.set_lost_is_altered(absl::IsDataLoss(status));
+    return ending;
+  }
+  return std::nullopt;
+}
+
+}  // namespace cairn::worker

@@ -1,0 +1,37 @@
+// Makes sure that a job gets the bytes that its id stands for.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "cairn/v1/worker.pb.h"
+#include "storage/files/file.h"
+
+namespace cairn::worker {
+
+// Any thread may use it.
+class InputChecker {
+ public:
+  explicit InputChecker(fs::path store) : store_(std::move(store)) {}
+
+  // The ending that the attempt must have, if anything is amiss. While a file may only be late,
+  // `wait_more` is called, and returns false to give up.
+  std::optional<v1::Ending> Check(const v1::Assignment& assignment,
+                                  absl::FunctionRef<bool()> wait_more);
+
+ private:
+  absl::Status CheckInput(const v1::InputCheck& input, bool& may_be_late);
+
+  const fs::path store_;
+  std::mutex mutex_;
+  // The last stamp and digest of each input, so that a touched corpus is read once and not for
+  // every job. Guarded by mutex_.
+  std::map<std::pair<std::string, bool>, std::pair<std::string, std::string>> seen_;
+};
+
+v1::Ending MakeEnding(v1::Outcome outcome, std::string_view message);
+
+}  // namespace cairn::worker

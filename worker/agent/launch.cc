@@ -1,0 +1,165 @@
+#include "worker/agent/launch.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "proto/workspace/workspace.h"
+
+namespace cairn::worker {
+namespace {
+
+using Json = nlohmann::json;
+using Variables = std::map<std::string, std::string>;
+
+constexpr int kJobFileFormat = 1;
+
+absl::Status MakeWorkFolder(const fs::path& folder) {
+  CAIRN_RETURN_IF_ERROR(MakeFolders(folder.parent_path()));
+  return mkdir(folder.c_str(), 0777) == 0 ? absl::OkStatus() : FileError(errno, "create", folder);
+}
+
+// What is gone is left out: the job makes it again, or its consumers ask for that.
+absl::Status Inherit(const fs::path& store, const v1::Assignment& job, const fs::path& work) {
+  for (const v1::Output& output : job.inherited()) {
+    const fs::path from = store / output.path();
+    const fs::path to = work / AttemptPaths::WrittenAs(output.path());
+    if (std::error_code ignored; !fs::exists(from, ignored) || fs::exists(to, ignored)) continue;
+    CAIRN_RETURN_IF_ERROR(MayShareFiles(job) ? LinkOrCopy(from, to) : Copy(from, to));
+  }
+  return absl::OkStatus();
+}
+
+uint32_t CpusPerRank(const v1::Assignment& job) {
+  return std::max(job.needs().cpu() / LocalRanks(job), 1U);
+}
+
+std::string JobFile(const v1::Assignment& job, const Json& params, uint32_t rank) {
+  const v1::Needs& needs = job.needs();
+  Json file = Json::object();
+  file["format"] = kJobFileFormat;
+  file["id"] = job.key().job_id();
+  file["name"] = job.name();
+  file["kind"] = job.kind();
+  file["attempt"] = job.key().number();
+  file["rank"] = rank;
+  file["ranks"] = job.ranks();
+  file["params"] = params;
+  Json& granted = file["needs"];
+  granted["cpu"] = CpusPerRank(job);
+  granted["gpu"] = needs.gpu();
+  granted["nodes"] = needs.nodes();
+  granted["memory_bytes"] = needs.memory_bytes();
+  granted["time_seconds"] = needs.time_seconds();
+  return file.dump(1) + "\n";
+}
+
+std::vector<std::string> CommandLine(const v1::Assignment& job, const Json& params,
+                                     const fs::path& job_file) {
+  static const fs::path& programs = *new fs::path(ProgramFolder());
+  if (!job.program().empty()) return {programs / job.program(), job_file};
+  const Json& run = params.at("run");
+  if (run.is_array()) return run;
+  return {"/bin/sh", "-c", run};
+}
+
+void AddGangVariables(const v1::Assignment& job, uint32_t rank, Variables& variables) {
+  variables["RANK"] = absl::StrCat(rank);
+  variables["LOCAL_RANK"] = absl::StrCat(rank - FirstRank(job));
+  variables["GROUP_RANK"] = absl::StrCat(job.node());
+  variables["WORLD_SIZE"] = absl::StrCat(job.ranks());
+  variables["LOCAL_WORLD_SIZE"] = absl::StrCat(LocalRanks(job));
+  variables["MASTER_ADDR"] = job.master_address();
+  variables["MASTER_PORT"] = absl::StrCat(job.master_port());
+}
+
+std::vector<std::string> Environment(const fs::path& store, const v1::Assignment& job,
+                                     const Json& params, uint32_t rank, const AttemptPaths& paths) {
+  std::error_code ignored;
+  const bool resumes = !job.resume_path().empty() && fs::exists(store / job.resume_path(), ignored);
+  const std::string code = job.code_path().empty() ? "" : store / job.code_path();
+  Variables variables = {{"CAIRN_JOB", store / paths.job_file()},
+                         {"CAIRN_EVENTS", store / paths.events()},
+                         {"CAIRN_ATTEMPT", absl::StrCat(job.key().number())},
+                         {"CAIRN_RESUME", resumes ? store / job.resume_path() : ""},
+                         {"CAIRN_CODE", code},
+                         {"CUDA_VISIBLE_DEVICES", absl::StrJoin(job.gpus(), ",")},
+                         {"OMP_NUM_THREADS", absl::StrCat(CpusPerRank(job))},
+                         {"PWD", store / paths.work()}};
+  // The worker numbers GPUs as NVML does; CUDA's own default is fastest first.
+  if (!job.gpus().empty()) variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
+  if (job.ranks() > 1) AddGangVariables(job, rank, variables);
+  if (job.program().empty()) {
+    for (const auto& [name, value] : params.at("env").items()) variables[name] = value;
+  }
+  if (!code.empty()) {
+    const char* inherited = std::getenv("PYTHONPATH");
+    std::string& path =
+        variables.try_emplace("PYTHONPATH", inherited == nullptr ? "" : inherited).first->second;
+    path = path.empty() ? code : absl::StrCat(code, ":", path);
+  }
+  std::vector<std::string> entries;
+  entries.reserve(variables.size());
+  for (const auto& [name, value] : variables) entries.push_back(absl::StrCat(name, "=", value));
+  return entries;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
+                                                         const v1::Assignment& job) {
+  const Json params = Json::parse(job.params_json());
+  std::vector<supervisor::Process> processes;
+  for (uint32_t rank = FirstRank(job); processes.size() < LocalRanks(job); ++rank) {
+    const AttemptPaths paths(job.key().job_id(), job.key().number(), rank);
+    CAIRN_RETURN_IF_ERROR(MakeWorkFolder(store / paths.work()));
+    if (rank == 0) CAIRN_RETURN_IF_ERROR(Inherit(store, job, store / paths.work()));
+    CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.job_file(), JobFile(job, params, rank)));
+    CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.events(), ""));
+    processes.push_back({.folder = store / paths.work(),
+                         .log = store / paths.log(),
+                         .events = store / paths.events(),
+                         .argv = CommandLine(job, params, store / paths.job_file()),
+                         .environment = Environment(store, job, params, rank, paths)});
+  }
+  return processes;
+}
+
+void Unprepare(const fs::path& store, const v1::Assignment& job) {
+  for (uint32_t rank = FirstRank(job); rank < FirstRank(job) + LocalRanks(job); ++rank) {
+    const AttemptPaths paths(job.key().job_id(), job.key().number(), rank);
+    // Removing an empty folder by name needs no descriptor, of which there may be none.
+    if (rmdir((store / paths.work()).c_str()) != 0) RemoveAll(store / paths.work()).IgnoreError();
+    for (const fs::path& file : {paths.job_file(), paths.events(), paths.log()})
+      unlink((store / file).c_str());
+  }
+}
+
+std::vector<std::string> InheritedEnvironment() {
+  std::vector<std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!std::string_view(*entry).starts_with("CAIRN_TOKEN=")) variables.emplace_back(*entry);
+  }
+  return variables;
+}
+
+absl::StatusOr<uint32_t> FindFreePort() {
+  const Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address = {.sin_family = AF_INET};
+  socklen_t size = sizeof address;
+  if (bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+    return absl::UnavailableError("there is no free port for the gang to meet at");
+  }
+  return ntohs(address.sin_port);
+}
+
+}  // namespace cairn::worker

@@ -1,0 +1,33 @@
+// Prepares one node's share of an attempt: its folders, job files, command lines and variables.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cairn/v1/worker.pb.h"
+#include "storage/files/file.h"
+#include "worker/supervisor/protocol.h"
+
+namespace cairn::worker {
+
+inline uint32_t LocalRanks(const v1::Assignment& job) { return job.ranks() / job.needs().nodes(); }
+inline uint32_t FirstRank(const v1::Assignment& job) { return job.node() * LocalRanks(job); }
+
+// Built-in jobs never change a file once they have handed it over, so theirs are linked. A user's
+// command might, so its files are copied.
+inline bool MayShareFiles(const v1::Assignment& job) { return !job.program().empty(); }
+
+// kAlreadyExists: an attempt of this number has been here before, under another database.
+absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
+                                                         const v1::Assignment& job);
+
+// Takes back what Prepare made, for a job that never started.
+void Unprepare(const fs::path& store, const v1::Assignment& job);
+
+// This process's variables, less the token.
+std::vector<std::string> InheritedEnvironment();
+
+absl::StatusOr<uint32_t> FindFreePort();
+
+}  // namespace cairn::worker

@@ -1,0 +1,108 @@
+#include "worker/agent/outputs.h"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/status.h"
+#include "proto/spec/names.h"
+#include "storage/files/content.h"
+#include "storage/files/digest.h"
+#include "worker/agent/launch.h"
+
+namespace cairn::worker {
+
+OutputKeeper::OutputKeeper(fs::path store, const v1::Assignment& job)
+    : store_(std::move(store)),
+      paths_(job.key().job_id(), job.key().number()),
+      may_share_(MayShareFiles(job)) {}
+
+absl::StatusOr<fs::path> OutputKeeper::Inside(const std::string& path) const {
+  const std::string work = (store_ / paths_.work()).native() + "/";
+  const std::string relative = path.starts_with(work) ? path.substr(work.size()) : path;
+  CAIRN_RETURN_IF_ERROR(spec::CheckInnerPath(relative));
+  const fs::path normal = fs::path(relative).lexically_normal();
+  if (normal == ".") return fs::path();
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
+absl::StatusOr<v1::Output> OutputKeeper::Seal(const std::string& name, const fs::path& stored) {
+  CAIRN_ASSIGN_OR_RETURN(const Listing listing, Listing::Of(store_ / stored));
+  CAIRN_RETURN_IF_ERROR(listing.Seal());
+  // A file is only as safe as the names that lead to it. Those above the job's folder are made
+  // before the job starts, so once is enough for them.
+  const fs::path top = std::exchange(ancestors_synced_, true) ? paths_.work().parent_path() : "";
+  for (fs::path folder = stored; folder != top;) {
+    folder = folder.parent_path();
+    CAIRN_RETURN_IF_ERROR(Sync(store_ / folder));
+  }
+  v1::Output output;
+  CAIRN_ASSIGN_OR_RETURN(*output.mutable_digest(), listing.Digest());
+  output.set_name(name);
+  output.set_path(stored.native());
+  output.set_stamp(listing.OutputStamp());
+  output.set_size_bytes(listing.size_bytes());
+  output.set_is_folder(listing.is_folder());
+  return output;
+}
+
+absl::StatusOr<v1::Output> OutputKeeper::Collect(const std::string& name, const std::string& path) {
+  CAIRN_ASSIGN_OR_RETURN(const fs::path inner, Inside(path));
+  return Seal(name, inner.empty() ? paths_.work() : paths_.work() / inner);
+}
+
+fs::path OutputKeeper::NextKeptFolder() { return paths_.kept() / absl::StrCat(++kept_count_); }
+
+absl::StatusOr<v1::Output> OutputKeeper::Publish(const std::string& name, const std::string& path) {
+  if (may_share_) return Collect(name, path);
+  CAIRN_ASSIGN_OR_RETURN(const fs::path inner, Inside(path));
+  if (inner.empty())
+    return Invalid("the whole working folder cannot be published while the job runs");
+  const fs::path kept = NextKeptFolder() / inner;
+  CAIRN_RETURN_IF_ERROR(Copy(store_ / paths_.work() / inner, store_ / kept));
+  return Seal(name, kept);
+}
+
+absl::StatusOr<v1::Output> OutputKeeper::KeepResumeState(const std::string& path, bool move) {
+  CAIRN_ASSIGN_OR_RETURN(const fs::path inner, Inside(path));
+  if (inner.empty()) return Invalid("name a file or a folder inside the working folder");
+  const fs::path folder = NextKeptFolder();
+  const fs::path from = store_ / paths_.work() / inner;
+  const fs::path to = store_ / folder / inner.filename();
+  absl::Status status = MakeFolders(store_ / folder);
+  if (status.ok() && !move) status = Copy(from, to);
+  if (status.ok() && move && rename(from.c_str(), to.c_str()) != 0)
+    status = FileError(errno, "move", from);
+  absl::StatusOr<v1::Output> state = status.ok() ? Seal("", folder / inner.filename()) : status;
+  if (state.ok()) {
+    resume_folders_.push_back(folder);
+  } else {
+    RemoveAll(store_ / folder).IgnoreError();
+  }
+  return state;
+}
+
+void OutputKeeper::DropOlderResumeStates() {
+  for (; resume_folders_.size() > 1; resume_folders_.pop_front()) {
+    RemoveAll(store_ / resume_folders_.front()).IgnoreError();
+  }
+}
+
+bool OutputKeeper::DiskIsFull() const {
+  struct statvfs disk{};
+  // A file system that reports no size at all is not full.
+  return statvfs(store_.c_str(), &disk) == 0 && disk.f_blocks > 0 &&
+         (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) == 0;
+}
+
+v1::Output ValueOutput(const std::string& name, std::string json) {
+  v1::Output output;
+  output.set_name(name);
+  output.set_digest(DigestOf(json));
+  output.set_size_bytes(json.size());
+  output.set_json(std::move(json));
+  return output;
+}
+
+}  // namespace cairn::worker

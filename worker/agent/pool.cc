@@ -1,0 +1,145 @@
+#include "worker/agent/pool.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <system_error>
+
+namespace cairn::worker {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Jobs sent early go back once none has started for this long: a long one is in their way.
+constexpr auto kLongestStall = 100ms;
+// While this many wait for each cpu, endings are gathered into one message and one commit.
+constexpr size_t kComfortableBacklog = 10;
+constexpr auto kGatherFor = 50ms;
+constexpr double kGraceWhenCancelled = 2;
+
+}  // namespace
+
+Pool::~Pool() {
+  Shut(MakeEnding(v1::OUTCOME_PREEMPTED, ""), 0);
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Pool::Accept(v1::Assignment job) {
+  if (!site_.mailbox.Open(KeyOf(job.key()))) return;
+  auto attempt = std::make_unique<Attempt>(site_, std::move(job));
+  const std::lock_guard lock(mutex_);
+  const auto entry = waiting_.insert(waiting_.end(), {std::move(attempt), Clock::now()});
+  if (shut_) HandBack(entry);
+  StartWhatFits();
+}
+
+bool Pool::HasRoom(const v1::Assignment& job) const {
+  return used_cpu_ + job.needs().cpu() <= resources_.cpu() &&
+         used_memory_bytes_ + job.needs().memory_bytes() <= resources_.memory_bytes() &&
+         std::ranges::none_of(job.gpus(),
+                              [&](const std::string& gpu) { return used_gpus_.contains(gpu); });
+}
+
+void Pool::Account(const v1::Assignment& job, int sign) {
+  used_cpu_ += sign * int64_t{job.needs().cpu()};
+  used_memory_bytes_ += sign * static_cast<int64_t>(job.needs().memory_bytes());
+  for (const std::string& gpu : job.gpus()) {
+    if (sign > 0) {
+      used_gpus_.insert(gpu);
+    } else {
+      used_gpus_.erase(gpu);
+    }
+  }
+}
+
+void Pool::StartWhatFits() {
+  for (auto entry = waiting_.begin(); entry != waiting_.end() && used_cpu_ < resources_.cpu();) {
+    if (!HasRoom(entry->attempt->job())) {
+      ++entry;
+      continue;
+    }
+    try {
+      if (threads_.size() == running_.size()) threads_.emplace_back(&Pool::Work, this);
+    } catch (const std::system_error&) {
+      entry = HandBack(entry, /*back_off=*/true);
+      continue;
+    }
+    Account(entry->attempt->job(), +1);
+    last_start_ = Clock::now();
+    unclaimed_.push_back(entry);
+    running_.splice(running_.end(), waiting_, entry++);
+  }
+  if (!unclaimed_.empty()) wake_.notify_one();
+}
+
+Pool::Entries::iterator Pool::HandBack(Entries::iterator entry, bool back_off) {
+  v1::Report report = entry->attempt->NewReport();
+  report.mutable_ending()->set_outcome(v1::OUTCOME_RETURNED);
+  report.mutable_ending()->set_back_off(back_off);
+  site_.mailbox.Post(std::move(report));
+  return waiting_.erase(entry);
+}
+
+void Pool::Work() {
+  std::unique_ptr<SupervisorLink> link;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    wake_.wait(lock, [&] { return shut_ || !unclaimed_.empty(); });
+    if (unclaimed_.empty()) break;
+    const auto entry = unclaimed_.front();
+    unclaimed_.pop_front();
+    if (!unclaimed_.empty()) wake_.notify_one();
+    lock.unlock();
+    v1::Report report = entry->attempt->Run(link);
+    const v1::Ending& ending = report.ending();
+    if (ending.back_off()) spdlog::warn("short of processes, memory or open files; waiting");
+    if (!ending.message().empty())
+      spdlog::info("{}: {}", entry->attempt->job().name(), ending.message());
+    lock.lock();
+    const bool has_backlog = waiting_.size() > kComfortableBacklog * resources_.cpu();
+    site_.mailbox.Post(std::move(report), has_backlog ? kGatherFor : 0ms);
+    Account(entry->attempt->job(), -1);
+    running_.erase(entry);
+    StartWhatFits();
+  }
+}
+
+void Pool::Stop(const Key& key) {
+  const auto has_key = [&](const Entry& entry) { return KeyOf(entry.attempt->job().key()) == key; };
+  const std::lock_guard lock(mutex_);
+  if (const auto entry = std::ranges::find_if(waiting_, has_key); entry != waiting_.end())
+    HandBack(entry);
+  if (const auto entry = std::ranges::find_if(running_, has_key); entry != running_.end()) {
+    entry->attempt->Stop(MakeEnding(v1::OUTCOME_CANCELLED, ""), kGraceWhenCancelled);
+  }
+}
+
+void Pool::Shut(const v1::Ending& ending, double grace_seconds) {
+  const std::lock_guard lock(mutex_);
+  shut_ = true;
+  while (!waiting_.empty()) HandBack(waiting_.begin());
+  for (const Entry& entry : running_) entry.attempt->Stop(ending, grace_seconds);
+  wake_.notify_all();
+}
+
+bool Pool::IsIdle() {
+  const std::lock_guard lock(mutex_);
+  return running_.empty() && waiting_.empty();
+}
+
+Clock::time_point Pool::ReturnOverdue() {
+  const std::lock_guard lock(mutex_);
+  Clock::time_point next = Clock::time_point::max();
+  for (auto entry = waiting_.begin(); entry != waiting_.end();) {
+    const Clock::time_point due = std::max(entry->arrived, last_start_) + kLongestStall;
+    if (entry->attempt->job().ahead() && due <= Clock::now()) {
+      entry = HandBack(entry);
+      continue;
+    }
+    if (entry->attempt->job().ahead()) next = std::min(next, due);
+    ++entry;
+  }
+  return next;
+}
+
+}  // namespace cairn::worker

@@ -1,0 +1,64 @@
+// Runs a worker's attempts, each on a thread with a supervisor that both outlive it.
+//
+// The pool keeps its own account of cpus, memory and GPUs. The server's can be ahead of it, for
+// jobs sent early or while a job that the server gave up is still being killed.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "worker/agent/attempt.h"
+
+namespace cairn::worker {
+
+// Any thread may use it.
+class Pool {
+ public:
+  Pool(Site& site, const v1::Resources& resources) : site_(site), resources_(resources) {}
+  ~Pool();  // Waits for running attempts.
+
+  void Accept(v1::Assignment job);
+  void Stop(const Key& key);
+  // Stops all, and hands back whatever comes later.
+  void Shut(const v1::Ending& ending, double grace_seconds);
+  bool IsIdle();
+
+  // Hands back jobs that were sent early and have waited too long. Returns when to call it again.
+  Clock::time_point ReturnOverdue();
+
+ private:
+  struct Entry {
+    std::unique_ptr<Attempt> attempt;
+    Clock::time_point arrived;
+  };
+  using Entries = std::list<Entry>;
+
+  bool HasRoom(const v1::Assignment& job) const;
+  void Account(const v1::Assignment& job, int sign);
+  void StartWhatFits();
+  Entries::iterator HandBack(Entries::iterator entry, bool back_off = false);
+  void Work();
+
+  Site& site_;
+  const v1::Resources resources_;
+
+  std::mutex mutex_;  // Guards all below.
+  std::condition_variable wake_;
+  Entries waiting_;
+  Entries running_;
+  std::deque<Entries::iterator> unclaimed_;  // Of running_: no thread has taken them yet.
+  int64_t used_cpu_ = 0;
+  int64_t used_memory_bytes_ = 0;
+  std::set<std::string> used_gpus_;
+  std::vector<std::thread> threads_;
+  Clock::time_point last_start_;
+  bool shut_ = false;
+};
+
+}  // namespace cairn::worker

@@ -1,0 +1,38 @@
+// The worker's end of a cairn-supervisor process.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "storage/files/file.h"
+
+namespace cairn::worker {
+
+class SupervisorLink {
+ public:
+  // kUnavailable: the machine is out of processes, memory or descriptors for now.
+  static absl::StatusOr<std::unique_ptr<SupervisorLink>> Start(
+      const std::vector<std::string>& environment, const std::string& parent_group);
+
+  // Hangs up, which ends the supervisor and its job, and waits for that. If the supervisor was
+  // killed, this kills what it left behind.
+  ~SupervisorLink();
+
+  int socket() const { return socket_.get(); }
+
+ private:
+  SupervisorLink(Descriptor socket, pid_t process)
+      : socket_(std::move(socket)), process_(process) {}
+
+  Descriptor socket_;
+  const pid_t process_;
+};
+
+// An errno value from starting a process, as a status; see Start.
+absl::Status LaunchError(int error, const std::string& program);
+
+}  // namespace cairn::worker

@@ -1,0 +1,89 @@
+#include "worker/supervisor/process_tree.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+namespace cairn::supervisor {
+namespace {
+
+std::string ProcFolder(pid_t process) { return "/proc/" + std::to_string(process); }
+
+std::vector<pid_t> NumberedEntries(const std::string& folder) {
+  std::vector<pid_t> numbers;
+  DIR* listing = opendir(folder.c_str());
+  if (listing == nullptr) return numbers;
+  while (const dirent* entry = readdir(listing)) {
+    if (const long number = std::strtol(entry->d_name, nullptr, 10); number > 0) {
+      numbers.push_back(static_cast<pid_t>(number));
+    }
+  }
+  closedir(listing);
+  return numbers;
+}
+
+}  // namespace
+
+std::string ReadKernelFile(const std::string& path) {
+  std::string text;
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return text;
+  std::array<char, 4096> buffer;
+  for (ssize_t count = 0; (count = read(file, buffer.data(), buffer.size())) > 0;) {
+    text.append(buffer.data(), count);
+  }
+  close(file);
+  return text;
+}
+
+int64_t NumberAfter(const std::string& text, std::string_view key) {
+  const size_t at = ("\n" + text).find("\n" + std::string(key));
+  return at == std::string::npos ? 0 : std::strtoll(text.c_str() + at + key.size(), nullptr, 10);
+}
+
+std::vector<pid_t> ChildrenOf(pid_t parent) {
+  static const bool kernel_lists_children = access("/proc/thread-self/children", R_OK) == 0;
+  std::vector<pid_t> children;
+  if (!kernel_lists_children) {
+    for (const pid_t process : NumberedEntries("/proc")) {
+      const std::string status = ReadKernelFile(ProcFolder(process) + "/status");
+      if (NumberAfter(status, "PPid:") == parent) children.push_back(process);
+    }
+    return children;
+  }
+  const std::string tasks = ProcFolder(parent) + "/task/";
+  for (const pid_t thread : NumberedEntries(tasks)) {
+    std::string list = ReadKernelFile(tasks + std::to_string(thread) + "/children");
+    char* rest = list.data();
+    while (const long child = std::strtol(rest, &rest, 10))
+      children.push_back(static_cast<pid_t>(child));
+  }
+  return children;
+}
+
+std::vector<pid_t> DescendantsOf(pid_t ancestor) {
+  std::vector<pid_t> found = ChildrenOf(ancestor);
+  for (size_t next = 0; next < found.size(); ++next) {
+    for (const pid_t child : ChildrenOf(found[next])) found.push_back(child);
+  }
+  return found;
+}
+
+int64_t MemoryOf(const std::vector<pid_t>& processes, bool exact) {
+  int64_t kibibytes = 0;
+  for (const pid_t process : processes) {
+    const std::string shares = exact ? ReadKernelFile(ProcFolder(process) + "/smaps_rollup") : "";
+    if (shares.find("Pss_Anon:") != std::string::npos) {
+      kibibytes += NumberAfter(shares, "Pss_Anon:") + NumberAfter(shares, "Pss_Shmem:");
+      continue;
+    }
+    const std::string status = ReadKernelFile(ProcFolder(process) + "/status");
+    kibibytes += NumberAfter(status, "RssAnon:") + NumberAfter(status, "RssShmem:");
+  }
+  return kibibytes * 1024;
+}
+
+}  // namespace cairn::supervisor

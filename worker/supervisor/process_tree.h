@@ -1,0 +1,29 @@
+// The processes below one, as /proc shows them. A subreaper keeps even those that call setsid or
+// lose their parent.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cairn::supervisor {
+
+std::vector<pid_t> ChildrenOf(pid_t parent);
+
+// Parents first.
+std::vector<pid_t> DescendantsOf(pid_t ancestor);
+
+// The memory that the processes hold and the kernel could not simply drop. Pages that they share
+// count once for each, unless `exact`, which is slower.
+int64_t MemoryOf(const std::vector<pid_t>& processes, bool exact);
+
+// A small file of the kernel's; empty if it cannot be read.
+std::string ReadKernelFile(const std::string& path);
+
+// The number after `key` at the start of a line of `text`, or 0.
+int64_t NumberAfter(const std::string& text, std::string_view key);
+
+}  // namespace cairn::supervisor
