@@ -150,6 +150,7 @@ class RunningServer final : public Server {
                                      : everywhere               ? HostName()
                                                                 : listen.host,
                                      ":", port);
+    endpoint_.embedded = options.mode == Mode::kEmbedded;
     return AnnounceEndpoint(workspace_, endpoint_);
   }
 
