@@ -4,6 +4,7 @@
 #include <map>
 #include <sstream>
 
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/json.h"
@@ -19,6 +20,11 @@ using Verb = absl::Status (*)(const Arguments&);
 constexpr char kJobHelp[] = "NAME, EXPERIMENT/NAME, NAME[AXIS=VALUE] or the start of an id";
 constexpr char kTargetHelp[] = "A job, a sweep or an experiment";
 constexpr char kTargetOrAllHelp[] = "A job, a sweep or an experiment (default: all)";
+
+std::string Tidy(std::string_view help) {
+  return absl::StrReplaceAll(
+      help, {{"\n\n\ncairn ", "\n\nUsage: cairn "}, {"\n\n\n", "\n\n"}, {"OPTIONS:", "Options:"}});
+}
 
 // Adds the arguments of one verb.
 class Syntax {
@@ -98,14 +104,12 @@ class CommandLine {
     app_.set_version_flag("--version", "cairn " CAIRN_VERSION, "Print the version");
     app_.set_help_flag("-h,--help", "Print this help");
     app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(28);
-    app_.get_formatter()->right_column_width(72);
+    app_.get_formatter()->column_width(31);
+    app_.get_formatter()->right_column_width(69);
     app_.get_formatter()->enable_footer_formatting(false);
     app_.get_formatter()->label("SUBCOMMAND", "VERB");
     app_.get_formatter()->label("POSITIONALS", "Arguments");
-    app_.option_defaults()->group("Options");
-    app_.get_help_ptr()->group("Options");
-    app_.get_version_ptr()->group("Options");
+    app_.get_formatter()->label("REQUIRED", "");
     AddRunning();
     AddLooking();
     AddSteering();
@@ -117,15 +121,20 @@ class CommandLine {
         "Exit status: 0 success, 1 a job or the operation failed, 2 bad usage or input.");
   }
 
-  absl::Status Run(int argc, char** argv) {
+  absl::Status Run(std::vector<std::string> words) {
+    // `cairn help run` and `cairn --json status` mean what they seem to.
+    if (!words.empty() && words[0] == "help") words[0] = "--help";
+    if (!words.empty() && (words[0] == "--help" || words[0] == "--json")) {
+      std::ranges::rotate(words, words.begin() + 1);
+    }
     // Known ahead, so that a mistake in the rest is reported as JSON too.
-    const bool json = std::count(argv, argv + argc, std::string_view("--json")) > 0;
+    const bool json = std::ranges::count(words, "--json") > 0;
     try {
-      app_.parse(argc, argv);
+      app_.parse(std::vector<std::string>(words.rbegin(), words.rend()));
     } catch (const CLI::Success& request) {
       std::ostringstream text;
       app_.exit(request, text);
-      Write(text.str());
+      Write(Tidy(text.str()));
       return absl::OkStatus();
     } catch (const CLI::ParseError& error) {
       arguments_.json = json;
@@ -133,8 +142,12 @@ class CommandLine {
     }
     const CLI::App* chosen = Chosen();
     if (chosen == &app_) {
-      WriteError(app_.help());
+      WriteError(Tidy(app_.help()));
       return Invalid("a verb is required");
+    }
+    if (const CLI::App* outer = chosen->get_parent(); !outer->parse_order().empty()) {
+      return Invalid(outer->parse_order()[0]->get_name(), " does not apply to `",
+                     chosen->get_name(), "`");
     }
     arguments_.verb = chosen->get_name();
     const Verb verb = verbs_.at(chosen);
@@ -347,7 +360,7 @@ class CommandLine {
 int main(int argc, char** argv) {
   namespace cli = cairn::cli;
   cli::CommandLine command_line;
-  absl::Status status = command_line.Run(argc, argv);
+  absl::Status status = command_line.Run({argv + 1, argv + argc});
   if (!status.ok() && command_line.json() && !cli::HasWritten()) {
     cli::PrintLine(R"({"error": )", cli::JsonError(status), "}");
   }

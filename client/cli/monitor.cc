@@ -32,6 +32,11 @@ std::string Bar(double fraction, int width) {
   return Paint(done, Style::kCyan) + Paint(rest, Style::kDim);
 }
 
+// A clock that ticks once a second shows no tenths.
+std::string WholeSeconds(double seconds) {
+  return seconds < 10 ? absl::StrCat(static_cast<int>(seconds), "s") : FormatSeconds(seconds);
+}
+
 std::string LogEnd(std::string_view log) {
   if (log.empty()) return "";
   const std::string indented = Indent(log, "  | ");
@@ -46,7 +51,7 @@ std::string LogEnd(std::string_view log) {
 }  // namespace
 
 Monitor::Monitor(client::Client& client, Options options)
-    : client_(client), options_(options), live_(IsTerminal() && !options.quiet) {
+    : client_(client), options_(std::move(options)), live_(IsTerminal() && !options_.quiet) {
   if (!live_) return;
   ticker_ = std::thread([this] {
     std::unique_lock lock(mutex_);
@@ -58,7 +63,11 @@ void Monitor::Update(const v1::WatchResponse& reply) {
   for (const v1::JobSummary& job : reply.changed()) {
     if (job.state() == v1::JOB_STATE_FAILED) ShowFailure(job);
   }
+  const bool many = TotalOf(reply.counts()) > kJobsListed;
+  const bool first = !std::exchange(updated_, true);
+  const int widest = first && !many && !options_.quiet ? WidestName() : 0;
   const std::lock_guard lock(mutex_);
+  name_width_ = std::clamp(widest, name_width_, kWidestName);
   if (!reply.alarm().empty() && reply.alarm() != last_.alarm()) {
     Complain("cairn: " + Indent(reply.alarm(), ""));
   }
@@ -68,7 +77,6 @@ void Monitor::Update(const v1::WatchResponse& reply) {
   last_ = reply;
   last_time_ = Clock::now();
   if (options_.quiet) return;
-  const bool many = TotalOf(reply.counts()) > kJobsListed;
   if (!many) {
     for (const v1::JobSummary& job : reply.changed()) ShowChange(job);
   }
@@ -105,6 +113,17 @@ void Monitor::Finish() {
   }
   woken_.notify_all();
   if (ticker_.joinable()) ticker_.join();
+}
+
+int Monitor::WidestName() {
+  v1::GetStatusRequest request;
+  request.mutable_targets()->Assign(options_.targets.begin(), options_.targets.end());
+  const v1::GetStatusResponse status = client_.GetStatus(request).value_or(v1::GetStatusResponse());
+  int widest = 0;
+  for (const v1::JobSummary& job : status.jobs()) {
+    widest = std::max(widest, Columns(NameOf(job, options_.with_experiment)));
+  }
+  return widest;
 }
 
 void Monitor::Say(const std::string& text) {
@@ -194,8 +213,8 @@ void Monitor::Draw() {
                                 : "";
     lines.push_back(absl::StrCat(
         Pad(PaintedState(job.state()), 8), " ", Pad(NameOf(job, options_.with_experiment), width),
-        "  ", Paint(Pad(FormatSeconds(std::floor(job.seconds() + since_reply)), 7), Style::kDim),
-        bar, DescribeProgress(progress)));
+        "  ", Paint(Pad(WholeSeconds(job.seconds() + since_reply), 7), Style::kDim), bar,
+        DescribeProgress(progress)));
     if (!job.latest().empty()) lines.push_back(Pad("", 9) + DescribePoints(job.latest()));
   }
   if (const uint64_t running = CountOf(last_.counts(), {v1::JOB_STATE_RUNNING}); running > shown) {
@@ -203,10 +222,10 @@ void Monitor::Draw() {
   }
   if (!last_.stuck().empty()) lines.push_back(Paint(Printable(last_.stuck()), Style::kYellow));
   const auto done = static_cast<double>(CountOf(last_.counts(), {v1::JOB_STATE_DONE}));
-  lines.push_back(absl::StrCat(
-      Bar(done / static_cast<double>(TotalOf(last_.counts())), 8), " ",
-      DescribeCounts(last_.counts()), "  ",
-      Paint(FormatSeconds(std::floor(Seconds(Clock::now() - start_).count())), Style::kDim)));
+  lines.push_back(
+      absl::StrCat(Bar(done / static_cast<double>(TotalOf(last_.counts())), 8), " ",
+                   DescribeCounts(last_.counts()), "  ",
+                   Paint(WholeSeconds(Seconds(Clock::now() - start_).count()), Style::kDim)));
   Erase();
   // A line that wrapped would throw off the count of lines to erase.
   for (const std::string& line : lines) PrintLine(Shorten(line, screen.columns - 1));

@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "client/lib/client.h"
 
@@ -16,6 +17,7 @@ namespace cairn::cli {
 class Monitor {
  public:
   struct Options {
+    std::vector<std::string> targets;
     bool quiet = false;  // Show failures only.
     bool with_experiment = false;
   };
@@ -41,6 +43,8 @@ class Monitor {
     std::string text;
   };
 
+  int WidestName();
+
   // These need mutex_.
   void Say(const std::string& text);
   void Complain(const std::string& text);
@@ -55,6 +59,7 @@ class Monitor {
   const bool live_;
   const Clock::time_point start_ = Clock::now();
   std::set<std::string> failures_;  // Ids, with the attempt.
+  bool updated_ = false;
   std::thread ticker_;
 
   std::mutex mutex_;  // Guards the rest, and standard output.
@@ -63,7 +68,7 @@ class Monitor {
   v1::WatchResponse last_;
   Clock::time_point last_time_;
   int drawn_lines_ = 0;
-  int name_width_ = 12;
+  int name_width_ = 0;
   std::map<std::string, Reported> reported_;  // By address, while it runs.
   Reported counts_reported_ = {.time = start_};
 };

@@ -1,6 +1,5 @@
 // run, submit and wait.
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 
 #include "base/display.h"
@@ -118,6 +117,12 @@ void Announce(const Arguments& arguments, const Session& session, const Experime
   Flush().IgnoreError();
 }
 
+// The server's advice, to start a worker, is not for a run that is about to have its own.
+v1::WatchResponse AsGuest(v1::WatchResponse reply) {
+  if (!reply.stuck().empty()) reply.set_stuck("waiting to take over from the other `cairn run`");
+  return reply;
+}
+
 absl::Status RunToTheEnd(const Arguments& arguments, Session& session, const ExperimentFile& file) {
   const auto start = std::chrono::steady_clock::now();
   const std::vector<std::string> targets = {TargetOf(file)};
@@ -125,14 +130,15 @@ absl::Status RunToTheEnd(const Arguments& arguments, Session& session, const Exp
   Announce(arguments, session, file, submitted);
   const bool unchanged =
       CountOf(submitted.counts(), {v1::JOB_STATE_DONE}) == TotalOf(submitted.counts());
-  Monitor monitor(session.client(), {.quiet = arguments.quiet || arguments.json});
+  Monitor monitor(session.client(),
+                  {.targets = targets, .quiet = arguments.quiet || arguments.json});
   Counts counts = submitted.counts();
   for (bool own = session.owns_server(); !unchanged;) {
     CAIRN_ASSIGN_OR_RETURN(const v1::WatchResponse last,
                            session.client().Watch(targets, [&](const v1::WatchResponse& reply) {
                              if (own != session.owns_server()) return false;
                              if (own && !reply.alarm().empty()) return false;
-                             monitor.Update(reply);
+                             monitor.Update(session.shares_a_run() ? AsGuest(reply) : reply);
                              return true;
                            }));
     if (own && !last.alarm().empty()) return absl::ResourceExhaustedError(last.alarm());
@@ -166,7 +172,8 @@ absl::Status RunToTheEnd(const Arguments& arguments, Session& session, const Exp
 // Whether it is settled; if not, there is no server to wait with.
 absl::StatusOr<bool> WaitOnce(const Arguments& arguments, Counts& counts) {
   Session session;
-  Monitor monitor(session.client(), {.quiet = arguments.quiet || arguments.json,
+  Monitor monitor(session.client(), {.targets = arguments.targets,
+                                     .quiet = arguments.quiet || arguments.json,
                                      .with_experiment = arguments.targets.size() != 1});
   CAIRN_ASSIGN_OR_RETURN(const v1::WatchResponse last,
                          session.client().Watch(arguments.targets, [&](const auto& reply) {

@@ -1,4 +1,5 @@
 // server and worker.
+#include <atomic>
 #include <semaphore>
 
 #include "absl/strings/str_join.h"
@@ -43,8 +44,10 @@ absl::Status Serve(const Arguments& arguments) {
   CAIRN_ASSIGN_OR_RETURN(const server::Options options, ServerOptions(arguments));
   const Workspace workspace = Workspace::Locate();
   std::counting_semaphore<> signalled(0);
-  const SignalWatch signals([&] { signalled.release(); });
+  std::atomic<bool> started = false;
+  const SignalWatch signals([&] { started ? signalled.release() : AbandonStart(); });
   CAIRN_ASSIGN_OR_RETURN(const auto server, server::Server::Start(workspace, options));
+  started = true;
   PrintLine("Serving ", Printable(workspace.root().native()), " at ", Printable(server->address()),
             "; `cairn worker` adds a worker.");
   Flush().IgnoreError();

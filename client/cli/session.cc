@@ -91,6 +91,11 @@ absl::Status AwaitServer(const Workspace& workspace, double patience) {
   return absl::OkStatus();
 }
 
+void AbandonStart() {
+  Warn("interrupted");
+  std::_Exit(1);
+}
+
 Session::Session(Use use, worker::Options worker_options)
     : use_(use),
       workspace_(Workspace::Locate()),
@@ -120,6 +125,7 @@ absl::StatusOr<Connection> Session::FindServer() {
   if (IsRemote()) return client::DialServer(workspace_);
   const absl::StatusOr<Endpoint> endpoint = ReadEndpoint(workspace_);
   if (endpoint.ok()) {
+    saw_embedded_server_ = endpoint->embedded;
     saw_standing_server_ = !endpoint->embedded;
     return cairn::Dial(*endpoint);
   }
@@ -136,9 +142,11 @@ absl::StatusOr<Connection> Session::StartServer() {
   if (use_ == Use::kLook && scratch_.empty() && !IsInUse(workspace_)) {
     CAIRN_ASSIGN_OR_RETURN(scratch_, MakeScratchFolder());
   }
+  starting_ = true;
   absl::StatusOr<std::unique_ptr<server::Server>> started = server::Server::Start(
       scratch_.empty() ? workspace_ : Workspace(scratch_),
       {.mode = use_ == Use::kRun ? server::Mode::kEmbedded : server::Mode::kBrief});
+  starting_ = false;
   if (absl::IsAlreadyExists(started.status())) {
     return absl::UnavailableError("another cairn process is using the database");
   }
@@ -180,6 +188,7 @@ absl::Status Session::StartWorker() {
 }
 
 void Session::Interrupt() {
+  if (starting_) AbandonStart();
   client_.Cancel();
   const std::lock_guard lock(mutex_);
   interrupted_ = true;

@@ -28,6 +28,10 @@ bool IsInUse(const Workspace& workspace);
 // once `patience` seconds have passed.
 absl::Status AwaitServer(const Workspace& workspace, double patience);
 
+// Ends the process. A server that is starting may wait long for the database and cannot be stopped
+// otherwise, but it has nothing to lose yet.
+[[noreturn]] void AbandonStart();
+
 class Session {
  public:
   enum class Use {
@@ -47,7 +51,9 @@ class Session {
 
   // Whether calls go to a server in this process.
   bool owns_server() const { return owns_server_; }
-  // Whether that server stands in for a workspace that does not exist.
+  // Whether they go to the one in another process's `cairn run`.
+  bool shares_a_run() const { return saw_embedded_server_ && !owns_server_; }
+  // Whether this process's server stands in for a workspace that does not exist.
   bool is_scratch() const { return !scratch_.empty(); }
 
   // From now on, a call whose server goes away fails with kAborted instead of opening the database.
@@ -75,7 +81,9 @@ class Session {
   fs::path scratch_;
   std::unique_ptr<server::Server> server_;
   std::atomic<bool> owns_server_ = false;
+  std::atomic<bool> starting_ = false;
   bool may_own_server_ = true;
+  bool saw_embedded_server_ = false;
   bool saw_standing_server_ = false;
   std::optional<std::chrono::steady_clock::time_point> waiting_since_;
   bool told_of_waiting_ = false;

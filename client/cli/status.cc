@@ -96,7 +96,13 @@ class Listing {
                  Printable(job.kind()), Paint(ShortId(job.id()), Style::kDim),
                  job.attempts() > 1 ? absl::StrCat(job.attempts()) : "", DetailOf(job)});
     }
-    table.Print();
+    const std::vector<std::string> lines = table.Lines();
+    const int columns = ScreenSize().columns;
+    for (size_t i = 0; i < lines.size(); ++i) {
+      // Scores may be cut off, since `info` has them; a cause or a reason may not.
+      const bool cut = IsTerminal() && i > 0 && jobs_[i - 1].state() == v1::JOB_STATE_RUNNING;
+      PrintLine(cut ? Shorten(lines[i], columns) : lines[i]);
+    }
     if (jobs_.size() < all) PrintLine("and ", all - jobs_.size(), " more, which --all lists");
   }
 

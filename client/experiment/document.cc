@@ -5,12 +5,14 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <optional>
 #include <sstream>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "base/display.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -271,6 +273,25 @@ uint32_t FindBracketFlood(std::string_view text) {
   return 0;
 }
 
+// What the eye misses, on or just before the line where the parser gave up.
+std::optional<Refusal> FindHiddenCause(std::string_view text, uint32_t failed_line) {
+  constexpr uint32_t kReach = 5;
+  uint32_t number = 0;
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    if (++number > failed_line) break;
+    if (number + kReach < failed_line) continue;
+    if (line.starts_with("```")) {
+      return Refusal{number, "this is a Markdown fence; remove it"};
+    } else if (line.find("\u00a0") != std::string_view::npos) {
+      return Refusal{number, "this line has a no-break space (U+00A0); type a plain space instead"};
+    } else if (line.find('\t') < line.find_first_not_of(" \t") &&
+               line.find_first_not_of(" \t") < line.size()) {
+      return Refusal{number, "this line is indented with a tab; YAML takes only spaces"};
+    }
+  }
+  return std::nullopt;
+}
+
 std::string_view RemedyFor(std::string_view problem) {
   namespace message = YAML::ErrorMsg;
   if (problem == message::MAP_VALUE) {
@@ -329,8 +350,11 @@ absl::StatusOr<const Node*> Document::Parse(std::string text, uint32_t first_lin
   } catch (const Refusal& refusal) {
     return Error(refusal.line, refusal.message);
   } catch (const YAML::Exception& error) {
-    return Error(std::clamp<uint32_t>(error.mark.line + 1, 1, std::max(lines, 1U)), error.msg, "; ",
-                 RemedyFor(error.msg));
+    const auto line = std::clamp<uint32_t>(error.mark.line + 1, 1, std::max(lines, 1U));
+    if (const std::optional<Refusal> cause = FindHiddenCause(stream.view(), line)) {
+      return Error(cause->line, cause->message);
+    }
+    return Error(line, error.msg, "; ", RemedyFor(error.msg));
   }
   return builder.root() == nullptr ? Add({.line = 1}) : builder.root();
 }
