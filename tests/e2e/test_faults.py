@@ -1,0 +1,352 @@
+"""Processes die, disks fill and files vanish; nothing is lost or done twice."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import Cairn, command, emit, eventually, is_alive, until_exists
+
+COUNTED = 'echo "$CAIRN_ATTEMPT" >> "$T/starts"; '
+# A grandchild in a session of its own that ignores SIGTERM, and whose parent is gone.
+STUBBORN = """(setsid sh -c 'trap "" TERM HUP; echo $$ > "$T/pid.new"; mv "$T/pid.new" "$T/pid";
+    while :; do sleep 1; done' &); """
+
+
+def kill(process):
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+
+
+def stubborn_pid(cairn):
+    return int(cairn.await_file("pid").read_text())
+
+
+@pytest.mark.parametrize("ends_meanwhile", [False, True])
+def test_a_job_lives_through_a_killed_server(cairn, ends_meanwhile):
+    run = COUNTED + until_exists("go") + '; echo result > out; touch "$T/ended"'
+    jobs = {
+        "a": command(run, outputs={"out": "out"}),
+        "b": command('cp "$IN" out', env={"IN": "$a.out"}, outputs={"out": "out"}),
+    }
+    server, _ = cairn.server(), cairn.worker()
+    cairn("submit", cairn.experiment(jobs))
+    waiting = cairn.start("wait")
+    cairn.await_file("starts")
+    kill(server)
+    if ends_meanwhile:
+        cairn.write("go", "")
+        cairn.await_file("ended")
+    assert cairn.states()["a"] == "running"
+    cairn.server()
+    cairn.write("go", "")
+    assert waiting.wait(60) == 0
+    assert cairn.get("b.out") == "result"
+    assert cairn.lines("starts") == ["1"]
+
+
+def test_each_job_runs_once_through_many_server_kills(cairn):
+    seed = random.randrange(1 << 30)
+    print("seed", seed)
+    chance = random.Random(seed)
+    cairn.start("worker", "--cpus", 2)
+    cairn.start("worker", "--cpus", 2)
+    expected = []
+    for turn in range(6):
+        server = cairn.server()
+        job = command('echo "$N" >> "$T/ran"; touch out', env={"N": "$n"}, outputs={"out": "out"})
+        names = [f"{turn}-{n}" for n in range(150)]
+        cairn("submit", cairn.experiment({"a": job | {"for": {"n": names}}}, name=f"e{turn}"))
+        expected += names
+        time.sleep(chance.random() / 5)
+        kill(server)
+    cairn.server()
+    cairn("wait")
+    assert cairn.json("status", "--summary")["counts"]["done"] == len(expected)
+    assert sorted(cairn.lines("ran")) == sorted(expected)
+    assert len(list(cairn.home.glob("results/*/*/out"))) == len(expected)
+
+
+def test_a_submit_can_be_repeated(cairn):
+    server, _ = cairn.server(), cairn.worker()
+    file = cairn.experiment({"a": command(COUNTED + until_exists("go"))})
+    cairn("submit", file)
+    cairn.await_file("starts")
+    kill(server)
+    cairn.server()
+    cairn("submit", file)
+    cairn.write("go", "")
+    cairn("wait")
+    assert cairn.lines("starts") == ["1"]
+
+
+def test_nothing_survives_a_killed_worker_and_the_job_runs_elsewhere(cairn):
+    cairn.server("--lease", "3s")
+    first = cairn.worker(start_new_session=True)
+    run = COUNTED + f'[ "$CAIRN_ATTEMPT" = 2 ] || {{ {STUBBORN} sleep 1000; }}'
+    cairn("submit", cairn.experiment({"a": command(run)}))
+    pid = stubborn_pid(cairn)
+    os.killpg(first.pid, signal.SIGKILL)
+    eventually(lambda: not is_alive(pid), "the grandchild to die")
+    cairn.worker()
+    cairn("wait")
+    outcomes = [attempt["outcome"] for attempt in cairn.json("info", "a")["attempts"]]
+    assert outcomes == ["worker_lost", "succeeded"]
+
+
+def test_nothing_survives_a_killed_supervisor(cairn):
+    run = f'[ "$CAIRN_ATTEMPT" = 2 ] || {{ echo $PPID > "$T/supervisor"; {STUBBORN} sleep 1000; }}'
+    running = cairn.start("run", cairn.experiment({"a": command(run)}))
+    pid = stubborn_pid(cairn)
+    os.kill(int(cairn.lines("supervisor")[0]), signal.SIGKILL)
+    assert running.wait(60) == 0
+    assert not is_alive(pid)
+
+
+def test_nothing_survives_a_cancel(cairn):
+    cairn.server(), cairn.worker()
+    job = command(f'trap "exit 0" TERM; {STUBBORN} sleep 1000 & wait')
+    cairn("submit", cairn.experiment({"a": job}))
+    pid = stubborn_pid(cairn)
+    cairn("cancel", "a")
+    eventually(lambda: not is_alive(pid), "the grandchild to die")
+    cairn("wait")
+    assert cairn.states() == {"a": "cancelled"}
+
+
+def test_nothing_survives_a_job_that_succeeds(cairn):
+    cairn("run", cairn.experiment({"a": command(STUBBORN + until_exists("pid"))}))
+    assert not is_alive(stubborn_pid(cairn))
+
+
+def test_a_thawed_worker_touches_nothing_that_was_published(cairn):
+    run = [
+        COUNTED + '[ "$CAIRN_ATTEMPT" = 2 ] || ' + until_exists("go"),
+        'echo "$CAIRN_ATTEMPT" | tee out > part',
+        emit("publish", output="parts.1", path="part"),
+        'touch "$T/ended-$CAIRN_ATTEMPT"',
+    ]
+    cairn.server("--lease", "2s")
+    frozen = cairn.worker("--name", "frozen")
+    job = command("; ".join(run), outputs={"out": "out"}, parts=["parts"])
+    cairn("submit", cairn.experiment({"a": job}))
+    cairn.await_file("starts")
+    frozen.send_signal(signal.SIGSTOP)
+    cairn.write("go", "")
+    cairn.await_file("ended-1")
+    other = cairn.worker()
+    cairn("wait")
+    kill(other)
+    frozen.send_signal(signal.SIGCONT)
+
+    # It is good for new work, which comes after its late report.
+    cairn("run", cairn.experiment({"b": command("true")}, name="later"))
+    assert cairn.get("a.out") == cairn.get("a.parts.1") == "2"
+    assert (cairn.home / "results/e/a/out").read_text() == "2\n"
+    outcomes = [attempt["outcome"] for attempt in cairn.json("info", "a")["attempts"]]
+    assert outcomes == ["worker_lost", "succeeded"]
+    cairn("verify")
+
+
+def test_a_frozen_server_does_not_blame_its_workers(cairn):
+    server, _ = cairn.server("--lease", "2s"), cairn.worker()
+    cairn("submit", cairn.experiment({"a": command(COUNTED + until_exists("go"))}))
+    cairn.await_file("starts")
+    server.send_signal(signal.SIGSTOP)
+    time.sleep(3)
+    server.send_signal(signal.SIGCONT)
+    assert cairn.states() == {"a": "running"}
+    cairn.write("go", "")
+    cairn("wait")
+    assert cairn.lines("starts") == ["1"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_goes_on_from_there(cairn, how):
+    save = f"echo saved > state; {emit('resume', path='state')}"
+    slow = f"""[ "$CAIRN_ATTEMPT" = 1 ] || exec sh -c 'cat ${{CAIRN_RESUME:-/dev/null}} > out'
+save() {{ {save}; exit 0; }}; trap save TERM
+echo $$ > "$T/pid.new"; mv "$T/pid.new" "$T/pid"; sleep 1000 & wait"""
+    jobs = {
+        "quick": command(COUNTED + "touch out", outputs={"out": "out"}),
+        "slow": command(slow, env={"IN": "$quick.out"}, outputs={"out": "out"}),
+    }
+    running = cairn.start("run", cairn.experiment(jobs))
+    pid = stubborn_pid(cairn)
+    running.send_signal(how)
+    assert running.wait(60) != 0
+    eventually(lambda: not is_alive(pid), "the job to stop")
+    assert cairn.states() == {"quick": "done", "slow": "ready"}
+    cairn("run", cairn.experiment({"x": command("true")}, name="unrelated"))
+    assert cairn.states("e")["slow"] == "ready"
+    cairn("run", cairn.experiment(jobs))
+    assert cairn.lines("starts") == ["1"]
+    assert cairn.get("slow.out") == ("saved" if how == signal.SIGINT else "")
+
+
+def test_a_stopped_worker_costs_no_retry(cairn):
+    cairn.server()
+    first = cairn.worker()
+    cairn(
+        "submit",
+        cairn.experiment({"a": command(COUNTED + '[ "$CAIRN_ATTEMPT" = 2 ] || sleep 1000')}),
+    )
+    cairn.await_file("starts")
+    first.terminate()
+    assert first.wait(60) == 0
+    cairn.worker()
+    cairn("wait")
+    assert cairn.json("info", "a")["attempts"][0]["outcome"] == "preempted"
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """Mounts 8 MiB at a folder."""
+    mounted = []
+
+    def mount(folder):
+        folder.mkdir(parents=True)
+        arguments = ["mount", "-t", "tmpfs", "-o", "size=8M", "tmpfs", folder]
+        if subprocess.run(arguments, capture_output=True).returncode != 0:
+            pytest.skip("filling a disk needs the right to mount one")
+        mounted.append(folder)
+
+    yield mount
+    for folder in mounted:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(folder):
+    subprocess.run(["dd", "if=/dev/zero", f"of={folder}/filler", "bs=4k"], capture_output=True)
+    return folder / "filler"
+
+
+def test_a_full_store_fails_visibly_and_caches_nothing(cairn, small_disk):
+    small_disk(cairn.home / "store")
+    filler = cairn.home / "store/filler"
+    filler.write_bytes(bytes(6 << 20))
+    careless = command("head -c 4M /dev/zero > out; true", outputs={"out": "out"})
+    file = cairn.experiment({"a": careless})
+    assert "the disk is full" in cairn.says("run", file, status=1)
+    assert "No space left" in cairn.says("run", file, status=1)
+    assert cairn.states() == {"a": "failed"}
+    filler.unlink()
+    cairn("run", file)
+    assert cairn.path("a.out").stat().st_size == 4 << 20
+
+
+def test_a_full_disk_under_the_database_loses_nothing(cairn, small_disk):
+    small_disk(cairn.home)
+    (cairn.folder / "roomy").mkdir()
+    (cairn.home / "store").symlink_to(cairn.folder / "roomy")
+    cairn.server(), cairn.worker()
+    job = command(COUNTED + until_exists("go") + "; echo result > out", outputs={"out": "out"})
+    cairn("submit", cairn.experiment({"a": job}))
+    cairn.await_file("starts")
+    filler = fill(cairn.home)
+    refused = cairn.experiment({"b": command("true")}, name="refused")
+    assert "No space left" in cairn.says("submit", refused, status=1)
+    cairn.write("go", "")
+    assert "No space left" in cairn.json("status", status=None)["alarm"]
+    assert "No space left" in cairn.says("doctor", status=1)
+    filler.unlink()
+    cairn("wait")
+    assert cairn.states() == {"a": "done"}
+    assert (cairn.get("a.out"), cairn.lines("starts")) == ("result", ["1"])
+    cairn("run", refused)
+    assert not cairn.json("status").get("alarm")
+
+
+def chain(cairn, **more):
+    jobs = {
+        "a": command('echo a >> "$T/ran"; echo one > out', outputs={"out": "out"}),
+        "b": command(
+            'echo b >> "$T/ran"; cp "$IN" out; ' + emit("value", output="score", value=3),
+            env={"IN": "$a.out"},
+            outputs={"out": "out"},
+        ),
+    }
+    return cairn.experiment(jobs | more)
+
+
+@pytest.mark.parametrize("offset", [0, 4096])
+def test_a_damaged_database_is_diagnosed_and_outputs_are_reused(cairn, offset):
+    cairn("run", chain(cairn))
+    with (cairn.home / "cairn.db").open("r+b") as database:
+        database.seek(offset)
+        database.write(b"\xab" * 20000)
+    for verb in ("status", "doctor", "server"):
+        assert "cairn doctor --rebuild" in cairn.says(verb, status=1)
+    cairn("doctor", "--rebuild")
+    assert cairn.json("plan", chain(cairn))["counts"]["done"] == 2
+    cairn(
+        "run", chain(cairn, c=command('cp "$IN" out', env={"IN": "$b.out"}, outputs={"out": "out"}))
+    )
+    assert cairn.lines("ran") == ["a", "b"]
+    assert (cairn.get("c.out"), cairn.get("b.score")) == ("one", "3")
+    assert not any(job.get("stale") for job in cairn.jobs().values())
+
+
+def test_an_old_backup_does_not_overwrite_later_work(cairn):
+    failing = command('echo "$CAIRN_ATTEMPT" | tee "$T/attempt" > evidence; [ -e "$T/go" ]')
+    cairn("submit", chain(cairn, c=failing))
+    cairn("backup", "saved.db")
+    cairn("run", chain(cairn, c=failing), status=1)
+    shutil.copy(cairn.folder / "saved.db", cairn.home / "cairn.db")
+    cairn.write("go", "")
+    cairn("run", chain(cairn, c=failing))
+    assert cairn.lines("ran") == ["a", "b"]
+    assert cairn.lines("attempt") == ["2"]
+    assert sorted(path.read_text() for path in cairn.home.glob("store/*/*/*/evidence")) == [
+        "1\n",
+        "2\n",
+    ]
+
+
+def test_an_input_that_appears_late_is_waited_for(cairn):
+    words = cairn.write("words.txt", "one")
+    job = command('cp "$IN" out', env={"IN": "$words"}, outputs={"out": "out"})
+    cairn.server()
+    cairn("submit", cairn.experiment({"a": job}, inputs={"words": {"path": "words.txt"}}))
+    hidden = words.rename(cairn.folder / "hidden")
+    cairn.worker()
+    cairn.await_state("a", "running")
+    time.sleep(3)
+    hidden.rename(words)
+    cairn("wait")
+    assert (cairn.get("a.out"), cairn.jobs()["a"]["attempts"]) == ("one", 1)
+
+
+def test_an_output_deleted_by_hand_is_rebuilt_at_the_next_run(cairn):
+    cairn("run", chain(cairn))
+    cairn.path("a.out").unlink()
+    assert "deleted" in cairn.says("get", "a.out", status=1)
+    cairn("run", chain(cairn))
+    assert (cairn.get("a.out"), cairn.lines("ran")) == ("one", ["a", "b", "a"])
+
+
+@pytest.mark.parametrize("harm", ["delete", "edit"])
+def test_an_output_harmed_after_submit_is_rebuilt_when_it_is_needed(cairn, harm):
+    cairn.server()
+    cairn("submit", chain(cairn))
+    cairn("hold", "b")
+    cairn.worker("--file-wait", "0.3s")
+    cairn("wait")
+    output = cairn.path("a.out")
+    output.unlink()
+    if harm == "edit":
+        output.write_text("two\n")
+    cairn("release", "b")
+    cairn("wait")
+    assert (cairn.get("b.out"), cairn.lines("ran")) == ("one", ["a", "a", "b"])
+
+
+def test_a_workspace_can_be_moved(cairn):
+    cairn("run", chain(cairn))
+    moved = Cairn(cairn.folder, home=cairn.home.rename(cairn.folder / "elsewhere"))
+    moved("run", chain(moved))
+    assert (moved.home / "results/e/b/out").read_text() == "one\n"
+    assert cairn.lines("ran") == ["a", "b"]

@@ -1,0 +1,210 @@
+"""Placement, limits and gangs, on real workers."""
+
+import json
+import resource
+import signal
+import subprocess
+
+import pytest
+from harness import ROOT, command, eventually, is_alive, until_exists
+
+OUT = {"out": "out"}
+
+
+def outcomes(cairn, job):
+    return [attempt["outcome"] for attempt in cairn.json("info", job)["attempts"]]
+
+
+def sweep(job, count):
+    job["with"].setdefault("env", {})["N"] = "$n"
+    return job | {"for": {"n": list(range(count))}}
+
+
+def test_each_gpu_has_one_owner_at_a_time(cairn):
+    run = """for gpu in $(echo "$CUDA_VISIBLE_DEVICES" | tr , ' '); do mkdir "$T/$gpu" || exit; done
+sleep 0.05; echo "$CUDA_VISIBLE_DEVICES" > out
+for gpu in $(echo "$CUDA_VISIBLE_DEVICES" | tr , ' '); do rmdir "$T/$gpu"; done"""
+    jobs = {
+        "one": sweep(command(run, outputs=OUT, needs={"gpu": 1}), 8),
+        "two": sweep(command(run + "\n", outputs=OUT, needs={"gpu": 2}), 3),
+    }
+    cairn("run", cairn.experiment(jobs), "--cpus", 8, "--gpus", "3,5,7")
+    seen = {path.read_text().strip() for path in cairn.home.glob("results/e/one*/out")}
+    assert seen == {"3", "5", "7"}
+    assert len(cairn.get("two[n=0].out").split(",")) == 2
+
+
+@pytest.mark.parametrize("needs", [{"cpu": 2}, {"mem": "600M"}])
+def test_cpus_and_memory_are_not_overbooked(cairn, needs):
+    alone = sweep(command('mkdir "$T/busy" && sleep 0.01 && rmdir "$T/busy"', needs=needs), 40)
+    cairn("run", cairn.experiment({"a": alone}), "--cpus", 3, "--mem", "1G")
+
+
+def test_an_absent_gpu_is_an_error(cairn):
+    file = cairn.experiment({"a": command("true", needs={"gpu": 1}), "b": command(":")})
+    assert "no worker could ever fit this" in cairn.says("run", file, "--gpus", "none", status=1)
+    assert cairn.states() == {"a": "failed", "b": "done"}
+
+
+@pytest.fixture
+def nvml(tmp_path):
+    """The variables under which a stand-in for the driver's library reports two GPUs."""
+    source = ROOT / "tests/e2e/nvml_stand_in.c"
+    library = tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
+    return {"LD_LIBRARY_PATH": str(tmp_path)}
+
+
+def test_gpus_are_discovered_and_chosen_by_memory_and_label(cairn, nvml):
+    cairn.server()
+    cairn.worker("--label", "fast", env=nvml)
+    gpus = cairn.json("worker", "list")["workers"][0]["resources"]["gpus"]
+    assert [(gpu["id"], gpu["memory_bytes"] >> 30) for gpu in gpus] == [("0", 80), ("1", 16)]
+    show = 'echo "$CUDA_VISIBLE_DEVICES" > out # '
+    jobs = {
+        "small": command(show + "small", outputs=OUT, needs={"gpu": 1, "labels": ["fast"]}),
+        "large": command(show + "large", outputs=OUT, needs={"gpu": 1, "gpu_mem": "40G"}),
+        "huge": command("true", needs={"gpu": 1, "gpu_mem": "100G"}),
+        "picky": command(":", needs={"labels": ["slow"]}),
+    }
+    cairn("submit", cairn.experiment(jobs))
+    cairn("wait", "small", "large")
+    assert (cairn.get("small.out"), cairn.get("large.out")) == ("1", "0")
+    assert "no worker could ever fit this" in cairn.says("why", "huge")
+    assert "lacks the label slow" in cairn.says("why", "picky")
+    assert "no GPU '2'" in cairn.says("worker", "--gpus", "2", env=nvml, status=2)
+
+
+def test_two_workers_that_find_the_same_gpu_do_not_share_it(cairn, nvml):
+    cairn.server()
+    for _ in range(2):
+        cairn.worker(env=nvml | {"CUDA_VISIBLE_DEVICES": "1"})
+    job = command('mkdir "$T/busy" && sleep 0.05 && rmdir "$T/busy"', needs={"gpu": 1})
+    cairn("run", cairn.experiment({"a": sweep(job, 6)}))
+
+
+def test_memory_is_limited_over_the_whole_tree_and_grows_on_retry(cairn):
+    hog = "python -c 'import time; x = b\"x\" * (60 << 20); time.sleep(1.5)'"
+    pair = f"{hog} & {hog}; wait"
+    jobs = {
+        "strict": command(pair, needs={"mem": "100M"}),
+        "growing": command(pair + " ", needs={"mem": "100M"}, retries=1),
+    }
+    assert "out of memory" in cairn.says("run", cairn.experiment(jobs), status=1)
+    assert outcomes(cairn, "strict") == ["out_of_memory"]
+    assert outcomes(cairn, "growing") == ["out_of_memory", "succeeded"]
+
+
+def test_time_is_limited_and_grows_up_to_a_cap(cairn):
+    note = 'cat "$CAIRN_JOB" > "$T/job-$CAIRN_ATTEMPT"; trap "exit 0" TERM; sleep 100 & wait'
+    job = command(note, needs={"time": "0.15s"}, retries=4)
+    assert "out of time" in cairn.says("run", cairn.experiment({"a": job}), status=1)
+    assert outcomes(cairn, "a") == ["out_of_time"] * 5
+    files = [json.loads((cairn.folder / f"job-{n}").read_text()) for n in range(1, 6)]
+    assert [file["needs"]["time_seconds"] for file in files] == [0.15, 0.3, 0.6, 1.2, 1.2]
+
+
+def test_silence_ends_a_hang_but_not_a_talkative_job(cairn):
+    jobs = {
+        "hung": command("echo once; sleep 100", needs={"silence": "0.5s"}),
+        "talkative": command(
+            "for i in $(seq 25); do echo; sleep 0.1; done", needs={"silence": "2s"}
+        ),
+    }
+    cairn("run", cairn.experiment(jobs), status=1)
+    assert (outcomes(cairn, "hung"), outcomes(cairn, "talkative")) == (["silent"], ["succeeded"])
+
+
+def test_a_worker_short_of_descriptors_waits(cairn):
+    cairn.server()
+    worker = cairn.worker()
+    limits = resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    cairn("submit", cairn.experiment({"a": command('echo "$CAIRN_ATTEMPT" > out', outputs=OUT)}))
+    eventually(lambda: "short of" in worker.log.read_text())
+    resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, limits)
+    cairn("wait")
+    assert (cairn.get("a.out"), outcomes(cairn, "a")) == ("1", ["succeeded"])
+
+
+def test_a_worker_on_which_nothing_starts_is_set_aside(cairn):
+    cairn.write("bin/tool", "#!/bin/sh\n").chmod(0o755)
+    cairn.server()
+    cairn.worker("--name", "broken", "--cpus", 1)
+    cairn.worker(
+        "--name", "sound", "--cpus", 2, env={"PATH": f"{cairn.folder}/bin:{cairn.env['PATH']}"}
+    )
+    cairn("run", cairn.experiment({"a": sweep(command(["tool"]), 40)}))
+    states = {worker["name"]: worker["state"] for worker in cairn.json("worker", "list")["workers"]}
+    assert states == {"broken": "set aside", "sound": "active"}
+
+
+def test_a_typo_sets_no_worker_aside(cairn):
+    cairn.server(), cairn.worker(), cairn.worker()
+    cairn("run", cairn.experiment({"a": sweep(command(["no-such-tool"]), 20)}), status=1)
+    assert {worker["state"] for worker in cairn.json("worker", "list")["workers"]} == {"active"}
+
+
+def test_brief_jobs_do_not_wait_behind_a_long_one(cairn):
+    run = f'[ "$N" != 20 ] || {{ touch "$T/stuck"; {until_exists("go")}; }}'
+    cairn.server(), cairn.worker("--cpus", 1)
+    cairn("submit", cairn.experiment({"a": sweep(command(run), 60)}))
+    cairn.await_file("stuck")
+    cairn.worker("--cpus", 1)
+    eventually(lambda: cairn.json("status", "--summary")["counts"].get("done") == 59)
+    cairn.write("go", "")
+    cairn("wait")
+    assert {job["attempts"] for job in cairn.jobs().values()} == {1}
+
+
+ALL_REDUCE = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.tensor([dist.get_rank() + 1])
+dist.all_reduce(total)
+names = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "WORKER"]
+seen = [None] * dist.get_world_size()
+dist.all_gather_object(seen, "".join(os.environ[name] for name in names))
+open("out", "w").write(f"{total.item()} {' '.join(seen)}")
+dist.destroy_process_group()
+"""
+
+
+def test_a_torch_distributed_script_runs_unchanged(cairn):
+    cairn.server()
+    cairn.worker(env={"WORKER": "a", "GLOO_SOCKET_IFNAME": "lo"})
+    job = command(["python", "-c", ALL_REDUCE], outputs=OUT, needs={"nodes": 2}, ranks=4)
+    cairn("submit", cairn.experiment({"gang": job}))
+    assert "only 1 of the workers" in cairn.says("why", "gang")
+    cairn.worker(env={"WORKER": "b", "GLOO_SOCKET_IFNAME": "lo"})
+    cairn("wait")
+    assert cairn.get("gang.out") == "10 0042a 1142a 2042b 3142b"
+
+
+def test_when_one_rank_fails_all_stop_and_it_is_the_one_shown(cairn):
+    run = f"""echo $$ > "$T/new-$RANK"; mv "$T/new-$RANK" "$T/pid-$RANK"
+if [ "$RANK" = 3 ]; then {"; ".join(until_exists(f"pid-{rank}") for rank in range(3))}
+echo the real cause; exit 7; fi
+trap 'echo a consequence; exit 1' TERM; sleep 1000 & wait"""
+    cairn.server(), cairn.worker(), cairn.worker()
+    file = cairn.experiment({"gang": command(run, needs={"nodes": 2}, ranks=4)})
+    shown = cairn.says("run", file, status=1)
+    assert "rank 3: exit status 7" in shown and "the real cause" in shown
+    assert "a consequence" not in shown
+    assert not any(is_alive(int(cairn.lines(f"pid-{rank}")[0])) for rank in range(4))
+
+
+def test_a_gang_that_loses_a_worker_runs_again_without_a_retry(cairn):
+    # Rank 0 notices the loss at once, as a collective would, and fails long before any lease ends.
+    run = f"""[ "$CAIRN_ATTEMPT" = 2 ] && exit
+[ "$RANK" = 1 ] && touch "$T/started" && sleep 1000
+{until_exists("lost")}; exit 1"""
+    cairn.server("--lease", "4s"), cairn.worker()
+    second = cairn.worker()
+    cairn("submit", cairn.experiment({"gang": command(run, needs={"nodes": 2})}))
+    cairn.await_file("started")
+    second.send_signal(signal.SIGKILL)
+    cairn.write("lost", "")
+    cairn.worker()
+    cairn("wait")
+    assert outcomes(cairn, "gang") == ["worker_lost", "succeeded"]

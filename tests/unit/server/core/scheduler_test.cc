@@ -1,0 +1,181 @@
+// The scheduler's choices. What must hold whatever it chooses is in tests/sim.
+#include "server/core/scheduler.h"
+
+#include <gmock/gmock.h>
+
+#include "storage/files/digest.h"
+
+namespace cairn::core {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+class Scheduling : public testing::Test {
+ protected:
+  struct Wish {
+    std::string name;
+    Settings settings;
+    std::vector<db::Use> uses;
+    uint32_t length = 0;
+  };
+
+  static JobId IdOf(const std::string& name) { return *JobId::FromHex(DigestOf(name)); }
+  JobIndex IndexOf(const std::string& name) const { return *scheduler_.graph().FindJob(IdOf(name)); }
+  const Job& JobOf(const std::string& name) const { return scheduler_.graph().job(IndexOf(name)); }
+
+  static std::vector<Wish> Many(const std::string& prefix, int count, const Settings& settings = {}) {
+    std::vector<Wish> wishes;
+    wishes.reserve(count);
+    for (int i = 0; i < count; ++i) wishes.push_back({prefix + std::to_string(i), settings});
+    return wishes;
+  }
+
+  void Submit(const std::string& experiment, const std::vector<Wish>& wishes, std::string request = "") {
+    Submission submission = {.name = experiment, .request_id = std::move(request)};
+    for (const Wish& wish : wishes) {
+      names_[IdOf(wish.name).ToHex()] = wish.name;
+      submission.jobs.push_back({wish.name, {IdOf(wish.name), "kind", wish.settings.nodes, wish.uses},
+                                 static_cast<uint32_t>(submission.settings.size()), wish.length});
+      submission.settings.push_back(wish.settings);
+    }
+    scheduler_.Submit(std::move(submission));
+  }
+
+  WorkerId Join(uint32_t cpu, std::vector<Gpu> gpus = {}) {
+    const std::string name = std::to_string(scheduler_.cluster().workers().size());
+    return scheduler_.Join({name, name, "", cpu, 1000, std::move(gpus)}, {}, false, {});
+  }
+
+  // The names of the jobs that start now.
+  std::vector<std::string> Starts() {
+    scheduler_.Dispatch({});
+    std::vector<std::string> names;
+    for (const Command& command : scheduler_.TakeEffects().commands) {
+      if (command.type == Command::Type::kStart) names.push_back(names_.at(command.key.job.ToHex()));
+    }
+    return names;
+  }
+
+  void End(const std::string& name, Outcome outcome = Outcome::kSucceeded, const std::string& output = "") {
+    const Attempt attempt = scheduler_.attempts().at(IndexOf(name));
+    Report report = {.key = {IdOf(name), attempt.record.number},
+                     .ending = db::Ending{.outcome = outcome, .seconds = 60}};
+    if (!output.empty()) report.outputs.push_back({.name = output, .digest = DigestOf(output)});
+    scheduler_.Receive(attempt.nodes[0].worker, report, {});
+  }
+
+  Scheduler scheduler_{{}, {.revisions = {{"kind", 1}}}, {}};
+  std::map<std::string, std::string> names_;
+};
+
+TEST_F(Scheduling, PriorityGoesBeforeOrder) {
+  Join(1);
+  Submit("e", {{"early"}, {"late"}, {"urgent", {.priority = 1}}});
+  EXPECT_THAT(Starts(), ElementsAre("urgent"));
+  End("urgent");
+  EXPECT_THAT(Starts(), ElementsAre("early"));
+}
+
+TEST_F(Scheduling, ALateExperimentGetsItsShare) {
+  Join(4);
+  Submit("first", Many("a", 100));
+  EXPECT_EQ(Starts().size(), 4U);
+  Submit("second", Many("b", 100));
+  for (const char* name : {"a0", "a1", "a2"}) End(name);
+  EXPECT_THAT(Starts(), testing::UnorderedElementsAre("b0", "b1", "a4"));
+}
+
+TEST_F(Scheduling, AGangIsNotStarvedBySmallJobs) {
+  Join(2);
+  Join(2);
+  Submit("small", Many("s", 100));
+  EXPECT_EQ(Starts().size(), 4U);
+  Submit("large", {{"gang", {.cpu = 2, .nodes = 2}}});
+  for (const char* name : {"s0", "s2", "s1"}) {
+    End(name);
+    EXPECT_THAT(Starts(), IsEmpty());
+  }
+  End("s3");
+  EXPECT_THAT(Starts(), ElementsAre("gang"));
+}
+
+TEST_F(Scheduling, WhatCanNeverFitHoldsNothingUp) {
+  Join(2);
+  Submit("e", {{"gang", {.nodes = 2, .priority = 1}}, {"huge", {.cpu = 3, .priority = 1}}, {"small"}});
+  EXPECT_THAT(Starts(), ElementsAre("small"));
+}
+
+TEST_F(Scheduling, AJobThatWaitsForAGpuKeepsOnlyItsOwnCpus) {
+  Join(4, {{"0"}});
+  Submit("e", Many("g", 5, {.gpu = 1}));
+  EXPECT_THAT(Starts(), ElementsAre("g0"));
+  Submit("f", Many("c", 5));
+  EXPECT_GE(Starts().size(), 2U);
+}
+
+TEST_F(Scheduling, CpuJobsKeepOffMachinesWithFreeGpus) {
+  Join(2, {{"0"}});
+  const WorkerId plain = Join(8);
+  Submit("e", {{"a"}});
+  Starts();
+  EXPECT_EQ(scheduler_.attempts().at(0).nodes[0].worker, plain);
+}
+
+TEST_F(Scheduling, MemoryGrowsUpToWhatAWorkerHas) {
+  Join(1);
+  Submit("e", {{"a", {.memory_bytes = 300, .retries = 3}}});
+  for (const int64_t expected : {300, 600, 1000, 1000}) {
+    ASSERT_THAT(Starts(), ElementsAre("a"));
+    EXPECT_EQ(scheduler_.graph().settings(scheduler_.attempts().at(0).record.settings).memory_bytes, expected);
+    End("a", Outcome::kOutOfMemory);
+  }
+  EXPECT_EQ(JobOf("a").state, State::kFailed);
+}
+
+TEST_F(Scheduling, ARepeatedRequestGivesNoSecondTry) {
+  Join(1);
+  Submit("e", {{"a"}}, "request");
+  Starts();
+  End("a", Outcome::kError);
+  Submit("e", {{"a"}}, "request");
+  EXPECT_THAT(Starts(), IsEmpty());
+  Submit("e", {{"a"}}, "another");
+  EXPECT_THAT(Starts(), ElementsAre("a"));
+}
+
+TEST_F(Scheduling, OneJobRunsToEachWishedLengthInTurn) {
+  Join(4);
+  Submit("long", {{"train", {}, {}, 6}, {"after6", {}, {{0, "dir@6"}}}});
+  Submit("short", {{"train", {}, {}, 3}, {"after3", {}, {{0, "dir@3"}}}});
+  EXPECT_THAT(Starts(), ElementsAre("train"));
+  EXPECT_EQ(scheduler_.attempts().at(0).record.length, 3U);
+  End("train", Outcome::kSucceeded, "dir@3");
+  EXPECT_THAT(Starts(), ElementsAre("train", "after3"));
+  EXPECT_EQ(scheduler_.graph().state({0, 0}), State::kRunning);
+  EXPECT_EQ(scheduler_.graph().state({1, 0}), State::kDone);
+  End("train", Outcome::kSucceeded, "dir@6");
+  EXPECT_THAT(Starts(), ElementsAre("after6"));
+}
+
+TEST_F(Scheduling, ACorrectedKindMakesOlderResultsStale) {
+  Join(1);
+  Submit("e", {{"a"}});
+  Starts();
+  End("a");
+  EXPECT_THAT(scheduler_.graph().FindStale({{"kind", 1}}), ElementsAre(false));
+  EXPECT_THAT(scheduler_.graph().FindStale({{"kind", 2}}), ElementsAre(true));
+}
+
+TEST_F(Scheduling, AFailureBlocksAVeryDeepChain) {
+  Join(1);
+  std::vector<Wish> chain = Many("c", 100'000);
+  for (JobIndex i = 1; i < chain.size(); ++i) chain[i].uses = {{i - 1, "out"}};
+  Submit("e", chain);
+  Starts();
+  End("c0", Outcome::kError);
+  EXPECT_EQ(scheduler_.graph().experiments()[0].counts[State::kBlocked], 99'999U);
+}
+
+}  // namespace
+}  // namespace cairn::core
