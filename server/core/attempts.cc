@@ -20,6 +20,23 @@ bool IsOwnFailure(Outcome outcome) {
          outcome == Outcome::kLaunchFailed;
 }
 
+// Adds one node's ending to its gang's.
+void Merge(db::Ending ending, db::Ending& total) {
+  total.seconds = std::max(total.seconds, ending.seconds);
+  total.cpu_seconds += ending.cpu_seconds;
+  total.peak_memory_bytes = std::max(total.peak_memory_bytes, ending.peak_memory_bytes);
+  if (ending.outcome == Outcome::kSucceeded) return;
+  // The first failure is the one to show. But ranks fail at once when a peer's machine dies, long
+  // before its lease ends, and that must not cost the job a retry.
+  const bool explains_error =
+      total.outcome == Outcome::kError &&
+      (ending.outcome == Outcome::kWorkerLost || ending.outcome == Outcome::kPreempted);
+  if (total.outcome != Outcome::kNone && !explains_error) return;
+  total.outcome = ending.outcome;
+  total.message = std::move(ending.message);
+  total.failed_rank = ending.failed_rank;
+}
+
 }  // namespace
 
 AttemptKey Scheduler::KeyOf(const Attempt& attempt) const {
@@ -151,23 +168,12 @@ void Scheduler::EndNode(Attempt& attempt, uint32_t node, db::Ending ending) {
   db::Attempt& record = attempt.record;
   attempt.nodes[node].ended = true;
   cluster_.Vacate(attempt.nodes[node].worker, record.job, graph_.settings(record.settings),
-                  record.places[node].gpus);
-  db::Ending& total = record.ending;
-  total.seconds = std::max(total.seconds, ending.seconds);
-  total.cpu_seconds += ending.cpu_seconds;
-  total.peak_memory_bytes = std::max(total.peak_memory_bytes, ending.peak_memory_bytes);
-  if (ending.outcome == Outcome::kSucceeded) return;
-  // The first failure is the one to show. But ranks fail at once when a peer's machine dies, long
-  // before its lease ends, and that must not cost the job a retry.
-  const bool explains_error =
-      total.outcome == Outcome::kError &&
-      (ending.outcome == Outcome::kWorkerLost || ending.outcome == Outcome::kPreempted);
-  if (total.outcome != Outcome::kNone && !explains_error) return;
-  total.outcome = ending.outcome;
-  total.message = std::move(ending.message);
-  total.failed_rank = ending.failed_rank;
+                  HeldGpus(record.places[node]));
+  record.places[node].vacated = true;
+  const bool failed = ending.outcome != Outcome::kSucceeded;
+  Merge(std::move(ending), record.ending);
   if (attempt.nodes.size() > 1) graph_.Record(db::UpdateAttempt{record});
-  Stop(attempt);
+  if (failed) Stop(attempt);
 }
 
 void Scheduler::Stop(Attempt& attempt) {

@@ -36,6 +36,7 @@ struct WorkerOffer {
   std::vector<Gpu> gpus;
   std::vector<std::string> labels;
   bool embedded = false;
+  uint64_t connection = 0;
 };
 
 struct Worker {

@@ -25,7 +25,8 @@ void Scheduler::Restore(db::Snapshot& snapshot, Time now) {
       Worker& worker = cluster_.worker(id);
       worker.offer.embedded = place.embedded;
       worker.lease_end = now + policy_.lease;
-      cluster_.Occupy(id, record.job, needs, place.gpus);
+      // A node that had ended reports that again, as it was not acknowledged.
+      cluster_.Occupy(id, record.job, needs, HeldGpus(place));
       attempt.nodes.push_back({.worker = id, .sent = true});
     }
     placer_.Charge(record.experiment, needs, +1);
@@ -51,6 +52,7 @@ WorkerId Scheduler::Join(WorkerOffer offer, const std::vector<AttemptKey>& held,
                          Time now) {
   const WorkerId id = cluster_.Admit(offer.instance, offer.name);
   Worker& worker = cluster_.worker(id);
+  if (offer.connection < worker.offer.connection) return 0;
   offer.name = worker.offer.name;
   worker.offer = std::move(offer);
   worker.connected = true;
@@ -155,10 +157,13 @@ std::optional<Time> Scheduler::NextDeadline() const {
 }
 
 void Scheduler::Settle() {
-  graph_.Settle();
-  for (const JobIndex job : graph_.TakeRefreshed()) {
-    const auto failed_on = launch_failed_on_.find(job);
-    placer_.Update(job, failed_on == launch_failed_on_.end() ? 0 : failed_on->second);
+  for (bool changed = true; std::exchange(changed, false);) {
+    graph_.Settle();
+    for (const JobIndex job : graph_.TakeRefreshed()) {
+      const auto failed_on = launch_failed_on_.find(job);
+      placer_.Update(job, failed_on == launch_failed_on_.end() ? 0 : failed_on->second);
+      if (graph_.job(job).state == State::kBlocked && RemakeLostParts(job)) changed = true;
+    }
   }
 }
 

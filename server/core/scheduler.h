@@ -46,6 +46,10 @@ struct Attempt {
   bool stopping = false;
 };
 
+inline std::vector<std::string> HeldGpus(const db::Place& place) {
+  return place.vacated ? std::vector<std::string>() : place.gpus;
+}
+
 struct SubmitResult {
   ExperimentIndex experiment;
   size_t dropped = 0;            // Jobs that only the earlier submission wanted, not yet started.
@@ -73,13 +77,15 @@ class Scheduler {
   std::vector<Target> Cancel(const std::vector<Target>& targets);
   std::vector<Target> Hold(const std::vector<Target>& targets, bool held);
   void Forget(ExperimentIndex experiment);
-  // The output's files are gone or altered. The job runs again if it is wished for.
+  // The output's files are gone or altered. The job runs again if it is wished for; for a part,
+  // once another job needs that.
   void LoseOutput(JobIndex job, std::string_view name);
   // Gives up the files of a job without names, which is not running.
   void Collect(JobIndex job);
   void Drain(WorkerId worker);
 
-  // From workers. A worker that was given up must Join again.
+  // From workers. A worker that was given up must Join again. Join gives 0 for an offer that
+  // a newer one has overtaken.
   WorkerId Join(WorkerOffer offer, const std::vector<AttemptKey>& held, bool draining, Time now);
   void Renew(WorkerId worker, Time now);
   void Receive(WorkerId worker, Report report, Time now);
@@ -118,6 +124,7 @@ class Scheduler {
   AttemptKey KeyOf(const Attempt& attempt) const;
 
   void Adopt(JobIndex job, Salvage salvage);
+  bool RemakeLostParts(JobIndex consumer);
   bool Revive(JobIndex job);
   bool Uncancel(const Target& target);
   void CancelIfUnwished(JobIndex job);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "absl/strings/numbers.h"
+#include "base/text.h"
 #include "server/core/scheduler.h"
 
 namespace cairn::core {
@@ -197,18 +197,34 @@ void Scheduler::Forget(ExperimentIndex experiment) {
 void Scheduler::LoseOutput(JobIndex job, std::string_view name) {
   if (graph_.FingerprintOf(job, name) == 0) return;
   graph_.RemoveOutput(job, name);
-  if (name != db::kResumeName) {
-    db::JobHistory& history = graph_.EditHistory(job);
+  db::JobHistory& history = graph_.EditHistory(job);
+  if (db::IsPart(name)) {
+    history.lost_parts.emplace_back(name);
+  } else if (name != db::kResumeName) {
     const size_t at = name.find('@');
-    if (uint32_t length = 0; at != name.npos && absl::SimpleAtoi(name.substr(at + 1), &length)) {
-      std::erase(history.finished, length);
-    } else {
-      // It may be a part from before the saved state, which only a fresh start makes again.
-      history.finished.clear();
-      graph_.RemoveOutput(job, db::kResumeName);
-    }
+    std::erase(history.finished,
+               at == name.npos ? 0 : ParseInteger(name.substr(at + 1)).value_or(0));
   }
   Settle();
+}
+
+// People delete old checkpoints, and only a fresh start brings one back. So that happens when a job
+// is blocked for want of it, and not before.
+bool Scheduler::RemakeLostParts(JobIndex consumer) {
+  bool remade = false;
+  for (const Use& use : graph_.job(consumer).uses) {
+    const Job& producer = graph_.job(use.producer);
+    if (use.standing != Use::Standing::kBroken || producer.state != State::kDone ||
+        std::ranges::count(producer.history.lost_parts, graph_.text(use.output)) == 0) {
+      continue;
+    }
+    db::JobHistory& history = graph_.EditHistory(use.producer);
+    history.finished.clear();
+    history.lost_parts.clear();
+    graph_.RemoveOutput(use.producer, db::kResumeName);
+    remade = true;
+  }
+  return remade;
 }
 
 void Scheduler::Collect(JobIndex job) {

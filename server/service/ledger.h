@@ -47,10 +47,7 @@ inline v1::Output ToMessage(const db::Output& output) {
   return message;
 }
 
-// A part, such as checkpoints.3, belongs to the job at every length.
-inline bool IsPart(std::string_view output) {
-  return output != db::kResumeName && output.find('.') != std::string_view::npos;
-}
+using db::IsPart;
 
 // Whether it is one of the whole outputs of a job at that length.
 inline bool IsAtLength(const db::Output& output, uint32_t length) {

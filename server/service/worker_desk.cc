@@ -101,7 +101,8 @@ absl::Status WorkerDesk::Greet(Ledger& ledger, const std::shared_ptr<WorkerLink>
                              .cpu = resources.cpu(),
                              .memory_bytes = static_cast<int64_t>(resources.memory_bytes()),
                              .labels = {resources.labels().begin(), resources.labels().end()},
-                             .embedded = hello.embedded()};
+                             .embedded = hello.embedded(),
+                             .connection = hello.connection()};
   for (const v1::Gpu& gpu : resources.gpus()) {
     offer.gpus.push_back(
         {gpu.id(), gpu.uuid(), gpu.model(), static_cast<int64_t>(gpu.memory_bytes())});
@@ -110,7 +111,9 @@ absl::Status WorkerDesk::Greet(Ledger& ledger, const std::shared_ptr<WorkerLink>
   for (const v1::AttemptKey& key : hello.attempts()) held.push_back(FromMessage(key));
   const core::WorkerId id =
       ledger.scheduler.Join(std::move(offer), held, hello.draining(), ledger.now);
-  Drop(id, absl::UnavailableError("replaced by a newer connection"));
+  const absl::Status replaced = absl::UnavailableError("replaced by a newer connection");
+  if (id == 0) return replaced;
+  Drop(id, replaced);
   links_[id] = link;
   workers_[link.get()] = id;
   v1::Welcome& welcome = *outgoing_[id].mutable_welcome();

@@ -18,6 +18,7 @@ std::string PlacesText(const std::vector<Place>& places) {
     entry["instance"] = place.worker_instance;
     entry["worker"] = place.worker_name;
     if (place.embedded) entry["embedded"] = true;
+    if (place.vacated) entry["vacated"] = true;
     if (!place.gpus.empty()) entry["gpus"] = place.gpus;
   }
   return list.dump();
@@ -50,10 +51,10 @@ struct Writer {
 
   void operator()(const SetHistory& change) {
     const JobHistory& h = change.history;
-    sql.Run("REPLACE INTO histories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", change.job,
+    sql.Run("REPLACE INTO histories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", change.job,
             absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts, h.failures,
             h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to, h.held,
-            serial);
+            absl::StrJoin(h.lost_parts, ","), serial);
   }
 
   void operator()(const SetExperiment& change) {
@@ -121,6 +122,9 @@ struct Writer {
         attempt.open, attempt.cancelled, attempt.progressed, static_cast<int>(ending.outcome),
         ending.message, ending.failed_rank, ending.seconds, ending.cpu_seconds,
         ending.peak_memory_bytes, attempt.job, attempt.number);
+    if (!attempt.open || attempt.places.size() == 1) return;
+    sql.Run("UPDATE attempts SET places = ? WHERE job = ? AND number = ?",
+            PlacesText(attempt.places), attempt.job, attempt.number);
   }
 
   void operator()(const EraseAttempt& change) {

@@ -19,9 +19,9 @@ Attempt ReadAttempt(Row& row, Sqlite& sql) {
                      .experiment = row.Index()};
   try {
     for (const nlohmann::json& place : nlohmann::json::parse(row.View())) {
-      attempt.places.push_back({place.at("instance"), place.at("worker"),
-                                place.value("embedded", false),
-                                place.value("gpus", std::vector<std::string>())});
+      attempt.places.push_back(
+          {place.at("instance"), place.at("worker"), place.value("embedded", false),
+           place.value("gpus", std::vector<std::string>()), place.value("vacated", false)});
     }
   } catch (const nlohmann::json::exception& error) {
     sql.ReportDamage(error.what());
@@ -49,9 +49,12 @@ JobHistory ReadHistory(Row& row) {
   for (const std::string_view length : absl::StrSplit(row.View(), ',', absl::SkipEmpty())) {
     if (uint32_t number = 0; absl::SimpleAtoi(length, &number)) finished.push_back(number);
   }
-  return {std::move(finished), row.Text(),          row.Index(), row.Index(),
-          row.Index(),         row.Index(),         row.Index(), static_cast<int32_t>(row.Int()),
-          row.Index(),         row.OptionalIndex(), row.Bool()};
+  return {std::move(finished), row.Text(),
+          row.Index(),         row.Index(),
+          row.Index(),         row.Index(),
+          row.Index(),         static_cast<int32_t>(row.Int()),
+          row.Index(),         row.OptionalIndex(),
+          row.Bool(),          absl::StrSplit(row.View(), ',', absl::SkipEmpty())};
 }
 
 // Reads a Snapshot, and checks every number that the scheduler will use as an index: SQLite has no

@@ -57,6 +57,11 @@ enum class Outcome : uint8_t {
 // The name under which a job's resume state is kept among its outputs. No output can have it.
 inline constexpr std::string_view kResumeName = ".resume";
 
+// A part, such as checkpoints.3, belongs to its job at every length.
+inline bool IsPart(std::string_view output) {
+  return output != kResumeName && output.find('.') != std::string_view::npos;
+}
+
 struct Output {
   std::string name;
   std::string path;  // From the store; empty for a value.
@@ -97,6 +102,7 @@ struct JobHistory {
   SettingsIndex grown_from = 0;
   std::optional<SettingsIndex> grown_to;
   bool held = false;
+  std::vector<std::string> lost_parts;  // Made again only if a job comes to need one.
 };
 
 // One name of a job, and what it wishes for.
@@ -121,6 +127,7 @@ struct Place {
   std::string worker_name;
   bool embedded = false;
   std::vector<std::string> gpus;
+  bool vacated = false;  // Its node has ended before the rest of the gang, and others may use it.
 };
 
 struct Ending {

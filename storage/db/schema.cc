@@ -28,7 +28,7 @@ constexpr std::array kMigrations = {R"sql(
     last_attempt INTEGER NOT NULL, starts INTEGER NOT NULL, failures INTEGER NOT NULL,
     result_attempt INTEGER NOT NULL, discarded_through INTEGER NOT NULL, revision INTEGER NOT NULL,
     grown_from INTEGER NOT NULL, grown_to INTEGER, held INTEGER NOT NULL,
-    serial INTEGER NOT NULL) STRICT;
+    lost_parts TEXT NOT NULL, serial INTEGER NOT NULL) STRICT;
 
   CREATE TABLE experiments (
     number INTEGER PRIMARY KEY, name TEXT NOT NULL, submission INTEGER NOT NULL,

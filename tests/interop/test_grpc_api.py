@@ -29,7 +29,9 @@ def methods_of(channel):
 def call(channel, method, token, *requests):
     """On the wire every call is a stream each way."""
     stub = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
-    request, response = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
+    request, response = map(
+        message_factory.GetMessageClass, (method.input_type, method.output_type)
+    )
     sent = (request(**fields).SerializeToString() for fields in requests)
     metadata = [("authorization", f"Bearer {token}")] if token else []
     return [response.FromString(reply) for reply in stub(sent, metadata=metadata, timeout=60)]
@@ -52,12 +54,18 @@ def test_every_call_needs_the_token(channel, token):
 
 def test_a_graph_in_pieces_gets_the_ids_that_a_file_gets(cairn, channel):
     def job(name, run):
-        return {"name": name, "kind": "command", "params": {"fields": [{"name": "run", "value": run}]}}
+        return {
+            "name": name,
+            "kind": "command",
+            "params": {"fields": [{"name": "run", "value": run}]},
+        }
 
     argv = {"list": {"items": [{"text": "sleep"}, {"number": 0.001}]}}
     pieces = [{"name": "e", "jobs": [job("a", argv)]}, {"jobs": [job("b", {"text": "true"})]}]
     token = (cairn.home / "token").read_text().strip()
-    call(channel, methods_of(channel)["Submit"], token, *({"experiment": piece} for piece in pieces))
+    call(
+        channel, methods_of(channel)["Submit"], token, *({"experiment": piece} for piece in pieces)
+    )
     cairn.write(
         "e.yaml",
         "jobs:\n  a: {kind: command, with: {run: [sleep, 0.001]}}\n  b: {kind: command, with: {run: 'true'}}",

@@ -26,6 +26,7 @@ SimulatedWorker::Held* SimulatedWorker::Find(const core::AttemptKey& key) {
 }
 
 void SimulatedWorker::Greet(Connection& connection) {
+  ++offer_.connection;
   Hello hello = {offer_};
   for (Held& held : held_) {
     hello.held.push_back(held.job.key);

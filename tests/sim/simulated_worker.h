@@ -91,7 +91,7 @@ class SimulatedWorker {
   static void Advance(Held& held, Chance& chance, bool faults);
   static core::Report& End(Held& held, core::Outcome outcome);
 
-  const core::WorkerOffer offer_;
+  core::WorkerOffer offer_;
   std::vector<Held> held_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <list>
 #include <set>
+#include <sstream>
 
 #include "server/core/scheduler.h"
 #include "storage/db/database.h"
@@ -42,10 +43,11 @@ class Simulation {
     int steps = 0;
     for (Host& host : hosts_) host.frozen_until = {};
     while (!IsFinished() && !testing::Test::HasFailure()) {
-      ASSERT_LT(++steps, kMostCalmSteps) << "the work did not end once the faults had";
+      ASSERT_LT(++steps, kMostCalmSteps) << "the work did not end once the faults had\n" << Dump();
       if (steps % 2000 == 1) AskForEverything();
       Step(/*faults=*/false);
     }
+    if (testing::Test::HasFailure()) return;
     for (const auto& [id, worker] : scheduler_->cluster().workers()) {
       EXPECT_EQ(worker.used_cpu + worker.used_memory_bytes + worker.used_gpus.size(), 0U);
     }
@@ -108,6 +110,24 @@ class Simulation {
            scheduler_->attempts().empty() && !pending_ &&
            std::ranges::all_of(hosts_,
                                [](const Host& host) { return host.worker->held().empty(); });
+  }
+
+  std::string Dump() const {
+    std::ostringstream text;
+    for (JobIndex index = 0; index < scheduler_->graph().job_count(); ++index) {
+      const core::Job& job = scheduler_->graph().job(index);
+      if (job.state == State::kDone) continue;
+      text << "job " << index << ": state " << static_cast<int>(job.state) << ", attempt "
+           << job.history.last_attempt << ", " << job.ranks << " nodes\n";
+    }
+    for (const Host& host : hosts_) {
+      for (const SimulatedWorker::Held& held : host.worker->held()) {
+        text << host.worker->offer().name << " holds attempt " << held.job.key.number << " of job "
+             << scheduler_->graph().FindJob(held.job.key.job).value_or(-1) << " in phase "
+             << static_cast<int>(held.phase) << "\n";
+      }
+    }
+    return text.str();
   }
 
   void Steer() {
@@ -190,7 +210,7 @@ class Simulation {
   void Deliver(Connection& connection, const Request& request) {
     if (const auto* hello = std::get_if<Hello>(&request)) {
       const core::WorkerId id = scheduler_->Join(hello->offer, hello->held, false, now_);
-      Drop(id);
+      if (id != 0) Drop(id);
       connection.known_as = id;
     }
     if (connection.known_as == 0) return;
@@ -256,6 +276,7 @@ class Simulation {
     if (const auto* open = std::get_if<db::OpenAttempt>(&change)) {
       const JobIndex job = open->attempt.job;
       EXPECT_TRUE(open_.emplace(job, open->attempt.number).second) << "two attempts at once";
+      if (accepted_.contains(job) && lost_part_.erase(job) > 0) accepted_.erase(job);
       EXPECT_FALSE(accepted_.contains(job)) << "a finished job was started";
       for (const db::Use& use : jobs_[job].job.uses) {
         EXPECT_TRUE(outputs_.contains({use.producer, use.output}))
@@ -280,7 +301,8 @@ class Simulation {
       outputs_.emplace(set->job, set->output.name);
     } else if (const auto* removal = std::get_if<db::RemoveOutput>(&change)) {
       outputs_.erase({removal->job, removal->name});
-      accepted_.erase(removal->job);
+      if (removal->name == kWhole) accepted_.erase(removal->job);
+      if (removal->name == kPart) lost_part_.insert(removal->job);
     } else if (const auto* discard = std::get_if<db::DiscardResults>(&change)) {
       for (const char* name : {kPart, kWhole}) outputs_.erase({discard->job, name});
       accepted_.erase(discard->job);
@@ -296,7 +318,7 @@ class Simulation {
         const db::Place& place = attempt.record.places[node];
         workers.insert(place.worker_instance);
         EXPECT_EQ(place.gpus.size(), needs.gpu);
-        if (attempt.nodes[node].ended) continue;
+        if (place.vacated) continue;
         for (const std::string& gpu : place.gpus) {
           EXPECT_TRUE(owned.insert(place.worker_instance + ":" + gpu).second)
               << "a GPU has two owners";
@@ -334,6 +356,7 @@ class Simulation {
 
   std::map<JobIndex, uint32_t> open_;
   std::map<JobIndex, uint32_t> accepted_;
+  std::set<JobIndex> lost_part_;
   std::set<std::pair<JobIndex, std::string>> outputs_;
   std::set<std::tuple<std::string, uint32_t, uint32_t>> launched_;
 };

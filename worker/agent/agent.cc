@@ -97,6 +97,7 @@ class RunningAgent final : public Agent {
     const auto stub = v1::WorkerService::NewStub(connection.channel);
     const std::unique_ptr<Stream> stream = stub->Work(&context);
 
+    hello_.set_connection(hello_.connection() + 1);
     v1::WorkRequest greeting;
     v1::Hello& hello = *greeting.mutable_hello() = hello_;
     hello.set_workspace_identity(ReadSecret(workspace_.identity_file()).value_or(""));

@@ -28,7 +28,8 @@ TEST(Text, ReadsNumbersWhole) {
   EXPECT_EQ(ParseInteger("1e3"), 1000);
   EXPECT_EQ(ParseInteger("9223372036854775807"), INT64_MAX);
   EXPECT_EQ(ParseFloat(".5"), 0.5);
-  for (const char* text : {"", "1.5", "1x", "+-1", "1e30", " 1"}) EXPECT_FALSE(ParseInteger(text)) << text;
+  for (const char* text : {"", "1.5", "1x", "+-1", "1e30", " 1"})
+    EXPECT_FALSE(ParseInteger(text)) << text;
   for (const char* text : {"nan", "inf", "1,5", "1e999"}) EXPECT_FALSE(ParseFloat(text)) << text;
 }
 
@@ -37,8 +38,10 @@ TEST(Units, NeedTheirUnit) {
   EXPECT_EQ(*ParseBytes("2 MiB"), 2 << 20);
   EXPECT_EQ(*ParseSeconds("1h30m"), 5400);
   EXPECT_EQ(*ParseSeconds("1:30:00"), 5400);
-  for (const char* text : {"4", "G", "-1G", "1X", "1G1"}) EXPECT_FALSE(ParseBytes(text).ok()) << text;
-  for (const char* text : {"4", "", "1:30", "-1h", "1h30"}) EXPECT_FALSE(ParseSeconds(text).ok()) << text;
+  for (const char* text : {"4", "G", "-1G", "1X", "1G1"})
+    EXPECT_FALSE(ParseBytes(text).ok()) << text;
+  for (const char* text : {"4", "", "1:30", "-1h", "1h30"})
+    EXPECT_FALSE(ParseSeconds(text).ok()) << text;
 }
 
 TEST(Units, AreShownShort) {

@@ -25,7 +25,8 @@ class NamedContent : public ContentSource {
   }
 };
 
-constexpr char kInputs[] = "inputs: {a: /x/a, moved: /y/a, b: /x/b, big: {path: /x/a, id: v1}}\njobs:\n";
+constexpr char kInputs[] =
+    "inputs: {a: /x/a, moved: /y/a, b: /x/b, big: {path: /x/a, id: v1}}\njobs:\n";
 
 absl::StatusOr<CompiledExperiment> Compile(const std::string& jobs) {
   const auto file = experiment::ExperimentFile::Parse(kInputs + jobs, "/e.yaml");
@@ -49,9 +50,12 @@ std::string Canonical(const std::string& jobs) {
   return form;
 }
 
-std::string Refusal(const std::string& jobs) { return std::string(Compile(jobs).status().message()); }
+std::string Refusal(const std::string& jobs) {
+  return std::string(Compile(jobs).status().message());
+}
 
-std::string Train(const std::string& more = "", const std::string& layer = "{type: lstm, units: 8}") {
+std::string Train(const std::string& more = "",
+                  const std::string& layer = "{type: lstm, units: 8}") {
   return "  t: {kind: train, with: {train: $a, model: {layers: [" + layer + "]}, " + more + "}}\n";
 }
 
@@ -62,26 +66,33 @@ std::string Uses(const std::string& reference, const std::string& more = "") {
 TEST(Identity, IsTheSha256OfTheCanonicalForm) {
   const std::string job = "  j: {kind: command, with: {run: 'true'}}\n";
   EXPECT_EQ(Canonical(job), R"({"kind":"command","params":{"run":"true"}})");
-  EXPECT_EQ(Compile(job)->jobs[0].id, "ff6f2a42c78974d282d9d4b02a12fbaf0774a7bbce8cbd0c4d13735bb32964ee");
+  EXPECT_EQ(Compile(job)->jobs[0].id,
+            "ff6f2a42c78974d282d9d4b02a12fbaf0774a7bbce8cbd0c4d13735bb32964ee");
 }
 
 TEST(Identity, SortsKeysAndEscapesLittle) {
-  EXPECT_EQ(Canonical(R"(  j: {kind: command, with: {run: "\"\\\n/é", env: {b: 1.0, B: no, a: 007}}})"),
-            R"({"kind":"command","params":{"env":{"B":"no","a":"007","b":"1.0"},"run":"\"\\\u000a/é"}})");
+  EXPECT_EQ(
+      Canonical(R"(  j: {kind: command, with: {run: "\"\\\n/é", env: {b: 1.0, B: no, a: 007}}})"),
+      R"({"kind":"command","params":{"env":{"B":"no","a":"007","b":"1.0"},"run":"\"\\\u000a/é"}})");
 }
 
 TEST(Identity, OfATraining) {
-  const std::string job = Train("learning_rate: 0.003, optimizer: {type: adamw, beta2: 0.98}, spec_augment: {}");
-  EXPECT_EQ(Canonical(job),
-            R"({"kind":"train","params":{"learning_rate":3e-03,"model":{"layers":[{"type":"lstm","units":8}]},)"
-            R"("optimizer":{"beta2":9.8e-01,"type":"adamw"},"spec_augment":{},"train":{"$content":"a"}}})");
-  EXPECT_EQ(Compile(job)->jobs[0].id, "46f084ad329dfbe9cd7a3b41745758a9b7349393b4b234335c0900fa4c0d2e86");
+  const std::string job =
+      Train("learning_rate: 0.003, optimizer: {type: adamw, beta2: 0.98}, spec_augment: {}");
+  EXPECT_EQ(
+      Canonical(job),
+      R"({"kind":"train","params":{"learning_rate":3e-03,"model":{"layers":[{"type":"lstm","units":8}]},)"
+      R"("optimizer":{"beta2":9.8e-01,"type":"adamw"},"spec_augment":{},"train":{"$content":"a"}}})");
+  EXPECT_EQ(Compile(job)->jobs[0].id,
+            "46f084ad329dfbe9cd7a3b41745758a9b7349393b4b234335c0900fa4c0d2e86");
 }
 
 TEST(Identity, LeavesOutDefaultsAtAnyDepth) {
-  EXPECT_EQ(Canonical(Train()),
-            Canonical(Train("seed: 1, batch: {max_sequences: 32}, dev: null, optimizer: {type: adam, beta1: 0.9}",
-                            "{type: lstm, units: 8, bidirectional: yes}")));
+  EXPECT_EQ(
+      Canonical(Train()),
+      Canonical(Train(
+          "seed: 1, batch: {max_sequences: 32}, dev: null, optimizer: {type: adam, beta1: 0.9}",
+          "{type: lstm, units: 8, bidirectional: yes}")));
   EXPECT_NE(Canonical(Train()), Canonical(Train("batch: {max_sequences: 33}")));
   EXPECT_NE(Canonical(Train()), Canonical(Train("spec_augment: {}")));
 }
@@ -89,7 +100,8 @@ TEST(Identity, LeavesOutDefaultsAtAnyDepth) {
 TEST(Identity, ANewParameterKeepsOldIds) {
   std::vector<Param> fields = {Record("outer", "", {Int("old", "")})};
   const Json given = {{"outer", {{"old", 1}}}};
-  fields[0].children.push_back(List("added", "", Record("", "", {Float("x", "").Default(2)})).Default({Json::object()}));
+  fields[0].children.push_back(
+      List("added", "", Record("", "", {Float("x", "").Default(2)})).Default({Json::object()}));
   EXPECT_EQ(WithDefaults(fields, given).dump(), R"({"outer":{"added":[{"x":2.0}],"old":1}})");
   EXPECT_EQ(WithoutDefaults(fields, WithDefaults(fields, given), Keep::kHashed), given);
 }
@@ -102,7 +114,8 @@ TEST(Identity, TheTypeDecidesTheSpelling) {
 }
 
 TEST(Identity, AnInputCountsByContentOrByItsDeclaredId) {
-  EXPECT_EQ(Canonical(Uses("$a")), R"({"kind":"command","params":{"run":["cat",{"$content":"a"}]}})");
+  EXPECT_EQ(Canonical(Uses("$a")),
+            R"({"kind":"command","params":{"run":["cat",{"$content":"a"}]}})");
   EXPECT_EQ(Canonical(Uses("$a")), Canonical(Uses("$moved")));
   EXPECT_NE(Canonical(Uses("$a")), Canonical(Uses("$b")));
   EXPECT_EQ(Canonical(Uses("$big")), R"({"kind":"command","params":{"run":["cat",{"$id":"v1"}]}})");
@@ -112,26 +125,32 @@ TEST(Identity, AnInputCountsByContentOrByItsDeclaredId) {
 TEST(Identity, AReferenceCountsAsProducerAndOutput) {
   const std::string producer = "  p: {kind: command, with: {run: x, values: [v]}}\n";
   EXPECT_EQ(Canonical(producer + Uses("$p.v.k")),
-            R"({"kind":"command","params":{"run":["cat",{"$job":")" + Compile(producer)->jobs[0].id +
-                R"(","$key":"k","$output":"v"}]}})");
-  EXPECT_EQ(Canonical(producer + Uses("$p.v")), Canonical(Uses("$q.v") + "  q" + producer.substr(3)));
+            R"({"kind":"command","params":{"run":["cat",{"$job":")" +
+                Compile(producer)->jobs[0].id + R"(","$key":"k","$output":"v"}]}})");
+  EXPECT_EQ(Canonical(producer + Uses("$p.v")),
+            Canonical(Uses("$q.v") + "  q" + producer.substr(3)));
 }
 
 TEST(Identity, NamesLabelsAndResourcesDoNotCount) {
-  EXPECT_EQ(Canonical(Uses("x")),
-            Canonical(Uses("x", "for: {n: [1]}, retries: 2, priority: 1, needs: {cpu: 2, mem: 1G, gpu: 1, time: 1h}")));
+  EXPECT_EQ(
+      Canonical(Uses("x")),
+      Canonical(Uses(
+          "x",
+          "for: {n: [1]}, retries: 2, priority: 1, needs: {cpu: 2, mem: 1G, gpu: 1, time: 1h}")));
 }
 
 TEST(Identity, LabelsCountInSelect) {
   const auto select = [](const std::string& label) {
-    return Canonical("  p: {kind: command, for: {n: [" + label + "]}, with: {run: x, values: [v]}}\n" +
+    return Canonical("  p: {kind: command, for: {n: [" + label +
+                     "]}, with: {run: x, values: [v]}}\n" +
                      "  s: {kind: select, over: [n], with: {metric: $p.v}}");
   };
   EXPECT_NE(select("one"), select("two"));
 }
 
 TEST(Identity, RanksCountButNotTheirSpread) {
-  EXPECT_EQ(Canonical(Uses("x", "needs: {nodes: 2}")), R"({"kind":"command","params":{"run":["cat","x"]},"ranks":2})");
+  EXPECT_EQ(Canonical(Uses("x", "needs: {nodes: 2}")),
+            R"({"kind":"command","params":{"run":["cat","x"]},"ranks":2})");
   EXPECT_EQ(Canonical(Uses("x", "ranks: 4")), Canonical(Uses("x", "ranks: 4, needs: {nodes: 2}")));
   EXPECT_EQ(Canonical(Uses("x", "ranks: 1")), Canonical(Uses("x")));
 }
@@ -160,7 +179,8 @@ TEST(Compiler, RefusesWithLineCauseAndRemedy) {
   EXPECT_THAT(Refusal(Train("dev: some/path")), HasSubstr("declare a file under `inputs`"));
   EXPECT_THAT(Refusal(Train("seed: $a")), HasSubstr("takes a value, but $a is a file"));
   EXPECT_THAT(Refusal(Train("num_epochs: $a")), HasSubstr("cannot be a reference"));
-  EXPECT_THAT(Refusal(Train("num_epochs: 3") + Uses("$t.checkpoints.4")), HasSubstr("parts 1 to 3"));
+  EXPECT_THAT(Refusal(Train("num_epochs: 3") + Uses("$t.checkpoints.4")),
+              HasSubstr("parts 1 to 3"));
   EXPECT_THAT(Refusal(Uses("x", "ranks: 3, needs: {nodes: 2}")), HasSubstr("spread evenly"));
 }
 
@@ -175,7 +195,8 @@ TEST(Compiler, FindsAWholeCycleInAGraphFromAnyClient) {
   NamedContent content;
   Compiler compiler(content);
   ASSERT_TRUE(compiler.Add(graph).ok());
-  EXPECT_THAT(std::move(compiler).Finish().status().message(), testing::EndsWith("cycle: a -> b -> c -> a"));
+  EXPECT_THAT(std::move(compiler).Finish().status().message(),
+              testing::EndsWith("cycle: a -> b -> c -> a"));
 }
 
 }  // namespace

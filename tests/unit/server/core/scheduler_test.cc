@@ -21,22 +21,28 @@ class Scheduling : public testing::Test {
   };
 
   static JobId IdOf(const std::string& name) { return *JobId::FromHex(DigestOf(name)); }
-  JobIndex IndexOf(const std::string& name) const { return *scheduler_.graph().FindJob(IdOf(name)); }
+  JobIndex IndexOf(const std::string& name) const {
+    return *scheduler_.graph().FindJob(IdOf(name));
+  }
   const Job& JobOf(const std::string& name) const { return scheduler_.graph().job(IndexOf(name)); }
 
-  static std::vector<Wish> Many(const std::string& prefix, int count, const Settings& settings = {}) {
+  static std::vector<Wish> Many(const std::string& prefix, int count,
+                                const Settings& settings = {}) {
     std::vector<Wish> wishes;
     wishes.reserve(count);
     for (int i = 0; i < count; ++i) wishes.push_back({prefix + std::to_string(i), settings});
     return wishes;
   }
 
-  void Submit(const std::string& experiment, const std::vector<Wish>& wishes, std::string request = "") {
+  void Submit(const std::string& experiment, const std::vector<Wish>& wishes,
+              std::string request = "") {
     Submission submission = {.name = experiment, .request_id = std::move(request)};
     for (const Wish& wish : wishes) {
       names_[IdOf(wish.name).ToHex()] = wish.name;
-      submission.jobs.push_back({wish.name, {IdOf(wish.name), "kind", wish.settings.nodes, wish.uses},
-                                 static_cast<uint32_t>(submission.settings.size()), wish.length});
+      submission.jobs.push_back({wish.name,
+                                 {IdOf(wish.name), "kind", wish.settings.nodes, wish.uses},
+                                 static_cast<uint32_t>(submission.settings.size()),
+                                 wish.length});
       submission.settings.push_back(wish.settings);
     }
     scheduler_.Submit(std::move(submission));
@@ -52,12 +58,14 @@ class Scheduling : public testing::Test {
     scheduler_.Dispatch({});
     std::vector<std::string> names;
     for (const Command& command : scheduler_.TakeEffects().commands) {
-      if (command.type == Command::Type::kStart) names.push_back(names_.at(command.key.job.ToHex()));
+      if (command.type == Command::Type::kStart)
+        names.push_back(names_.at(command.key.job.ToHex()));
     }
     return names;
   }
 
-  void End(const std::string& name, Outcome outcome = Outcome::kSucceeded, const std::string& output = "") {
+  void End(const std::string& name, Outcome outcome = Outcome::kSucceeded,
+           const std::string& output = "") {
     const Attempt attempt = scheduler_.attempts().at(IndexOf(name));
     Report report = {.key = {IdOf(name), attempt.record.number},
                      .ending = db::Ending{.outcome = outcome, .seconds = 60}};
@@ -102,7 +110,8 @@ TEST_F(Scheduling, AGangIsNotStarvedBySmallJobs) {
 
 TEST_F(Scheduling, WhatCanNeverFitHoldsNothingUp) {
   Join(2);
-  Submit("e", {{"gang", {.nodes = 2, .priority = 1}}, {"huge", {.cpu = 3, .priority = 1}}, {"small"}});
+  Submit("e",
+         {{"gang", {.nodes = 2, .priority = 1}}, {"huge", {.cpu = 3, .priority = 1}}, {"small"}});
   EXPECT_THAT(Starts(), ElementsAre("small"));
 }
 
@@ -127,7 +136,8 @@ TEST_F(Scheduling, MemoryGrowsUpToWhatAWorkerHas) {
   Submit("e", {{"a", {.memory_bytes = 300, .retries = 3}}});
   for (const int64_t expected : {300, 600, 1000, 1000}) {
     ASSERT_THAT(Starts(), ElementsAre("a"));
-    EXPECT_EQ(scheduler_.graph().settings(scheduler_.attempts().at(0).record.settings).memory_bytes, expected);
+    EXPECT_EQ(scheduler_.graph().settings(scheduler_.attempts().at(0).record.settings).memory_bytes,
+              expected);
     End("a", Outcome::kOutOfMemory);
   }
   EXPECT_EQ(JobOf("a").state, State::kFailed);
@@ -156,6 +166,21 @@ TEST_F(Scheduling, OneJobRunsToEachWishedLengthInTurn) {
   EXPECT_EQ(scheduler_.graph().state({1, 0}), State::kDone);
   End("train", Outcome::kSucceeded, "dir@6");
   EXPECT_THAT(Starts(), ElementsAre("after6"));
+}
+
+TEST_F(Scheduling, ALostPartIsMadeAgainOnlyOnceItIsNeeded) {
+  const WorkerId worker = Join(1);
+  Submit("e", {{"train"}});
+  Starts();
+  scheduler_.Receive(worker, {.key = {IdOf("train"), 1}, .published = {{"parts.1"}}}, {});
+  scheduler_.LoseOutput(0, "parts.1");
+  End("train");
+  EXPECT_THAT(Starts(), IsEmpty());
+  Submit("e", {{"train"}, {"use", {}, {{0, "parts.1"}}}});
+  EXPECT_THAT(Starts(), ElementsAre("train"));
+  End("train");  // Without it this time, which must not go round for ever.
+  EXPECT_THAT(Starts(), IsEmpty());
+  EXPECT_EQ(JobOf("use").state, State::kBlocked);
 }
 
 TEST_F(Scheduling, ACorrectedKindMakesOlderResultsStale) {

@@ -32,7 +32,8 @@ TEST_F(Files, AFileCountsAsSha256sumDoes) {
 TEST_F(Files, AFolderCountsByItsSortedNamesAndTheirContent) {
   Write("folder/z", "1");
   Write("folder/sub/a", "2");
-  EXPECT_EQ(Content("folder"), DigestOf("folder\0sub/\0\0sub/a\0"s + DigestOf("2") + "\0z\0"s + DigestOf("1") + "\0"s));
+  EXPECT_EQ(Content("folder"), DigestOf("folder\0sub/\0\0sub/a\0"s + DigestOf("2") + "\0z\0"s +
+                                        DigestOf("1") + "\0"s));
 }
 
 TEST_F(Files, WhereAFolderIsDoesNotCountButItsNamesDo) {
@@ -101,7 +102,8 @@ TEST(Mounts, OnlyLocksThatStayOnOneMachineAreRefused) {
   for (const char* safe : {"/home/x", "/nfs/x", "/nfs/my older", "/lustre/tmp/x"}) {
     EXPECT_TRUE(CheckLocksAreShared(safe, kTable).ok()) << safe;
   }
-  EXPECT_THAT(CheckLocksAreShared("/nfs/my old/x", kTable).message(), testing::HasSubstr("without nolock"));
+  EXPECT_THAT(CheckLocksAreShared("/nfs/my old/x", kTable).message(),
+              testing::HasSubstr("without nolock"));
   EXPECT_THAT(CheckLocksAreShared("/lustre", kTable).message(), testing::HasSubstr("option flock"));
 }
 

@@ -1,0 +1,213 @@
+"""The scheduler beside xargs, Dask and HyperQueue, and at scale (docs/performance.md).
+
+./dev bench scheduler [rate] [chain] [scale] [million] [deep] [workers]
+"""
+
+import contextlib
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import scheduler_peers
+import simulated_workers
+from harness import ROOT, Cairn, eventually, memory_of
+
+JOBS = 5000
+HOPS = 500
+ROUNDS = 3
+missed = []
+
+
+def show(what, figure, target="", met=True):
+    print(f"{what:<52}{figure:>14}  {target}{'' if met else '  MISSED'}", flush=True)
+    if not met:
+        missed.append(what)
+
+
+def timed(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def cpu_seconds(pid):
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+@contextlib.contextmanager
+def workspace():
+    """In the build folder, since /tmp may be memory, where a sync costs nothing."""
+    folder = tempfile.mkdtemp(prefix="bench-", dir=ROOT / "build")
+    cairn = Cairn(folder)
+    try:
+        yield cairn
+    finally:
+        cairn.close()
+        shutil.rmtree(folder)
+        os.sync()
+
+
+def sweep(cairn, count, name="sweep"):
+    job = "{kind: command, for: {n: [" + ", ".join(map(str, range(count))) + "]}, salt: $n, "
+    job += f"with: {{run: [/bin/true, {name}]}}}}"
+    return cairn.write(f"{name}.yaml", f"jobs:\n  job: {job}\n")
+
+
+def chain(cairn, count):
+    """Each job makes a file that the next one needs."""
+    job = "  j{}: {{kind: command, with: {{run: [touch, out], env: {{IN: {}}}, outputs: {{out: out}}}}}}\n"
+    lines = (job.format(n, f"$j{n - 1}.out" if n else "none") for n in range(count))
+    return cairn.write("chain.yaml", "jobs:\n" + "".join(lines))
+
+
+def run_with_cairn(write, count):
+    """From submit to the last result on disk; server and worker are up, as the peers' are."""
+    with workspace() as cairn:
+        cairn.server(), cairn.worker("--cpus", 2)
+        file = write(cairn, count)
+        seconds = timed(lambda: cairn("run", file, "--quiet", timeout=None))
+        assert cairn.json("status", "--summary")["counts"]["done"] == count
+        return seconds
+
+
+def medians(**contenders):
+    """Taking turns, so that a slow minute hits all alike."""
+    rounds = [{name: run() for name, run in contenders.items()} for _ in range(ROUNDS)]
+    return [statistics.median(times[name] for times in rounds) for name in contenders]
+
+
+def rate():
+    xargs, ours = medians(
+        xargs=lambda: scheduler_peers.xargs(JOBS, slots=2),
+        cairn=lambda: run_with_cairn(sweep, JOBS),
+    )
+    dask, hyperqueue = scheduler_peers.dask(JOBS), scheduler_peers.hyperqueue(JOBS)
+    for name, seconds in (
+        ("xargs", xargs),
+        ("Dask", dask),
+        ("HyperQueue", hyperqueue),
+        ("cairn", ours),
+    ):
+        show(
+            f"{JOBS} jobs on two slots: {name}",
+            f"{JOBS / seconds:.0f}/s" if seconds else "did not run",
+        )
+    show("  cairn's rate over xargs's", f"{xargs / ours:.2f}", "at least 0.5", xargs / ours >= 0.5)
+    show("  cairn's rate over Dask's", f"{dask / ours:.2f}", "above 1", dask > ours)
+
+
+def sync_seconds():
+    """To write a small new file and sync it, which is what a job's output needs."""
+    with workspace() as cairn:
+        start = time.perf_counter()
+        for number in range(HOPS):
+            with open(cairn.folder / str(number), "wb", buffering=0) as file:
+                file.write(b"x")
+                os.fsync(file.fileno())
+        return time.perf_counter() - start
+
+
+def hop():
+    times = medians(
+        xargs=lambda: scheduler_peers.xargs(HOPS, slots=1),
+        sync=sync_seconds,
+        cairn=lambda: run_with_cairn(chain, HOPS),
+    )
+    xargs, sync, ours = (1000 * seconds / HOPS for seconds in times)
+    show("a hop in a chain: xargs", f"{xargs:.2f} ms")
+    show(
+        "a hop in a chain: Dask", f"{1000 * scheduler_peers.dask(HOPS, chained=True) / HOPS:.2f} ms"
+    )
+    show("a disk sync", f"{sync:.2f} ms")
+    limit = 3 * xargs + 2 * sync
+    show("a hop in a chain: cairn", f"{ours:.2f} ms", f"at most {limit:.2f} ms", ours <= limit)
+
+
+def scale(count):
+    """Each limit is for 100,000 jobs, and grows in proportion."""
+
+    def limited(what, figure, unit, limit):
+        limit *= count / 100_000
+        show(
+            f"{count:,} jobs: {what}", f"{figure:.2f} {unit}", f"at most {limit:g}", figure <= limit
+        )
+
+    with workspace() as cairn:
+        server, file = cairn.server(), sweep(cairn, count)
+        limited("submit", timed(lambda: cairn("submit", file)), "s", 3)
+        limited("submit again", timed(lambda: cairn("submit", file)), "s", 3)
+        summaries = [timed(lambda: cairn("status", "--summary")) for _ in range(5)]
+        limited("status --summary", statistics.median(summaries), "s", 0.1)
+        show(f"{count:,} jobs: status --json", f"{timed(lambda: cairn('status', '--json')):.2f} s")
+        limited("the server's peak memory", memory_of(server.pid) / 2**20, "MiB", 300)
+        before = cpu_seconds(server.pid)
+        time.sleep(3)
+        idle = max(cpu_seconds(server.pid) - before, 0) / 3 * 100
+        show(f"{count:,} jobs: idle", f"{idle:.2f}% CPU", "rounds to 0", idle < 0.5)
+        server.kill()
+        server.wait()
+        limited(
+            "restart after SIGKILL",
+            timed(lambda: (cairn.server(), cairn("status", "--summary"))),
+            "s",
+            2,
+        )
+        assert cairn.json("status", "--summary")["counts"]["ready"] == count
+
+
+def deep():
+    count = 100_000
+    with workspace() as cairn:
+        server, file = cairn.server(), chain(cairn, count)
+        show(f"a chain of {count:,}: submit", f"{timed(lambda: cairn('submit', file)):.2f} s")
+        cairn.worker("--cpus", 2)
+        seconds = timed(lambda: cairn("wait", "--quiet", timeout=None))
+        assert cairn.json("status", "--summary")["counts"]["done"] == count
+        show(f"a chain of {count:,}: run", f"{seconds:.0f} s")
+        show(
+            f"a chain of {count:,}: the server's peak memory", f"{memory_of(server.pid) >> 20} MiB"
+        )
+
+
+def workers():
+    count, jobs = 1000, 20_000
+    with workspace() as cairn:
+        server = cairn.server()
+        memory = memory_of(server.pid, "VmRSS")
+        with simulated_workers.running(cairn, count):
+            eventually(lambda: len(cairn.json("worker", "list").get("workers", [])) == count)
+            each = (memory_of(server.pid, "VmRSS") - memory) / count / 1024
+            show(f"{count} workers: the server's memory for each", f"{each:.0f} KiB")
+            before = cpu_seconds(server.pid)
+            time.sleep(simulated_workers.HEARTBEAT_SECONDS)
+            idle = (cpu_seconds(server.pid) - before) / simulated_workers.HEARTBEAT_SECONDS
+            show(f"{count} workers: idle", f"{100 * idle:.1f}% CPU")
+            file, before = sweep(cairn, jobs), cpu_seconds(server.pid)
+            cairn("run", file, "--quiet", timeout=None)
+            cost = (cpu_seconds(server.pid) - before) / jobs
+            show(f"{count} workers: the server's CPU time for each job", f"{1000 * cost:.2f} ms")
+
+
+PARTS = {
+    "rate": rate,
+    "chain": hop,
+    "scale": lambda: scale(100_000),
+    "million": lambda: scale(1_000_000),
+    "deep": deep,
+    "workers": workers,
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()
+    sys.exit(1 if missed else 0)
