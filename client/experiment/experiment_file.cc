@@ -92,7 +92,11 @@ const std::string& ExperimentFile::name() const { return outline_->name; }
 absl::Status ExperimentFile::Expand(
     const std::function<absl::Status(const v1::Experiment& piece)>& take) const {
   using google::protobuf::Arena;
-  Arena arena;
+  // Without a block to keep, each piece's memory would go back to the system and be faulted in
+  // anew.
+  constexpr size_t kBlockBytes = 16 * kPieceBytes;
+  const auto block = std::make_unique_for_overwrite<char[]>(kBlockBytes);
+  Arena arena(block.get(), kBlockBytes);
   auto* piece = Arena::Create<v1::Experiment>(&arena);
   piece->set_name(outline_->name);
   AddInputs(*outline_, *piece);
