@@ -31,6 +31,7 @@ add_subdirectory(worker/job)
 
 # Built-in jobs
 add_subdirectory(worker/data)
+add_subdirectory(worker/returnn)
 add_subdirectory(worker/tasks)
 add_subdirectory(worker/graph)
 add_subdirectory(worker/train)

@@ -22,5 +22,6 @@ std::vector<Kind> GeneralKinds();
 std::vector<Kind> SpeechKinds();
 std::vector<Kind> TrainKinds();
 std::vector<Kind> CheckpointKinds();
+std::vector<Kind> ReturnnKinds();
 
 }  // namespace cairn::spec

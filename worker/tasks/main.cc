@@ -1,3 +1,4 @@
+#include "worker/returnn/jobs.h"
 #include "worker/tasks/tasks.h"
 
 int main(int argc, char** argv) {
@@ -7,8 +8,11 @@ int main(int argc, char** argv) {
                               {"average_checkpoints", tasks::RunAverageCheckpoints},
                               {"best_checkpoint", tasks::RunBestCheckpoint},
                               {"best_epoch", tasks::RunBestEpoch},
+                              {"compile_tf_graph", cairn::returnn::RunCompileGraph},
                               {"corpus", tasks::RunCorpus},
                               {"features", tasks::RunFeatures},
+                              {"returnn_training", cairn::returnn::RunTraining},
+                              {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},
                               {"score", tasks::RunScore},
                               {"select", tasks::RunSelect},
                           });

@@ -1,0 +1,229 @@
+// Kinds that run RETURNN itself, under the names that i6_core gives their parameters.
+#include "base/status.h"
+#include "proto/spec/kinds.h"
+
+namespace cairn::spec {
+namespace {
+
+Param Settings(std::string name, std::string help) {
+  return Map(std::move(name), std::move(help), String("", "")).Default(Json::object());
+}
+
+Param Python() {
+  return String("returnn_python_exe", "The Python to run RETURNN with; by default python3")
+      .Optional();
+}
+
+Param Root() {
+  return Path("returnn_root", "RETURNN's sources; by default it is the package that Python has")
+      .Optional();
+}
+
+Param Verbosity(std::string name) {
+  return Int(std::move(name), "RETURNN's, from 1 to 5").AtLeast(0).AtMost(5).Unhashed();
+}
+
+// A config's parts in the order in which they are written, followed by `more`.
+std::vector<Param> ConfigParams(std::vector<Param> more) {
+  more.insert(
+      more.begin(),
+      {
+          String("python_prolog", "Python code that the config starts with").Optional(),
+          Path("returnn_config", "A config file, which comes next").Optional(),
+          Settings("config", "Then these settings; a value is a Python literal, or else a string"),
+          Settings("post_config", "Then these, which do not change the result").Unhashed(),
+          String("python_epilog", "Then this Python code").Optional(),
+      });
+  return more;
+}
+
+absl::Status CheckConfig(const Json& params) {
+  if (params["returnn_config"].is_null() && params["config"].empty() &&
+      params["python_prolog"].is_null() && params["python_epilog"].is_null()) {
+    return Invalid("returnn_config: give a config file, or settings in `config`");
+  }
+  for (const auto& [key, value] : params["post_config"].items()) {
+    if (params["config"].contains(key))
+      return Invalid("post_config: '", key, "' is in `config` too");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTraining(const Json& params) {
+  CAIRN_RETURN_IF_ERROR(CheckConfig(params));
+  for (const char* part : {"config", "post_config"}) {
+    for (const char* key :
+         {"log_verbosity", "device", "num_epochs", "save_interval", "keep_epochs"}) {
+      if (params[part].value(key, Json("None")) == "None") continue;
+      return Invalid(part, ": '", key,
+                     "' is a parameter of the job itself; move it up into `with`");
+    }
+    for (const char* key : {"model", "learning_rate_file"}) {
+      if (!params[part].contains(key)) continue;
+      return Invalid(part, ": '", key, "' is set by the job, whose output it is; remove it");
+    }
+  }
+  if (params["keep_epochs"].is_null()) return absl::OkStatus();
+  if (params["config"].contains("cleanup_old_models")) {
+    return Invalid("keep_epochs: needs cleanup_old_models to be in `post_config`, not in `config`");
+  }
+  const Json& interval = params["save_interval"];
+  for (const Json& epoch : params["keep_epochs"]) {
+    if (!epoch.is_number() || !interval.is_number() || epoch == params["num_epochs"]) continue;
+    if (epoch.get<int64_t>() % interval.get<int64_t>() != 0) {
+      return Invalid("keep_epochs: epoch ", epoch.dump(),
+                     " is never saved, since save_interval is ", interval.dump());
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Output> TrainingOutputs() {
+  return {
+      FileOutput("returnn_config_file", "returnn.config", "The config that RETURNN ran"),
+      FileOutput("model_dir", "models", "The folder of checkpoints"),
+      FileOutput("learning_rates", "learning_rates", "Each epoch's rate and scores"),
+      PartsOutput(
+          "checkpoints",
+          "By epoch, as soon as each exists: a .pt file, or a folder with TensorFlow's files"),
+  };
+}
+
+Kind TrainingKind() {
+  return {
+      .name = "returnn_training",
+      .help = "Train with RETURNN",
+      .program = "cairn-task",
+      .params = ConfigParams({
+          Int("num_epochs", "How far to train; raising it continues the same job")
+              .Default(1)
+              .AtLeast(1)
+              .Unhashed(),
+          Int("save_interval", "Save every so many epochs, and the last")
+              .Default(1)
+              .AtLeast(1)
+              .Unhashed(),
+          List("keep_epochs",
+               "Turns clean-up on, which spares these; only they and the last are `checkpoints`",
+               Int("", "").AtLeast(1))
+              .Optional()
+              .Unhashed(),
+          Choice("device", "By default as needs.gpu says, with which it must agree", {"cpu", "gpu"})
+              .Optional()
+              .Unhashed(),
+          Verbosity("log_verbosity").Default(3),
+          Python(),
+          Root(),
+      }),
+      .outputs = TrainingOutputs(),
+      .length_param = "num_epochs",
+      .uses_gpus = true,
+      .uses_ranks = true,
+      .check = CheckTraining,
+  };
+}
+
+absl::Status CheckFromFile(const Json& params) {
+  for (const char* key : {"ext_model", "ext_learning_rate_file"}) {
+    if (params["parameter_dict"].contains(key)) {
+      return Invalid("parameter_dict: '", key,
+                     "' is set by the job, whose output it is; remove it");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Kind FromFileKind() {
+  return {
+      .name = "returnn_training_from_file",
+      .help = "Train with RETURNN on a config file as it is",
+      .program = "cairn-task",
+      .params =
+          {
+              Path("returnn_config_file",
+                   "It must take `model` from ext_model, and `learning_rate_file` from "
+                   "ext_learning_rate_file"),
+              Settings("parameter_dict", "Given to RETURNN as ++KEY VALUE, without a shell"),
+              Python(),
+              Root(),
+          },
+      .outputs = TrainingOutputs(),
+      .uses_gpus = true,
+      .check = CheckFromFile,
+  };
+}
+
+absl::Status CheckGraph(const Json& params) {
+  CAIRN_RETURN_IF_ERROR(CheckConfig(params));
+  if (!params["output_format"].is_string() || !params["rec_json_info"].is_boolean()) {
+    return Invalid(
+        "output_format: this and rec_json_info decide the outputs, so they cannot be references");
+  }
+  if (params["rec_json_info"] && params["rec_step_by_step"].is_null()) {
+    return Invalid("rec_json_info: needs rec_step_by_step");
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Output> GraphOutputs(const Json& params) {
+  const Json& format = params["output_format"];
+  std::vector<Output> outputs = {
+      FileOutput("graph", "graph." + (format.is_string() ? format.get<std::string>() : ""),
+                 "The graph, without weights")};
+  if (params["rec_json_info"] == true) {
+    outputs.push_back(
+        FileOutput("rec_json_info", "rec.info", "The step-by-step graph's operations"));
+  }
+  return outputs;
+}
+
+Kind GraphKind() {
+  return {
+      .name = "compile_tf_graph",
+      .help = "Write a RETURNN network as a TensorFlow graph, the output `graph`",
+      .program = "cairn-task",
+      .params = ConfigParams({
+          Int("train", "1 builds it for training, and -1 with a flag for that")
+              .Default(0)
+              .AtLeast(-1)
+              .AtMost(1),
+          Int("eval", "1 adds the losses").Default(0).AtLeast(0).AtMost(1),
+          Int("search", "1 builds it for search").Default(0).AtLeast(0).AtMost(1),
+          Int("epoch", "For a network that changes with the epoch").AtLeast(1).Optional(),
+          Choice("device", "What to optimise the graph for; by default the CPU", {"cpu", "gpu"})
+              .Optional(),
+          String("summaries_tensor_name", "Adds a tensor of this name with all summaries")
+              .Optional(),
+          Choice("output_format", "Only the meta formats keep collections",
+                 {"pb", "pbtxt", "meta", "metatxt"})
+              .Default("meta"),
+          String("rec_step_by_step", "The recurrent layer to compile one step at a time")
+              .Optional(),
+          Bool("rec_json_info", "Also describe those steps, in the output rec_json_info")
+              .Default(false),
+          Verbosity("log_verbosity").Default(4),
+          Int("verbosity", "Another name for log_verbosity, which it overrides")
+              .AtLeast(0)
+              .AtMost(5)
+              .Optional()
+              .Unhashed(),
+          Python(),
+          Path("returnn_root", "RETURNN's sources; its wheel lacks the tool that this needs"),
+      }),
+      .outputs =
+          {
+              FileOutput("returnn_config", "returnn.config", "The config that was compiled"),
+              ValueOutput("model_params", "The names of the weights"),
+              ValueOutput("state_vars", "The names of the state variables"),
+          },
+      .uses_gpus = true,
+      .check = CheckGraph,
+      .more_outputs = GraphOutputs,
+  };
+}
+
+}  // namespace
+
+std::vector<Kind> ReturnnKinds() { return {TrainingKind(), FromFileKind(), GraphKind()}; }
+
+}  // namespace cairn::spec

@@ -1,0 +1,220 @@
+"""Measures the trainer: ./dev bench train [lstm|ranks|conformer|memory]..."""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+from by_hand import SHARED, Job, gang_variables, read_lines, write_features
+
+EPOCHS = 3  # The first warms up and is not counted.
+WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+BLSTM = {"layers": [{"type": "stack", "frames": 2}, *[{"type": "lstm", "units": 128}] * 2]}
+ALL_CORES = sorted(os.sched_getaffinity(0))
+
+
+@contextmanager
+def cores(count):
+    os.sched_setaffinity(0, ALL_CORES[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, ALL_CORES)
+
+
+def epoch_seconds(log):
+    times = [float(seconds) for seconds in re.findall(r"([\d.]+) s training", log)]
+    assert len(times) == EPOCHS, log
+    return statistics.mean(times[1:])
+
+
+def report(subject, details, ratio, target, at_most=False):
+    met = ratio <= target if at_most else ratio >= target
+    bound = f"{'at most' if at_most else 'at least'} {target}"
+    print(
+        f"{subject}: {details}; {ratio:.2f}x (target: {bound}){'' if met else ' MISSED'}",
+        flush=True,
+    )
+    return met
+
+
+def random_digits(folder, count):
+    random = np.random.default_rng(0)
+    lengths = np.clip(random.normal(42, 15, count), 14, 200).astype(int)
+    sequences = {
+        str(i): (random.standard_normal((n, 40), "float32"), WORDS[i % 10])
+        for i, n in enumerate(lengths)
+    }
+    return write_features(folder, sequences)
+
+
+def digit_features(folder):
+    recordings = Path(os.environ.get("FSDD_RECORDINGS", SHARED / "data/fsdd/recordings"))
+    if not recordings.is_dir():
+        print("FSDD_RECORDINGS names no folder, so random frames of similar lengths stand in")
+        return random_digits(folder / "random", 2400)
+    selection = {"include": "_[1-4][0-9]$", "text_from_id": "^([0-9])_"}
+    corpus = Job(
+        folder / "corpus",
+        "corpus",
+        folder=recordings,
+        **selection,
+        replace_words=dict(enumerate(WORDS)),
+    )
+    options = {"sample_rate": 8000, "num_mels": 40, "normalize": "mean_variance"}
+    return (
+        Job(folder / "mel", "features", corpus=corpus.ok() / "corpus", **options).ok() / "features"
+    )
+
+
+def write_hdf(features, path):
+    from returnn.datasets.hdf import SimpleHDFWriter
+
+    letters, frames = sorted(set("".join(WORDS))), np.load(features / "frames.npy")
+    writer = SimpleHDFWriter(str(path), dim=40, extra_type={"classes": (16, 1, "int32")})
+    for entry in read_lines(features / "manifest.jsonl"):
+        own, frames = frames[: entry["frames"]], frames[entry["frames"] :]
+        labels = np.array([[letters.index(letter) for letter in entry["text"]]], "int32")
+        writer.insert_batch(own[None], [len(own)], [entry["id"]], extra={"classes": labels})
+    writer.close()
+
+
+def train_blstm(folder, features, threads=1, ranks=1, sequences=32):
+    params = {"train": features, "model": BLSTM, "num_epochs": EPOCHS}
+    params["batch"] = {"max_sequences": sequences, "sort_window": 10 * sequences}
+    with cores(threads * ranks):
+        gang = [
+            Job(folder / str(rank), "train", cpu=threads, env=env, **params)
+            for rank, env in enumerate(gang_variables(ranks))
+        ]
+    for job in gang:
+        job.ok()
+    return epoch_seconds(gang[0].log)
+
+
+def bench_lstm(folder, features):
+    write_hdf(features, folder / "train.hdf")
+    for threads in (1, 2):
+        home = folder / f"returnn{threads}"
+        home.mkdir()
+        env = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+        env |= {"TRAIN_HDF": str(folder / "train.hdf"), "EPOCHS": str(EPOCHS)}
+        command = [sys.executable, "-m", "returnn", Path(__file__).with_name("returnn_fsdd.config")]
+        with cores(threads):
+            run = subprocess.run(
+                command, cwd=home, env=os.environ | env, capture_output=True, text=True
+            )
+        theirs = epoch_seconds(run.stdout + run.stderr)
+        ours = train_blstm(folder / f"cairn{threads}", features, threads)
+        details = f"cairn {ours:.2f} s, RETURNN {theirs:.2f} s"
+        yield report(f"BLSTM epoch on {threads} thread(s)", details, theirs / ours, 1.5)
+
+
+def bench_ranks(folder, features):
+    one = train_blstm(folder / "one", features, sequences=64)
+    two = train_blstm(folder / "two", features, ranks=2, sequences=64)
+    yield report(
+        "BLSTM epoch, batches of 64", f"2 ranks {two:.2f} s, 1 rank {one:.2f} s", one / two, 1.7
+    )
+
+
+def bench_conformer(folder, _):
+    import reference_model
+    import torch
+
+    steps, random = 5, np.random.default_rng(0)
+    frames = [random.standard_normal((400 - 4 * i, 80), "float32") for i in range(8)]
+    text = "the quick brown fox jumps over it"
+    sequences = {
+        f"{step}-{i}": (own, text) for step in range(steps) for i, own in enumerate(frames)
+    }
+    layers = [
+        {"type": "conv_subsampling", "units": 144, "channels": 32},
+        {"type": "conformer", "blocks": 4},
+    ]
+    params = {"model": {"layers": layers}, "batch": {"max_sequences": 8, "sort_window": 1}}
+    features = write_features(folder / "long", sequences)
+    with cores(2):
+        job = Job(
+            folder / "conformer", "train", cpu=2, train=features, **params, num_epochs=EPOCHS
+        ).ok()
+        saved = torch.load(job / "checkpoint.pt")
+        description = json.loads(saved["cairn_model"])
+        model = reference_model.Model(description, len(saved["model"]["output.bias"]))
+        adam = torch.optim.Adam(model.parameters(), fused=True)
+        labels = torch.tensor([description["labels"]["labels"].index(letter) for letter in text])
+        torch.set_num_threads(2)
+        ends = []
+        for _ in range(EPOCHS * steps):
+            adam.zero_grad()
+            reference_model.ctc_loss(
+                model, [torch.from_numpy(x) for x in frames], [labels] * 8
+            ).backward()
+            adam.step()
+            ends.append(time.perf_counter())
+    ours, theirs = epoch_seconds(job.log) / steps, statistics.mean(np.diff(ends[steps - 1 :]))
+    details = f"cairn {1000 * ours:.0f} ms, eager PyTorch {1000 * theirs:.0f} ms"
+    yield report("Conformer step on 2 threads", details, theirs / ours, 1.0)
+
+
+def peak_mebibytes(job):
+    # A child's ru_maxrss starts at its parent's, which holds all the frames.
+    peak = 0
+    while job.process.poll() is None:
+        with suppress(OSError, TypeError):
+            status = Path(f"/proc/{job.process.pid}/status").read_text()
+            peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+        time.sleep(0.005)
+    job.ok()
+    return peak / 1024
+
+
+def bench_memory(folder, _):
+    model = {
+        "layers": [
+            {"type": "normalize"},
+            {"type": "stack", "frames": 2},
+            {"type": "lstm", "units": 16},
+        ]
+    }
+    small, large = (
+        peak_mebibytes(
+            Job(
+                folder / f"run{n}",
+                "train",
+                train=random_digits(folder / f"data{n}", n),
+                model=model,
+            )
+        )
+        for n in (3000, 30000)
+    )
+    details = f"{large:.0f} MiB for 30,000 utterances, {small:.0f} MiB for 3,000"
+    yield report("Peak memory", details, large / small, 1.1, at_most=True)
+
+
+def main():
+    parts = {
+        "lstm": bench_lstm,
+        "ranks": bench_ranks,
+        "conformer": bench_conformer,
+        "memory": bench_memory,
+    }
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as name:
+        features = digit_features(Path(name))
+        met = [met for part in sys.argv[1:] or parts for met in parts[part](Path(name), features)]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,258 @@
+"""What the trainer computes, beside eager PyTorch."""
+
+import json
+
+import numpy as np
+import pytest
+import reference_model
+import torch
+from by_hand import ROOT, Job, read_lines, read_scores, toy_speech, write_features
+
+HDF = ROOT / "tests/data/returnn-files/hdf"
+TRAIN, DEV = toy_speech(24, seed=1), toy_speech(7, seed=2)
+LSTM = [{"type": "normalize"}, {"type": "stack", "frames": 2}, {"type": "lstm", "units": 16}]
+RECURRENT = [
+    {"type": "normalize"},
+    {"type": "linear", "units": 7, "activation": "tanh"},
+    {"type": "stack", "frames": 3},
+    {"type": "lstm", "units": 9},
+    {"type": "layer_norm"},
+    {"type": "lstm", "units": 5, "bidirectional": False},
+    {"type": "batch_norm"},
+]
+CONFORMER = {"type": "conformer", "heads": 2, "kernel_size": 5, "dropout": 0}
+ATTENTIVE = [
+    {"type": "normalize"},
+    {"type": "conv_subsampling", "units": 8, "channels": 3},
+    CONFORMER | {"blocks": 2},
+    CONFORMER | {"conv_norm": "batch", "expansion": 2},
+]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    return {
+        "train": write_features(folder / "train", TRAIN, {"hop": 0.01}),
+        "dev": write_features(folder / "dev", DEV, {"hop": 0.01}),
+    }
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, data):
+    params = {"learning_rate": 0.03, "num_epochs": 12, "batch": {"max_sequences": 4}}
+    return train(tmp_path_factory.mktemp("trained"), data, **params).ok()
+
+
+def train(folder, data, layers=LSTM, **params):
+    return Job(folder, "train", **data | {"model": {"layers": layers}} | params)
+
+
+def load(checkpoint):
+    saved = torch.load(checkpoint)
+    description = json.loads(saved["cairn_model"])
+    model = reference_model.Model(description, len(saved["model"]["output.bias"]))
+    model.load_state_dict(saved["model"])
+    return model, description["labels"]["labels"]
+
+
+def loss_of(model, words, sequences):
+    frames = [torch.from_numpy(frames) for frames, _ in sequences.values()]
+    targets = [
+        torch.tensor([words.index(w) for w in text.split()]) for _, text in sequences.values()
+    ]
+    return reference_model.ctc_loss(model, frames, targets)
+
+
+@pytest.mark.parametrize(("layers", "optimizer"), [(RECURRENT, "Adam"), (ATTENTIVE, "AdamW")])
+def test_a_step_equals_pytorch(tmp_path, data, layers, optimizer):
+    # Adam would blow up the rounding in gradients that are really zero, were epsilon not large.
+    options = {"type": optimizer.lower(), "weight_decay": 0.1, "epsilon": 1e-3, "beta1": 0.8}
+    params = {"labels": {"type": "words"}, "optimizer": options, "learning_rate": 0.02}
+    params |= {"max_gradient_norm": 0.5, "supervised": False}
+    job = train(tmp_path, data, layers, **params, num_epochs=2).ok()
+    model, words = load(job / "models/epoch.002.pt")
+    saved = torch.load(job / "models/epoch.002.opt.pt")
+    parameters = [model.get_parameter(name) for name in saved["param_names"]]
+    adam = getattr(torch.optim, saved["optimizer_class_name"])(parameters)
+    adam.load_state_dict(saved["optimizer"])
+    assert type(adam).__name__ == optimizer and adam.param_groups[0]["betas"] == (0.8, 0.999)
+    loss = loss_of(model, words, TRAIN)
+    loss.backward()
+    assert torch.nn.utils.clip_grad_norm_(parameters, 0.5) > 0.5
+    adam.step()
+
+    job = train(tmp_path, data, layers, **params, num_epochs=3).ok()
+    found = torch.load(job / "checkpoint.pt")["model"]
+    expected = {name: model.state_dict()[name] for name in found}
+    torch.testing.assert_close(found, expected, atol=2e-5, rtol=1e-4)
+    scores = read_scores(job / "learning_rates")[3]
+    assert scores["train_loss_ctc"] == pytest.approx(loss.item(), rel=1e-4)
+    # One by one, where cairn has padded them to a batch.
+    model.eval()
+    alone = [loss_of(model, words, {id: DEV[id]}).item() for id in DEV]
+    counts = [len(text.split()) for _, text in DEV.values()]
+    assert scores["dev_loss_ctc"] == pytest.approx(np.average(alone, weights=counts), rel=1e-4)
+
+
+def test_normalize_measures_the_training_data(trained):
+    frames = np.concatenate([frames for frames, _ in TRAIN.values()])
+    weights = torch.load(trained / "checkpoint.pt")["model"]
+    np.testing.assert_allclose(weights["layers.0.mean"], frames.mean(0), rtol=1e-5)
+    np.testing.assert_allclose(weights["layers.0.scale"], 1 / frames.std(0), rtol=1e-5)
+
+
+def test_training_reports_what_info_and_plot_need(trained):
+    scores = read_scores(trained / "learning_rates")
+    metrics = {event["step"]: event["values"] for event in trained.events("metric")}
+    assert list(metrics) == list(scores) == list(range(1, 13))
+    keys = ("train_loss_ctc", "dev_loss_ctc", "dev_error_ctc")
+    assert metrics[12] == {"learning_rate": 0.03} | {key: scores[12][key] for key in keys}
+    progress = trained.events("progress")[-1]
+    assert (progress["done"], progress["total"], progress["unit"]) == (12, 12, "epoch")
+    assert progress["rate"] > 0 and progress["rate_unit"] == "frames/s"
+    assert [event["output"] for event in trained.events("publish")][-1] == "checkpoints.12"
+
+
+def test_recognition(tmp_path, data, trained):
+    def recognize(name, **params):
+        job = Job(
+            tmp_path / name,
+            "recognize",
+            checkpoint=trained / "checkpoint.pt",
+            features=data["dev"],
+            **params,
+        )
+        return [(line["id"], line["text"]) for line in read_lines(job.ok() / "hypotheses.jsonl")]
+
+    right = [(id, text) for id, (_, text) in DEV.items()]
+    assert recognize("greedy") == recognize("beam", search={"type": "beam"}) == right
+    assert recognize("prior", prior_scale=30, prior_features=data["train"]) != right
+
+
+def test_sentencepiece_labels_travel_in_the_checkpoint(tmp_path, data):
+    # A model is a protobuf message: a list of pieces, of which the first has the type "unknown".
+    pieces = ["<unk>", "▁ab", "▁b", "▁c", "a", "b"]
+    fields = [b"\n%c%s" % (len(piece.encode()), piece.encode()) for piece in pieces]
+    fields[0] += b"\x18\x02"
+    (tmp_path / "model").write_bytes(b"".join(b"\n%c%s" % (len(each), each) for each in fields))
+    params = {"labels": {"type": "sentencepiece", "model": tmp_path / "model"}, "num_epochs": 25}
+    job = train(tmp_path / "a", data, **params, learning_rate=0.03, batch={"max_sequences": 4}).ok()
+    (tmp_path / "model").unlink()
+    assert load(job / "checkpoint.pt")[1] == pieces
+    job = Job(tmp_path / "b", "recognize", checkpoint=job / "checkpoint.pt", features=data["train"])
+    found = [line["text"] for line in read_lines(job.ok() / "hypotheses.jsonl")]
+    assert found == [text for _, text in TRAIN.values()]
+
+
+def test_other_features_are_refused(tmp_path, data, trained):
+    other = write_features(tmp_path / "other", DEV, {"hop": 0.02})
+    job = Job(tmp_path / "a", "recognize", checkpoint=trained / "checkpoint.pt", features=other)
+    assert "computed with hop 0.02" in job.error()
+    assert (
+        "dev: it has 5 values"
+        in train(tmp_path / "b", data | {"dev": HDF / "simple_writer.hdf"}).error()
+    )
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_a_missing_gpu_is_an_error(tmp_path, data):
+    assert "asks for a GPU" in train(tmp_path, data, gpu=1).error()
+
+
+def test_options_change_the_training_but_not_the_evaluation(tmp_path, data):
+    def scores(name, layers=LSTM, **params):
+        job = train(tmp_path / name, data, layers, learning_rate=0, **params).ok()
+        found = read_scores(job / "learning_rates")[1]
+        return np.array([found["train_loss_ctc"], found["dev_loss_ctc"]])
+
+    plain = scores("plain")
+    dropout = [*LSTM, {"type": "dropout", "rate": 0.5}]
+    assert list(scores("masks", spec_augment={}) == plain) == [False, True]
+    assert list(scores("dropout", dropout) == plain) == [False, True]
+    assert all(scores("seed", seed=2) != plain)
+    rounded = scores("bfloat16", precision="bfloat16")
+    assert all(rounded != plain) and rounded == pytest.approx(plain, rel=0.02)
+
+
+def test_conformer_learns_in_bfloat16(tmp_path, data):
+    params = {"labels": {"type": "words"}, "precision": "bfloat16", "learning_rate": 0.01}
+    layers = [*ATTENTIVE[:2], {"type": "batch_norm"}, ATTENTIVE[3] | {"dropout": 0.1}]
+    scores = read_scores(
+        train(tmp_path, data, layers, **params, num_epochs=8).ok() / "learning_rates"
+    )
+    assert scores[8]["train_loss_ctc"] < 0.7 * scores[1]["train_loss_ctc"]
+
+
+def test_accumulated_batches_equal_one_large_batch(tmp_path, data):
+    params = {
+        "num_epochs": 2,
+        "optimizer": {"type": "adam", "epsilon": 1e-3},
+        "learning_rate": 0.02,
+    }
+    large = train(tmp_path / "a", data, **params).ok()
+    small = train(
+        tmp_path / "b", data, **params, batch={"max_sequences": 5}, accumulate_batches=5
+    ).ok()
+    torch.testing.assert_close(
+        *(torch.load(job / "checkpoint.pt")["model"] for job in (large, small))
+    )
+
+
+def test_start_from(tmp_path, data, trained):
+    start = {"checkpoint": trained / "checkpoint.pt"}
+    params = {"learning_rate": 0, "labels": {"type": "words"}}
+    assert "other labels" in train(tmp_path / "a", data, **params, start_from=start).error()
+    job = train(tmp_path / "b", data, **params, start_from=start | {"except": ["output"]}).ok()
+    old, new = (torch.load(each / "checkpoint.pt")["model"] for each in (trained, job))
+    assert [name for name in old if not torch.equal(old[name], new[name])] == [
+        "output.weight",
+        "output.bias",
+    ]
+    assert (
+        "'layers.9'"
+        in train(tmp_path / "c", data, start_from=start | {"except": ["layers.9"]}).error()
+    )
+
+
+def test_unusable_sequences_are_named(tmp_path):
+    frames = TRAIN["toy-1-0"][0]
+    bad = {"broken": (frames * np.nan, "ab"), "hurried": (frames[:4], "cab cab")}
+    data = {"train": write_features(tmp_path / "data", TRAIN | bad)}
+    params = {"batch": {"max_sequences": 4}}
+    assert (
+        "of 7: the loss is not finite for 'broken'" in train(tmp_path / "a", data, **params).error()
+    )
+    job = train(
+        tmp_path / "b", data, [*LSTM, {"type": "batch_norm"}], **params, non_finite="skip"
+    ).ok()
+    assert "is skipped" in job.log and "'hurried' is left out" in job.log
+    scores = read_scores(job / "learning_rates")[1]
+    assert (scores[":meta:steps_skipped"], scores[":meta:sequences_too_short"]) == (1, 1)
+    assert all(
+        weight.isfinite().all() for weight in torch.load(job / "checkpoint.pt")["model"].values()
+    )
+
+
+def test_framewise_training_on_hdf_in_chunks(tmp_path):
+    data = {"train": HDF / "dataset_writer.hdf", "dev": HDF / "dataset_writer.hdf"}
+    params = {"labels": {"type": "classes"}, "learning_rate": 0, "batch": {"max_sequences": 4}}
+    loss = {"type": "cross_entropy", "chunk_size": 4}
+    job = train(tmp_path, data, [{"type": "stack", "frames": 2}], **params, loss=loss).ok()
+    scores = read_scores(job / "learning_rates")[1]
+    # This model sees no context, so its chunks add up to the whole sequences.
+    assert scores["train_loss_ce"] == pytest.approx(scores["dev_loss_ce"], rel=1e-6)
+    assert scores[":meta:epoch_num_train_steps"] == 9  # 35 chunks
+
+
+def test_embedding_learns_to_copy_classes(tmp_path):
+    data = dict.fromkeys(("train", "dev"), HDF / "simple_writer_sparse.hdf")
+    params = {"labels": {"type": "classes", "stream": "data"}, "loss": {"type": "cross_entropy"}}
+    layers = [{"type": "embedding", "units": 8}]
+    job = train(tmp_path, data, layers, **params, learning_rate=0.1, num_epochs=10).ok()
+    model, labels = load(job / "checkpoint.pt")
+    assert labels == list("abcd")
+    assert read_scores(job / "learning_rates")[10]["dev_error_ce"] == 0
+    assert model(torch.tensor([[[1.0], [2.0]]]), torch.tensor([2]))[0].argmax(2).tolist() == [
+        [1, 2]
+    ]

@@ -1,0 +1,144 @@
+"""Attempts, kills and ranks change nothing in what a training arrives at."""
+
+import random
+import signal
+import time
+
+import pytest
+import torch
+from by_hand import Attempts, Job, read_scores, toy_speech, write_features
+
+LSTM = [{"type": "normalize"}, {"type": "stack", "frames": 2}, {"type": "lstm", "units": 8}]
+# Everything that has state or draws random numbers.
+RESTLESS = {
+    "model": {"layers": [*LSTM, {"type": "dropout", "rate": 0.2}, {"type": "batch_norm"}]},
+    "batch": {"max_sequences": 3, "sort_window": 20},
+    "spec_augment": {},
+    "schedule": {"type": "newbob", "threshold": -0.5, "decay": 0.8},
+    "learning_rate": 0.01,
+    "warmup_steps": 50,
+    "sub_epochs": 2,
+    "accumulate_batches": 2,
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    sizes = {"train": 601, "dev": 31}
+    return {name: write_features(folder / name, toy_speech(n, n)) for name, n in sizes.items()}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, data):
+    return Job(tmp_path_factory.mktemp("unbroken"), "train", **data, **RESTLESS, num_epochs=6).ok()
+
+
+def outputs(job):
+    files = [job / "learning_rates", job / "checkpoint.pt", *(job / "models").iterdir()]
+    return {file.name: file.read_bytes() for file in files}
+
+
+def wait_until_training(job):
+    deadline = time.monotonic() + 120
+    while not ((job / "events").exists() and '"progress"' in (job / "events").read_text()):
+        if job.process.poll() is not None:
+            return
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def test_extending_and_shortening(tmp_path, data, unbroken):
+    attempts = Attempts(tmp_path, data | RESTLESS)
+    three = attempts.run(num_epochs=3)
+    assert outputs(attempts.run(num_epochs=6)) == outputs(unbroken)
+    again = attempts.run(num_epochs=3)
+    assert not again.events("resume")
+    assert outputs(again) | {"epoch.003.opt.pt": outputs(three)["epoch.003.opt.pt"]} == outputs(
+        three
+    )
+    assert outputs(attempts.run(num_epochs=6)) == outputs(unbroken)
+
+
+def test_by_hand_it_resumes_from_its_folder_and_removes_nothing(tmp_path, data, unbroken):
+    params = data | RESTLESS
+    job = Job(tmp_path, "train", **params, num_epochs=6)
+    wait_until_training(job)
+    job.process.terminate()
+    assert job.wait() == -signal.SIGTERM and "saved epoch" in job.log
+    for epochs in (6, 2, 6):
+        job = Job(tmp_path, "train", supervised=False, **params, num_epochs=epochs).ok()
+        assert "resuming" in job.log and torch.load(job / "checkpoint.pt")["epoch"] == epochs
+    assert outputs(job) == outputs(unbroken)
+
+
+def finish_despite_signals(attempts, signals):
+    seed = random.randrange(1 << 30)
+    print("seed", seed)
+    chance = random.Random(seed)
+    for number in signals:
+        wait_until_training(attempts.start(num_epochs=6))
+        time.sleep(chance.uniform(0, 0.08))
+        chance.choice(attempts.gang).process.send_signal(number)
+        codes = attempts.collect()
+        if number == signal.SIGTERM:
+            assert set(codes) <= {0, -signal.SIGTERM}
+    return attempts.run(num_epochs=6)
+
+
+def test_random_kills(tmp_path, data, unbroken):
+    attempts = Attempts(tmp_path, data | RESTLESS)
+    last = finish_despite_signals(attempts, [signal.SIGTERM, signal.SIGKILL] * 3)
+    assert outputs(last) == outputs(unbroken)
+
+
+@pytest.mark.parametrize("average_every", [None, 4])
+def test_random_kills_of_one_rank_end_the_gang_and_change_nothing(tmp_path, data, average_every):
+    params = data | RESTLESS | {"average_every": average_every}
+    expected = Attempts(tmp_path / "unbroken", params, ranks=2).run(num_epochs=6)
+    scores = read_scores(expected / "learning_rates")
+    assert scores[6]["dev_loss_ctc"] < scores[1]["dev_loss_ctc"] / 2
+    last = finish_despite_signals(
+        Attempts(tmp_path, params, ranks=2), [signal.SIGTERM, signal.SIGKILL]
+    )
+    assert outputs(last) == outputs(expected)
+
+
+def test_ranks_give_the_weights_of_one(tmp_path, data):
+    # The last batch has one sequence, so two ranks have none. The wide layers fill several buckets.
+    wide = [{"type": "linear", "units": 1100}, {"type": "linear", "units": 1000}]
+    params = {"train": data["dev"], "dev": data["dev"], "model": {"layers": LSTM + wide}}
+    params |= {"batch": {"max_sequences": 10}, "optimizer": {"type": "adam", "epsilon": 1e-3}}
+    one, three = (Attempts(tmp_path / str(n), params, n).run(num_epochs=2) for n in (1, 3))
+    torch.testing.assert_close(
+        *(torch.load(job / "checkpoint.pt")["model"] for job in (one, three))
+    )
+    scores = [read_scores(job / "learning_rates")[2] for job in (one, three)]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-4)
+
+
+def test_save_interval_and_clean_up(tmp_path, data, unbroken):
+    def files(job):
+        return {file.name[6:] for file in (job / "models").iterdir()}
+
+    attempts = Attempts(tmp_path / "interval", data | RESTLESS | {"save_interval": 4})
+    assert files(attempts.run(num_epochs=6)) == {"004.pt", "006.pt", "006.opt.pt"}
+    assert "without keeping its checkpoint" in attempts.start(num_epochs=5).error()
+
+    keep = {"keep_epochs": [1], "keep_last": 3, "keep_best": 0}
+    attempts = Attempts(tmp_path / "clean", data | RESTLESS | keep)
+    attempts.run(num_epochs=5)
+    job = attempts.run(num_epochs=6)
+    assert files(job) == {"001.pt", "004.pt", "005.pt", "006.pt", "006.opt.pt"}
+    assert set(attempts.published) == {f"models/epoch.00{n}.pt" for n in (1, 5, 6)}
+    assert outputs(job).items() <= outputs(unbroken).items()
+
+
+def test_a_failed_save_is_tried_again(tmp_path, data, unbroken):
+    obstacle = tmp_path / "models/epoch.001.opt.pt"
+    obstacle.mkdir(parents=True)
+    job = Job(tmp_path, "train", **data, **RESTLESS)
+    while "trying again" not in job.log and job.process.poll() is None:
+        time.sleep(0.01)
+    obstacle.rmdir()
+    assert outputs(job.ok())["epoch.001.pt"] == outputs(unbroken)["epoch.001.pt"]

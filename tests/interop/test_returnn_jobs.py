@@ -1,0 +1,172 @@
+"""The jobs that run RETURNN's torch backend, and RETURNN on the files that cairn writes."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from by_hand import ROOT, Attempts, Job, read_scores
+
+pytest.importorskip("returnn")
+
+HDF = ROOT / "tests/data/returnn-files/hdf/dataset_writer.hdf"
+CONFIG = f"""#!rnn.py
+import os, time, torch
+import returnn.frontend as rf
+
+backend, behavior_version = "torch", 21
+train = dev = {{"class": "HDFDataset", "files": [{str(HDF)!r}], "cache_byte_size": 0}}
+extern_data = {{"data": {{"dim": 5}}, "classes": {{"dim": 4, "sparse": True}}}}
+batch_size, max_seqs, optimizer, learning_rate = 1000, 4, {{"class": "adam"}}, 0.1
+torch_dataloader_opts = {{"num_workers": 0}}
+
+def get_model(**_):
+    return torch.nn.ModuleDict({{"output": torch.nn.Linear(5, 4)}})
+
+def train_step(*, model, extern_data, **_):
+    context = rf.get_run_ctx()
+    while str(context.epoch) == os.environ.get("STALL_IN_EPOCH"):
+        time.sleep(1)
+    logits = model.output(extern_data["data"].raw_tensor)
+    classes = extern_data["classes"].raw_tensor
+    context.mark_as_loss(torch.nn.functional.cross_entropy(logits.mT, classes.long()), "ce")
+"""
+
+
+@pytest.fixture
+def params(tmp_path):
+    (tmp_path / "given.config").write_text(CONFIG)
+    return {"returnn_config": tmp_path / "given.config", "returnn_python_exe": sys.executable}
+
+
+def weights(job, epoch):
+    return torch.load(job / f"models/epoch.{epoch:03}.pt")["model"]
+
+
+def test_training_is_followed_live_and_resumes_after_a_kill(tmp_path, params, monkeypatch):
+    unbroken = Job(tmp_path / "unbroken", "returnn_training", **params, num_epochs=4).ok()
+    attempts = Attempts(tmp_path, params, kind="returnn_training")
+    with monkeypatch.context() as patch:
+        patch.setenv("STALL_IN_EPOCH", "3")
+        job = attempts.start(num_epochs=4)
+    while not ((job / "events").exists() and "checkpoints.2" in (job / "events").read_text()):
+        assert job.process.poll() is None, job.log
+        time.sleep(0.05)
+    time.sleep(0.6)
+    progress = job.events("progress")[-1]
+    assert (progress["done"], progress["total"]) == (2, 4)
+    job.process.kill()
+    attempts.collect()
+
+    job = attempts.run(num_epochs=4)
+    assert "start epoch 1" not in job.log and "start epoch 3" in job.log
+    torch.testing.assert_close(weights(job, 4), weights(unbroken, 4), rtol=0, atol=0)
+    metrics = {event["step"]: event["values"] for event in job.events("metric")}
+    for epoch, scores in read_scores(unbroken / "learning_rates").items():
+        keys = ("train_loss_ce", "dev_loss_ce")
+        assert metrics[epoch] == {"learning_rate": 0.1} | {key: scores[key] for key in keys}
+    assert [torch.load(file)["epoch"] for file in attempts.published.values()] == [1, 2, 3, 4]
+
+    shorter = attempts.run(num_epochs=2)
+    assert not shorter.events("resume") and list(read_scores(shorter / "learning_rates")) == [1, 2]
+    assert {file.name for file in (shorter / "models").iterdir()} == {
+        "epoch.001.pt",
+        "epoch.002.pt",
+    }
+
+
+def test_settings_and_clean_up(tmp_path, params):
+    odd = 'it\'s "$(odd)"\n\\'
+    job = Job(
+        tmp_path / "job",
+        "returnn_training",
+        **params,
+        python_prolog="first = 1",
+        config={"learning_rate": "2e-2", "odd": odd, "flag": "true", "call": "exit(3)"},
+        post_config={"cleanup_old_models": "{'keep_last_n': 1, 'keep_best_n': 0}"},
+        python_epilog=f"assert (first, odd, flag, call) == (1, {odd!r}, True, 'exit(3)')",
+        num_epochs=7,
+        save_interval=2,
+        keep_epochs=[2],
+    ).ok()
+    assert read_scores(job / "learning_rates")[1]["rate"] == 0.02
+    assert [event["output"] for event in job.events("publish")] == [
+        "checkpoints.2",
+        "checkpoints.7",
+    ]
+    assert {file.name for file in job.folder.glob("models/epoch.???.pt")} == {
+        "epoch.002.pt",
+        "epoch.007.pt",
+    }
+
+
+def test_two_ranks(tmp_path, params):
+    params |= {"config": {"torch_distributed": "{'backend': 'gloo'}"}}
+    attempts = Attempts(tmp_path, params, ranks=2, kind="returnn_training")
+    attempts.run(num_epochs=1)
+    job = attempts.run(num_epochs=2)
+    assert "start epoch 1" not in job.log and len(attempts.published) == 2
+    assert not attempts.gang[1].events("publish")
+
+
+def test_training_from_a_file_passes_words_whole(tmp_path):
+    (tmp_path / "given.config").write_text(
+        CONFIG
+        + """
+model = config.value("ext_model", None)
+learning_rate_file = config.value("ext_learning_rate_file", None)
+num_epochs = 2
+assert config.value("ext_name", None) == "two words; $HOME" and config.int("ext_shift", 0) == -1
+"""
+    )
+    job = Job(
+        tmp_path / "job",
+        "returnn_training_from_file",
+        returnn_config_file=tmp_path / "given.config",
+        parameter_dict={"ext_name": "two words; $HOME", "ext_shift": "-1", "learning_rate": "0.5"},
+        returnn_python_exe=sys.executable,
+    ).ok()
+    assert read_scores(job / "learning_rates")[2]["rate"] == 0.5
+    assert job.events("progress")[-1]["total"] == len(job.events("publish")) == 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"device": "gpu"}, "needs.gpu is 0"),
+        ({"returnn_python_exe": "no-such-python"}, "cannot start no-such-python"),
+        ({"returnn_root": ROOT}, "has no rnn.py"),
+        ({"returnn_config": None, "config": {"a": "1"}}, "must name its backend"),
+    ],
+)
+def test_failures_have_a_cause(tmp_path, params, changes, message):
+    assert message in Job(tmp_path / "job", "returnn_training", **params | changes).error()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"config": {"num_epochs": "3"}},
+        {"post_config": {"model": "mine"}},
+        {"config": {"a": "1"}, "post_config": {"a": "1"}},
+        {"keep_epochs": [3], "save_interval": 4, "num_epochs": 10},
+    ],
+)
+def test_refused_before_running(tmp_path, params, changes):
+    with pytest.raises(subprocess.CalledProcessError):
+        Job(tmp_path / "job", "returnn_training", **params | changes)
+
+
+def test_returnn_carries_on_from_the_built_in_trainer(tmp_path, params):
+    ours = {
+        "model": {"layers": []},
+        "labels": {"type": "classes"},
+        "loss": {"type": "cross_entropy"},
+    }
+    job = Job(tmp_path / "job", "train", train=HDF, dev=HDF, **ours, num_epochs=2).ok()
+    before = read_scores(job / "learning_rates")
+    job = Job(job.folder, "returnn_training", **params, num_epochs=3).ok()
+    assert "start epoch 3" in job.log and "start epoch 2" not in job.log
+    assert read_scores(job / "learning_rates")[2] == before[2]
+    assert torch.load(job / "models/epoch.003.opt.pt")["optimizer"]["state"][0]["step"] == 2 + 4

@@ -1,0 +1,83 @@
+"""RETURNN's TensorFlow backend and TensorFlow itself, which have an environment of their own."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from by_hand import ROOT, Attempts, Job
+
+pytestmark = pytest.mark.skipif(
+    "CI" in os.environ, reason="TensorFlow takes 1.5 GB; unset CI to run this"
+)
+
+FILES = ROOT / "tests/data/returnn-files/tf"
+CONFIG = ROOT / "examples/returnn/classifier.config"
+
+CHECK_AVERAGE = """
+import sys, numpy as np, tensorflow as tf
+
+graph, average, best, *parts = sys.argv[1:]
+readers = [tf.train.load_checkpoint(part) for part in parts]
+tf.compat.v1.disable_eager_execution()
+saver = tf.compat.v1.train.import_meta_graph(graph)
+with tf.compat.v1.Session() as session:
+    saver.restore(session, best)
+    saver.restore(session, average)
+    restored = session.run({each.op.name: each for each in tf.compat.v1.global_variables()})
+assert len(restored) == 4
+for name, value in restored.items():
+    mean = np.mean([reader.get_tensor(name) for reader in readers], 0, "float64")
+    assert np.array_equal(value, mean.astype("float32")), name
+assert tf.train.load_variable(average, "global_step") == readers[-1].get_tensor("global_step")
+"""
+
+
+@pytest.fixture(scope="module")
+def tools():
+    script = Path(__file__).with_name("tensorflow_environment.sh")
+    folder = Path(
+        subprocess.run([script], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+    )
+    return {"returnn_python_exe": folder / "venv/bin/python", "returnn_root": folder / "returnn"}
+
+
+def test_training_picking_averaging_and_compiling(tmp_path, tools):
+    attempts = Attempts(
+        tmp_path,
+        tools | {"returnn_config": CONFIG, "config": {"learning_rate": "0.01"}},
+        kind="returnn_training",
+    )
+    attempts.run(num_epochs=2)
+    job = attempts.run(num_epochs=3)
+    assert "start epoch 1" not in job.log
+    assert [event["output"] for event in job.events("publish")] == ["checkpoints.3"]
+    best = Job(
+        tmp_path / "best",
+        "best_checkpoint",
+        model_dir=job / "models",
+        learning_rates=job / "learning_rates",
+        key="dev_score",
+    ).ok()
+    average = Job(
+        tmp_path / "average", "average_checkpoints", checkpoints=[*attempts.published.values()]
+    ).ok()
+    graph = Job(tmp_path / "graph", "compile_tf_graph", returnn_config=CONFIG, **tools).ok()
+    assert sorted(graph.value("model_params")) == ["hidden/W", "hidden/b", "output/W", "output/b"]
+    files = [graph / "graph.meta", average / "model/average", best / "model/best"]
+    files += [job / f"models/epoch.00{epoch}" for epoch in (1, 2, 3)]
+    subprocess.run([tools["returnn_python_exe"], "-c", CHECK_AVERAGE, *files], check=True)
+
+
+def test_step_by_step_graph(tmp_path, tools):
+    options = {"rec_step_by_step": "output", "rec_json_info": True, "output_format": "metatxt"}
+    job = Job(
+        tmp_path, "compile_tf_graph", returnn_config=FILES / "decoder.config", **tools, **options
+    ).ok()
+    assert json.loads((job / "rec.info").read_text()) == json.loads(
+        (FILES / "decoder.rec.info").read_text()
+    )
+    for name in ("model_params", "state_vars"):
+        assert job.value(name) == (FILES / f"decoder.{name}").read_text().split()
+    assert "decode_ops" in (job / "graph.metatxt").read_text()

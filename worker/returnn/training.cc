@@ -1,0 +1,139 @@
+// The jobs returnn_training and returnn_training_from_file.
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "storage/formats/model_dir.h"
+#include "storage/formats/py_literal.h"
+#include "worker/returnn/config.h"
+#include "worker/returnn/jobs.h"
+#include "worker/returnn/python.h"
+#include "worker/returnn/watcher.h"
+
+namespace cairn::returnn {
+namespace {
+
+using job::Json;
+
+int64_t NumberInEnvironment(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return ParseInteger(text == nullptr ? "" : text).value_or(fallback);
+}
+
+// The end of the config. Its checks are Python, since the parts before it may set anything.
+absl::StatusOr<std::string> JobSettings(const job::Job& job) {
+  const Json& params = job.params();
+  const std::string device = job.gpus() > 0 ? "gpu" : "cpu";
+  if (!params.at("device").is_null() && params["device"] != device) {
+    return Invalid("device is ", params["device"].dump(), ", but needs.gpu is ", job.gpus(),
+                   "; make them agree");
+  }
+  std::string text = absl::StrCat(
+      R"(# Set by cairn.
+task = globals().get("task", "train")
+target = globals().get("target", "classes")
+if not (globals().get("backend") or globals().get("use_tensorflow")):
+    raise SystemExit("the config must name its backend, as in: backend = 'torch'")
+model = "models/epoch"
+learning_rate_file = "learning_rates"
+device = ")",
+      device, "\"\nnum_epochs = ", params.at("num_epochs").dump(),
+      "\nsave_interval = ", params.at("save_interval").dump(),
+      "\nlog_verbosity = ", params.at("log_verbosity").dump(), "\n");
+  if (NumberInEnvironment("WORLD_SIZE", 1) > 1) {
+    text += R"(if globals().get("torch_distributed") is None:
+    raise SystemExit("several ranks need torch_distributed in the config; cairn does not launch Horovod")
+)";
+  }
+  if (!params.at("keep_epochs").is_null()) {
+    absl::StrAppend(&text, R"(cleanup_old_models = globals().get("cleanup_old_models", True)
+cleanup_old_models = {} if cleanup_old_models is True else cleanup_old_models
+if not isinstance(cleanup_old_models, dict) or "keep" in cleanup_old_models:
+    raise SystemExit("with keep_epochs, cleanup_old_models must be True or a dict without 'keep'")
+cleanup_old_models["keep"] = )",
+                    params["keep_epochs"].dump());
+  }
+  return text;
+}
+
+absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::string>& options) {
+  std::vector<std::string> arguments = {"-m", "returnn"};
+  if (!job.params().at("returnn_root").is_null()) {
+    CAIRN_ASSIGN_OR_RETURN(const std::string script, ReturnnScript(job, "rnn.py"));
+    arguments = {script};
+  }
+  arguments.emplace_back(kConfigName);
+  arguments.insert(arguments.end(), options.begin(), options.end());
+  // Each rank is a process of its own with torchrun's variables, and only the first writes files.
+  if (NumberInEnvironment("RANK", 0) > 0) return RunPython(job, arguments);
+  CAIRN_RETURN_IF_ERROR(RunPython(job, arguments, [&] { return watcher.Poll(); }));
+  CAIRN_ASSIGN_OR_RETURN(const auto saved, formats::SavedEpochs(kModels));
+  if (std::error_code ignored; saved.empty() || !fs::exists(kScores, ignored)) {
+    return Invalid(
+        "RETURNN wrote no ", saved.empty() ? "checkpoint" : "learning_rates",
+        "; the config's task must be \"train\"",
+        options.empty()
+            ? ""
+            : ", its model ext_model, and its learning_rate_file ext_learning_rate_file");
+  }
+  // TensorFlow's list of absolute paths, which stop being true when the folder moves.
+  return RemoveAll(fs::path(kModels) / "checkpoint");
+}
+
+// Only for showing progress: 0 unless the parameters or a plain line of the config state it.
+int64_t StatedEpochs(const Json& parameters, std::string_view config) {
+  for (const char* key : {"num_epochs", "ext_num_epochs"}) {
+    if (parameters.contains(key))
+      return ParseInteger(parameters[key].get<std::string>()).value_or(0);
+  }
+  int64_t epochs = 0;
+  for (const std::string_view line : absl::StrSplit(config, '\n')) {
+    const std::pair<std::string_view, std::string_view> sides = absl::StrSplit(line, '=');
+    if (absl::StripTrailingAsciiWhitespace(sides.first) != "num_epochs") continue;
+    epochs = formats::ParsePyLiteral(sides.second).value_or(formats::PyValue()).integer;
+  }
+  return epochs;
+}
+
+}  // namespace
+
+absl::Status RunTraining(job::Job& job) {
+  const Json& params = job.params();
+  CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job));
+  CAIRN_RETURN_IF_ERROR(WriteConfig(params, settings));
+  const int64_t num_epochs = params.at("num_epochs");
+  std::optional<std::set<int64_t>> keep_epochs;
+  if (!params["keep_epochs"].is_null())
+    keep_epochs = params["keep_epochs"].get<std::set<int64_t>>();
+  Watcher watcher(job, num_epochs, keep_epochs);
+  CAIRN_ASSIGN_OR_RETURN(const int64_t trained, watcher.Restore());
+  if (trained <= num_epochs) return Train(job, watcher, {});
+  return NumberInEnvironment("RANK", 0) == 0 ? watcher.Shorten() : absl::OkStatus();
+}
+
+absl::Status RunTrainingFromFile(job::Job& job) {
+  const Json& params = job.params();
+  CAIRN_ASSIGN_OR_RETURN(const std::string config,
+                         ReadFile(params.at("returnn_config_file").get<std::string>()));
+  CAIRN_RETURN_IF_ERROR(WriteFileAtomically(kConfigName, config));
+  std::map<std::string, std::string> parameters = params.at("parameter_dict");
+  parameters["ext_model"] = absl::StrCat(kModels, "/epoch");
+  parameters["ext_learning_rate_file"] = kScores;
+  // Left to the config, a job that was given a GPU could quietly train on the CPU.
+  if (job.gpus() > 0) parameters.emplace("device", "gpu");
+  std::vector<std::string> options;
+  for (const auto& [key, value] : parameters) {
+    // RETURNN would take a leading minus for an option, and drops the plus again.
+    const std::string word = value == "true" || value == "false" ? PythonValue(value)
+                             : value.starts_with('-')            ? "+" + value
+                                                                 : value;
+    options.insert(options.end(), {"++" + key, word});
+  }
+  Watcher watcher(job, StatedEpochs(params["parameter_dict"], config), std::nullopt);
+  CAIRN_RETURN_IF_ERROR(watcher.Restore().status());
+  return Train(job, watcher, options);
+}
+
+}  // namespace cairn::returnn
