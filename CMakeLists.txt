@@ -9,10 +9,12 @@ include(cmake/Targets.cmake)
 add_subdirectory(base)
 
 # Sequence operations
+include(cmake/Cuda.cmake)
 add_subdirectory(ops)
 
 # Storage
 add_subdirectory(storage/files)
+add_subdirectory(ops/maker)  # Its cache is made of files.
 add_subdirectory(storage/formats)
 
 # What the programs agree on
@@ -40,6 +42,7 @@ add_subdirectory(worker/train)
 add_subdirectory(client/experiment)
 add_subdirectory(client/lib)
 add_subdirectory(client/cli)
+add_subdirectory(client/python)
 
 enable_testing()
 add_subdirectory(tests)

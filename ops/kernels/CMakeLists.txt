@@ -1,10 +1,21 @@
-find_package(hwy CONFIG REQUIRED)
-
 cairn_library(cairn_kernels
-  SOURCES block_sparse.cc buffer.cc ctc.cc edit_distance.cc lstm.cc lstm_gates.cc lstm_schedule.cc matrix.cc
-          parallel.cc)
-target_link_libraries(cairn_kernels PRIVATE hwy::hwy -fopenmp)
+  SOURCES automata.cc buffer.cc ctc_check.cc dump_file.cc named_automata.cc parallel.cc staircase.cc)
+target_link_libraries(cairn_kernels PRIVATE -fopenmp)
 set_source_files_properties(parallel.cc PROPERTIES COMPILE_OPTIONS -fopenmp)
+
+# deploy/gpu-check builds on hosts that have no Highway.
+if(CAIRN_WITHOUT_CPU_KERNELS)
+  target_sources(cairn_kernels PRIVATE no_cpu_backend.cc)
+  return()
+endif()
+
+find_package(hwy CONFIG REQUIRED)
+target_sources(cairn_kernels PRIVATE
+  automata_paths.cc block_sparse.cc cpu_backend.cc ctc.cc edge_table.cc edit_batch.cc
+  edit_distance.cc lstm.cc lstm_gates.cc lstm_schedule.cc matrix.cc)
+target_link_libraries(cairn_kernels PRIVATE hwy::hwy)
+# The portable kernels are plain loops, which only -O3 turns into vector code.
+set_source_files_properties(cpu_backend.cc PROPERTIES COMPILE_OPTIONS -O3)
 # Each Highway target compiles every kernel again. These remain: AVX-512, AVX2, SSE2 and NEON.
 set(unused_targets HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2
     HWY_ALL_SVE HWY_NEON_BF16 HWY_RVV)

@@ -7,7 +7,6 @@
 
 #include "ops/kernels/buffer.h"
 #include "ops/kernels/parallel.h"
-#include "ops/kernels/require.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/kernels/ctc.cc"
@@ -241,6 +240,34 @@ float SolveSequence(const CtcProblem& problem, int64_t b, float* saved) {
   return Lattice(problem, b, saved).Solve();
 }
 
+float FollowPath(const CtcProblem& problem, const ViterbiResults& path, int64_t b,
+                 float* all_saved) {
+  const int64_t frames = problem.logit_lengths[b];
+  const int64_t labels = problem.target_lengths[b];
+  const int64_t stride = problem.max_labels + kCtcLabels;
+  float* saved = all_saved ? all_saved + b * problem.frames * stride : nullptr;
+  const float score = frames == 0 && labels == 0 ? 0 : path.scores[b];
+  if (saved) std::fill_n(saved, frames * stride, std::isnan(score) ? score : 0);
+  if (!std::isfinite(score)) return -score;
+  double loss = 0;
+  int32_t previous = problem.blank;
+  for (int64_t t = 0, position = -1; t < frames; ++t) {
+    const float* row = problem.logits + problem.Offset(t, b);
+    const float* upcoming = problem.logits + problem.Offset(std::min(t + 2, frames - 1), b);
+    const float shift = RowMaximum(row, problem.classes);
+    const float sum = SumOfExp(row, problem.classes, shift, upcoming);
+    const int32_t label = path.alignment[t * problem.batch + b];
+    loss += std::log(static_cast<double>(sum)) + shift - row[label];
+    position += label != problem.blank && label != previous;
+    previous = label;
+    if (!saved) continue;
+    saved[t * stride + kCtcShift] = shift;
+    saved[t * stride + kCtcScale] = 1 / sum;
+    saved[t * stride + (label == problem.blank ? int64_t{kCtcBlank} : kCtcLabels + position)] = 1;
+  }
+  return loss;
+}
+
 void WriteGradientRows(const CtcProblem& problem, const float* all_saved, const float* grad_loss,
                        float* grad_logits, int64_t begin, int64_t end) {
   const int64_t classes = problem.classes;
@@ -276,25 +303,8 @@ HWY_AFTER_NAMESPACE();
 namespace cairn::ops {
 
 HWY_EXPORT(SolveSequence);
+HWY_EXPORT(FollowPath);
 HWY_EXPORT(WriteGradientRows);
-
-void CheckCtc(const CtcProblem& problem) {
-  Require(problem.blank >= 0 && problem.blank < problem.classes,
-          "blank_index must name one of the ", problem.classes, " classes of logits");
-  RequireLengths("logits_seq_lens", problem.logit_lengths, problem.batch, problem.frames,
-                 "the frames of logits");
-  RequireLengths("targets_seq_lens", problem.target_lengths, problem.batch, problem.max_labels,
-                 "the width of targets");
-  for (int64_t b = 0; b < problem.batch; ++b) {
-    for (int64_t j = 0; j < problem.target_lengths[b]; ++j) {
-      const int32_t label = problem.targets[b * problem.max_labels + j];
-      Require(label >= 0 && label < problem.classes, "targets[", b, ", ", j, "] is ", label,
-              " but logits has only the classes 0 to ", problem.classes - 1);
-      Require(label != problem.blank, "targets[", b, ", ", j, "] is ", label,
-              ", the blank; set blank_index to a class that is not a label");
-    }
-  }
-}
 
 void CtcForward(const CtcProblem& problem, float* loss, float* saved) {
   const int64_t cycles_per_frame = 200 + 2 * problem.classes + 10 * problem.max_labels;
@@ -302,6 +312,15 @@ void CtcForward(const CtcProblem& problem, float* loss, float* saved) {
     loss[b] = HWY_DYNAMIC_DISPATCH(SolveSequence)(problem, b, saved);
     if (problem.zero_infinity && std::isinf(loss[b])) loss[b] = 0;
   });
+}
+
+void CtcAlongPath(const CtcProblem& problem, const ViterbiResults& path, float* loss,
+                  float* saved) {
+  ParallelFor(problem.batch, problem.batch * problem.frames * (100 + 2 * problem.classes),
+              [&](int64_t b) {
+                loss[b] = HWY_DYNAMIC_DISPATCH(FollowPath)(problem, path, b, saved);
+                if (problem.zero_infinity && std::isinf(loss[b])) loss[b] = 0;
+              });
 }
 
 void CtcBackward(const CtcProblem& problem, const float* saved, const float* grad_loss,

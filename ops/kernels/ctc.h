@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "ops/kernels/automata.h"
+
 namespace cairn::ops {
 
 struct CtcProblem {
@@ -40,6 +42,9 @@ void CheckCtc(const CtcProblem& problem);
 
 // Writes loss (batch) and, unless it is null, `saved`. The problem must have passed CheckCtc.
 void CtcForward(const CtcProblem& problem, float* loss, float* saved);
+
+// The same for only one path through normalised logits, as Viterbi found it.
+void CtcAlongPath(const CtcProblem& problem, const ViterbiResults& path, float* loss, float* saved);
 
 // Writes all of grad_logits, which has the logits' layout.
 void CtcBackward(const CtcProblem& problem, const float* saved, const float* grad_loss,

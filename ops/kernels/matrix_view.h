@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace cairn::ops {
 
@@ -13,17 +14,23 @@ struct MatrixView {
   int64_t row_stride = columns;
   int64_t column_stride = 1;
 
-  T* Row(int64_t row) const { return data + row * row_stride; }
-  MatrixView Transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  constexpr T* Row(int64_t row) const { return data + row * row_stride; }
+  constexpr MatrixView Transposed() const {
+    return {data, columns, rows, column_stride, row_stride};
+  }
   // `count` rows, `step` apart.
-  MatrixView Rows(int64_t first, int64_t count, int64_t step = 1) const {
+  constexpr MatrixView Rows(int64_t first, int64_t count, int64_t step = 1) const {
     return {Row(first), count, columns, row_stride * step, column_stride};
   }
-  MatrixView Columns(int64_t first, int64_t count) const {
+  constexpr MatrixView Columns(int64_t first, int64_t count) const {
     return {data + first * column_stride, rows, count, row_stride, column_stride};
   }
+  template <typename Const>
+    requires std::is_same_v<Const, const T>
   // NOLINTNEXTLINE(google-explicit-constructor): as harmless as float* to const float*.
-  operator MatrixView<const T>() const { return {data, rows, columns, row_stride, column_stride}; }
+  constexpr operator MatrixView<Const>() const {
+    return {data, rows, columns, row_stride, column_stride};
+  }
 };
 
 using Matrix = MatrixView<float>;

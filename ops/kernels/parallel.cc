@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <vector>
 
 namespace cairn::ops {
 namespace {
@@ -22,14 +23,29 @@ void ParallelFor(int64_t count, int64_t cycles, const std::function<void(int64_t
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
-  std::atomic<int64_t> next = 0;
+  // A thread begins with the same share of the tasks in every call, whose data its cache may still
+  // hold, and then helps the others.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  const int64_t threads = std::min<int64_t>(count, AvailableThreads());
+  std::vector<Share> shares(threads);
+  for (int64_t i = 0; i < threads; ++i) {
+    shares[i].next = count * i / threads;
+    shares[i].end = count * (i + 1) / threads;
+  }
   std::atomic_flag failed;
   std::exception_ptr failure;
   // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
 #pragma omp parallel
   {
     try {
-      for (int64_t i = next++; i < count; i = next++) task(i);
+      const int64_t own = omp_get_thread_num();
+      for (int64_t turn = 0; own < threads && turn < threads; ++turn) {
+        Share& share = shares[(own + turn) % threads];
+        for (int64_t i = share.next++; i < share.end; i = share.next++) task(i);
+      }
     } catch (...) {
       if (!failed.test_and_set()) failure = std::current_exception();
     }

@@ -26,8 +26,7 @@ struct Entry {
   Operator op;
   c10::FunctionSchema schema;
 
-  std::string Name() const { return schema.name().substr(schema.name().find("::") + 2); }
-  std::string PassName(const char* pass) const { return "_" + Name() + "_" + pass; }
+  std::string PassName(const char* pass) const { return "_" + op.Name() + "_" + pass; }
   Stack PopArguments(Stack& stack) const {
     return torch::jit::pop(stack, schema.arguments().size());
   }
@@ -169,8 +168,8 @@ void Register(const Entry& entry, torch::Library& library) {
   };
   const std::string schema = entry.op.schema;
   const size_t open = schema.find('(');
-  define(entry.Name(), schema.substr(open), Infer);
-  implement(entry.Name(), c10::DispatchKey::Autograd, Differentiate);
+  define(entry.op.Name(), schema.substr(open), Infer);
+  implement(entry.op.Name(), c10::DispatchKey::Autograd, Differentiate);
   if (!entry.op.backward) return;
   const std::string rest = schema.substr(open + 1, schema.find("->") - open - 1) + "-> Tensor[]";
   define(entry.PassName("forward"), "(" + rest, ForwardPass);

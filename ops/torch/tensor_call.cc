@@ -6,14 +6,14 @@
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
-#include <limits>
+#include <array>
 #include <map>
 #include <memory>
 #include <utility>
 
 #include "ops/kernels/buffer.h"
 #include "ops/kernels/require.h"
-#include "ops/torch/backend.h"
+#include "ops/torch/devices.h"
 
 namespace cairn::ops {
 namespace {
@@ -37,12 +37,9 @@ at::Tensor Empty(c10::IntArrayRef shape, c10::ScalarType type, c10::Device devic
                                    type, std::nullopt);
 }
 
-std::string ShapeText(c10::IntArrayRef shape) {
-  std::string text;
-  for (const int64_t extent : shape) {
-    text += (text.empty() ? "" : ", ") + (extent == kAny ? "any" : std::to_string(extent));
-  }
-  return "(" + text + ")";
+BackendFactory& FactoryFor(c10::DeviceType device) {
+  static std::array<BackendFactory, c10::COMPILE_TIME_MAX_DEVICE_TYPES> factories = {};
+  return factories.at(static_cast<size_t>(device));
 }
 
 class TensorCall final : public Call {
@@ -73,7 +70,10 @@ class TensorCall final : public Call {
         std::copy_n(static_cast<const uint8_t*>(contents), bytes, memory.data_ptr<uint8_t>());
       return kept_.emplace_back(memory.to(device_, at::kByte, /*non_blocking=*/true)).data_ptr();
     };
-    backend_ = NewBackend(c10::DeviceTypeName(device_.type(), /*lower_case=*/true), lend);
+    const BackendFactory factory = FactoryFor(device_.type());
+    Require(HasBackend(device_.type()), "this build has no kernels for tensors on ", device_,
+            "; build cairn with nvcc and a LibTorch that has CUDA, or move them to the CPU");
+    backend_ = factory ? factory(lend) : NewCpuBackend();
     return *backend_;
   }
 
@@ -82,14 +82,14 @@ class TensorCall final : public Call {
     return value.isTensor() ? value.toTensor().defined() : !value.isNone();
   }
   bool Bool(Name name) override { return Value(name).toBool(); }
-  int64_t Int(Name name) override { return Value(name).toInt(); }
+  int64_t Int(Name name) override { return Value(name).toSymInt().expect_int(); }
   double Real(Name name) override { return Value(name).toDouble(); }
   std::string Text(Name name) override { return Value(name).toStringRef(); }
   int64_t ListSize(Name name) override { return std::ssize(Value(name).toListRef()); }
   Shape ShapeOf(Name name) override { return Value(name).toTensor().sizes().vec(); }
 
   Array<const float> Floats(Name name, const Shape& expected) override {
-    if (!Has(name)) return {};
+    if (Value(name).isNone()) return {};
     const at::Tensor tensor = Shaped(name, expected);
     Require(tensor.scalar_type() == at::kFloat, name.Text(), " is ", tensor.scalar_type(),
             " but must be float32; convert it with .float()");
@@ -143,13 +143,7 @@ class TensorCall final : public Call {
   at::Tensor Shaped(Name name, const Shape& expected) const {
     at::Tensor tensor = Value(name).toTensor();
     Require(tensor.defined(), name.Text(), " is missing");
-    const auto fits = [](int64_t extent, int64_t wanted) {
-      return wanted == kAny || wanted == extent;
-    };
-    if (!std::ranges::equal(tensor.sizes(), expected, fits)) {
-      Refuse(name.Text(), " has shape ", ShapeText(tensor.sizes()), " but must have ",
-             ShapeText(expected));
-    }
+    RequireShape(name, tensor.sizes().vec(), expected);
     return tensor;
   }
 
@@ -185,6 +179,10 @@ class TensorCall final : public Call {
 };
 
 }  // namespace
+
+void SetBackend(c10::DeviceType device, BackendFactory factory) { FactoryFor(device) = factory; }
+
+bool HasBackend(c10::DeviceType device) { return device == c10::kCPU || FactoryFor(device); }
 
 void VisitDifferentiable(const Operator& op, const c10::FunctionSchema& schema,
                          c10::ArrayRef<c10::IValue> arguments,

@@ -6,7 +6,7 @@
 
 #include <vector>
 
-#include "ops/torch/call.h"
+#include "ops/bindings/call.h"
 
 namespace cairn::ops {
 

@@ -1,5 +1,5 @@
 cairn_library(cairn_kinds
-  SOURCES kinds.cc kinds_checkpoints.cc kinds_general.cc kinds_returnn.cc kinds_speech.cc kinds_train.cc names.cc schema.cc
+  SOURCES kinds.cc kinds_checkpoints.cc kinds_general.cc kinds_ops.cc kinds_returnn.cc kinds_speech.cc kinds_train.cc names.cc schema.cc
   DEPS cairn_base nlohmann_json::nlohmann_json)
 # Declarations run once, and optimising their long initialisers takes most of the compile time.
 file(GLOB declarations CONFIGURE_DEPENDS kinds_*.cc)

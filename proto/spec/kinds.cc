@@ -12,7 +12,7 @@ const std::vector<Kind>& AllKinds() {
   static const auto& kinds = *new std::vector<Kind>([] {
     std::vector<Kind> all;
     for (const auto family :
-         {&GeneralKinds, &SpeechKinds, &TrainKinds, &CheckpointKinds, &ReturnnKinds}) {
+         {&GeneralKinds, &SpeechKinds, &TrainKinds, &CheckpointKinds, &ReturnnKinds, &OpKinds}) {
       for (Kind& kind : family()) all.push_back(std::move(kind));
     }
     return all;

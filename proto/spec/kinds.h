@@ -22,6 +22,7 @@ std::vector<Kind> GeneralKinds();
 std::vector<Kind> SpeechKinds();
 std::vector<Kind> TrainKinds();
 std::vector<Kind> CheckpointKinds();
+std::vector<Kind> OpKinds();
 std::vector<Kind> ReturnnKinds();
 
 }  // namespace cairn::spec

@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
                               {"best_checkpoint", tasks::RunBestCheckpoint},
                               {"best_epoch", tasks::RunBestEpoch},
                               {"compile_tf_graph", cairn::returnn::RunCompileGraph},
+                              {"compile_native_op", tasks::RunCompileNativeOp},
                               {"corpus", tasks::RunCorpus},
                               {"features", tasks::RunFeatures},
                               {"returnn_training", cairn::returnn::RunTraining},

@@ -1,1 +1,10 @@
-cairn_test(kernels_test SOURCES edit_distance_test.cc DEPS cairn_kernels)
+find_package(hwy CONFIG REQUIRED)
+
+cairn_test(kernels_test SOURCES edit_distance_test.cc named_automata_test.cc DEPS cairn_kernels)
+
+cairn_test(emulator_test SOURCES emulator_test.cc DEPS cairn_emulator)
+
+# Lets the Python tests choose the vector width of the CPU's kernels.
+add_library(cairn_vector_width MODULE vector_width.cc)
+target_link_libraries(cairn_vector_width PRIVATE hwy::hwy)
+set_target_properties(cairn_vector_width PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -81,6 +80,12 @@ class Call {
   virtual float* Gradient(Name name) = 0;
 };
 
+void RequireShape(Name name, const Shape& shape, const Shape& expected);
+
+// Lengths (batch) from 0 to `limit`, checked on the host and returned on the device.
+const int32_t* ReadLengths(Call& call, Name name, int64_t batch, int64_t limit,
+                           std::string_view limit_name);
+
 struct Operator {
   const char* schema;
   void (*forward)(Call&);
@@ -88,10 +93,17 @@ struct Operator {
   // The arguments that get a gradient, and how many of the first results take one.
   std::vector<std::string_view> differentiable_arguments;
   int64_t differentiable_results = 1;
+
+  std::string Name() const { return {schema, std::string_view(schema).find('(')}; }
 };
 
 std::vector<Operator> AllOperators();
+std::vector<Operator> AutomataOperators();
+std::vector<Operator> BlockSparseOperators();
+std::vector<Operator> ChunkOperators();
 std::vector<Operator> CtcOperators();
+std::vector<Operator> EditDistanceOperators();
+std::vector<Operator> Lstm2dOperators();
 std::vector<Operator> LstmOperators();
 
 }  // namespace cairn::ops

@@ -1,0 +1,42 @@
+"""Loads the compiled operators."""
+
+import ctypes
+from pathlib import Path
+from typing import Any
+
+import torch
+
+ReceiveText = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+def load(name: str) -> ctypes.CDLL:
+    path = Path(__file__).with_name(f"lib{name}.so")
+    if not path.exists():
+        raise ImportError(f"{path} is missing; build it with `./dev build {name}`")
+    return ctypes.CDLL(str(path))
+
+
+class Text:
+    """Collects what a C function hands to its ReceiveText callback."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+        parts = self._parts
+        self._as_parameter_ = ReceiveText(lambda data, size: parts.append(_copy(data, size)))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self._parts)
+
+    def __str__(self) -> str:
+        return bytes(self).decode(errors="replace")
+
+
+def _copy(address: int, size: int) -> bytes:
+    # ctypes.string_at stops at 2 GiB.
+    return (ctypes.c_char * size).from_address(address).raw if size else b""
+
+
+native = load("cairn_ops")
+for _name in ("parse_dump", "serialize_dump", "parse_openfst", "has_cuda_kernels"):
+    getattr(native, f"cairn_{_name}").restype = ctypes.c_bool
+operators: Any = torch.ops.cairn

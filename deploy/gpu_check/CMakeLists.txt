@@ -1,0 +1,26 @@
+# The ops alone, against the PyTorch in TORCH_FOLDER. deploy/gpu-check runs this.
+cmake_minimum_required(VERSION 3.25)
+cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../..)
+set(CMAKE_BUILD_TYPE Release CACHE STRING "")
+project(cairn_gpu_check LANGUAGES CXX)
+set(PROJECT_SOURCE_DIR ${root})
+
+include(${root}/cmake/Toolchain.cmake)
+include(${root}/cmake/Targets.cmake)
+include(${root}/cmake/Cuda.cmake)
+if(NOT CMAKE_CUDA_COMPILER_LOADED AND NOT CAIRN_EMULATE)
+  message(FATAL_ERROR "There is no nvcc; put it on PATH or set CUDA_HOME")
+endif()
+
+find_library(TORCH_CPU_LIBRARY torch_cpu PATHS ${TORCH_FOLDER}/lib NO_DEFAULT_PATH REQUIRED)
+find_library(TORCH_C10_LIBRARY c10 PATHS ${TORCH_FOLDER}/lib NO_DEFAULT_PATH REQUIRED)
+add_library(libtorch INTERFACE IMPORTED)
+target_include_directories(libtorch INTERFACE ${TORCH_FOLDER}/include)
+target_link_libraries(libtorch INTERFACE ${TORCH_CPU_LIBRARY} ${TORCH_C10_LIBRARY})
+
+set(CAIRN_WITHOUT_CPU_KERNELS ON)
+add_subdirectory(${root}/ops ops)
+add_subdirectory(${root}/client/python python_sources)
+if(CAIRN_EMULATE)
+  add_subdirectory(${root}/tests/unit/ops/emulator emulator)
+endif()

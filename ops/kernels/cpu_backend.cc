@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <cstring>
+
+#include "ops/kernels/buffer.h"
+#include "ops/kernels/cpu_loops.h"
+#include "ops/kernels/matrix.h"
+#include "ops/kernels/portable_backend.h"
+
+namespace cairn::ops {
+namespace {
+
+class CpuBackend final : public PortableBackend<CpuBackend>, public CpuLoops {
+ public:
+  CpuBackend()
+      : PortableBackend([this](int64_t bytes, const void* contents) {
+          char* memory = scratch_.emplace_back(bytes).data();
+          if (contents) std::memcpy(memory, contents, bytes);
+          return memory;
+        }) {}
+
+  static PackedMatrix Prepare(ConstMatrix b) { return PackedMatrix(b); }
+  static void Multiply(ConstMatrix a, const PackedMatrix& b, Matrix c, bool accumulate) {
+    ops::Multiply(a, b, c, accumulate ? c : Matrix());
+  }
+  static void Multiply(ConstMatrix a, ConstMatrix b, Matrix c, bool accumulate) {
+    ops::Multiply(a, b, c, accumulate);
+  }
+
+  void LstmForward(const LstmProblem& problem, const LstmResults& results) override {
+    ops::LstmForward(problem, results);
+  }
+  void LstmBackward(const LstmProblem& problem, const LstmResults& results,
+                    const LstmGradients& gradients) override {
+    ops::LstmBackward(problem, results, gradients);
+  }
+  void MultiplySparse(ConstMatrix a, const BlockSparseMatrix& b, Matrix c) override {
+    PackedBlockSparse(b).MultiplyInto(a, c, /*accumulate=*/false);
+  }
+  void BlockGradients(ConstMatrix a, ConstMatrix grad_c, const BlockSparseMatrix& b,
+                      float* grad_blocks) override {
+    std::fill_n(grad_blocks, b.block_count * b.block_size * b.block_size, 0.0F);
+    AddBlockGradients(a, grad_c, b, grad_blocks);
+  }
+  void CtcForward(const CtcProblem& problem, float* loss, float* saved) override {
+    ops::CtcForward(problem, loss, saved);
+  }
+  void CtcAlongPath(const CtcProblem& problem, const ViterbiResults& path, float* loss,
+                    float* saved) override {
+    ops::CtcAlongPath(problem, path, loss, saved);
+  }
+  void CtcBackward(const CtcProblem& problem, const float* saved, const float* grad_loss,
+                   float* grad_logits) override {
+    ops::CtcBackward(problem, saved, grad_loss, grad_logits);
+  }
+  void BaumWelch(const FrameScores& costs, const std::vector<Automaton>& automata, float* fwdbwd,
+                 float* obs_scores) override {
+    ops::BaumWelch(costs, automata, fwdbwd, obs_scores);
+  }
+  void Viterbi(const FrameScores& scores, const std::vector<Automaton>& automata,
+               const ViterbiResults& results) override {
+    ops::Viterbi(scores, automata, results);
+  }
+  void EditDistances(const EditPairs& pairs, EditResult kind, int32_t* results) override {
+    ops::EditDistances(pairs, kind, results);
+  }
+  void ReduceNextEditRows(const EditStep& step, const EditCandidates& candidates,
+                          int32_t* results) override {
+    ops::ReduceNextEditRows(step, candidates, results);
+  }
+
+ private:
+  std::vector<Buffer<char>> scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewCpuBackend() { return std::make_unique<CpuBackend>(); }
+
+}  // namespace cairn::ops

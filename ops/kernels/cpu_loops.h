@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ops/kernels/parallel.h"
+
+namespace cairn::ops {
+
+// The CPU's side of ForRows in portable.h.
+struct CpuLoops {
+  struct Team {
+    static constexpr int64_t rank() { return 0; }
+    static constexpr int64_t size() { return 1; }
+    static float Sum(float value) { return value; }
+  };
+
+  template <typename Body>
+  void ForRows(int64_t rows, int64_t cycles_per_row, Body body) {
+    ParallelRanges(rows, cycles_per_row, [&](int64_t begin, int64_t end) {
+      const Body local = body;  // Stores cannot alias a copy, so its captures stay in registers.
+      for (int64_t row = begin; row < end; ++row) local(row, Team());
+    });
+  }
+};
+
+}  // namespace cairn::ops

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ops/kernels/backend.h"
+#include "ops/kernels/lstm_2d_grid.h"
+
+namespace cairn::ops {
+
+// The part of a backend that is the same source on every device. See portable.h for `Device`.
+template <typename Device>
+class PortableBackend : public Backend {
+ public:
+  void Lstm2dForward(const Lstm2dProblem& problem, const Lstm2dResults& results) override {
+    lstm_2d::Forward(device(), problem, results);
+  }
+  void Lstm2dBackward(const Lstm2dProblem& problem, const Lstm2dResults& results,
+                      const Lstm2dGradients& gradients) override {
+    lstm_2d::Backward(device(), problem, results, gradients);
+  }
+  void SpreadToChunks(const Chunking& chunking, const Spreading& spreading) override {
+    ops::SpreadToChunks(device(), chunking, spreading);
+  }
+  void CollectFromChunks(const Chunking& chunking, const Collecting& collecting) override {
+    ops::CollectFromChunks(device(), chunking, collecting);
+  }
+  void WriteCtcAutomata(const CtcAutomata& automata, int32_t* edges, float* weights,
+                        int32_t* start_end_states) override {
+    ops::WriteCtcAutomata(device(), automata, edges, weights, start_end_states);
+  }
+  void NextEditRows(const EditStep& step, int32_t* rows) override {
+    ops::NextEditRows(device(), step, rows);
+  }
+
+ private:
+  friend Device;
+  explicit PortableBackend(LendMemory lend) : Backend(std::move(lend)) {}
+  Device& device() { return static_cast<Device&>(*this); }
+};
+
+}  // namespace cairn::ops

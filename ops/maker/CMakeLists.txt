@@ -1,0 +1,28 @@
+# The built-in operators' kernels, which are linked into the libraries made for them.
+add_library(cairn_builtin_ops STATIC
+  builtin_call.cc $<TARGET_OBJECTS:cairn_kernels> $<TARGET_OBJECTS:cairn_ops_bindings>)
+target_include_directories(cairn_builtin_ops PRIVATE ${PROJECT_SOURCE_DIR})
+
+find_package(hwy CONFIG REQUIRED)
+cairn_library(cairn_op_maker
+  SOURCES blas.cc build.cc description.cc embedded.cc source.cc
+  DEPS cairn_files nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+# All of its time goes to the compiler that it starts.
+target_compile_options(cairn_op_maker PRIVATE -O0)
+target_compile_definitions(cairn_op_maker PRIVATE
+  "CAIRN_BUILD_COMPILER=\"${CMAKE_CXX_COMPILER}\""
+  "CAIRN_HIGHWAY_FOLDER=\"$<TARGET_FILE_DIR:hwy::hwy>\"")
+set(embedded ${CMAKE_CURRENT_SOURCE_DIR}/op_interface.h ${CMAKE_CURRENT_SOURCE_DIR}/op_support.h
+    ${CMAKE_CURRENT_SOURCE_DIR}/builtin_ops.yaml ${CMAKE_CURRENT_BINARY_DIR}/libcairn_builtin_ops.a)
+set_source_files_properties(embedded.cc PROPERTIES
+  OBJECT_DEPENDS "${embedded}"
+  COMPILE_OPTIONS "-Wa,-I${CMAKE_CURRENT_SOURCE_DIR},-I${CMAKE_CURRENT_BINARY_DIR}")
+add_dependencies(cairn_op_maker cairn_builtin_ops)
+
+# What cairn.ops.OpMaker loads.
+add_library(cairn_op_maker_c SHARED python_support.cc)
+target_link_libraries(cairn_op_maker_c PRIVATE cairn_op_maker)
+target_compile_options(cairn_op_maker_c PRIVATE -O0)
+set_target_properties(cairn_op_maker_c PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/cairn/ops)
+add_dependencies(programs cairn_op_maker_c)

@@ -1,0 +1,59 @@
+#include <cstdlib>
+#include <iostream>
+#include <string>
+
+#include "base/status.h"
+#include "ops/maker/build.h"
+#include "worker/tasks/tasks.h"
+
+namespace cairn::tasks {
+namespace {
+
+using job::Json;
+using maker::Description;
+
+absl::StatusOr<Description> ReadDescription(const Json& params) {
+  if (params.at("description").is_null()) return Description::Builtin(params.at("native_op"));
+  const std::string path = params.at("description");
+  CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  absl::StatusOr<Description> description = Description::FromYaml(text);
+  CAIRN_RETURN_IF_ERROR(WithContext(description.status(), path));
+  return description;
+}
+
+// A job's outputs are fixed before it runs, so an op without a gradient has a second library too.
+absl::StatusOr<Description> GradientOrRefusal(const Description& description) {
+  if (description.has_gradient()) return description.Gradient();
+  const Json scalar = Json::array({Json{{"ndim", 0}}});
+  return Description::FromJson(
+      {{"name", "GradOf" + description.name()},
+       {"in_info", scalar},
+       {"out_info", scalar},
+       {"c_fw_code", "op_fail(\"" + description.name() + " has no gradient\");"}});
+}
+
+absl::Status BuildAs(const Description& description, const maker::BuildOptions& options,
+                     const fs::path& output) {
+  CAIRN_ASSIGN_OR_RETURN(const maker::Built built, maker::Build(description, options));
+  std::cout << built.log << std::flush;
+  return Copy(built.library, output);
+}
+
+}  // namespace
+
+absl::Status RunCompileNativeOp(job::Job& job) {
+  const Json& params = job.params();
+  CAIRN_ASSIGN_OR_RETURN(const Description forward, ReadDescription(params));
+  CAIRN_ASSIGN_OR_RETURN(const Description gradient, GradientOrRefusal(forward));
+  // The store is this job's cache. The sources stay beside the outputs, for a debugger.
+  maker::BuildOptions options{.cache = "sources", .cuda = params.at("cuda")};
+  if (!params.at("blas_lib").is_null())
+    options.blas.named = params.at("blas_lib").get<std::string>();
+  if (const char* prefix = std::getenv("CONDA_PREFIX"); prefix && params.at("search_numpy_blas")) {
+    options.blas.candidates = {fs::path(prefix) / "lib" / "libblas.so.3"};
+  }
+  CAIRN_RETURN_IF_ERROR(BuildAs(forward, options, "op.so"));
+  return BuildAs(gradient, options, "grad_op.so");
+}
+
+}  // namespace cairn::tasks
