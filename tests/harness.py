@@ -99,7 +99,7 @@ class Cairn:
     def write(self, name, text):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return path
 
     def lines(self, name):
@@ -130,7 +130,7 @@ class Cairn:
             return sum(map(len, iter(lambda: verb.stdout.read(1 << 20), b"")))
 
     def start(self, *arguments, env=None, prefix=(), **options):
-        """Starts a verb in the background; its output goes to the file `.log`."""
+        """Starts a verb in the background; its output goes to the file `.log` unless redirected."""
         log = self.folder / f"{arguments[0]}-{len(self.started)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(
@@ -138,9 +138,7 @@ class Cairn:
                 cwd=self.folder,
                 env=self.env | (env or {}),
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                **options,
+                **({"stdout": output, "stderr": output} | options),
             )
         process.log = log
         self.started.append(process)
@@ -163,3 +161,5 @@ class Cairn:
             with contextlib.suppress(ProcessLookupError):
                 process.send_signal(signal.SIGKILL)
             process.wait()
+            for pipe in filter(None, (process.stdout, process.stderr)):
+                pipe.close()

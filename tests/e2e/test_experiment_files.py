@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["user"]
-
 MANUAL = Path(__file__).parents[2] / "docs" / "experiments.md"
 
 MISTAKES = {
@@ -36,46 +34,46 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_mistake_is_refused_before_anything_runs(user, mistake):
+def test_a_mistake_is_refused_before_anything_runs(cairn, mistake):
     jobs, message = MISTAKES[mistake]
-    user.write("e.yaml", "jobs:\n" + jobs)
+    cairn.write("e.yaml", "jobs:\n" + jobs)
     for verb in ("plan", "run"):
-        assert re.search(message, user.cairn(verb, "e.yaml", status=2))
-    assert user.states() == {}
+        assert re.search(message, cairn.says(verb, "e.yaml", status=2))
+    assert cairn.states() == {}
 
 
-def test_a_late_mistake_in_a_large_file_submits_nothing(user):
+def test_a_late_mistake_in_a_large_file_submits_nothing(cairn):
     sweep = f"for: {{n: {list(range(20000))}}}, with: {{run: [echo, $n]}}"
-    user.write(
+    cairn.write(
         "e.yaml", f"jobs:\n  a: {{kind: command, {sweep}}}\n  b: {{kind: command, ranks: x}}"
     )
-    assert "e.yaml:3" in user.cairn("submit", "e.yaml", status=2)
-    assert user.states() == {}
+    assert "e.yaml:3" in cairn.says("submit", "e.yaml", status=2)
+    assert cairn.states() == {}
 
 
-def test_a_missing_file_is_bad_input(user):
-    assert "absent.yaml" in user.cairn("run", "absent.yaml", status=2)
-    assert not user.home.exists()
+def test_a_missing_file_is_bad_input(cairn):
+    assert "absent.yaml" in cairn.says("run", "absent.yaml", status=2)
+    assert not cairn.home.exists()
 
 
-def test_the_examples_of_the_manual(user):
+def test_the_examples_of_the_manual(cairn):
     first, total, tuning = re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    user.write("words.yaml", first + total + tuning)
-    user.write("words.txt", "one\nthree\n")
+    cairn.write("words.yaml", first + total + tuning)
+    cairn.write("words.txt", "one\nthree\n")
     script = '#!/bin/sh\necho "$@"; case $2 in 1.0) echo 4;; *) echo 9;; esac > wer.txt\n'
-    user.write("bin/decode", script).chmod(0o755)
-    user.environment["PATH"] += f":{user.folder}/bin"
-    assert re.search(r"best .*scale=1.0", user.cairn("run", "words.yaml"))
-    assert user.cairn("get", "largest.label.n") == "2\n"
-    assert user.cairn("get", "total.all") == "4\n10\n"
-    assert user.cairn("logs", "test") == "test 1.0\n"
-    user.write("elsewhere/other.txt", "seven\n")
-    user.cairn("run", "words.yaml", "--set", "inputs.words.path=elsewhere/other.txt")
-    assert user.cairn("get", "total.all") == "6\n6\n"
+    cairn.write("bin/decode", script).chmod(0o755)
+    cairn.env["PATH"] += f":{cairn.folder}/bin"
+    assert re.search(r"best .*scale=1.0", cairn.says("run", "words.yaml"))
+    assert cairn.says("get", "largest.label.n") == "2\n"
+    assert cairn.says("get", "total.all") == "4\n10\n"
+    assert cairn.says("logs", "test") == "test 1.0\n"
+    cairn.write("elsewhere/other.txt", "seven\n")
+    cairn("run", "words.yaml", "--set", "inputs.words.path=elsewhere/other.txt")
+    assert cairn.says("get", "total.all") == "6\n6\n"
 
 
-def test_each_point_of_a_sweep_gets_its_own_choice(user):
-    user.write(
+def test_each_point_of_a_sweep_gets_its_own_choice(cairn):
+    cairn.write(
         "e.yaml",
         """
         jobs:
@@ -90,11 +88,11 @@ def test_each_point_of_a_sweep_gets_its_own_choice(user):
           test: {kind: command, with: {run: [echo, $model, $best.label.scale]}}
         """,
     )
-    user.cairn("run", "e.yaml")
-    assert [user.cairn("logs", f"test[model={n}]") for n in (1, 3)] == ["1 1\n", "3 3\n"]
+    cairn("run", "e.yaml")
+    assert [cairn.says("logs", f"test[model={n}]") for n in (1, 3)] == ["1 1\n", "3 3\n"]
 
 
-def test_a_file_means_the_same_however_it_is_saved(user):
+def test_a_file_means_the_same_however_it_is_saved(cairn):
     clean = """name: é
 inputs: {w: {path: mes données/é.txt}}
 jobs:
@@ -106,14 +104,14 @@ jobs:
         echo $RATE $LANGUAGE
         cat "$W"
 """
-    user.write("mes données/é.txt", "text\n")
-    user.write("e.yaml", clean.encode())
-    user.cairn("run", "e.yaml")
-    assert user.cairn("logs", "a") == "1e-3 no\ntext\n"
+    cairn.write("mes données/é.txt", "text\n")
+    cairn.write("e.yaml", clean.encode())
+    cairn("run", "e.yaml")
+    assert cairn.says("logs", "a") == "1e-3 no\ntext\n"
     windows = clean.replace("\n", "\r\n")
     merged = "shared: &shared {kind: command}\n" + clean.replace("kind: command", "<<: *shared")
     for saved in (windows.encode("utf-8-sig"), windows.encode("utf-16"), merged.encode()):
-        user.write("e.yaml", saved)
-        assert user.json("plan", "e.yaml")["counts"] == {"done": 1}
-    user.write("e.yaml", clean.encode("latin-1"))
-    assert "e.yaml:1: this line is not UTF-8" in user.cairn("plan", "e.yaml", status=2)
+        cairn.write("e.yaml", saved)
+        assert cairn.json("plan", "e.yaml")["counts"] == {"done": 1}
+    cairn.write("e.yaml", clean.encode("latin-1"))
+    assert "e.yaml:1: this line is not UTF-8" in cairn.says("plan", "e.yaml", status=2)
