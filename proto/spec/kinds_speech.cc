@@ -119,6 +119,22 @@ Kind RecognizeKind() {
   };
 }
 
+Kind AlignKind() {
+  return {
+      .name = "align",
+      .help = "Find each frame's output on the best path that spells the transcript",
+      .program = "cairn-torch",
+      .params = ScoringParams({}),
+      .outputs =
+          {
+              FileOutput("alignments", "alignments.hdf", "A RETURNN HDF file of class indices"),
+              ValueOutput("left_out", "How many utterances are too short for their labels"),
+          },
+      .uses_gpus = true,
+      .check = CheckPrior,
+  };
+}
+
 Kind ScoreKind() {
   return {
       .name = "score",
@@ -143,7 +159,7 @@ Kind ScoreKind() {
 }  // namespace
 
 std::vector<Kind> SpeechKinds() {
-  return {CorpusKind(), FeaturesKind(), RecognizeKind(), ScoreKind()};
+  return {CorpusKind(), FeaturesKind(), RecognizeKind(), AlignKind(), ScoreKind()};
 }
 
 }  // namespace cairn::spec

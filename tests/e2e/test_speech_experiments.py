@@ -1,81 +1,80 @@
 """The speech jobs under the real scheduler."""
 
 import json
-import os
-import subprocess
-from pathlib import Path
+import random
+import time
 
 import pytest
 import torch
-from by_hand import ROOT, toy_speech, write_features
+from by_hand import toy_speech, write_features
+from harness import ROOT, eventually
+
+MODEL = {"layers": [{"type": "lstm", "units": 4}, {"type": "dropout", "rate": 0.1}]}
 
 
-@pytest.fixture
-def cairn(tmp_path):
-    def run(*arguments):
-        environment = os.environ | {"CAIRN_HOME": str(tmp_path / "home")}
-        done = subprocess.run(
-            ["cairn", *arguments], env=environment, capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout.strip()
-
-    return run
+def results(cairn, job):
+    return [cairn.path(f"{job}.{name}").read_bytes() for name in ("checkpoint", "learning_rates")]
 
 
 def test_a_tiny_demo(cairn):
-    smaller = [
-        "--set",
-        "jobs.synthetic_speech.with.env.COUNT=30",
-        "--set",
-        "jobs.train.with.num_epochs=3",
-    ]
-    cairn("run", ROOT / "examples/demo/experiment.yaml", "--cpus", "2", *smaller)
-    assert "synthetic" in cairn("logs", "synthetic_speech")
-    assert [cairn("get", f"{name}_corpus.utterances") for name in ("train", "dev", "test")] == [
-        "24",
-        "3",
-        "3",
-    ]
-    picked = {int(cairn("get", f"{name}.epoch")) for name in ("best", "second_best")}
-    assert set(torch.load(cairn("path", "average.checkpoint"))["merged_epochs"]) == picked
-    errors = json.loads(cairn("get", "test_score.word_errors"))
+    smaller = ["--set", "jobs.synthetic_speech.with.env.COUNT=30"]
+    smaller += ["--set", "jobs.train.with.num_epochs=3"]
+    cairn("run", ROOT / "examples/demo/experiment.yaml", "--cpus", 2, *smaller)
+    assert "synthetic" in cairn.says("logs", "synthetic_speech")
+    sizes = [cairn.get(f"{name}_corpus.utterances") for name in ("train", "dev", "test")]
+    assert sizes == ["24", "3", "3"]
+    picked = {int(cairn.get(f"{name}.epoch")) for name in ("best", "second_best")}
+    assert set(torch.load(cairn.path("average.checkpoint"))["merged_epochs"]) == picked
+    errors = json.loads(cairn.get("test_score.word_errors"))
     wrong = errors["substitutions"] + errors["insertions"] + errors["deletions"]
-    assert float(cairn("get", "test_score.wer")) == pytest.approx(100 * wrong / errors["length"])
-    assert "dev_loss_ctc" in cairn("plot", "train")
+    assert float(cairn.get("test_score.wer")) == pytest.approx(100 * wrong / errors["length"])
+    assert "dev_loss_ctc" in cairn.says("plot", "train")
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_raising_num_epochs_continues_and_keeps_earlier_results(tmp_path, cairn, ranks):
-    write_features(tmp_path / "features", toy_speech(40, seed=1))
+def test_raising_num_epochs_continues_and_keeps_earlier_results(cairn):
+    write_features(cairn.folder / "features", toy_speech(40, seed=1))
 
     def run(epochs, salt):
-        params = {
-            "train": "$data",
-            "model": {"layers": [{"type": "lstm", "units": 4}]},
-            "num_epochs": epochs,
-        }
+        training = {"train": "$data", "model": MODEL, "num_epochs": epochs}
+        early = {"checkpoint": "$train.checkpoints.2", "features": "$data"}
         jobs = {
-            "train": {
-                "kind": "train",
-                "with": params,
-                "salt": salt,
-                "ranks": ranks,
-                "needs": {"cpu": ranks},
-            },
-            "early": {
-                "kind": "recognize",
-                "with": {"checkpoint": "$train.checkpoints.2", "features": "$data"},
-            },
+            "train": {"kind": "train", "with": training, "salt": salt},
+            "early": {"kind": "recognize", "with": early},
         }
-        (tmp_path / "e.yaml").write_text(json.dumps({"inputs": {"data": "features"}, "jobs": jobs}))
-        cairn("run", tmp_path / "e.yaml", "--cpus", "2")
-        files = [cairn("path", name) for name in ("train.checkpoint", "train.learning_rates")]
-        return [Path(file).read_bytes() for file in files], cairn("path", "early.hypotheses")
+        cairn("run", cairn.experiment(jobs, inputs={"data": "features"}))
+        return results(cairn, "train"), cairn.path("early.hypotheses")
 
     three, early = run(3, "in parts")
     six, early_again = run(6, "in parts")
-    assert "resuming after 3 epochs" in cairn("logs", "train")
+    assert "resuming after 3 epochs" in cairn.says("logs", "train")
     assert early == early_again
     assert six == run(6, "at once")[0]
     assert three == run(3, "at once")[0]
+
+
+def test_a_gang_lives_through_a_killed_server_and_a_killed_worker(cairn):
+    seed = random.randrange(1 << 30)
+    print("seed", seed)
+    chance = random.Random(seed)
+    write_features(cairn.folder / "features", toy_speech(400, seed=1))
+    training = {"train": "$data", "model": MODEL, "batch": {"max_sequences": 4}, "num_epochs": 12}
+
+    def submit(name):
+        job = {"kind": "train", "with": training, "salt": name, "needs": {"nodes": 2}}
+        cairn("submit", cairn.experiment({name: job}, name=name, inputs={"data": "features"}))
+
+    server = cairn.server("--lease", "5s")
+    workers = [cairn.worker(), cairn.worker()]
+    submit("broken")
+    eventually(lambda: "epoch 2/" in cairn.says("logs", "broken", status=None), "two epochs")
+    for process in (server, chance.choice(workers)):
+        time.sleep(chance.uniform(0, 0.2))
+        process.kill()
+        process.wait()
+    cairn.server("--lease", "5s")
+    cairn.worker()
+    cairn("wait")
+    submit("unbroken")
+    cairn("wait")
+    assert cairn.jobs("broken")["broken"]["attempts"] > 1
+    assert results(cairn, "broken") == results(cairn, "unbroken")

@@ -145,6 +145,44 @@ def test_sentencepiece_labels_travel_in_the_checkpoint(tmp_path, data):
     assert found == [text for _, text in TRAIN.values()]
 
 
+def test_full_sum_equals_a_forward_pass_over_the_hmm(tmp_path, data):
+    loss = {"type": "full_sum", "states_per_label": 2, "loop_probability": 0.7}
+    params = {"labels": {"type": "words"}, "loss": loss, "learning_rate": 0, "dev": None}
+    job = train(tmp_path, data, LSTM[:1], **params).ok()
+    model, words = load(job / "checkpoint.pt")
+    total = 0
+    for frames, text in TRAIN.values():
+        logits = model(torch.from_numpy(frames)[None], torch.tensor([len(frames)]))[0][0]
+        chain = [-1, *(2 * words.index(word) + i for word in text.split() for i in (0, 1)), -1]
+        emissions = logits.double().softmax(1)[:, chain]
+        paths = emissions[0] * (torch.arange(len(chain)) < 2)
+        for emission in emissions[1:]:
+            paths = (0.7 * paths + 0.3 * torch.nn.functional.pad(paths, (1, -1))) * emission
+        total -= paths[-2:].sum().log()
+    mean = total / sum(len(frames) for frames, _ in TRAIN.values())
+    mean.backward()
+    found = read_scores(job / "learning_rates")[1]["train_loss_full_sum"]
+    assert found == pytest.approx(mean.item(), rel=1e-5)
+    moment = torch.load(job / "models/epoch.001.opt.pt")["optimizer"]["state"][0]["exp_avg"]
+    torch.testing.assert_close(moment / 0.1, model.output.weight.grad)
+
+
+def test_alignments_train_a_framewise_model(tmp_path, data, trained):
+    hurried = {"hurried": (TRAIN["toy-1-0"][0][:4], "cab cab")}
+    data = data | {"train": write_features(tmp_path / "data", TRAIN | hurried)}
+    labels = {"type": "alignments"}
+    for name, features in data.items():
+        job = Job(tmp_path / name, "align", checkpoint=trained / "checkpoint.pt", features=features)
+        assert job.ok().value("left_out") == (name == "train")
+        labels[name] = job / "alignments.hdf"
+    start = {"checkpoint": trained / "checkpoint.pt"}
+    params = {"labels": labels, "loss": {"type": "cross_entropy"}, "learning_rate": 0}
+    job = train(tmp_path / "framewise", data, **params, start_from=start).ok()
+    assert "1 train sequences have no alignment" in job.log
+    # This model's best outputs spell the dev transcripts, so they are the best paths.
+    assert read_scores(job / "learning_rates")[1]["dev_error_ce"] == 0
+
+
 def test_other_features_are_refused(tmp_path, data, trained):
     other = write_features(tmp_path / "other", DEV, {"hop": 0.02})
     job = Job(tmp_path / "a", "recognize", checkpoint=trained / "checkpoint.pt", features=other)

@@ -1,12 +1,13 @@
 """The jobs that run RETURNN's torch backend, and RETURNN on the files that cairn writes."""
 
+import re
 import subprocess
 import sys
 import time
 
 import pytest
 import torch
-from by_hand import ROOT, Attempts, Job, read_scores
+from by_hand import ROOT, Attempts, Job, read_scores, toy_speech, write_features
 
 pytest.importorskip("returnn")
 
@@ -156,6 +157,26 @@ def test_failures_have_a_cause(tmp_path, params, changes, message):
 def test_refused_before_running(tmp_path, params, changes):
     with pytest.raises(subprocess.CalledProcessError):
         Job(tmp_path / "job", "returnn_training", **params | changes)
+
+
+def test_returnn_reads_alignments(tmp_path):
+    from returnn.datasets.hdf import HDFDataset
+
+    sequences = toy_speech(5, seed=1)
+    features = write_features(tmp_path / "features", sequences)
+    loss = {"type": "full_sum", "silence": "between"}
+    job = Job(tmp_path / "train", "train", train=features, model={"layers": []}, loss=loss).ok()
+    job = Job(tmp_path / "align", "align", checkpoint=job / "checkpoint.pt", features=features).ok()
+    dataset = HDFDataset([str(job / "alignments.hdf")], cache_byte_size=0)
+    dataset.initialize()
+    dataset.init_seq_order(1)
+    dataset.load_seqs(0, 5)
+    assert dataset.get_data_dim("data") == 5
+    for i in range(5):
+        frames, text = sequences[dataset.get_tag(i)]
+        path = "".join(" abc-"[output] for output in dataset.get_data(i, "data"))
+        assert len(path) == len(frames)
+        assert re.fullmatch("-*" + "".join(f"{letter}+-*" for letter in text), path)
 
 
 def test_returnn_carries_on_from_the_built_in_trainer(tmp_path, params):

@@ -1,7 +1,7 @@
 # What needs no LibTorch, and so is quick to test.
 cairn_library(cairn_train_plan
   SOURCES description.cc dropout_mask.cc rendezvous.cc run_folder.cc schedule.cc search.cc
-          train_data.cc
+          topology.cc train_data.cc
   DEPS cairn_data cairn_graph cairn_job)
 
 cairn_program(cairn-torch

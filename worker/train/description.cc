@@ -1,6 +1,7 @@
 #include "worker/train/description.h"
 
 #include "base/status.h"
+#include "worker/train/topology.h"
 
 namespace cairn::train {
 namespace {
@@ -45,9 +46,8 @@ std::string Description::ToText() const {
 }
 
 std::vector<std::string> Description::OutputNames() const {
-  std::vector<std::string> names = vocabulary.labels();
-  if (loss_type() == "ctc") names.emplace_back("<blank>");
-  return names;
+  if (loss_type() == "cross_entropy") return vocabulary.labels();
+  return Topology(loss, vocabulary.size()).OutputNames(vocabulary.labels());
 }
 
 absl::StatusOr<graph::Network> Description::BuildNetwork() const {

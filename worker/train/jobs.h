@@ -7,5 +7,6 @@ namespace cairn::train {
 
 absl::Status RunTrain(job::Job& job);
 absl::Status RunRecognize(job::Job& job);
+absl::Status RunAlign(job::Job& job);
 
 }  // namespace cairn::train

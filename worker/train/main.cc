@@ -2,6 +2,7 @@
 
 int main(int argc, char** argv) {
   namespace train = cairn::train;
-  return cairn::job::Main(argc, argv,
-                          {{"recognize", train::RunRecognize}, {"train", train::RunTrain}});
+  return cairn::job::Main(
+      argc, argv,
+      {{"align", train::RunAlign}, {"recognize", train::RunRecognize}, {"train", train::RunTrain}});
 }

@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "storage/formats/hdf.h"
 #include "worker/tasks/progress_meter.h"
 #include "worker/train/criterion.h"
 #include "worker/train/jobs.h"
@@ -39,7 +40,7 @@ class Scorer {
   }
 
   const Description& description() const { return model_->description(); }
-  int64_t size() const { return features_->size(); }
+  const data::Dataset& features() const { return *features_; }
 
   // The scores are log probabilities, less the scaled log prior.
   absl::Status ForEachBatch(const data::Targets* targets, const Visitor& visit) const {
@@ -107,7 +108,7 @@ absl::Status RunRecognize(job::Job& job) {
                    scorer.description().loss_type(), "`; train on with ctc through `start_from`");
   }
   const Json& search = job.params().at("search");
-  std::vector<std::string> lines(scorer.size());
+  std::vector<std::string> lines(scorer.features().size());
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
       nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
         for (int64_t row = 0; row < batch.size(); ++row) {
@@ -124,6 +125,48 @@ absl::Status RunRecognize(job::Job& job) {
       }));
   absl::PrintF("recognised %d utterances\n", lines.size());
   return WriteFileAtomically("hypotheses.jsonl", absl::StrJoin(lines, ""));
+}
+
+absl::Status RunAlign(job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job));
+  const Description& description = scorer.description();
+  if (description.loss_type() == "cross_entropy") {
+    return Invalid(
+        "aligning needs a model trained with the loss `ctc` or `full_sum`, which says how its "
+        "outputs spell labels");
+  }
+  data::Targets targets(description.vocabulary);
+  if (description.vocabulary.ToJson()["type"] == "classes") {
+    CAIRN_ASSIGN_OR_RETURN(targets, data::Targets::FromClasses(scorer.features(), "classes", {}));
+    if (targets.class_names() != description.vocabulary.labels())
+      return Invalid("features: its classes are not the model's");
+  }
+  CAIRN_ASSIGN_OR_RETURN(const auto file, formats::HdfClassWriter::Create(
+                                              "alignments.hdf", description.OutputNames()));
+  int64_t left_out = 0;
+  CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
+      &targets, [&](const auto&, const data::Batch& batch, const ModelOutput& output) {
+        if (!batch.unknown_labels.empty()) {
+          return Invalid(
+              "a transcript has '", batch.unknown_labels[0],
+              "', for which the model has no output; exclude such utterances from the corpus");
+        }
+        const std::vector<std::vector<int32_t>> paths = BestPaths(description, output, batch);
+        for (int64_t row = 0; row < batch.size(); ++row) {
+          if (!paths[row].empty()) {
+            CAIRN_RETURN_IF_ERROR(file->Add(batch.ids[row], paths[row]));
+            continue;
+          }
+          ++left_out;
+          absl::PrintF("warning: '%s' is left out: no path of %d frames spells its %d labels\n",
+                       batch.ids[row], output.lengths[row], batch.targets[row].size());
+        }
+        return absl::OkStatus();
+      }));
+  if (left_out == scorer.features().size())
+    return Invalid("every utterance is too short for its labels");
+  CAIRN_RETURN_IF_ERROR(file->Commit());
+  return job.ReportValue("left_out", left_out);
 }
 
 }  // namespace cairn::train

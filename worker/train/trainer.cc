@@ -81,6 +81,7 @@ class Trainer {
 
   std::vector<std::string> ScoreKeys() const {
     if (!data_.dev.dataset) return {Key("train_loss_")};
+    if (!learner_.criterion().counts_errors()) return {Key("dev_loss_"), Key("train_loss_")};
     return {Key("dev_loss_"), Key("dev_error_"), Key("train_loss_")};
   }
 
@@ -180,7 +181,8 @@ class Trainer {
     if (data_.dev.dataset) {
       CAIRN_ASSIGN_OR_RETURN(const Totals dev, Evaluate());
       result.scores[Key("dev_loss_")] = dev.loss / dev.units;
-      result.scores[Key("dev_error_")] = dev.errors / dev.units;
+      if (learner_.criterion().counts_errors())
+        result.scores[Key("dev_error_")] = dev.errors / dev.units;
     }
     const int64_t done = epoch();
     scores_[done] = result;

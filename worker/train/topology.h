@@ -1,0 +1,48 @@
+// The paths through a model's outputs that spell a sequence of labels, as automata.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace cairn::train {
+
+// A batch of automata in the layout of cairn's operators. Every edge consumes one frame.
+struct Automata {
+  std::vector<int32_t> edges;  // (4, edge): from, to, output, sequence.
+  std::vector<float> log_weights;
+  std::vector<int32_t> start_end_states;  // (2, sequence)
+};
+
+// A path stays at each position of a chain for one frame or more, and may pass over optional ones.
+class Topology {
+ public:
+  // `loss` is the `train` kind's, of the type ctc or full_sum.
+  Topology(const nlohmann::json& loss, int64_t label_count);
+
+  std::vector<std::string> OutputNames(const std::vector<std::string>& labels) const;
+  bool HasPath(std::span<const int32_t> labels, int64_t frames) const;
+  // Each sequence must have a path at some length.
+  Automata Build(const std::vector<std::span<const int32_t>>& sequences) const;
+
+ private:
+  struct Position {
+    int32_t output;
+    bool optional;
+  };
+
+  std::vector<Position> Chain(std::span<const int32_t> labels) const;
+
+  // The filler is CTC's blank or an HMM's silence, and is the last output.
+  bool is_ctc_;
+  bool filler_at_edges_ = true;
+  bool filler_between_ = true;
+  int32_t states_per_label_ = 1;
+  int32_t filler_;
+  float loop_weight_ = 0;
+  float forward_weight_ = 0;
+};
+
+}  // namespace cairn::train
