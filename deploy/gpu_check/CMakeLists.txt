@@ -9,7 +9,7 @@ include(${root}/cmake/Toolchain.cmake)
 include(${root}/cmake/Targets.cmake)
 include(${root}/cmake/Cuda.cmake)
 if(NOT CMAKE_CUDA_COMPILER_LOADED AND NOT CAIRN_EMULATE)
-  message(FATAL_ERROR "There is no nvcc; put it on PATH or set CUDA_HOME")
+  message(FATAL_ERROR "There is no usable nvcc; put it on PATH or set CUDA_HOME")
 endif()
 
 find_library(TORCH_CPU_LIBRARY torch_cpu PATHS ${TORCH_FOLDER}/lib NO_DEFAULT_PATH REQUIRED)

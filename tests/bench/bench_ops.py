@@ -117,17 +117,15 @@ def automata_case(name, classes, automata):
         20,
     )
     arguments = {"am_scores": scores, "am_seq_len": lengths_of(500, 32, False), **graph}
-    ours, theirs = (
-        partial(ops.fast_viterbi, **arguments),
-        partial(returnn.fast_viterbi, **arguments),
-    )
+    # This release of RETURNN takes Viterbi's weights as costs.
+    ours = partial(ops.fast_viterbi, **arguments | {"weights": -graph["weights"]})
+    theirs = partial(returnn.fast_viterbi, **arguments)
     torch.testing.assert_close(ours()[1], theirs()[1], rtol=1e-4, atol=0)
     compare(f"Viterbi, {name}", ours, "RETURNN", theirs, 10)
 
 
 def automata():
-    # RETURNN compiles an op when it is first used.
-    returnn.make_fast_baum_welch_op()
+    returnn.make_fast_baum_welch_op()  # Compiles it, which must not be timed.
     for classes, labels in [(1000, 80), (80, 150)]:
         targets = torch.randint(0, classes - 1, (32, labels))
         graph = ops.get_ctc_fsa_fast_bw(targets, lengths_of(labels, 32, False), classes - 1)
