@@ -1,4 +1,4 @@
-# Spoken digits from real speakers: a BLSTM that spells them with CTC.
+# Spoken digits from real speakers: a BLSTM with CTC.
 #
 # The data is the Free Spoken Digit Dataset by Zohar Jackson and its contributors (CC BY-SA 4.0),
 # from https://github.com/Jakobovski/free-spoken-digit-dataset. Give its folder `recordings`:
@@ -49,12 +49,14 @@ jobs:
           - {type: dropout, rate: 0.2}
           - {type: lstm, units: 128}
           - {type: dropout, rate: 0.2}
+      # With `characters`, most of the errors that are left are misspellings.
+      labels: {type: words}
       optimizer: {type: adamw}
       learning_rate: 0.004
-      schedule: {type: one_cycle, epochs: 40, peak_at: 0.2}
+      schedule: {type: one_cycle, epochs: 30, peak_at: 0.2}
       max_gradient_norm: 1
       spec_augment: {max_time_width: 8, max_time_fraction: 0.15, max_feature_width: 6}
-      num_epochs: 40
+      num_epochs: 30
     needs: {cpu: 2}
 
   average:
