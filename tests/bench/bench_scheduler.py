@@ -21,7 +21,7 @@ from harness import ROOT, Cairn, eventually, memory_of
 
 JOBS = 5000
 HOPS = 500
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 missed = []
 
 

@@ -6,8 +6,6 @@ import sys
 import tempfile
 import time
 
-import distributed
-
 
 def xargs(count, slots):
     start = time.perf_counter()
@@ -20,6 +18,8 @@ def true(_):
 
 
 def dask(count, chained=False):
+    import distributed  # Not for HyperQueue, whose worker forks this process for each job.
+
     local = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     with distributed.Client(n_workers=2, threads_per_worker=1, **local) as client:
         client.gather(client.map(true, range(-4, 0)))
@@ -40,7 +40,7 @@ def hyperqueue(count):
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", inside, "sh"]
     try:
         command = [*isolated, sys.executable, __file__, str(count)]
-        return float(subprocess.check_output(command, text=True, timeout=300).split()[-1])
+        return float(subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=300).split()[-1])
     except (OSError, subprocess.SubprocessError):
         return None
 
