@@ -12,7 +12,7 @@ async def create(environment_file: Path, prefix: Path) -> None:
     declared = yaml.safe_load(environment_file.read_text())
     records = await rattler.solve(
         declared["channels"],
-        declared["dependencies"],
+        [rattler.MatchSpec(spec, strict=False) for spec in declared["dependencies"]],
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, target_prefix=prefix, show_progress=False)

@@ -38,20 +38,15 @@ install_rattler() { python3 -m pip install --quiet --target "$1" py-rattler pyya
 
 create_environment() {
   local prefix=$1 file=$root/environment.yml tool
-  echo "dev: creating the build environment (about 4 GB, once) in $prefix"
-  if command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --prefix "$prefix" --file "$file"
-    return
-  fi
-  for tool in mamba conda; do
-    if command -v $tool >/dev/null; then
-      CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $tool env create --quiet --prefix "$prefix" --file "$file"
-      return
-    fi
-  done
-  create_once "$cache/rattler" install_rattler "$cache/rattler" 2>/dev/null ||
+  tool=$(command -v micromamba || command -v mamba || command -v conda) ||
+    create_once "$cache/rattler" install_rattler "$cache/rattler" 2>/dev/null ||
     die "install micromamba, mamba or conda (or python3 with pip and access to PyPI), then run this again"
-  PYTHONPATH=$cache/rattler python3 "$root/scripts/create_environment.py" "$file" "$prefix"
+  echo "dev: creating the build environment (about 4 GB, once) in $prefix"
+  case $tool in
+    *micromamba) "$tool" create --yes --quiet --prefix "$prefix" --file "$file" ;;
+    "") PYTHONPATH=$cache/rattler python3 "$root/scripts/create_environment.py" "$file" "$prefix" ;;
+    *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env create --quiet --prefix "$prefix" --file "$file" ;;
+  esac
 }
 
 enter_environment() {

@@ -202,7 +202,7 @@ absl::Status Run(const Arguments& arguments) {
     Warn("stopping the jobs; Ctrl-C again kills them");
     status = absl::CancelledError("interrupted; the same command goes on from here");
   } else if (absl::IsCancelled(status)) {
-    const std::string name = ShellWord(file.name());
+    const std::string name = ShellWord(TargetOf(file));
     status = absl::CancelledError(absl::StrCat("stopped watching, but the jobs go on; `cairn wait ",
                                                name, "` watches again, and `cairn cancel ", name,
                                                "` stops them"));

@@ -189,10 +189,13 @@ absl::Status Session::StartWorker() {
 
 void Session::Interrupt() {
   if (starting_) AbandonStart();
+  {
+    const std::lock_guard lock(mutex_);
+    interrupted_ = true;
+    if (agent_ != nullptr) agent_->Stop();
+  }
+  // Last: it leads to Close, and a second Stop from there would deny the jobs their grace.
   client_.Cancel();
-  const std::lock_guard lock(mutex_);
-  interrupted_ = true;
-  if (agent_ != nullptr) agent_->Stop();
 }
 
 void Session::AwaitWorker() {

@@ -56,8 +56,8 @@ Kind CommandKind() {
       .params =
           {
               Command("run", "A string runs under sh; a list is an argv"),
-              Map("env", "Environment variables, which is how references reach the command",
-                  String("", ""))
+              Map("env", "Environment variables; a list arrives with one item on each line",
+                  Command("", ""))
                   .Default(Json::object()),
               Map("outputs", "The files and folders it makes, by output name", String("", ""))
                   .Default(Json::object()),

@@ -81,7 +81,7 @@ class Reader {
       return Invalid("has no value; write \"\" for empty text");
     }
     if (param.type == Type::kCommand && value.has_list()) {
-      if (value.list().items().empty()) return Invalid("needs at least a program's name");
+      if (value.list().items().empty()) return Invalid("the list is empty");
       return Items(CommandWord(), value.list());
     }
     if (param.type == Type::kList) return List(param, value);
@@ -182,7 +182,7 @@ absl::StatusOr<Json> ReadParams(const Kind& kind, const v1::ValueMap& given,
     return reader.path().empty() ? read.status() : WithContext(read.status(), reader.path());
   }
   Json params = WithDefaults(kind.params, *read);
-  const absl::Status checked = kind.check == nullptr ? absl::OkStatus() : kind.check(params);
+  absl::Status checked = kind.check == nullptr ? absl::OkStatus() : kind.check(params);
   if (checked.ok()) return params;
   const std::string_view at_fault =
       checked.message().substr(0, checked.message().find_first_of(":.[ "));

@@ -25,7 +25,7 @@ enum class Type {
   kChoice,    // One of `choices`.
   kPath,      // A reference to an input or to a file or folder that a job makes.
   kManifest,  // Like kPath, but an input counts together with the files that it lists.
-  kCommand,   // A string for sh, or a list of strings that is an argv.
+  kCommand,   // A string or a list of strings, such as a line for sh or an argv.
   kList,      // Of children[0].
   kMap,       // From any string to children[0].
   kRecord,    // With the fields `children`.

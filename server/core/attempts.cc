@@ -10,6 +10,9 @@ using namespace std::chrono_literals;
 // Jobs this short are given to workers ahead of time.
 constexpr double kBriefSeconds = 0.02;
 constexpr int64_t kMostGrowth = 8;
+// A saved state that merely differs, as by a time stamp, must not keep a failing job going for
+// ever.
+constexpr uint32_t kMostReprieves = 20;
 constexpr uint32_t kStrikesToSetAside = 3;
 constexpr Time kSetAsideFor = 10min;
 constexpr Time kRestWhenShort = 1s;
@@ -76,6 +79,12 @@ void Scheduler::Open(const Placement& placement) {
   for (const Use& use : job.uses) {
     attempt.consumed.push_back(graph_.FingerprintOf(use.producer, use.output));
   }
+  uint64_t basis = 0;
+  for (const uint64_t fingerprint : attempt.consumed) basis = basis * 31 + fingerprint;
+  // Going on beats starting a long job afresh unasked, but the result must not pass for clean.
+  history.mixed = graph_.FingerprintOf(placement.job, db::kResumeName) != 0 &&
+                  (history.mixed || (history.basis != 0 && history.basis != basis));
+  history.basis = basis;
   placer_.Charge(attempt.record.experiment, needs, +1);
   graph_.SetRunning(placement.job, true);
   graph_.Record(db::OpenAttempt{attempt.record});
@@ -148,6 +157,7 @@ void Scheduler::Accept(Attempt& attempt, Report& report) {
     if (is_progress && !std::exchange(attempt.record.progressed, true)) {
       graph_.Record(db::UpdateAttempt{attempt.record});
     }
+    if (before == 0) graph_.EditHistory(job).reprieves = 0;
     output.attempt = attempt.record.number;
     graph_.SetOutput(job, std::move(output));
   }
@@ -225,7 +235,11 @@ void Scheduler::Conclude(Attempt& attempt) {
   }
   record.open = false;
   graph_.Record(db::UpdateAttempt{record});
-  if (record.progressed) graph_.EditHistory(record.job).failures = 0;
+  if (db::JobHistory& history = graph_.EditHistory(record.job);
+      record.progressed && history.failures > 0 && history.reprieves < kMostReprieves) {
+    ++history.reprieves;
+    history.failures = 0;
+  }
   if (ending.outcome == Outcome::kSucceeded) {
     Succeed(attempt);
   } else if (ending.outcome == Outcome::kInputChanged) {

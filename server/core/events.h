@@ -1,6 +1,7 @@
 // What goes into the scheduler, and what comes out.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -22,10 +23,17 @@ struct AttemptKey {
 // What the store says of a job, from attempts that the database does not know.
 struct Salvage {
   uint32_t attempt = 0;
+  uint32_t result_attempt = 0;
   int32_t revision = 0;
   std::vector<uint32_t> finished;
   std::vector<db::Output> outputs;
   std::vector<std::string> consumed;  // Digests, by use.
+
+  // Otherwise the database knows better, as after a rerun.
+  bool IsNewerThan(const db::JobHistory& history) const {
+    return attempt > history.last_attempt ||
+           result_attempt > std::max(history.result_attempt, history.discarded_through);
+  }
 };
 
 struct Submission {

@@ -95,7 +95,7 @@ std::vector<bool> Graph::FindStale(const std::map<std::string, int>& revisions) 
   for (JobIndex index = 0; index < jobs_.size(); ++index) {
     const Job& job = jobs_[index];
     if (job.history.finished.empty()) continue;
-    stale[index] = job.history.revision < revision_by_symbol[job.kind] ||
+    stale[index] = job.history.mixed || job.history.revision < revision_by_symbol[job.kind] ||
                    std::ranges::any_of(
                        job.uses,
                        [&](const Use& use) {

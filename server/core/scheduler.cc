@@ -115,9 +115,17 @@ void Scheduler::Lose(WorkerId id, std::string_view why) {
   cluster_.Remove(id);
 }
 
+// A worker of a standing server may not be able to reach the one that stands in for it.
+bool Scheduler::MayGiveUp(const Worker& worker) const {
+  const auto is_wanted_here = [&](JobIndex job) { return graph_.job(job).patron.has_value(); };
+  return policy_.reachable && (!policy_.embedded || worker.connected || worker.jobs.empty() ||
+                               std::ranges::any_of(worker.jobs, is_wanted_here));
+}
+
 void Scheduler::Dispatch(Time now) {
   std::vector<WorkerId> expired;
   for (const auto& [id, worker] : cluster_.workers()) {
+    if (worker.lease_end <= now && !MayGiveUp(worker)) Renew(id, now);
     if (worker.lease_end <= now) expired.push_back(id);
     if (worker.resting_until && *worker.resting_until <= now) {
       Worker& rested = cluster_.worker(id);

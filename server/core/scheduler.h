@@ -23,6 +23,7 @@ struct Policy {
   Time lease{30'000};
   // Start only what is submitted from now on, and fail what no worker fits.
   bool embedded = false;
+  bool reachable = true;                 // By workers. If not, their silence means nothing.
   std::map<std::string, int> revisions;  // By kind.
 };
 
@@ -51,9 +52,10 @@ inline std::vector<std::string> HeldGpus(const db::Place& place) {
 }
 
 struct SubmitResult {
-  ExperimentIndex experiment;
-  size_t dropped = 0;            // Jobs that only the earlier submission wanted, not yet started.
-  std::vector<JobIndex> strays;  // The same, but running; they are left to finish.
+  ExperimentIndex experiment = 0;
+  std::vector<db::Claim> retired;  // The earlier submission's names that this one lacks.
+  size_t dropped = 0;              // Jobs that only the earlier submission wanted, not yet started.
+  std::vector<JobIndex> strays;    // The same, but running; they are left to finish.
 };
 
 class Scheduler {
@@ -105,6 +107,7 @@ class Scheduler {
  private:
   void Restore(db::Snapshot& snapshot, Time now);
   void Lose(WorkerId worker, std::string_view why);
+  bool MayGiveUp(const Worker& worker) const;
   void FailMisfits();
   void Settle();
 

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <set>
 
+#include "absl/container/flat_hash_set.h"
 #include "base/text.h"
 #include "server/core/scheduler.h"
 
@@ -40,8 +42,16 @@ SubmitResult Scheduler::Submit(Submission submission) {
     claims.push_back({std::move(entry.name), *job, settings[entry.settings], entry.length});
   }
   for (auto& [id, salvage] : submission.salvaged) Adopt(*graph_.FindJob(id), std::move(salvage));
-  SubmitResult result = {
-      graph_.Submit(submission.name, std::move(submission.request_id), std::move(claims))};
+  SubmitResult result;
+  if (earlier && claims != graph_.experiments()[*earlier].claims) {
+    absl::flat_hash_set<std::string_view> names;
+    for (const db::Claim& claim : claims) names.insert(claim.name);
+    for (const db::Claim& claim : graph_.experiments()[*earlier].claims) {
+      if (!names.contains(claim.name)) result.retired.push_back(claim);
+    }
+  }
+  result.experiment =
+      graph_.Submit(submission.name, std::move(submission.request_id), std::move(claims));
   Settle();
   for (const JobIndex job : unfinished) {
     if (!graph_.job(job).claims.empty()) continue;
@@ -56,20 +66,29 @@ SubmitResult Scheduler::Submit(Submission submission) {
 
 void Scheduler::Adopt(JobIndex index, Salvage salvage) {
   const Job& job = graph_.job(index);
-  // The database outranks the store wherever it knows the attempt, as after a rerun.
-  if (job.running || salvage.attempt <= job.history.last_attempt) return;
+  if (!salvage.IsNewerThan(job.history)) return;
+  if (job.running) {  // So says a backup that was made meanwhile.
+    Attempt& attempt = attempts_.at(index);
+    Stop(attempt);
+    for (uint32_t node = 0; node < attempt.nodes.size(); ++node) {
+      if (attempt.nodes[node].ended) continue;
+      EndNode(attempt, node, {Outcome::kCancelled, "the store has a later record of this job"});
+    }
+    CloseIfEnded(index);
+  }
   for (db::Output& output : salvage.outputs) graph_.SetOutput(index, std::move(output));
   salvage.consumed.resize(job.uses.size());
   std::vector<uint64_t> fingerprints;
   for (std::string& digest : salvage.consumed) {
     const auto use = static_cast<uint32_t>(fingerprints.size());
     fingerprints.push_back(db::Fingerprint(digest));
-    graph_.Record(db::Consumed{index, salvage.attempt, use, std::move(digest)});
+    graph_.Record(db::Consumed{index, salvage.result_attempt, use, std::move(digest)});
   }
   graph_.SetConsumed(index, fingerprints);
   db::JobHistory& history = graph_.EditHistory(index);
   history.finished = std::move(salvage.finished);
-  history.last_attempt = history.result_attempt = salvage.attempt;
+  history.last_attempt = std::max(history.last_attempt, salvage.attempt);
+  history.result_attempt = salvage.result_attempt;
   history.starts = std::max(history.starts, 1U);
   history.revision = salvage.revision;
 }
@@ -79,7 +98,7 @@ bool Scheduler::Revive(JobIndex job) {
   if (graph_.job(job).history.failure.empty()) return false;
   db::JobHistory& history = graph_.EditHistory(job);
   history.failure.clear();
-  history.failures = 0;
+  history.failures = history.reprieves = 0;
   return true;
 }
 
@@ -113,16 +132,21 @@ std::vector<Target> Scheduler::Retry(const std::vector<Target>& targets) {
 
 std::vector<Target> Scheduler::Rerun(const std::vector<Target>& targets, bool with_followers) {
   std::vector<bool> seen(graph_.job_count());
+  std::set<ExperimentIndex> experiments;
   std::vector<Target> affected;
   for (const Target& target : targets) {
     if (graph_.job(target.job).claims.empty()) continue;  // Nothing would ask for it again.
     Uncancel(target);
+    for (const ClaimRef ref : ClaimsOf(target)) experiments.insert(ref.experiment);
     if (!seen[target.job]) affected.push_back(target);
     seen[target.job] = true;
   }
+  // Other experiments keep their results, which are flagged as stale if need be.
+  const auto is_ours = [&](ClaimRef ref) { return experiments.contains(ref.experiment); };
   for (size_t next = 0; with_followers && next < affected.size(); ++next) {
     for (const Job::Consumer& consumer : graph_.job(affected[next].job).consumers) {
-      if (seen[consumer.job] || graph_.job(consumer.job).claims.empty()) continue;
+      if (seen[consumer.job] || std::ranges::none_of(graph_.job(consumer.job).claims, is_ours))
+        continue;
       seen[consumer.job] = true;
       affected.push_back({consumer.job});
     }

@@ -71,8 +71,15 @@ absl::StatusOr<std::string> FileContentSource::DigestCode(const std::vector<std:
   }
   CAIRN_ASSIGN_OR_RETURN(std::string digest, DigestCached(code));
   std::error_code ignored;
-  if (!keep_code_ || fs::exists(workspace_.store() / CodeFolder(digest), ignored)) return digest;
-  return Snapshot(code);
+  const fs::path folder = workspace_.store() / CodeFolder(digest);
+  if (!keep_code_) return digest;
+  if (!fs::exists(folder, ignored)) return Snapshot(code);
+  // Permissions do not count in the digest, but a forgotten `chmod +x` must be mendable.
+  for (const Listing::Entry& entry : code.entries()) {
+    if (S_ISREG(entry.status.st_mode) && (entry.status.st_mode & S_IXUSR) != 0)
+      chmod((folder / entry.name).c_str(), entry.status.st_mode & 0555);
+  }
+  return digest;
 }
 
 // Named by what was copied, which an editor may have changed since it was first read.

@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMostChanged = 1000;
+// Derived files are written in batches, unless a caller may be about to look at them.
+constexpr core::Time kExportPeriod = 100ms;
 
 // The job whose derived files a change outdates, if any.
 std::optional<core::JobIndex> OutdatedBy(const db::Change& change) {
@@ -57,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const Workspace& workspace
   CAIRN_ASSIGN_OR_RETURN(auto db, db::Database::Open(workspace.database()));
   std::unique_ptr<Engine> engine(new Engine(workspace, std::move(policy), std::move(db)));
   CAIRN_RETURN_IF_ERROR(engine->Load());
-  engine->to_export_ = engine->db_->UnexportedJobs();
+
   engine->go_round_again_ = true;
   engine->thread_ = std::thread(&Engine::Loop, engine.get());
   return engine;
@@ -78,6 +80,7 @@ absl::Status Engine::Load() {
   scheduler_.reset();
   scheduler_ = std::make_unique<core::Scheduler>(
       std::move(snapshot), policy_, std::chrono::duration_cast<core::Time>(running_time_));
+  to_export_ = db_->UnexportedJobs();
   return absl::OkStatus();
 }
 
@@ -128,6 +131,7 @@ bool Engine::AwaitBatch(Batch& batch) {
     patience = std::clamp<Clock::duration>(*deadline - running_time_, 1ms, policy_.lease / 4);
   }
   if (!alarm_.empty() && fatal_.ok()) patience = 1s;
+  if (!to_export_.empty()) patience = kExportPeriod;
   if (std::exchange(go_round_again_, false)) patience = 0s;
 
   std::unique_lock lock(mutex_);
@@ -143,6 +147,7 @@ bool Engine::AwaitBatch(Batch& batch) {
   const Clock::time_point now = Clock::now();
   running_time_ +=
       std::min<Clock::duration>(now - std::exchange(last_tick_, now), policy_.lease / 3);
+  if (stopping_) export_at_ = {};
   return !stopping_ || !batch.empty() || !to_export_.empty();
 }
 
@@ -191,9 +196,13 @@ absl::Status Engine::Advance(Batch& batch) {
     spdlog::info("the database can be written again");
 
   go_round_again_ = desk_.CarryOut(ledger, std::exchange(commands_, {}));
-  std::ranges::sort(to_export_);
-  to_export_.erase(std::ranges::unique(to_export_).begin(), to_export_.end());
-  exporter_.Export(ledger, std::exchange(to_export_, {}), db_->serial());
+  if (!to_export_.empty() &&
+      (ledger.now >= export_at_ || !batch.reads.empty() || !batch.writes.empty())) {
+    std::ranges::sort(to_export_);
+    to_export_.erase(std::ranges::unique(to_export_).begin(), to_export_.end());
+    exporter_.Export(ledger, std::exchange(to_export_, {}), db_->serial());
+    export_at_ = ledger.now + kExportPeriod;
+  }
   Announce();
   return absl::OkStatus();
 }

@@ -105,6 +105,7 @@ class Engine {
   std::map<core::JobIndex, Ledger::Live> live_;
   std::vector<core::Command> commands_;
   std::vector<core::JobIndex> to_export_;
+  core::Time export_at_{};
   uint64_t noted_export_ = 0;
   std::string alarm_;
   absl::Status fatal_;  // The database cannot even be read.

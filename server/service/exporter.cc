@@ -93,7 +93,28 @@ Json Describe(const db::Output& output) {
   return entry;
 }
 
-absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet) {
+// An empty object if there is none.
+Json ReadProvenance(const fs::path& path) {
+  if (access(path.c_str(), F_OK) != 0) return Json::object();
+  Json file = Json::parse(ReadFile(path).value_or(""), nullptr, /*allow_exceptions=*/false);
+  if (file.is_object() && file["format"] == kProvenanceFormat && file["last_attempt"].is_number() &&
+      file["result_attempt"].is_number()) {
+    return file;
+  }
+  spdlog::warn("{} is damaged or from a newer cairn, and is not used", path.native());
+  return Json::object();
+}
+
+// Attempts from before the database was rebuilt are known only to the file.
+void KeepEarlierAttempts(const Sheet& sheet, const Json& earlier, Json& file) {
+  const uint32_t first = sheet.attempts.empty() ? UINT32_MAX : sheet.attempts[0].number;
+  for (const Json& attempt : earlier.value("attempts", Json::array())) {
+    if (attempt.is_object() && attempt.value("number", Json()) < first)
+      file["attempts"].push_back(attempt);
+  }
+}
+
+absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet, const Json& earlier) {
   CAIRN_ASSIGN_OR_RETURN(const spec::Recipe recipe, spec::Recipe::Parse(sheet.recipe));
   std::map<std::string_view, std::string_view> name_by_id;
   for (const Sheet::Use& use : sheet.uses) name_by_id[use.id] = use.name;
@@ -107,6 +128,7 @@ absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet) {
       recipe.ReadableParams([&](const std::string& id) { return std::string(name_by_id[id]); });
   file["finished"] = sheet.history.finished;
   file["last_attempt"] = sheet.history.last_attempt;
+  file["result_attempt"] = sheet.history.result_attempt;
   for (const Sheet::Name& name : sheet.names) {
     file["names"].push_back(name.experiment + "/" + name.name);
   }
@@ -120,6 +142,7 @@ absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet) {
   for (const db::Consumed& consumed : sheet.consumed) {
     file["consumed"][consumed.use]["digest"] = consumed.digest;
   }
+  KeepEarlierAttempts(sheet, earlier, file);
   for (const db::Attempt& attempt : sheet.attempts) file["attempts"].push_back(Describe(attempt));
   for (const db::Output& output : sheet.outputs) file["outputs"][output.name] = Describe(output);
   return file.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -174,8 +197,12 @@ absl::Status WriteResults(const Workspace& workspace, const Sheet& sheet, const 
 
 absl::Status Write(const Workspace& workspace, const Sheet& sheet) {
   const fs::path folder = workspace.store() / AttemptPaths::JobFolder(sheet.id);
-  if (sheet.history.last_attempt > 0) {
-    CAIRN_ASSIGN_OR_RETURN(const std::string text, ProvenanceText(sheet));
+  const Json earlier = ReadProvenance(folder / kProvenanceName);
+  // A database from a backup must not erase what the store knows better.
+  const core::Salvage known = {earlier.value("last_attempt", 0U),
+                               earlier.value("result_attempt", 0U)};
+  if (sheet.history.last_attempt > 0 && !known.IsNewerThan(sheet.history)) {
+    CAIRN_ASSIGN_OR_RETURN(const std::string text, ProvenanceText(sheet, earlier));
     const fs::path draft = folder / ".provenance";
     absl::Status written = WriteFile(draft, text);
     if (absl::IsNotFound(written) && MakeFolders(folder).ok()) written = WriteFile(draft, text);
@@ -206,8 +233,6 @@ Exporter::~Exporter() {
 
 void Exporter::Export(const Ledger& ledger, const std::vector<core::JobIndex>& jobs,
                       uint64_t serial) {
-  if (jobs.empty() && serial <= queued_serial_) return;
-  queued_serial_ = std::max(queued_serial_, serial);
   std::vector<Sheet> sheets;
   sheets.reserve(jobs.size());
   for (const core::JobIndex job : jobs) sheets.push_back(Gather(ledger, job));
@@ -227,6 +252,13 @@ void Exporter::RemoveResults(const std::string& experiment) {
       Clear(entry->path());
     }
     rmdir(folder.c_str());
+    return absl::OkStatus();
+  });
+}
+
+void Exporter::RemoveResults(const std::string& experiment, std::vector<std::string> names) {
+  Queue([this, experiment, names = std::move(names)] {
+    for (const std::string& name : names) Clear(ResultFolder(workspace_, experiment, name));
     return absl::OkStatus();
   });
 }
@@ -283,11 +315,11 @@ bool ShowsJob(const fs::path& result_folder, const std::string& job_id) {
 std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::string& job_id) {
   const fs::path folder = AttemptPaths::JobFolder(job_id);
   const fs::path path = workspace.store() / folder / kProvenanceName;
-  if (access(path.c_str(), F_OK) != 0) return std::nullopt;
+  const Json file = ReadProvenance(path);
   try {
-    const Json file = Json::parse(ReadFile(path).value_or(""));
-    if (file.at("format") != kProvenanceFormat || file.at("id") != job_id) return std::nullopt;
+    if (file.empty() || file.at("id") != job_id) return std::nullopt;
     core::Salvage salvage = {.attempt = file.at("last_attempt"),
+                             .result_attempt = file.at("result_attempt"),
                              .revision = file.at("revision"),
                              .finished = file.at("finished")};
     for (const Json& use : file.value("consumed", Json::array())) {

@@ -27,6 +27,7 @@ class Exporter {
 
   // From any thread.
   void RemoveResults(const std::string& experiment);
+  void RemoveResults(const std::string& experiment, std::vector<std::string> names);
   void Flush();
   uint64_t done_serial() const { return done_serial_; }
 
@@ -35,7 +36,7 @@ class Exporter {
   void Loop();
 
   const Workspace workspace_;
-  uint64_t queued_serial_ = 0;
+
   std::atomic<uint64_t> done_serial_ = 0;
   bool failed_ = false;  // From then on done_serial_ stays put, so the next server tries again.
 

@@ -143,6 +143,9 @@ void ExplainDone(const Ledger& ledger, const Summarizer& summarize, core::JobInd
                      spec::NameWithoutLength(graph.text(use.output)),
                      rebuilt ? ", which has since been rebuilt differently" : ", which is stale"));
   }
+  if (graph.job(index).history.mixed)
+    reasons.push_back(
+        "it went on from a state that was made from outputs that were then rebuilt differently");
   if (reasons.empty()) reasons.push_back("its kind has since been corrected");
   reasons.push_back("`cairn rerun` brings it up to date");
 }

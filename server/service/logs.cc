@@ -51,7 +51,11 @@ absl::StatusOr<LogSource> Locate(const Ledger& ledger, const Named& named,
   LogSource source = {.job_id = job.id.ToHex(),
                       .more_may_come = job.state == State::kWaiting || job.state == State::kReady ||
                                        job.state == State::kRunning};
-  for (const db::Attempt& attempt : ledger.db.Attempts(named.job)) {
+  const std::vector<db::Attempt> attempts = ledger.db.Attempts(named.job);
+  // A job that was found again in the store has its log, but no attempts on record.
+  if (attempts.empty() && wanted <= job.history.result_attempt)
+    source.attempt = job.history.result_attempt;
+  for (const db::Attempt& attempt : attempts) {
     if (attempt.number < wanted) continue;
     source.attempt = attempt.number;
     source.rank = request.has_rank() ? request.rank()

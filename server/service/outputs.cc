@@ -12,6 +12,12 @@ namespace {
 
 using Form = spec::Output::Form;
 
+const char* Remedy(bool is_part) {
+  return is_part
+             ? "`cairn rerun` on its job makes it again, and so does submitting a job that needs it"
+             : "`cairn run` on its experiment makes it again";
+}
+
 absl::Status NotMade(const Ledger& ledger, const Named& named, const std::string& address) {
   const v1::JobSummary summary = Summarizer(ledger, /*with_stale=*/false)(named);
   const core::State state = StateOf(ledger, named);
@@ -73,7 +79,7 @@ absl::StatusOr<v1::Output> Find(const Ledger& ledger, const std::string& text,
     }
     if (!stored) return NotMade(ledger, named, text);
     return absl::FailedPreconditionError(
-        absl::StrCat(text, " has been removed; `cairn run` on its experiment makes it again"));
+        absl::StrCat(text, " has been removed; ", Remedy(form == Form::kParts)));
   }
   if (form == Form::kValue && !address.key.empty()) {
     CAIRN_ASSIGN_OR_RETURN(
@@ -97,9 +103,9 @@ absl::StatusOr<v1::Output> FindIntact(Engine& engine, const std::string& address
     CAIRN_RETURN_IF_ERROR(intact);
     return output;
   }
-  return absl::FailedPreconditionError(absl::StrCat(
-      address, " has been ", absl::IsNotFound(intact) ? "deleted" : "altered", " at ",
-      output.path(), "; `cairn verify` and then `cairn run` on its experiment make it again"));
+  return absl::FailedPreconditionError(
+      absl::StrCat(address, " has been ", absl::IsNotFound(intact) ? "deleted" : "altered", " at ",
+                   output.path(), "; ", Remedy(IsPart(output.name()))));
 }
 
 }  // namespace

@@ -76,7 +76,8 @@ class RunningServer final : public Server {
     CAIRN_RETURN_IF_ERROR(TakeLocks(options.mode));
     CAIRN_ASSIGN_OR_RETURN(endpoint_.token, ReadSecret(workspace_.token_file()));
     core::Policy policy = {.lease = core::Time(std::llround(options.lease_seconds * 1000)),
-                           .embedded = options.mode == Mode::kEmbedded};
+                           .embedded = options.mode == Mode::kEmbedded,
+                           .reachable = options.mode != Mode::kBrief};
     for (const spec::Kind& kind : spec::AllKinds()) policy.revisions[kind.name] = kind.revision;
     CAIRN_ASSIGN_OR_RETURN(engine_, Engine::Start(workspace_, std::move(policy)));
     if (options.mode != Mode::kBrief) return Listen(options);
@@ -189,7 +190,7 @@ absl::StatusOr<fs::path> SetDatabaseAside(const Workspace& workspace) {
   CAIRN_RETURN_IF_ERROR(server_lock.status());
   CAIRN_ASSIGN_OR_RETURN(const Descriptor lock, workspace.LockDatabase(/*wait=*/true));
   const std::string from = workspace.database();
-  const std::string to =
+  std::string to =
       from + absl::FormatTime(".%Y%m%d-%H%M%E3S.old", absl::Now(), absl::UTCTimeZone());
   // The log first: left behind, it would be played into the next database.
   if (rename((from + "-wal").c_str(), (to + "-wal").c_str()) != 0 && errno != ENOENT) {

@@ -71,8 +71,8 @@ std::string WhyStuck(const Ledger& ledger, const Selection& selection) {
   return some_fit ? "" : reason;
 }
 
-void Describe(const Ledger& ledger, const Selection& selection, std::vector<core::ClaimRef> changed,
-              v1::WatchResponse& reply) {
+void Describe(const Ledger& ledger, const Selection& selection,
+              const std::vector<core::ClaimRef>& changed, v1::WatchResponse& reply) {
   const core::Graph& graph = ledger.graph();
   const Summarizer summarize(ledger, /*with_stale=*/false);
   const core::StateCounts counts = CountStates(ledger, selection);

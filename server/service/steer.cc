@@ -13,15 +13,18 @@ using namespace std::chrono_literals;
 
 constexpr int kMostShown = 100;
 
-// Rerunning an experiment when one of its jobs was meant would throw much away.
-absl::Status CheckUnambiguous(const Ledger& ledger, const Targets& targets) {
-  for (const std::string& target : targets) {
-    if (ledger.graph().FindExperiment(target) && FindJob(ledger, target).ok()) {
-      return Invalid("'", target, "' names an experiment and a job; write '", target,
-                     "/' for the experiment, or 'EXPERIMENT/", target, "' for the job");
-    }
+// Where a name is both an experiment's and a job's, the smaller deed is the safer one.
+Targets PreferJobs(const Ledger& ledger, Targets targets, v1::SteerResponse& response) {
+  for (std::string& target : targets) {
+    if (!ledger.graph().FindExperiment(target)) continue;
+    const absl::StatusOr<Named> job = FindJob(ledger, target);
+    if (!job.ok() || !job->claim) continue;
+    response.add_notes(
+        absl::StrCat("'", target, "' was taken for the job; the experiment is '", target, "/'"));
+    target =
+        absl::StrCat(ledger.graph().experiments()[job->claim->experiment].record.name, "/", target);
   }
-  return absl::OkStatus();
+  return targets;
 }
 
 absl::StatusOr<std::vector<core::Target>> Act(Ledger& ledger, v1::Action action,
@@ -110,10 +113,12 @@ absl::Status Steer(Engine& engine, const v1::SteerRequest& request, v1::SteerRes
   std::vector<core::Target> affected;
   std::vector<std::string> forgotten;
   CAIRN_RETURN_IF_ERROR(engine.Write([&](Ledger& ledger) -> absl::Status {
-    if (action == v1::ACTION_RERUN || action == v1::ACTION_RERUN_ALONE) {
-      CAIRN_RETURN_IF_ERROR(CheckUnambiguous(ledger, request.targets()));
-    }
-    CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
+    const bool loses_work = action == v1::ACTION_RERUN || action == v1::ACTION_RERUN_ALONE ||
+                            action == v1::ACTION_CANCEL;
+    CAIRN_ASSIGN_OR_RETURN(
+        const Selection selection,
+        Select(ledger,
+               loses_work ? PreferJobs(ledger, request.targets(), response) : request.targets()));
     CAIRN_ASSIGN_OR_RETURN(affected, Act(ledger, action, selection));
     Describe(ledger, action, affected, response);
     for (const core::ExperimentIndex experiment : selection.experiments) {

@@ -228,7 +228,7 @@ void Foresee(const Ledger& ledger, const Summarizer& summarize, const spec::Comp
   summary.set_state(v1::JOB_STATE_NEW);
   const core::Job* known = standing.known ? &ledger.graph().job(*standing.known) : nullptr;
   if (standing.salvage && std::ranges::count(standing.salvage->finished, job.length) > 0 &&
-      (known == nullptr || standing.salvage->attempt > known->history.last_attempt)) {
+      (known == nullptr || standing.salvage->IsNewerThan(known->history))) {
     summary.set_state(v1::JOB_STATE_DONE);
     summary.set_detail("its outputs were found in the store");
   } else if (known == nullptr) {
@@ -325,7 +325,7 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
   Notes notes(*response.mutable_notes());
   NoteIntake(intake, notes);
   core::Submission submission = ToSubmission(intake, request_id);
-  core::ExperimentIndex experiment = 0;
+  std::vector<std::string> retired;
   CAIRN_RETURN_IF_ERROR(engine.Write([&](Ledger& ledger) {
     for (const Standing& standing : intake.standings) {
       for (const db::Output& output : standing.lost) {
@@ -335,8 +335,18 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
       }
     }
     const core::SubmitResult result = ledger.scheduler.Submit(std::move(submission));
-    experiment = result.experiment;
+    const core::ExperimentIndex experiment = result.experiment;
     AddCounts(ledger.graph().experiments()[experiment].counts, *response.mutable_counts());
+    size_t orphaned = 0;
+    for (const db::Claim& claim : result.retired) {
+      retired.push_back(claim.name);
+      const core::Job& job = ledger.graph().job(claim.job);
+      orphaned += job.claims.empty() && job.state == State::kDone ? 1 : 0;
+    }
+    if (orphaned > 0) {
+      notes.Add("this replaces the earlier '", intake.experiment.name, "', and leaves ", orphaned,
+                " of its finished jobs to `cairn gc`; to keep both, give one another `name`");
+    }
     if (result.dropped > 0) {
       notes.Add(result.dropped, " unstarted jobs of the earlier submission are dropped");
     }
@@ -347,8 +357,9 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
     NoteReconciledSettings(ledger, experiment, notes);
     return absl::OkStatus();
   }));
+  if (!retired.empty()) engine.exporter().RemoveResults(intake.experiment.name, std::move(retired));
   response.set_results_path((engine.workspace().results() / intake.experiment.name).native());
-  if (std::ranges::none_of(intake.standings, &Standing::show_again)) return absl::OkStatus();
+
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
     std::vector<core::JobIndex> jobs;
     for (const Standing& standing : intake.standings) {

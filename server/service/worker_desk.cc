@@ -111,7 +111,7 @@ absl::Status WorkerDesk::Greet(Ledger& ledger, const std::shared_ptr<WorkerLink>
   for (const v1::AttemptKey& key : hello.attempts()) held.push_back(FromMessage(key));
   const core::WorkerId id =
       ledger.scheduler.Join(std::move(offer), held, hello.draining(), ledger.now);
-  const absl::Status replaced = absl::UnavailableError("replaced by a newer connection");
+  absl::Status replaced = absl::UnavailableError("replaced by a newer connection");
   if (id == 0) return replaced;
   Drop(id, replaced);
   links_[id] = link;

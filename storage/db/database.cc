@@ -51,10 +51,10 @@ struct Writer {
 
   void operator()(const SetHistory& change) {
     const JobHistory& h = change.history;
-    sql.Run("REPLACE INTO histories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", change.job,
-            absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts, h.failures,
-            h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to, h.held,
-            absl::StrJoin(h.lost_parts, ","), serial);
+    sql.Run("REPLACE INTO histories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            change.job, absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts,
+            h.failures, h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to,
+            h.held, h.reprieves, h.basis, h.mixed, absl::StrJoin(h.lost_parts, ","), serial);
   }
 
   void operator()(const SetExperiment& change) {

@@ -49,12 +49,21 @@ JobHistory ReadHistory(Row& row) {
   for (const std::string_view length : absl::StrSplit(row.View(), ',', absl::SkipEmpty())) {
     if (uint32_t number = 0; absl::SimpleAtoi(length, &number)) finished.push_back(number);
   }
-  return {std::move(finished), row.Text(),
-          row.Index(),         row.Index(),
-          row.Index(),         row.Index(),
-          row.Index(),         static_cast<int32_t>(row.Int()),
-          row.Index(),         row.OptionalIndex(),
-          row.Bool(),          absl::StrSplit(row.View(), ',', absl::SkipEmpty())};
+  return {std::move(finished),
+          row.Text(),
+          row.Index(),
+          row.Index(),
+          row.Index(),
+          row.Index(),
+          row.Index(),
+          static_cast<int32_t>(row.Int()),
+          row.Index(),
+          row.OptionalIndex(),
+          row.Bool(),
+          row.Index(),
+          static_cast<uint64_t>(row.Int()),
+          row.Bool(),
+          absl::StrSplit(row.View(), ',', absl::SkipEmpty())};
 }
 
 // Reads a Snapshot, and checks every number that the scheduler will use as an index: SQLite has no

@@ -102,6 +102,9 @@ struct JobHistory {
   SettingsIndex grown_from = 0;
   std::optional<SettingsIndex> grown_to;
   bool held = false;
+  uint32_t reprieves = 0;  // Resets of `failures` since it last published something new.
+  uint64_t basis = 0;      // A fingerprint of all that its last attempt consumed.
+  bool mixed = false;      // It went on from a state that was made from other outputs.
   std::vector<std::string> lost_parts;  // Made again only if a job comes to need one.
 };
 

@@ -28,6 +28,7 @@ constexpr std::array kMigrations = {R"sql(
     last_attempt INTEGER NOT NULL, starts INTEGER NOT NULL, failures INTEGER NOT NULL,
     result_attempt INTEGER NOT NULL, discarded_through INTEGER NOT NULL, revision INTEGER NOT NULL,
     grown_from INTEGER NOT NULL, grown_to INTEGER, held INTEGER NOT NULL,
+    reprieves INTEGER NOT NULL, basis INTEGER NOT NULL, mixed INTEGER NOT NULL,
     lost_parts TEXT NOT NULL, serial INTEGER NOT NULL) STRICT;
 
   CREATE TABLE experiments (

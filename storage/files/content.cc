@@ -27,10 +27,16 @@ std::string SettledMetadata(const struct stat& status) {
                       Nanoseconds(status.st_ctim), " ", status.st_ino);
 }
 
+// What appears in a folder merely because someone works with it.
+bool IsLitter(std::string_view name) {
+  return name == ".cairn" || name == "__pycache__" || name == ".DS_Store" ||
+         name == ".ipynb_checkpoints";
+}
+
 class Walker {
  public:
-  Walker(std::vector<Listing::Entry>& entries, std::vector<std::string_view> skipped)
-      : entries_(entries), skipped_(std::move(skipped)) {}
+  explicit Walker(std::vector<Listing::Entry>& entries, bool skip_git = false)
+      : entries_(entries), skip_git_(skip_git) {}
 
   absl::Status Add(const fs::path& path, const std::string& name, bool through_link = false) {
     Listing::Entry entry = {.name = name, .path = path, .through_link = through_link};
@@ -66,7 +72,7 @@ class Walker {
     for (fs::directory_iterator child(folder.path, error), end; !error && child != end;
          child.increment(error)) {
       const std::string name = child->path().filename();
-      if (std::ranges::count(skipped_, name) > 0) continue;
+      if (IsLitter(name) || (skip_git_ && name == ".git")) continue;
       CAIRN_RETURN_IF_ERROR(Add(child->path(), prefix + name, folder.through_link));
     }
     ancestors_.pop_back();
@@ -74,7 +80,7 @@ class Walker {
   }
 
   std::vector<Listing::Entry>& entries_;
-  std::vector<std::string_view> skipped_;
+  const bool skip_git_;
   std::vector<std::pair<dev_t, ino_t>> ancestors_;
 };
 
@@ -95,7 +101,7 @@ absl::StatusOr<std::string> DigestEntry(const Listing::Entry& entry, Listing::Ca
 
 absl::StatusOr<Listing> Listing::Of(const fs::path& path) {
   Listing listing;
-  CAIRN_RETURN_IF_ERROR(Walker(listing.entries_, {".cairn"}).Add(path, ""));
+  CAIRN_RETURN_IF_ERROR(Walker(listing.entries_).Add(path, ""));
   std::ranges::sort(listing.entries_, {}, &Entry::name);
   return listing;
 }
@@ -103,7 +109,7 @@ absl::StatusOr<Listing> Listing::Of(const fs::path& path) {
 absl::StatusOr<Listing> Listing::OfManifest(const fs::path& path,
                                             const std::vector<fs::path>& listed) {
   Listing listing;
-  Walker walker(listing.entries_, {".cairn"});
+  Walker walker(listing.entries_);
   CAIRN_RETURN_IF_ERROR(walker.Add(path, "manifest"));
   for (size_t i = 0; i < listed.size(); ++i) {
     CAIRN_RETURN_IF_ERROR(WithContext(walker.Add(listed[i], absl::StrCat(i)), path.native()));
@@ -114,7 +120,7 @@ absl::StatusOr<Listing> Listing::OfManifest(const fs::path& path,
 
 absl::StatusOr<Listing> Listing::OfCode(const std::vector<std::string>& paths) {
   Listing listing;
-  Walker walker(listing.entries_, {".cairn", ".git", "__pycache__"});
+  Walker walker(listing.entries_, /*skip_git=*/true);
   std::vector<std::string> names;
   for (const std::string& given : paths) {
     fs::path path = fs::path(given).lexically_normal();

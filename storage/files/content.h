@@ -34,14 +34,14 @@ class Listing {
     virtual void Remember(const Entry& file, const std::string& digest) = 0;
   };
 
-  // A file, or a folder with all that is in it except a workspace (.cairn).
+  // A file, or a folder with all that is in it except a workspace and litter such as __pycache__.
   static absl::StatusOr<Listing> Of(const fs::path& path);
 
   // A file together with the files that it lists, which count by their place in the list.
   static absl::StatusOr<Listing> OfManifest(const fs::path& path,
                                             const std::vector<fs::path>& listed);
 
-  // As if a folder held `paths` under their last names, less .git and __pycache__.
+  // As if a folder held `paths` under their last names, less .git too.
   static absl::StatusOr<Listing> OfCode(const std::vector<std::string>& paths);
 
   const std::vector<Entry>& entries() const { return entries_; }  // By name.

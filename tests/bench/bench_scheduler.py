@@ -4,10 +4,10 @@
 """
 
 import contextlib
+import functools
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,8 +20,8 @@ import simulated_workers
 from harness import ROOT, Cairn, eventually, memory_of
 
 JOBS = 5000
-HOPS = 500
-ROUNDS = int(os.environ.get("ROUNDS", 3))
+HOPS = 1000
+ROUNDS = 3
 missed = []
 
 
@@ -61,10 +61,11 @@ def sweep(cairn, count, name="sweep"):
     return cairn.write(f"{name}.yaml", f"jobs:\n  job: {job}\n")
 
 
-def chain(cairn, count):
-    """Each job makes a file that the next one needs."""
-    job = "  j{}: {{kind: command, with: {{run: [touch, out], env: {{IN: {}}}, outputs: {{out: out}}}}}}\n"
-    lines = (job.format(n, f"$j{n - 1}.out" if n else "none") for n in range(count))
+def chain(cairn, count, run="[/bin/true]", output="."):
+    """Each job needs the output of the one before; by default that is its empty folder."""
+    params = f"run: {run}, outputs: {{out: {output}}}"
+    job = "  j{}: {{kind: command, with: {{{}, env: {{IN: {}}}}}}}\n"
+    lines = (job.format(n, params, f"$j{n - 1}.out" if n else "none") for n in range(count))
     return cairn.write("chain.yaml", "jobs:\n" + "".join(lines))
 
 
@@ -120,15 +121,16 @@ def hop():
         xargs=lambda: scheduler_peers.xargs(HOPS, slots=1),
         sync=sync_seconds,
         cairn=lambda: run_with_cairn(chain, HOPS),
+        files=lambda: run_with_cairn(functools.partial(chain, run="[touch, o]", output="o"), HOPS),
     )
-    xargs, sync, ours = (1000 * seconds / HOPS for seconds in times)
+    times.append(scheduler_peers.dask(HOPS, chained=True))
+    xargs, sync, ours, with_files, dask = (1000 * seconds / HOPS for seconds in times)
     show("a hop in a chain: xargs", f"{xargs:.2f} ms")
-    show(
-        "a hop in a chain: Dask", f"{1000 * scheduler_peers.dask(HOPS, chained=True) / HOPS:.2f} ms"
-    )
+    show("a hop in a chain: Dask", f"{dask:.2f} ms")
     show("a disk sync", f"{sync:.2f} ms")
     limit = 3 * xargs + 2 * sync
     show("a hop in a chain: cairn", f"{ours:.2f} ms", f"at most {limit:.2f} ms", ours <= limit)
+    show("  where each job also makes a file, with touch", f"{with_files:.2f} ms")
 
 
 def scale(count):

@@ -35,12 +35,14 @@ def dask(count, chained=False):
 
 
 def hyperqueue(count):
-    """None if it does not run. Its server listens on every address, so it gets a network of its own."""
+    """None if it does not run. It listens on every address, so it gets a network of its own."""
     inside = 'ip link set lo up && exec "$@"'
     isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", inside, "sh"]
     try:
         command = [*isolated, sys.executable, __file__, str(count)]
-        return float(subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=300).split()[-1])
+        return float(
+            subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=300).split()[-1]
+        )
     except (OSError, subprocess.SubprocessError):
         return None
 

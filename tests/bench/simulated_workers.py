@@ -1,4 +1,4 @@
-"""Workers that speak the real protocol, each on its own connection, and finish every job at once."""
+"""Workers that speak the real protocol, each on its own connection, and finish jobs at once."""
 
 import asyncio
 import contextlib

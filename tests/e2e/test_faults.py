@@ -1,5 +1,6 @@
 """Processes die, disks fill and files vanish; nothing is lost or done twice."""
 
+import json
 import os
 import random
 import shutil
@@ -99,7 +100,7 @@ def test_nothing_survives_a_killed_worker_and_the_job_runs_elsewhere(cairn):
 
 def test_nothing_survives_a_killed_supervisor(cairn):
     run = f'[ "$CAIRN_ATTEMPT" = 2 ] || {{ echo $PPID > "$T/supervisor"; {STUBBORN} sleep 1000; }}'
-    running = cairn.start("run", cairn.experiment({"a": command(run)}))
+    running = cairn.start("run", cairn.experiment({"a": command(run, retries=1)}))
     pid = stubborn_pid(cairn)
     os.kill(int(cairn.lines("supervisor")[0]), signal.SIGKILL)
     assert running.wait(60) == 0
@@ -288,6 +289,10 @@ def test_a_damaged_database_is_diagnosed_and_outputs_are_reused(cairn, offset):
     assert cairn.lines("ran") == ["a", "b"]
     assert (cairn.get("c.out"), cairn.get("b.score")) == ("one", "3")
     assert not any(job.get("stale") for job in cairn.jobs().values())
+    assert (
+        len(json.loads((cairn.home / "results/e/a/provenance.json").read_text())["attempts"]) == 1
+    )
+    cairn("logs", "a")
 
 
 def test_an_old_backup_does_not_overwrite_later_work(cairn):
@@ -304,6 +309,35 @@ def test_an_old_backup_does_not_overwrite_later_work(cairn):
         "1\n",
         "2\n",
     ]
+
+
+def test_a_backup_from_while_a_job_ran_does_not_redo_it(cairn):
+    file = cairn.experiment({"a": command(COUNTED + until_exists("go"))})
+    running = cairn.start("run", file)
+    cairn.await_file("starts")
+    cairn("backup", "saved.db")
+    cairn.write("go", "")
+    assert running.wait(60) == 0
+    shutil.copy(cairn.folder / "saved.db", cairn.home / "cairn.db")
+    cairn("run", file)
+    assert cairn.lines("starts") == ["1"]
+
+
+def test_files_are_kept_as_published_while_the_server_is_away(cairn):
+    steps = [COUNTED + until_exists("go")]
+    for step in (1, 2, 3):
+        steps += [f"echo {step} > model", emit("publish", output=f"parts.{step}", path="model")]
+        steps += [f'until grep -rqs {step} "$PWD.kept"; do sleep 0.02; done']
+    server, _ = cairn.server(), cairn.worker()
+    job = command("; ".join([*steps, 'touch "$T/ended"']), parts=["parts"])
+    cairn("submit", cairn.experiment({"a": job}))
+    cairn.await_file("starts")
+    kill(server)
+    cairn.write("go", "")
+    cairn.await_file("ended")
+    cairn.server()
+    cairn("wait")
+    assert [cairn.get(f"a.parts.{step}") for step in (1, 2, 3)] == ["1", "2", "3"]
 
 
 def test_an_input_that_appears_late_is_waited_for(cairn):

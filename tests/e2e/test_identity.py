@@ -6,7 +6,7 @@ import os
 import shutil
 
 import pytest
-from harness import command, until_exists
+from harness import command, emit, until_exists
 
 LOG = 'echo "$NAME" >> "$T/ran"; '
 
@@ -185,3 +185,36 @@ def test_a_version_counts_in_place_of_code(cairn):
 
     cairn("run", with_code(cairn, version=2))
     assert ran(cairn) == ["a", "a", "a"]
+
+
+def test_code_can_be_made_executable_afterwards(cairn):
+    script = cairn.write("go.sh", "#!/bin/sh\n")
+    file = cairn.experiment({"a": command('"$CAIRN_CODE/go.sh"', code=["go.sh"])})
+    cairn("run", file, status=1)
+    script.chmod(0o755)
+    cairn("run", file)
+
+
+def test_nothing_is_kept_that_was_made_from_a_changed_input(cairn):
+    cairn.write("words.txt", "good")
+    steps = ['touch "$T/started"', until_exists("go"), 'cat "${CAIRN_RESUME:-$IN}" > part']
+    steps += [emit("publish", output="parts.1", path="part"), emit("resume", path="part")]
+    job = command("; ".join(steps), env={"IN": "$words"}, parts=["parts"])
+    file = cairn.experiment({"a": job}, inputs={"words": {"path": "words.txt"}})
+    run = cairn.start("run", file)
+    cairn.await_file("started")
+    cairn.write("words.txt", "bad")
+    cairn.write("go", "")
+    assert run.wait(60) == 1
+    cairn("get", "a.parts.1", status=1)
+    cairn.write("words.txt", "good")
+    cairn("run", file)
+    assert cairn.get("a.parts.1") == "good"
+
+
+def test_names_that_are_gone_leave_results_with_a_note(finished):
+    assert "leaves 3 of its finished jobs" in finished.says(
+        "run", finished.experiment({"x": command(":")})
+    )
+    assert os.listdir(finished.home / "results/e") == ["x"]
+    assert finished.get("second.out") == "8"

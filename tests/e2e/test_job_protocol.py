@@ -26,6 +26,22 @@ def test_a_job_sees_its_variables_and_not_the_token(cairn):
     assert masks == [0, 0]
 
 
+def test_a_list_arrives_in_a_variable_with_an_item_on_each_line(cairn):
+    each = command('echo "$N" > out', env={"N": "$n"}, outputs={"out": "out"})
+    total = command(
+        'cat $FILES > out; echo "$N" >> out',
+        env={"FILES": "$each.out", "N": "$n"},
+        outputs={"out": "out"},
+    )
+    cairn(
+        "run",
+        cairn.experiment(
+            {"each": each | {"for": {"n": ["a b", "c"]}}, "all": total | {"over": ["n"]}}
+        ),
+    )
+    assert cairn.get("all.out") == "a b\nc\na b\nc"
+
+
 def test_a_failure_blocks_what_follows_and_lets_the_rest_finish(cairn):
     jobs = {
         "bad": command("echo partial > out; echo the last words; exit 3", outputs={"out": "out"}),
@@ -111,6 +127,12 @@ def test_saving_the_same_state_again_is_no_progress(cairn):
     job = command(f"echo 1 > state; {emit('resume', path='state')}; exit 1", retries=2)
     cairn("run", cairn.experiment({"a": job}), status=1)
     assert cairn.jobs()["a"]["attempts"] == 3
+
+
+def test_a_state_that_only_differs_does_not_excuse_failures_for_ever(cairn):
+    job = command(f"echo $CAIRN_ATTEMPT > state; {emit('resume', path='state')}; exit 1", retries=1)
+    cairn("run", cairn.experiment({"a": job}), status=1)
+    assert cairn.jobs()["a"]["attempts"] == 22
 
 
 @pytest.mark.parametrize("path", ["../escape", "/etc/hostname", "a/../../escape"])

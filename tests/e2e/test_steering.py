@@ -174,3 +174,37 @@ def test_a_drained_worker_finishes_its_job_and_exits(cairn):
     assert worker.wait(60) == 0
     assert cairn.states() == {"a": "done", "after": "ready"}
     eventually(lambda: "no worker is connected" in cairn.says("why", "after"))
+
+
+def test_a_rerun_spares_other_experiments(cairn):
+    source = command('cat "$T/source" > out', outputs=OUT)
+    cairn.write("source", "one")
+    cairn("run", cairn.experiment({"a": source, "long": copy_of("$a.out")}, name="big"))
+    cairn("run", cairn.experiment({"a": source}, name="toy"))
+    cairn.write("source", "two")
+    cairn("rerun", "toy")
+    cairn("run", "toy.yaml")
+    assert (cairn.get("long.out"), stale(cairn)) == ("one", ["long"])
+
+
+def test_a_job_that_resumed_across_a_different_rebuild_is_stale(cairn):
+    run = f"""[ -n "$CAIRN_RESUME" ] && exec cp "$CAIRN_RESUME" out
+cp "$IN" state; {emit("resume", path="state")}; exit 1"""
+    jobs = {
+        "a": command('cat "$T/source" > out', outputs=OUT),
+        "b": command(run, env={"IN": "$a.out"}, outputs=OUT),
+    }
+    cairn.write("source", "one")
+    cairn("run", cairn.experiment(jobs), status=1)
+    cairn.write("source", "two")
+    cairn("rerun", "--alone", "a")
+    cairn("run", "e.yaml")
+    assert (cairn.get("b.out"), stale(cairn)) == ("one", ["b"])
+
+
+def test_cancel_takes_a_name_for_the_job_before_the_experiment(cairn):
+    cairn(
+        "submit", cairn.experiment({"train": command("true"), "other": command(":")}, name="train")
+    )
+    cairn("cancel", "train")
+    assert cairn.states() == {"train": "cancelled", "other": "ready"}

@@ -68,7 +68,8 @@ def test_a_graph_in_pieces_gets_the_ids_that_a_file_gets(cairn, channel):
     )
     cairn.write(
         "e.yaml",
-        "jobs:\n  a: {kind: command, with: {run: [sleep, 0.001]}}\n  b: {kind: command, with: {run: 'true'}}",
+        "jobs:\n  a: {kind: command, with: {run: [sleep, 0.001]}}\n"
+        "  b: {kind: command, with: {run: 'true'}}",
     )
     planned = {job["name"]: job["id"] for job in cairn.json("plan", "e.yaml")["jobs"]}
     assert planned == {name: job["id"] for name, job in cairn.jobs().items()}

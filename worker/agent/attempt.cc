@@ -26,6 +26,8 @@ using supervisor::Result;
 constexpr int kEventPeriodMs = 25;
 // Where the kernel has no more watches to give, or the server is slow to answer.
 constexpr int kLookAgainMs = 200;
+// Points and outputs. Beyond this, events wait in their file.
+constexpr int kMostInReport = 50'000;
 
 int64_t Milliseconds(double seconds) { return std::llround(seconds * 1000); }
 
@@ -95,24 +97,16 @@ v1::Ending Attempt::Conduct(std::unique_ptr<SupervisorLink>& link) {
     return NotLaunched(LaunchError(result->error, program_));
   }
   DrainEvents();
-  if (!result) return MakeEnding(v1::OUTCOME_WORKER_LOST, "its supervisor was killed");
+  if (!result) return MakeEnding(v1::OUTCOME_ERROR, "its supervisor was killed");
 
   v1::Ending ending = Judge(*result);
-  if (!event_problem_.ok()) {
-    ending = MakeEnding(v1::OUTCOME_ERROR, event_problem_.message());
+  if (aborted_) {
+    ending = *aborted_;
   } else if (ending.outcome() == v1::OUTCOME_ERROR || result->reason == Result::Reason::kStopped) {
     ending = StopRequest().value_or(ending);
   } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
-    // What it read must have stayed as it was for the whole run.
-    if (const std::optional<v1::Ending> amiss = CheckInputs()) {
-      ending = *amiss;
-      if (ending.outcome() == v1::OUTCOME_RETURNED) ending.set_outcome(v1::OUTCOME_WORKER_LOST);
-      // It may be this job that changed the output, and would again after every rebuild.
-      if (ending.outcome() == v1::OUTCOME_OUTPUT_LOST) {
-        ending.set_outcome(v1::OUTCOME_ERROR);
-        absl::StrAppend(ending.mutable_message(),
-                        " while this job ran; a job must not change what it uses");
-      }
+    if (const std::optional<v1::Ending> spoilt = CheckInputsAgain()) {
+      ending = *spoilt;
     } else if (const absl::Status collected = CollectOutputs(); !collected.ok()) {
       ending = MakeEnding(v1::OUTCOME_ERROR, collected.message());
     }
@@ -181,6 +175,8 @@ v1::Ending Attempt::NotLaunched(const absl::Status& status) const {
 }
 
 std::optional<Result> Attempt::Supervise(int socket) {
+  if (events_ && !job_.outputs().empty())
+    keeper_.SyncAncestors().IgnoreError();  // Tried again with them.
   if (Await(socket, -1, kEventPeriodMs)) return supervisor::ReceiveResult(socket);
   site_.mailbox.Post(NewReport());  // It has started.
   // One for each thread and never closed, as closing one takes the kernel many milliseconds.
@@ -189,13 +185,13 @@ std::optional<Result> Attempt::Supervise(int socket) {
   const int watch =
       events_ ? inotify_add_watch(changes.get(), (site_.store / paths.events()).c_str(), IN_MODIFY)
               : -1;
-  int patience_ms = kEventPeriodMs;
+  int patience_ms = 0;
   for (bool ended = false; !ended;) {
     const bool more = Forward(/*ended=*/false);
-    patience_ms = site_.mailbox.IsAcknowledged(key_) ? kEventPeriodMs
-                                                     : std::min(patience_ms + 5, kLookAgainMs);
-    ended = Await(socket, -1, patience_ms) ||
-            (!more && Await(socket, changes.get(), events_ && watch < 0 ? kLookAgainMs : -1));
+    const bool is_waiting = !site_.mailbox.IsAcknowledged(key_);
+    patience_ms = is_waiting ? std::min(patience_ms + 5, kLookAgainMs) : 0;
+    const int timeout_ms = more ? patience_ms : events_ && watch < 0 ? kLookAgainMs : -1;
+    ended = Await(socket, -1, kEventPeriodMs) || Await(socket, changes.get(), timeout_ms);
   }
   if (watch >= 0) inotify_rm_watch(changes.get(), watch);
   return supervisor::ReceiveResult(socket);
@@ -203,21 +199,51 @@ std::optional<Result> Attempt::Supervise(int socket) {
 
 // Returns whether there is reason to come back without any new event.
 bool Attempt::Forward(bool ended) {
-  if (!events_ || !event_problem_.ok()) return false;
+  if (!events_ || aborted_) return false;
+  // Reading goes on while the server is away, as a file must be copied before the job changes it.
+  const bool more =
+      report_.points_size() + report_.published_size() >= kMostInReport || ReadEvents(ended);
+  // The last piece goes with the ending.
+  if (ended && !more) return false;
   if (!site_.mailbox.IsAcknowledged(key_)) return true;
   // After a stop, an acknowledgement may have been a refusal, and the older state be in use.
-  if (!StopRequest()) keeper_.DropOlderResumeStates();
-  const absl::StatusOr<bool> more = events_->Read(report_, ended);
-  if (!more.ok()) {
-    event_problem_ = more.status();
-    Stop(MakeEnding(v1::OUTCOME_ERROR, ""), 1);
-  }
-  const bool has_more = more.value_or(false);
-  // The last piece goes with the ending.
-  if (!HasNews(report_) || (ended && !has_more)) return has_more;
+  if (!StopRequest()) keeper_.DropResumeStatesBefore(posted_resume_path_);
+  if (!HasNews(report_)) return more;
   const bool has_state = report_.has_resume();
+  if (has_state) posted_resume_path_ = report_.resume().path();
   site_.mailbox.Post(std::exchange(report_, NewReport()));
-  return has_more || has_state;
+  return more || has_state;
+}
+
+// Returns whether more is waiting.
+bool Attempt::ReadEvents(bool ended) {
+  v1::Report news;
+  const absl::StatusOr<bool> more = events_->Read(news, ended);
+  if (!more.ok()) aborted_ = MakeEnding(v1::OUTCOME_ERROR, more.status().message());
+  // What was made from other bytes than the id stands for must not outlive this attempt.
+  if (news.has_resume() || !news.published().empty()) {
+    if (const std::optional<v1::Ending> spoilt = CheckInputsAgain()) {
+      aborted_ = spoilt;
+      news.Clear();
+    }
+  }
+  if (news.has_resume() && report_.has_resume()) keeper_.DropResumeState(report_.resume().path());
+  if (news.has_resume()) report_.clear_resume();
+  if (news.has_progress()) report_.clear_progress();
+  report_.MergeFrom(news);
+  if (aborted_) Stop(*aborted_, 1);
+  return !aborted_ && *more;
+}
+
+std::optional<v1::Ending> Attempt::CheckInputsAgain() {
+  std::optional<v1::Ending> amiss = CheckInputs();
+  if (!amiss || amiss->outcome() == v1::OUTCOME_INPUT_CHANGED) return amiss;
+  if (amiss->outcome() != v1::OUTCOME_OUTPUT_LOST) {
+    return MakeEnding(v1::OUTCOME_WORKER_LOST, "its worker could no longer read what it uses");
+  }
+  // It may be this job that changed the output, and would again after every rebuild.
+  return MakeEnding(v1::OUTCOME_ERROR,
+                    amiss->message() + " while this job ran; a job must not change what it uses");
 }
 
 void Attempt::DrainEvents() {

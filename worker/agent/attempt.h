@@ -48,11 +48,13 @@ class Attempt {
   v1::Ending NotLaunched(const absl::Status& status) const;
   std::optional<supervisor::Result> Supervise(int socket);
   bool Forward(bool ended);
+  bool ReadEvents(bool ended);
   void DrainEvents();
   v1::Ending Judge(const supervisor::Result& result) const;
   std::string DescribeExit(const supervisor::Result& result, uint32_t rank) const;
   absl::Status CollectOutputs();
   std::optional<v1::Ending> CheckInputs();
+  std::optional<v1::Ending> CheckInputsAgain();
   std::optional<v1::Ending> StopRequest();
 
   Site& site_;
@@ -61,7 +63,8 @@ class Attempt {
   OutputKeeper keeper_;
   std::optional<EventReader> events_;  // On node 0, once it has started.
   v1::Report report_;                  // What has not been posted yet.
-  absl::Status event_problem_;
+  std::optional<v1::Ending> aborted_;  // For something that it reported.
+  std::string posted_resume_path_;
   std::string program_;
 
   std::mutex mutex_;

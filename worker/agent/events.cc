@@ -190,6 +190,7 @@ void EventReader::KeepResumeState(v1::Report& report) {
   absl::StatusOr<v1::Output> state =
       keeper_.KeepResumeState(std::exchange(resume_path_, ""), std::exchange(move_resume_, false));
   if (state.ok()) {
+    if (report.has_resume()) keeper_.DropResumeState(report.resume().path());
     *report.mutable_resume() = *std::move(state);
   } else {
     Warn(state.status().message());

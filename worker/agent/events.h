@@ -1,5 +1,5 @@
-// Reads what a job appends to $CAIRN_EVENTS (docs/jobs.md). The file is also the spool: while the
-// server is away nothing more is read, so memory does not grow.
+// Reads what a job appends to $CAIRN_EVENTS (docs/jobs.md). It is read in bounded pieces, so
+// the file is also the spool for a flood of events while the server is away.
 #pragma once
 
 #include <map>

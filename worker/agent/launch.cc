@@ -98,7 +98,11 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
   if (!job.gpus().empty()) variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
   if (job.ranks() > 1) AddGangVariables(job, rank, variables);
   if (job.program().empty()) {
-    for (const auto& [name, value] : params.at("env").items()) variables[name] = value;
+    for (const auto& [name, value] : params.at("env").items()) {
+      variables[name] = value.is_array()
+                            ? absl::StrJoin(value.get<std::vector<std::string>>(), "\n")
+                            : value.get<std::string>();
+    }
   }
   if (!code.empty()) {
     const char* inherited = std::getenv("PYTHONPATH");

@@ -27,12 +27,20 @@ absl::StatusOr<fs::path> OutputKeeper::Inside(const std::string& path) const {
   return normal.has_filename() ? normal : normal.parent_path();
 }
 
+absl::Status OutputKeeper::SyncAncestors() {
+  for (fs::path folder = paths_.work(); !ancestors_synced_; ancestors_synced_ = folder.empty()) {
+    folder = folder.parent_path();
+    CAIRN_RETURN_IF_ERROR(Sync(store_ / folder));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::Output> OutputKeeper::Seal(const std::string& name, const fs::path& stored) {
   CAIRN_ASSIGN_OR_RETURN(const Listing listing, Listing::Of(store_ / stored));
   CAIRN_RETURN_IF_ERROR(listing.Seal());
-  // A file is only as safe as the names that lead to it. Those above the job's folder are made
-  // before the job starts, so once is enough for them.
-  const fs::path top = std::exchange(ancestors_synced_, true) ? paths_.work().parent_path() : "";
+  // A file is only as safe as the names that lead to it.
+  CAIRN_RETURN_IF_ERROR(SyncAncestors());
+  const fs::path top = AttemptPaths::IsKept(stored) ? paths_.work().parent_path() : paths_.work();
   for (fs::path folder = stored; folder != top;) {
     folder = folder.parent_path();
     CAIRN_RETURN_IF_ERROR(Sync(store_ / folder));
@@ -83,10 +91,17 @@ absl::StatusOr<v1::Output> OutputKeeper::KeepResumeState(const std::string& path
   return state;
 }
 
-void OutputKeeper::DropOlderResumeStates() {
-  for (; resume_folders_.size() > 1; resume_folders_.pop_front()) {
+void OutputKeeper::DropResumeStatesBefore(const std::string& path) {
+  const fs::path folder = fs::path(path).parent_path();
+  if (std::ranges::count(resume_folders_, folder) == 0) return;
+  for (; resume_folders_.front() != folder; resume_folders_.pop_front()) {
     RemoveAll(store_ / resume_folders_.front()).IgnoreError();
   }
+}
+
+void OutputKeeper::DropResumeState(const std::string& path) {
+  const fs::path folder = fs::path(path).parent_path();
+  if (std::erase(resume_folders_, folder) > 0) RemoveAll(store_ / folder).IgnoreError();
 }
 
 bool OutputKeeper::DiskIsFull() const {

@@ -15,14 +15,20 @@ class OutputKeeper {
  public:
   OutputKeeper(fs::path store, const v1::Assignment& job);
 
+  // Syncs the folders above the working folder, once. Doing so while the job runs saves time after
+  // it.
+  absl::Status SyncAncestors();
+
   // An output of a job that has ended.
   absl::StatusOr<v1::Output> Collect(const std::string& name, const std::string& path);
   // One of a job that goes on.
   absl::StatusOr<v1::Output> Publish(const std::string& name, const std::string& path);
   absl::StatusOr<v1::Output> KeepResumeState(const std::string& path, bool move);
 
-  // Once the server has the newest resume state.
-  void DropOlderResumeStates();
+  // By the `path` of a resume state: those before one that the server has, and one that it never
+  // will.
+  void DropResumeStatesBefore(const std::string& path);
+  void DropResumeState(const std::string& path);
 
   // Whether the disk has no room, in which case a careless job's files may be cut short.
   bool DiskIsFull() const;

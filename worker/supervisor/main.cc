@@ -67,8 +67,9 @@ pid_t Spawn(Process& process, int group_entrance) {
   char** const own_environment = environ;
   environ = environment.data();  // So that execvp searches the job's PATH.
   volatile int error = 0;
-  // The child only makes system calls, and this program has one thread.
-  const pid_t child = vfork();
+  // posix_spawn can neither join a cgroup nor die with us. The child only makes system calls, and
+  // this program has one thread.
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (child == 0) {
     if (setpgid(0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 &&
         (group_entrance < 0 || write(group_entrance, "0", 1) == 1) &&

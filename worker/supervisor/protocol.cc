@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <cerrno>
-#include <cstring>
 #include <string_view>
 
 namespace cairn::supervisor {
@@ -47,7 +46,7 @@ void Put(std::string& bytes, const std::vector<std::string>& texts) {
 template <typename Plain>
 Plain Take(std::string_view& bytes) {
   Plain value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   bytes.remove_prefix(sizeof value);
   return value;
 }

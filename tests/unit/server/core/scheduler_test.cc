@@ -183,6 +183,22 @@ TEST_F(Scheduling, ALostPartIsMadeAgainOnlyOnceItIsNeeded) {
   EXPECT_EQ(JobOf("use").state, State::kBlocked);
 }
 
+TEST(Leases, DoNotRunOutOnAServerThatWorkersCannotReach) {
+  const auto attempts_left = [](const Policy& policy) {
+    Scheduler scheduler({.settings = {{}},
+                         .jobs = {{}},
+                         .experiments = {{"e", 1}},
+                         .claims = {{{"a"}}},
+                         .open_attempts = {{.number = 1, .places = {{"instance", "name"}}}}},
+                        policy, {});
+    scheduler.Dispatch(policy.lease);
+    return scheduler.attempts().size();
+  };
+  EXPECT_EQ(attempts_left({}), 0U);
+  EXPECT_EQ(attempts_left({.reachable = false}), 1U);
+  EXPECT_EQ(attempts_left({.embedded = true}), 1U);
+}
+
 TEST_F(Scheduling, ACorrectedKindMakesOlderResultsStale) {
   Join(1);
   Submit("e", {{"a"}});

@@ -40,6 +40,7 @@ TEST_F(Files, WhereAFolderIsDoesNotCountButItsNamesDo) {
   Write("one/a", "1");
   Write("two/a", "1");
   Write("two/.cairn/token", "noise");
+  Write("two/__pycache__/a.pyc", "noise");
   Write("renamed/b", "1");
   fs::create_directory(root_ / "linked");
   fs::create_symlink("../one/a", root_ / "linked/a");
