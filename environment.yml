@@ -12,6 +12,8 @@ dependencies:
   - clang-tools=22
   - clang=22 # clang-tidy needs its headers
   - buf
+  - patchelf # makes the archive relocatable
+  - shellcheck
   # Libraries
   - libtorch=2.13.0=cpu_mkl*
   - libgrpc=1.83
@@ -32,17 +34,29 @@ dependencies:
   - highfive
   - libzip
   - zlib
+  - onnx=1.22
+  - onnxruntime-cpp=*=*cpu
+  - pybind11
+  - cpp-httplib
+  - prometheus-cpp
+  - plutovg
+  - font-ttf-dejavu-sans-mono # the lettering of PNG plots
   # Tests
   - gtest
   - gmock
   - python=3.11
   - pytorch=2.13.0
   - numpy
+  - onnxruntime=*=*cpu
   - grpcio
   - protobuf
   - pytest
   - pip
+  - python-build
+  - setuptools
+  - pyyaml
   - ruff
   - mypy
+  - types-protobuf
   # The demo's speech synthesiser
   - flite
