@@ -35,6 +35,7 @@ std::string DescribeNeeds(const v1::GetJobResponse& job) {
   add(needs.gpu_memory_bytes() > 0, "gpu_mem", FormatBytes(needs.gpu_memory_bytes()));
   add(needs.nodes() > 1, "nodes", needs.nodes());
   add(needs.time_seconds() > 0, "time", FormatSeconds(needs.time_seconds()));
+  add(needs.min_time_seconds() > 0, "min_time", FormatSeconds(needs.min_time_seconds()));
   add(needs.silence_seconds() > 0, "silence", FormatSeconds(needs.silence_seconds()));
   add(!needs.labels().empty(), "labels", Printable(absl::StrJoin(needs.labels(), " ")));
   add(job.ranks() > 1, "ranks", job.ranks());

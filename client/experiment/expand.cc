@@ -14,8 +14,8 @@
 namespace cairn::experiment {
 namespace {
 
-const std::vector<std::string> kNeedsKeys = {"cpu",   "mem",  "gpu",     "gpu_mem",
-                                             "nodes", "time", "silence", "labels"};
+const std::vector<std::string> kNeedsKeys = {"cpu",  "mem",      "gpu",     "gpu_mem", "nodes",
+                                             "time", "min_time", "silence", "labels"};
 constexpr int kDepthOfParameters = 4;  // The file, `jobs`, the job and `with`.
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
 
@@ -317,6 +317,9 @@ class Expander {
     } else if (key == "time" || key == "silence") {
       CAIRN_ASSIGN_OR_RETURN(const double seconds, Quantity(key, node, ParseSeconds));
       key == "time" ? needs.set_time_seconds(seconds) : needs.set_silence_seconds(seconds);
+    } else if (key == "min_time") {
+      CAIRN_ASSIGN_OR_RETURN(const double seconds, Quantity(key, node, ParseSeconds));
+      needs.set_min_time_seconds(seconds);
     } else if (key == "labels") {
       CAIRN_ASSIGN_OR_RETURN(const std::vector<const Node*> labels, Scalars(key, node));
       for (const Node* label : labels) needs.add_labels(Unescaped(*label));

@@ -355,6 +355,10 @@ absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers() {
   return line_->Unary(&Stub::ListWorkers, v1::ListWorkersRequest());
 }
 
+absl::StatusOr<v1::GetDemandResponse> Client::GetDemand() {
+  return line_->Unary(&Stub::GetDemand, v1::GetDemandRequest());
+}
+
 absl::StatusOr<v1::DrainWorkerResponse> Client::DrainWorker(const std::string& name) {
   v1::DrainWorkerRequest request;
   request.set_name(name);

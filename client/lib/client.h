@@ -79,6 +79,7 @@ class Client {
   absl::StatusOr<v1::SteerResponse> Steer(v1::Action action,
                                           const std::vector<std::string>& targets);
   absl::StatusOr<v1::ListWorkersResponse> ListWorkers();
+  absl::StatusOr<v1::GetDemandResponse> GetDemand();
   absl::StatusOr<v1::DrainWorkerResponse> DrainWorker(const std::string& name);
   absl::StatusOr<v1::CollectGarbageResponse> CollectGarbage(bool apply);
   absl::StatusOr<v1::VerifyResponse> Verify(const std::vector<std::string>& targets);

@@ -68,7 +68,8 @@ bool TakesFiles(const Param& param) {
 
 absl::StatusOr<Settings> ReadSettings(const v1::JobSpec& spec, const Kind& kind) {
   const v1::Needs& needs = spec.needs();
-  for (const double seconds : {needs.time_seconds(), needs.silence_seconds()}) {
+  for (const double seconds :
+       {needs.time_seconds(), needs.silence_seconds(), needs.min_time_seconds()}) {
     if (!(seconds >= 0 && seconds < 1e10))
       return Invalid("needs: ", seconds, " s is not a duration");
   }
@@ -84,6 +85,8 @@ absl::StatusOr<Settings> ReadSettings(const v1::JobSpec& spec, const Kind& kind)
     return Invalid("needs: gpu_mem is given but no GPU is asked for; add `gpu: 1`");
   }
   const std::set<std::string> labels(needs.labels().begin(), needs.labels().end());
+  const bool checkpoints =
+      std::ranges::count(kind.outputs, Output::Form::kParts, &Output::form) > 0;
   return Settings{.cpu = std::max(needs.cpu(), 1U),
                   .memory_bytes = static_cast<int64_t>(needs.memory_bytes()),
                   .gpu = needs.gpu(),
@@ -93,7 +96,9 @@ absl::StatusOr<Settings> ReadSettings(const v1::JobSpec& spec, const Kind& kind)
                   .silence_ms = static_cast<int64_t>(std::ceil(needs.silence_seconds() * 1000)),
                   .labels = {labels.begin(), labels.end()},
                   .retries = spec.retries(),
-                  .priority = spec.priority()};
+                  .priority = spec.priority(),
+                  .min_time_ms = static_cast<int64_t>(std::ceil(needs.min_time_seconds() * 1000)),
+                  .checkpoints = checkpoints};
 }
 
 absl::Status CheckRanks(uint32_t ranks, uint32_t nodes, const Kind& kind) {

@@ -11,7 +11,12 @@ namespace cairn::spec {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Settings, cpu, memory_bytes, gpu, gpu_memory_bytes,
                                                 nodes, time_ms, silence_ms, labels, retries,
-                                                priority)
+                                                priority, min_time_ms, checkpoints)
+
+int64_t Settings::LeastTimeMs() const {
+  if (min_time_ms == 0) return checkpoints ? 0 : time_ms;
+  return time_ms == 0 ? min_time_ms : std::min(min_time_ms, time_ms);
+}
 
 std::string Settings::Serialize() const { return nlohmann::json(*this).dump(); }
 
@@ -27,7 +32,9 @@ Settings Reconcile(const Settings& a, const Settings& b) {
                    .time_ms = looser(a.time_ms, b.time_ms),
                    .silence_ms = looser(a.silence_ms, b.silence_ms),
                    .retries = std::max(a.retries, b.retries),
-                   .priority = std::max(a.priority, b.priority)};
+                   .priority = std::max(a.priority, b.priority),
+                   .min_time_ms = std::max(a.min_time_ms, b.min_time_ms),
+                   .checkpoints = a.checkpoints || b.checkpoints};
   // Either name's workers will do, but one list can only say "all of these".
   std::ranges::set_union(a.labels, b.labels, std::back_inserter(both.labels));
   return both;

@@ -21,6 +21,11 @@ struct Settings {
   std::vector<std::string> labels;  // Sorted.
   uint32_t retries = 0;
   int32_t priority = 0;
+  int64_t min_time_ms = 0;
+  bool checkpoints = false;  // Its kind goes on from where it was stopped.
+
+  // What a worker must have left for the job to finish there, or to save something.
+  int64_t LeastTimeMs() const;
 
   auto operator<=>(const Settings&) const = default;
 

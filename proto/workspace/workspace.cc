@@ -84,6 +84,10 @@ absl::StatusOr<Descriptor> Workspace::LockDatabase(bool wait) const {
   return Lock(root_ / kDatabaseLock, wait);
 }
 
+absl::StatusOr<Descriptor> Workspace::LockAsScaler() const {
+  return Lock(root_ / "scaler.lock", /*wait=*/false);
+}
+
 AttemptPaths::AttemptPaths(std::string_view job_id, uint32_t attempt, uint32_t rank)
     : stem(absl::StrCat(JobFolder(job_id).native(), "/attempt-", attempt)) {
   if (rank > 0) absl::StrAppend(&stem, "-rank-", rank);

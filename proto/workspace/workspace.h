@@ -29,6 +29,7 @@ class Workspace {
   fs::path token_file() const { return root_ / "token"; }
   fs::path identity_file() const { return root_ / "identity"; }
   fs::path endpoint_file() const { return root_ / "server.json"; }
+  fs::path site_file() const { return root_ / "site.yaml"; }
 
   // Whether a server is running or starting.
   bool HasServer() const;
@@ -37,6 +38,7 @@ class Workspace {
   // it.
   absl::StatusOr<Descriptor> LockAsServer() const;
   absl::StatusOr<Descriptor> LockDatabase(bool wait) const;
+  absl::StatusOr<Descriptor> LockAsScaler() const;
 
  private:
   fs::path root_;

@@ -84,6 +84,7 @@ v1::Needs ToMessage(const spec::Settings& settings) {
   needs.set_gpu_memory_bytes(settings.gpu_memory_bytes);
   needs.set_nodes(settings.nodes);
   needs.set_time_seconds(static_cast<double>(settings.time_ms) / 1000);
+  needs.set_min_time_seconds(static_cast<double>(settings.min_time_ms) / 1000);
   needs.set_silence_seconds(static_cast<double>(settings.silence_ms) / 1000);
   for (const std::string& label : settings.labels) needs.add_labels(label);
   return needs;
