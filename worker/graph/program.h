@@ -26,9 +26,8 @@ struct Program {
 // - Inputs and outputs are the flattened tensors and symbolic numbers. Inputs that capture made
 //   constant, and outputs that are None, are left out.
 // - Tied weights become one weight with several names.
-// - Recorded guards, ranges, sizes that inputs share, and assertions that depend on the inputs'
-//   sizes alone become `guards`. Assertions on data stay as nodes. Sizes 0 and 1, which capture
-//   excludes as a matter of course, are not guarded against.
+// - Recorded guards, ranges and sizes that inputs share become `guards`; assertions stay nodes.
+//   Sizes 0 and 1, which capture excludes as a matter of course, are not guarded against.
 absl::StatusOr<Program> ReadPt2(const std::filesystem::path& path);
 
 // A graph of built-in layers, with its weights from a checkpoint. `inputs` describes graph.inputs:
