@@ -1,0 +1,212 @@
+"""What capture assumed of the inputs' sizes, and which of it the graph really depends on."""
+
+import contextlib
+import functools
+import inspect
+import math
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.fx import Node, Proxy
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from . import _rewrite
+from ._axes import VALUE, Inputs, Place, Sizes, size_at
+from ._errors import is_users, users_line
+
+aten = torch.ops.aten
+_TORCH = Path(torch.__file__).parent
+# What lies between a condition and the guard that it leaves.
+_PLUMBING = tuple(str(_TORCH / it) for it in ("fx/experimental", "__init__.py", "utils/_stats.py"))
+# Where PyTorch's Python stands for the module's, and not for an operator's shape rule.
+_LIKE_USERS = tuple(str(_TORCH / it) for it in ("nn/", "_dynamo/variables/"))
+_SHAPE_RULES = (str(_TORCH / "fx/experimental/proxy_tensor.py"),)
+
+
+class _Printer(PythonPrinter):
+    def __init__(self, spell: Callable[[sympy.Symbol], str]) -> None:
+        super().__init__()
+        self._spell = spell
+
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:
+        return self._spell(expr)
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on sizes, outside of which the graph may be wrong."""
+
+    condition: sympy.Basic
+    places: dict[sympy.Symbol, Place] = field(compare=False)
+    # Where Python branched on it. Empty if only an operator's shape rule did.
+    origin: str = field(compare=False)
+    declared: bool = field(default=False, compare=False)
+
+    @functools.cached_property
+    def holds(self) -> Callable[[Sizes], bool]:
+        source = _Printer(lambda it: f"sizes[{self.places[it]}]").doprint(self.condition)
+        test = eval(f"lambda sizes: {source}", {"math": math, "torch": torch})
+
+        def holds(sizes: Sizes) -> bool:
+            try:
+                return bool(test(sizes))
+            except (ZeroDivisionError, ValueError):
+                return False
+
+        return holds
+
+    def text(self, inputs: Inputs) -> str:
+        return str(_Printer(lambda it: inputs.spell(self.places[it])).doprint(self.condition))
+
+    def describe(self, inputs: Inputs) -> str:
+        return self.text(inputs) + (f" ({self.origin})" if self.origin else "")
+
+
+def guard_on(
+    places: Sequence[Place], condition: Callable[..., sympy.Basic], origin: str, declared: bool
+) -> Guard:
+    symbols = {sympy.Symbol(f"size{place}", integer=True): place for place in places}
+    return Guard(condition(*symbols), symbols, origin, declared)
+
+
+def declared_guards(inputs: Inputs) -> list[Guard]:
+    guards = []
+    for place, axis in inputs.axes.items():
+        for bound, relation in ((axis.least, sympy.Le), (axis.most, sympy.Ge)):
+            if bound is not None and (relation is sympy.Ge or bound > 1):
+                condition = functools.partial(relation, bound)
+                guards.append(guard_on([place], condition, "dynamic_shapes", declared=True))
+    return guards
+
+
+class GuardLog:
+    """Hears of every guard. PyTorch's own records lose some, and do not say what made them."""
+
+    def __init__(self) -> None:
+        self._heard: list[tuple[ShapeEnv, sympy.Basic, str]] = []
+        self._places: dict[tuple[int, sympy.Symbol], Place] = {}
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        log_guard = ShapeEnv._log_guard
+
+        def hear(env: ShapeEnv, prefix: str, condition: Any, forcing_spec: bool) -> None:
+            if "suppressed" not in prefix:
+                self._heard.append((env, condition, _branching_line()))
+            log_guard(env, prefix, condition, forcing_spec)
+
+        with patch.object(ShapeEnv, "_log_guard", hear):
+            yield
+
+    def identify(self, inputs: Inputs, traced: Sequence[Any]) -> None:
+        """`traced` are the symbolic stand-ins for the graph's inputs."""
+        by_leaf = dict(zip(inputs.fed(), traced, strict=True))
+        for place in inputs.axes:
+            size = size_at(by_leaf[place[0]], place[1])
+            if isinstance(size, torch.SymInt):
+                self._places.setdefault((id(size.node.shape_env), size.node._expr), place)
+
+    def guards(self, inputs: Inputs) -> list[Guard]:
+        """Those on the inputs' sizes alone. Conditions on data stay in the graph as assertions."""
+        by_text: dict[str, Guard] = {}
+        for env, condition, origin in self._heard:
+            symbols = condition.free_symbols
+            if symbols and all((id(env), symbol) in self._places for symbol in symbols):
+                guard = Guard(condition, {it: self._places[id(env), it] for it in symbols}, origin)
+                if origin or guard.text(inputs) not in by_text:
+                    by_text[guard.text(inputs)] = guard
+        return list(by_text.values())
+
+
+def _branching_line() -> str:
+    frame = inspect.currentframe()
+    while frame is not None:
+        name = frame.f_code.co_filename
+        if name in _SHAPE_RULES or not (name == __file__ or name.startswith(_PLUMBING)):
+            if name.startswith(_LIKE_USERS[1]):
+                frames = torch._guards.TracingContext.extract_stack()
+            elif is_users(name) or name.startswith(_LIKE_USERS):
+                frames = traceback.extract_stack(frame)
+            else:
+                return ""
+            return users_line(frames) or "a Python branch"
+        frame = frame.f_back
+    return ""
+
+
+def input_nodes(program: ExportedProgram) -> list[Node]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    return [
+        node
+        for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True)
+        if spec.kind is InputKind.USER_INPUT and not isinstance(spec.arg, ConstantArgument)
+    ]
+
+
+def _is_of_input_sizes(node: Any) -> bool:
+    if not isinstance(node, Node):
+        return True
+    if node.op == "placeholder":
+        return not free_unbacked_symbols(node.meta["val"])
+    is_size = node.target is aten.sym_size.int or _rewrite.operator_name(node.target) is None
+    return is_size and all(map(_is_of_input_sizes, node.all_input_nodes))
+
+
+def _erase(node: Node) -> None:
+    sources = node.all_input_nodes
+    node.graph.erase_node(node)
+    for source in sources:
+        if source.op == "call_function" and not source.users and not source._erased:
+            _erase(source)
+
+
+def remove_guards(program: ExportedProgram) -> None:
+    for node in _rewrite.calls(program.graph_module):
+        if node.target is aten._assert_scalar.default and _is_of_input_sizes(node.args[0]):
+            _erase(node)
+        elif node.target is aten._assert_tensor_metadata.default:
+            node.graph.erase_node(node)
+    for module in _rewrite.graph_modules(program.graph_module):
+        module.recompile()
+    program._guards_code = []
+    for symbol in program.range_constraints:
+        if not free_unbacked_symbols(symbol):
+            program.range_constraints[symbol] = ValueRanges(0, int_oo)
+
+
+def enforce(program: ExportedProgram, inputs: Inputs, guards: Sequence[Guard]) -> None:
+    """Adds an assertion for each guard, ahead of all other calls."""
+    graph = program.graph
+    nodes = dict(zip(inputs.fed(), input_nodes(program), strict=True))
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+    tracer = torch.fx.proxy.GraphAppendingTracer(graph)
+
+    @functools.cache
+    def size(leaf: int, axis: int) -> Node:
+        if axis == VALUE:
+            return nodes[leaf]
+        return graph.call_function(aten.sym_size.int, (nodes[leaf], axis))
+
+    with _rewrite.adding_nodes(program.graph_module), graph.inserting_before(first):
+        for guard in guards:
+            sizes = {it: Proxy(size(*place), tracer) for it, place in guard.places.items()}
+            test = sympy_interp(PythonReferenceAnalysis, sizes, guard.condition).node
+            if isinstance(test.meta["val"], bool):  # The inputs' declared shapes say it already.
+                _erase(test)
+                size.cache_clear()
+                continue
+            message = f"the model was captured only for {guard.describe(inputs)}"
+            graph.call_function(aten._assert_scalar.default, (test, message))

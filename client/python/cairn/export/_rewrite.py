@@ -1,0 +1,204 @@
+"""Changes to a captured graph that keep its meaning."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._export.passes._node_metadata_hook import _node_metadata_hook, _set_node_metadata_hook
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental import _config as fx_config
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from . import _rnn
+
+aten = torch.ops.aten
+Table = dict[Any, Callable[..., Any]]
+
+# They write to their running statistics while training, though their schemas do not say so.
+_NORMS = (aten.batch_norm.default, aten.instance_norm.default)
+_TRANSPOSES = (aten.transpose.int, aten.permute.default, aten.t.default)
+_GIVES_BOOL = re.compile(r"(eq|ne|[lg][te]|logical_\w+)_")
+_ASSERTIONS = (aten._assert_scalar.default, aten._assert_async.default, aten._assert_async.msg)
+
+
+def graph_modules(root: GraphModule) -> list[GraphModule]:
+    return [module for module in root.modules() if isinstance(module, GraphModule)]
+
+
+def calls(root: GraphModule) -> list[Node]:
+    """Those of subgraphs too."""
+    nodes = (node for module in graph_modules(root) for node in module.graph.nodes)
+    return [node for node in nodes if node.op == "call_function"]
+
+
+def operator_name(target: Any) -> str | None:
+    """As the C++ graph spells it; None for Python's arithmetic on sizes."""
+    if isinstance(target, HigherOrderOperator):
+        return f"higher_order::{target.name()}"
+    return target.name() if isinstance(target, OpOverload) else None
+
+
+@contextlib.contextmanager
+def adding_nodes(module: GraphModule) -> Iterator[None]:
+    """Gives new nodes the shapes and origins that an exported program requires."""
+    hook = functools.partial(_node_metadata_hook, metadata={"stack_trace": ""})
+    with _set_node_metadata_hook(module, hook):
+        yield
+    module.recompile()
+
+
+def writes(node: Node) -> bool:
+    if node.target in _NORMS:
+        return node.args[3] is not None and bool(node.args[5])
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def size_oblivious(on: bool) -> Any:
+    return fx_config.patch(backed_size_oblivious=on)  # type: ignore[attr-defined]
+
+
+def default_table() -> Table:
+    """PyTorch's decompositions into Core ATen, less those that unroll a recurrent layer."""
+    table = torch.export.default_decompositions().materialize()
+    return {op: rule for op, rule in table.items() if op not in _rnn.WHOLE}
+
+
+def apply_decompositions(
+    exported_program: ExportedProgram,
+    decomposition_table: str | Table | None,
+    backed_size_oblivious: bool | str = "auto",
+) -> ExportedProgram:
+    """A program without the table's operators and without in-place calls.
+
+    The table is a dict, or "default" or "all" for PyTorch's; with None nothing changes. Recurrent
+    layers stay whole unless a dict names them.
+    """
+    if decomposition_table is None:
+        return exported_program
+    if isinstance(decomposition_table, str):
+        if decomposition_table not in ("default", "all"):
+            raise ValueError(f"there is no table '{decomposition_table}'; use 'default' or 'all'")
+        decomposition_table = default_table()
+    if backed_size_oblivious == "auto":
+        ranges = exported_program.range_constraints
+        backed_size_oblivious = any(s.name[0] == "s" and r.lower < 2 for s, r in ranges.items())
+    with (
+        size_oblivious(bool(backed_size_oblivious)),
+        _rnn.rnn_shape_rules(),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
+        return exported_program.run_decompositions(dict(decomposition_table))
+
+
+def insert_contiguous_between_transpose_and_view(
+    exported_program: ExportedProgram,
+) -> ExportedProgram:
+    """Changes the program itself, so that no view depends on the strides of a transposed tensor.
+
+    A fused kernel's result can have strides that allow such a view, while its decomposition's do
+    not. A view that something may write through is left alone, since a copy would lose the write.
+    """
+    for module in graph_modules(exported_program.graph_module):
+        written = {_storage(n.args[0]) for n in module.graph.nodes if writes(n)}
+        for view in module.graph.find_nodes(op="call_function", target=aten.view.default):
+            source = view.args[0]
+            if source.target not in _TRANSPOSES or _storage(source) in written:
+                continue
+            with module.graph.inserting_before(view):
+                dense = module.graph.call_function(aten.contiguous.default, (source,))
+            dense.meta = source.meta | {"val": source.meta["val"].contiguous()}
+            view.replace_input_with(source, dense)
+        module.recompile()
+    return exported_program
+
+
+def _storage(node: Any) -> StorageWeakRef | None:
+    value = node.meta.get("val") if isinstance(node, Node) else None
+    return StorageWeakRef(value.untyped_storage()) if isinstance(value, torch.Tensor) else None
+
+
+def _may_alias(node: Node, source: Node) -> bool:
+    if not isinstance(node.target, OpOverload):
+        return True
+    declared = any(result.alias_info for result in node.target._schema.returns)
+    return declared or _storage(node) == _storage(source)
+
+
+def _out_of_place(node: Node) -> OpOverload | None:
+    """The operator that does the same as `node`, if nothing else can see what it writes to."""
+    op, target = node.target, node.args[0] if node.args else None
+    if not isinstance(op, OpOverload) or not isinstance(target, Node) or not _storage(target):
+        return None
+    name, overload = op.overloadpacket.__name__, op._overloadname
+    twin = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
+    if not name.endswith("_") or not isinstance(twin, OpOverload):
+        return None
+    if op is aten.detach_.default:
+        return twin
+    dtype = target.meta["val"].dtype
+    values = [it.meta.get("val") for it in node.all_input_nodes]
+    keeps_type = dtype.is_floating_point and all(
+        it.dtype in (dtype, torch.bool) for it in values if isinstance(it, torch.Tensor)
+    )
+    if torch.Tag.pointwise not in twin.tags or not keeps_type or _GIVES_BOOL.fullmatch(name):
+        return None
+    if target.op != "call_function" or any(_may_alias(target, it) for it in target.all_input_nodes):
+        return None
+    others = [user for user in target.users if user is not node]
+    return None if any(user > node or _may_alias(user, target) for user in others) else twin
+
+
+def remove_inplace_nodes(graph: Graph) -> int:
+    """How many in-place calls became ordinary ones, or -1 if some need PyTorch's own rewrite."""
+    removed = 0
+    for node in graph.nodes:
+        if writes(node):
+            if (twin := _out_of_place(node)) is None:
+                return -1
+            node.target = twin
+            removed += 1
+    return removed
+
+
+def remove_unused(root: GraphModule) -> None:
+    """For a graph that is only run forwards. Assertions on values and sizes stay."""
+    for module in graph_modules(root):
+        for node in reversed(module.graph.nodes):
+            needed = node.users or writes(node) or node.target in _ASSERTIONS
+            if node.op == "call_function" and not needed:
+                if isinstance(node.target, HigherOrderOperator):
+                    continue
+                module.graph.erase_node(node)
+        module.recompile()
+
+
+def decompose_for(
+    program: ExportedProgram, has_converter: Callable[[str], bool], oblivious: bool
+) -> ExportedProgram:
+    """Decomposes only the operators that have no converter, as far as PyTorch knows how."""
+
+    def missing(program: ExportedProgram) -> set[Any]:
+        names = {node.target: operator_name(node.target) for node in calls(program.graph_module)}
+        return {op for op, name in names.items() if name and not has_converter(name)}
+
+    if not missing(program) and not any(map(writes, calls(program.graph_module))):
+        return program
+    table = {op: rule for op, rule in default_table().items() if not has_converter(op.name())}
+    insert_contiguous_between_transpose_and_view(program)
+    program = apply_decompositions(program, table, oblivious)
+    remove_unused(program.graph_module)
+    further = torch._decomp.decomposition_table
+    if rest := {op: further[op] for op in missing(program) if op in further}:
+        # These rules may fail, or end in primitives; the user's own operator is then the one to name.
+        with contextlib.suppress(Exception):
+            deeper = apply_decompositions(program, table | rest, oblivious)
+            if missing(deeper) <= missing(program):
+                return deeper
+    return program

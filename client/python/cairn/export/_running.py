@@ -1,0 +1,188 @@
+"""Runs a module or a captured program without changing it, and compares results."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from . import _rnn
+from ._axes import Inputs
+
+aten = torch.ops.aten
+_PRECISION = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-6}
+_FLOAT32_PRECISION = 1e-4
+_MASK_VALUES = 1e4  # Beyond this a value does not count as typical of its tensor.
+
+
+def has_no_data(tensor: Tensor) -> bool:
+    return isinstance(tensor, FakeTensor) or tensor.is_meta
+
+
+def can_run(mod: torch.nn.Module) -> bool:
+    return not any(map(has_no_data, [*mod.parameters(), *mod.buffers()]))
+
+
+@contextlib.contextmanager
+def without_fast_attention() -> Iterator[None]:
+    """nn.Transformer's fused path cannot be captured, and gives other values in the padding."""
+    was = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.manual_seed(seed)
+        yield
+
+
+@contextlib.contextmanager
+def restoring_buffers(mod: torch.nn.Module) -> Iterator[None]:
+    tables = [(module._buffers, dict(module._buffers)) for module in mod.modules()]
+    values = [(it, it.clone()) for it in mod.buffers() if not torch.nn.parameter.is_lazy(it)]
+    try:
+        yield
+    finally:
+        for table, entries in tables:
+            table.update(entries)
+        for buffer, value in values:
+            if buffer.shape == value.shape and not torch.equal(buffer, value):
+                buffer.data.copy_(value)
+
+
+def flatten(result: Any) -> list[Tensor]:
+    """Numbers become tensors; None and other constants are left out."""
+    leaves = [it for it in pytree.tree_leaves(result) if isinstance(it, Tensor | int | float)]
+    return [it.clone() if isinstance(it, Tensor) else torch.tensor(it) for it in leaves]
+
+
+def run_module(mod: torch.nn.Module, inputs: Inputs, seed: int = 0) -> list[Tensor]:
+    args, kwargs = inputs.copy().arguments()
+    with torch.no_grad(), seeded(seed), restoring_buffers(mod), without_fast_attention():
+        return flatten(mod(*args, **kwargs))
+
+
+class _Interpreter(torch.fx.Interpreter):
+    """Runs a graph as the C++ interpreter and ONNX do, for which no view depends on strides."""
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if target in (aten.view.default, aten._unsafe_view.default):
+            target = aten.reshape.default
+        elif target is torch.ops.cairn_capture.rnn.default:
+            target = _rnn.run_with_lengths  # Through which gradients flow.
+        return super().call_function(target, args, kwargs)
+
+
+def weights_of(program: ExportedProgram) -> dict[str, Any]:
+    return {**program.constants, **program.state_dict}
+
+
+def call_program(
+    program: ExportedProgram, inputs: Inputs, weights: Mapping[str, Any]
+) -> list[Tensor]:
+    fed = iter(inputs.copy().flat().leaves)
+    values = []
+    for spec in program.graph_signature.input_specs:
+        if spec.kind is not InputKind.USER_INPUT:
+            value = weights[str(spec.target)]
+            values.append(value.clone() if spec.kind is InputKind.BUFFER else value)
+        else:
+            values.append(spec.arg.value if isinstance(spec.arg, ConstantArgument) else next(fed))
+    results = _Interpreter(program.graph_module).run(*values, enable_io_processing=False)
+    specs = zip(program.graph_signature.output_specs, results, strict=True)
+    return flatten([result for spec, result in specs if spec.kind is OutputKind.USER_OUTPUT])
+
+
+def run_program(program: ExportedProgram, inputs: Inputs) -> list[Tensor]:
+    with torch.no_grad(), seeded(0):
+        return call_program(program, inputs, weights_of(program))
+
+
+def _real(tensor: Tensor) -> Tensor:
+    tensor = tensor.detach().cpu()
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def differences(expected: Tensor, got: Tensor) -> Tensor:
+    """Zero where both are NaN or the same infinity, and infinite where only one is."""
+    expected, got = _real(expected), _real(got)
+    same = (expected == got) | (expected.isnan() & got.isnan())
+    gaps = (expected.double() - got.double()).abs().nan_to_num(math.inf, math.inf)
+    return (gaps if expected.is_floating_point() else gaps.clamp(min=1)).masked_fill(same, 0)
+
+
+def largest(values: Tensor) -> float:
+    return float(values.max()) if values.numel() else 0.0
+
+
+def _rounding(expected: Tensor, precision: float) -> Tensor:
+    if not expected.is_floating_point():
+        return torch.zeros(())
+    sizes = expected.double().abs().nan_to_num(0, 0)
+    return precision * sizes.clamp(min=max(largest(sizes[sizes < _MASK_VALUES]), 1e-2))
+
+
+class Comparison:
+    """Decides whether results are the module's, given how exactly it defines them itself."""
+
+    def __init__(self, mod: torch.nn.Module, tolerance: float | None = None) -> None:
+        self._mod, self._tolerance = mod, tolerance
+        self.largest_difference = 0.0
+        self.random_outputs: set[int] = set()
+
+    def fault(self, inputs: Inputs, expected: list[Tensor], got: Sequence[Tensor]) -> str | None:
+        if len(got) != len(expected):
+            return f"there are {len(got)} outputs, but the module has {len(expected)}"
+        tensors = [*expected, *(it for it in inputs.leaves if isinstance(it, Tensor))]
+        dtypes = {it.dtype for it in tensors if it.is_floating_point()}
+        precision = max((_PRECISION.get(it, _FLOAT32_PRECISION) for it in dtypes), default=1e-4)
+        for i, (wanted, given) in enumerate(
+            zip(map(_real, expected), map(_real, got), strict=True)
+        ):
+            if wanted.shape != given.shape or wanted.dtype != given.dtype:
+                return f"output {i} is {_type(given)}, but the module's is {_type(wanted)}"
+            gaps = differences(wanted, given)
+            allowed = _rounding(wanted, precision) if self._tolerance is None else self._tolerance
+            if (gaps > allowed).any():
+                if self._spread(i, wanted, lambda: run_module(self._mod, inputs, seed=1)):
+                    self.random_outputs.add(i)
+                    continue
+                if self._tolerance is not None or not self._is_noise(inputs, i, wanted, gaps):
+                    return f"output {i} differs from the module's by up to {largest(gaps):.3g}"
+            self.largest_difference = max(self.largest_difference, largest(gaps))
+        return None
+
+    def _spread(self, index: int, wanted: Tensor, run: Callable[[], list[Tensor]]) -> float:
+        other = _real(run()[index])
+        return largest(differences(wanted, other)) if other.shape == wanted.shape else math.inf
+
+    def _is_noise(self, inputs: Inputs, index: int, wanted: Tensor, gaps: Tensor) -> bool:
+        """Whether rounding the inputs differently moves the module's own output about as far."""
+
+        def nudge(leaf: Any) -> Any:
+            if not isinstance(leaf, Tensor) or not leaf.is_floating_point():
+                return leaf
+            steps = torch.randint_like(leaf, -2, 3) * torch.finfo(leaf.dtype).eps
+            return torch.where(leaf == leaf.round(), leaf, leaf * (1 + steps))
+
+        with seeded(0):
+            nudged = inputs.with_leaves([nudge(leaf) for leaf in inputs.leaves])
+        spread = self._spread(index, wanted, lambda: run_module(self._mod, nudged))
+        factor = 10 if wanted.is_floating_point() else 1
+        return math.isfinite(spread) and largest(gaps) <= factor * spread
+
+
+def _type(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
