@@ -41,6 +41,8 @@ add_subdirectory(worker/train)
 # Clients
 add_subdirectory(client/experiment)
 add_subdirectory(client/lib)
+add_subdirectory(client/site)
+add_subdirectory(deploy/slurm)
 add_subdirectory(client/cli)
 add_subdirectory(client/python)
 

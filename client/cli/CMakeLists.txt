@@ -10,6 +10,8 @@ cairn_program(cairn
   DEPS
     cairn_agent cairn_server cairn_console cairn_describe cairn_experiment CLI11::CLI11
     spdlog::spdlog)
+target_sources(cairn PRIVATE scale.cc)
+target_link_libraries(cairn PRIVATE cairn_slurm)
 # CLI11 runs once, and optimising it takes most of the compile time.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0

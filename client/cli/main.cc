@@ -151,7 +151,7 @@ class CommandLine {
     }
     arguments_.verb = chosen->get_name();
     const Verb verb = verbs_.at(chosen);
-    SetUpLogging(/*shown=*/verb == Serve || verb == Work);
+    SetUpLogging(/*shown=*/verb == Serve || verb == Work || verb == ScaleSlurm);
     return verb(arguments_);
   }
 
@@ -166,8 +166,10 @@ class CommandLine {
 
   absl::Status UsageError(const CLI::ParseError& error) const {
     const CLI::App& app = *Chosen();
-    const std::string help =
-        absl::StrCat("see `cairn ", &app == &app_ ? "" : app.get_name() + " ", "--help`");
+    const std::string help = absl::StrCat(
+        "see `cairn ",
+        &app == &app_ || app.get_parent() == &app_ ? "" : app.get_parent()->get_name() + " ",
+        &app == &app_ ? "" : app.get_name() + " ", "--help`");
     std::vector<std::string> extras = app_.remaining();
     if (!extras.empty() && &app != &app_)
       return Invalid("'", extras[0], "' must follow the verb; ", help);
@@ -320,6 +322,8 @@ class CommandLine {
         .Option("--listen", server.listen, "HOST[:PORT]",
                 "Uses TLS beyond loopback (default: 127.0.0.1)")
         .Option("--advertise", server.advertise, "HOST", "The name that workers and clients dial")
+        .Option("--metrics", server.metrics, "HOST:PORT", "Serve Prometheus metrics at /metrics")
+        .Option("--health", server.health, "HOST:PORT", "Answer gRPC health checks without TLS")
         .Option("--tls-cert", server.tls_certificate, "FILE",
                 "Your certificate (default: one made in the workspace)")
         .Option("--tls-key", server.tls_key, "FILE", "Its key")
@@ -337,6 +341,9 @@ class CommandLine {
                     "Where the other ranks of a gang reach this machine")
             .Option("--grace", worker.grace, "TIME",
                     "From SIGTERM to SIGKILL when it is stopped (default: 10s)")
+            .Option("--idle", worker.idle, "TIME", "Exit after this long without a job")
+            .Option("--time-left", worker.time_left, "TIME",
+                    "How long it may live (default: its Slurm job's time)")
             .Option("--file-wait", worker.file_wait, "TIME",
                     "How long to wait for a file that is late (default: 10s)")
             .app();
@@ -346,6 +353,17 @@ class CommandLine {
         parent)
         .Required("NAME", arguments_.subject, "As `worker list` gives it")
         .Json();
+    group_ = "Serve";
+    const Verb needs_manager = [](const Arguments&) { return Invalid("say `cairn scale slurm`"); };
+    parent = Add("scale", needs_manager, "Start workers as they are needed: `scale slurm`",
+                 {"scale slurm"})
+                 .app();
+    group_ = "Verbs";
+    Add("slurm", ScaleSlurm, "Ask Slurm for workers until signalled, as site.yaml says",
+        {"scale slurm", "scale slurm --dry-run"}, parent)
+        .Flag("--dry-run", arguments_.scale.dry_run, "Print the batch scripts instead, and exit")
+        .Option("--interval", arguments_.scale.interval, "TIME",
+                "Between looks at the queue (default: 10s)");
   }
 
   CLI::App app_{"Runs machine-learning experiments, and computes each job once.", "cairn"};

@@ -12,6 +12,7 @@
 #include "client/cli/terminal.h"
 #include "client/cli/verbs.h"
 #include "client/cli/wording.h"
+#include "client/site/site.h"
 #include "server/service/server.h"
 
 namespace cairn::cli {
@@ -28,6 +29,9 @@ absl::StatusOr<server::Options> ServerOptions(const Arguments& arguments) {
                              .tls_certificate = absolute(flags.tls_certificate),
                              .tls_key = absolute(flags.tls_key),
                              .tls_trust = absolute(flags.tls_trust)};
+  options.metrics = flags.metrics;
+  options.health = flags.health;
+  options.colleagues = site::ReadColleagues;
   if (!flags.listen.empty()) options.listen = flags.listen;
   if (!flags.lease.empty()) {
     const absl::StatusOr<double> seconds = ParseSeconds(flags.lease);
@@ -69,7 +73,7 @@ absl::Status ListWorkers(const Arguments& arguments) {
     PrintLine(ToJson(list));
     return absl::OkStatus();
   }
-  Table table({"WORKER", "HOST", "STATE", "CPU", "MEMORY", "GPU", "LABELS", "JOBS"});
+  Table table({"WORKER", "HOST", "STATE", "CPU", "MEMORY", "GPU", "LABELS", "LEFT", "JOBS"});
   for (const v1::WorkerSummary& worker : list.workers()) {
     const v1::Resources& has = worker.resources();
     table.Add(
@@ -80,6 +84,7 @@ absl::Status ListWorkers(const Arguments& arguments) {
          FormatBytes(worker.used_memory_bytes()) + "/" + FormatBytes(has.memory_bytes()),
          has.gpus().empty() ? "" : absl::StrCat(worker.used_gpus_size(), "/", has.gpus_size()),
          Printable(absl::StrJoin(has.labels(), ",")),
+         worker.has_seconds_left() ? FormatSeconds(worker.seconds_left()) : "",
          Shorten(Printable(absl::StrJoin(worker.jobs(), " ")), 80)});
   }
   table.Print();

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "client/cli/terminal.h"
+#include "client/site/site.h"
 #include "server/service/server.h"
 
 namespace cairn::cli {
@@ -65,6 +66,11 @@ absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments) {
   }
   CAIRN_RETURN_IF_ERROR(ReadSeconds("--grace", flags.grace, options.grace_seconds));
   CAIRN_RETURN_IF_ERROR(ReadSeconds("--file-wait", flags.file_wait, options.file_wait_seconds));
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--idle", flags.idle, options.idle_seconds));
+  if (!flags.time_left.empty()) {
+    CAIRN_RETURN_IF_ERROR(
+        ReadSeconds("--time-left", flags.time_left, options.seconds_left.emplace()));
+  }
   return options;
 }
 
@@ -139,13 +145,15 @@ absl::StatusOr<Connection> Session::FindServer() {
 }
 
 absl::StatusOr<Connection> Session::StartServer() {
-  if (use_ == Use::kLook && scratch_.empty() && !IsInUse(workspace_)) {
+  if (use_ == Use::kLook && scratch_.empty() && !IsInUse(workspace_) &&
+      access(workspace_.site_file().c_str(), F_OK) != 0) {
     CAIRN_ASSIGN_OR_RETURN(scratch_, MakeScratchFolder());
   }
   starting_ = true;
   absl::StatusOr<std::unique_ptr<server::Server>> started = server::Server::Start(
       scratch_.empty() ? workspace_ : Workspace(scratch_),
-      {.mode = use_ == Use::kRun ? server::Mode::kEmbedded : server::Mode::kBrief});
+      {.mode = use_ == Use::kRun ? server::Mode::kEmbedded : server::Mode::kBrief,
+       .colleagues = site::ReadColleagues});
   starting_ = false;
   if (absl::IsAlreadyExists(started.status())) {
     return absl::UnavailableError("another cairn process is using the database");

@@ -50,15 +50,20 @@ struct Arguments {
 
   // Empty means the default.
   struct {
-    std::string listen, advertise, tls_certificate, tls_key, tls_trust, lease;
+    std::string listen, advertise, tls_certificate, tls_key, tls_trust, lease, metrics, health;
   } server;
 
   struct {
     uint32_t cpus = 0;
     std::optional<std::string> gpus;
     std::vector<std::string> labels;
-    std::string name, memory, address, grace, file_wait;
+    std::string name, memory, address, grace, file_wait, idle, time_left;
   } worker;
+
+  struct {
+    std::string interval = "10s";
+    bool dry_run = false;
+  } scale;
 };
 
 absl::Status Run(const Arguments& arguments);
@@ -92,5 +97,6 @@ absl::Status Serve(const Arguments& arguments);
 absl::Status Work(const Arguments& arguments);
 absl::Status ListWorkers(const Arguments& arguments);
 absl::Status DrainWorker(const Arguments& arguments);
+absl::Status ScaleSlurm(const Arguments& arguments);
 
 }  // namespace cairn::cli

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <cmath>
 
+#include "absl/strings/str_cat.h"
+#include "base/units.h"
 #include "server/core/scheduler.h"
 
 namespace cairn::core {
@@ -132,6 +135,7 @@ void Scheduler::Receive(WorkerId worker, Report report, Time now) {
     std::optional<Time>& until = cluster_.worker(worker).resting_until;
     until = std::max(until.value_or(now), now + kRestWhenShort);
   }
+  if (report.at_deadline) attempt.cut_span = cluster_.worker(worker).offer.span;
   if (report.lost) LoseOutput(report.lost->producer, report.lost->output);
   if (report.ending) {
     EndNode(attempt, index, *std::move(report.ending));
@@ -192,7 +196,9 @@ void Scheduler::Stop(Attempt& attempt) {
     const Attempt::Node& node = attempt.nodes[index];
     if (node.ended) continue;
     if (node.sent) {
-      commands_.push_back({Command::Type::kStop, node.worker, KeyOf(attempt)});
+      const bool preempted = attempt.record.ending.outcome == Outcome::kPreempted;
+      commands_.push_back({preempted ? Command::Type::kPreempt : Command::Type::kStop, node.worker,
+                           KeyOf(attempt)});
     } else {
       EndNode(attempt, index, {.outcome = Outcome::kCancelled});
     }
@@ -232,6 +238,9 @@ void Scheduler::Conclude(Attempt& attempt) {
   if (IsDiscarded(attempt)) {
     ending.outcome = Outcome::kCancelled;
     ending.message = "replaced by a rerun";
+  }
+  if (ending.outcome == Outcome::kPreempted && attempt.cut_span > Time{} && !record.progressed) {
+    AskForMoreTime(attempt);
   }
   record.open = false;
   graph_.Record(db::UpdateAttempt{record});
@@ -290,7 +299,11 @@ void Scheduler::Grow(JobIndex index, Outcome outcome) {
   } else {
     std::vector<int64_t> sizes;
     for (const auto& [id, worker] : cluster_.workers()) {
-      if (Cluster::CouldFit(worker, grown)) sizes.push_back(worker.offer.memory_bytes);
+      if (worker.offer.IsOnDemand()) {
+        sizes.insert(sizes.end(), grown.nodes, INT64_MAX);
+      } else if (Cluster::CouldFit(worker, grown)) {
+        sizes.push_back(worker.offer.memory_bytes);
+      }
     }
     if (sizes.size() < grown.nodes) return;
     std::ranges::sort(sizes, std::greater());
@@ -298,6 +311,29 @@ void Scheduler::Grow(JobIndex index, Outcome outcome) {
         {2 * grown.memory_bytes, kMostGrowth * wished.memory_bytes, sizes[grown.nodes - 1]});
   }
   db::JobHistory& history = graph_.EditHistory(index);
+  history.grown_from = job.wished;
+  history.grown_to = graph_.Intern(grown);
+}
+
+// A job that saved nothing before its worker's deadline would go round for ever at no cost. So its
+// next worker must have more time left, and once it has had most of a worker's, the fault is its
+// own.
+void Scheduler::AskForMoreTime(Attempt& attempt) {
+  db::Attempt& record = attempt.record;
+  const Job& job = graph_.job(record.job);
+  Settings grown = graph_.settings(job.settings());
+  const int64_t had_ms =
+      std::max<int64_t>(std::llround(record.ending.seconds * 1000), grown.min_time_ms);
+  const int64_t most_ms = attempt.cut_span.count() * 3 / 4;
+  if (had_ms >= most_ms) {
+    record.ending.outcome = Outcome::kOutOfTime;
+    record.ending.message = absl::StrCat(
+        "out of time: its allocation ended after ", FormatSeconds(record.ending.seconds),
+        ", before it had finished or saved any state; ask for longer allocations");
+    return;
+  }
+  grown.min_time_ms = std::min(2 * had_ms, most_ms);
+  db::JobHistory& history = graph_.EditHistory(record.job);
   history.grown_from = job.wished;
   history.grown_to = graph_.Intern(grown);
 }

@@ -25,6 +25,14 @@ bool HasLabel(const Worker& worker, const std::string& label) {
   return std::ranges::count(worker.offer.labels, label) > 0;
 }
 
+double InSeconds(Time time) { return std::chrono::duration<double>(time).count(); }
+
+bool HasTimeFor(const Worker& worker, const spec::Settings& needs) {
+  if (needs.time_ms > 0 && Time(needs.time_ms) <= worker.time_left) return true;
+  // Its last moments would go into starting a job that is then stopped.
+  return worker.time_left >= std::max(Time(needs.LeastTimeMs()), worker.offer.span / 20);
+}
+
 // The first thing that keeps a job off this worker even when it is empty.
 std::string Lack(const Worker& worker, const spec::Settings& needs) {
   const WorkerOffer& offer = worker.offer;
@@ -38,7 +46,13 @@ std::string Lack(const Worker& worker, const spec::Settings& needs) {
     return absl::StrCat("has ", suitable, " GPU known to have that much memory");
   }
   if (offer.cpu < needs.cpu) return absl::StrCat("has ", offer.cpu, " cpu (see --cpus)");
-  return absl::StrCat("has ", FormatBytes(offer.memory_bytes), " of memory");
+  if (offer.memory_bytes < needs.memory_bytes) {
+    return absl::StrCat("has ", FormatBytes(offer.memory_bytes), " of memory");
+  }
+  return absl::StrCat("has only ", FormatSeconds(InSeconds(worker.time_left)), " left",
+                      needs.LeastTimeMs() > 0 && needs.min_time_ms == 0
+                          ? " (give needs.min_time if the job saves its state as it goes)"
+                          : "");
 }
 
 }  // namespace
@@ -115,6 +129,7 @@ std::vector<std::string> Cluster::FreeGpus(const Worker& worker,
 
 bool Cluster::CouldFit(const Worker& worker, const spec::Settings& needs) {
   return worker.offer.cpu >= needs.cpu && worker.offer.memory_bytes >= needs.memory_bytes &&
+         HasTimeFor(worker, needs) &&
          (needs.gpu == 0 || SuitableGpus(worker, needs) >= needs.gpu) &&
          std::ranges::all_of(needs.labels,
                              [&](const std::string& label) { return HasLabel(worker, label); });
@@ -145,7 +160,9 @@ std::string Cluster::ExplainMisfit(const spec::Settings& needs) const {
       lacks.push_back(absl::StrCat(name, " ", Lack(worker, needs)));
     }
   }
-  if (workers_.empty()) return "no worker is connected; start one with `cairn worker`";
+  if (workers_.empty())
+    return "no worker is connected; start one with `cairn worker`, or many with `cairn scale "
+           "slurm`";
   if (lacks.size() > kMostShown) {
     lacks[kMostShown] = absl::StrCat("and ", lacks.size() - kMostShown, " more fall short");
     lacks.resize(kMostShown + 1);

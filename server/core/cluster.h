@@ -37,6 +37,13 @@ struct WorkerOffer {
   std::vector<std::string> labels;
   bool embedded = false;
   uint64_t connection = 0;
+  std::string allocation;
+  std::optional<Time> deadline;  // When it will stop its jobs.
+  Time span{};                   // From its start to its deadline.
+  Time idle_limit{};             // 0: it stays.
+
+  // Whoever started it on demand can start a larger one.
+  bool IsOnDemand() const { return !allocation.empty() && idle_limit > Time{}; }
 };
 
 struct Worker {
@@ -47,12 +54,17 @@ struct Worker {
   std::optional<Time> resting_until;
   uint32_t strikes = 0;  // Jobs that would not start here but did elsewhere, since one did here.
   bool set_aside = false;
+  Time time_left = Time::max();  // As of the last Dispatch.
+  std::optional<Time> idle_since;
 
   uint32_t used_cpu = 0;  // Above its offer while it has jobs ahead.
   int64_t used_memory_bytes = 0;
   std::set<std::string> used_gpus;
   std::set<db::JobIndex> jobs;
 
+  const char* StateText() const {
+    return !connected ? "away" : draining ? "draining" : set_aside ? "set aside" : "active";
+  }
   bool TakesJobs() const { return connected && !draining && !resting_until; }
 };
 
@@ -75,7 +87,7 @@ class Cluster {
   // machine, smallest first.
   std::vector<std::string> FreeGpus(const Worker& worker, const spec::Settings& needs) const;
 
-  // Whether the worker could hold one node of the job if it were empty.
+  // Whether the worker could hold one node of the job if it were empty, and for long enough.
   static bool CouldFit(const Worker& worker, const spec::Settings& needs);
   // Whether enough workers, leaving out `except` and those that are on their way out, could.
   bool CouldFit(const spec::Settings& needs, WorkerId except = 0) const;

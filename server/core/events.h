@@ -67,6 +67,7 @@ struct Report {
   std::optional<db::Ending> ending;
   std::vector<db::Output> outputs;  // Under their stored names.
   bool back_off = false;
+  bool at_deadline = false;
   // With kOutputLost, once the server has seen it too.
   std::optional<db::Use> lost;
 };
@@ -74,6 +75,7 @@ struct Report {
 struct Command {
   enum class Type {
     kStop,
+    kPreempt,  // Stop, with time to save its state.
     kAcknowledge,
     kStart,
     kDrain,

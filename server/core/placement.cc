@@ -213,6 +213,18 @@ std::vector<JobIndex> Placer::Misfits() const {
   return misfits;
 }
 
+std::vector<Placer::Backlog> Placer::Backlogs() const {
+  std::vector<Backlog> backlogs;
+  backlogs.reserve(queues_.size());
+  for (const auto& [key, queue] : queues_) {
+    backlogs.push_back({key.settings, *queue.jobs.begin(), queue.jobs.size()});
+  }
+  std::ranges::sort(backlogs, {}, [&](const Backlog& backlog) {
+    return std::pair(-int64_t{graph_.settings(backlog.settings).priority}, backlog.first);
+  });
+  return backlogs;
+}
+
 std::optional<JobIndex> Placer::Reserving() const {
   const Queue* first = nullptr;
   for (const auto& [key, queue] : queues_) {

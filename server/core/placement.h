@@ -49,6 +49,14 @@ class Placer {
   // The ready jobs that no worker could take.
   std::vector<JobIndex> Misfits() const;
 
+  // The ready jobs, in groups that need the same: by priority, and then as they were submitted.
+  struct Backlog {
+    SettingsIndex settings;
+    JobIndex first;
+    size_t count;
+  };
+  std::vector<Backlog> Backlogs() const;
+
   // The job that is holding on to room, if any.
   std::optional<JobIndex> Reserving() const;
 

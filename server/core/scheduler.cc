@@ -1,6 +1,7 @@
 #include "server/core/scheduler.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 
@@ -127,6 +128,9 @@ void Scheduler::Dispatch(Time now) {
   for (const auto& [id, worker] : cluster_.workers()) {
     if (worker.lease_end <= now && !MayGiveUp(worker)) Renew(id, now);
     if (worker.lease_end <= now) expired.push_back(id);
+    if (const std::optional<Time> deadline = worker.offer.deadline) {
+      cluster_.worker(id).time_left = std::max(*deadline - now, Time{});
+    }
     if (worker.resting_until && *worker.resting_until <= now) {
       Worker& rested = cluster_.worker(id);
       rested.resting_until.reset();
@@ -140,6 +144,27 @@ void Scheduler::Dispatch(Time now) {
   if (policy_.embedded) FailMisfits();
   placer_.Place([this](const Placement& placement) { Open(placement); });
   Settle();
+  DrainIdle(now);
+}
+
+// The workers of one allocation leave together, since it is paid for whole until the last has gone.
+void Scheduler::DrainIdle(Time now) {
+  std::set<std::string_view> busy;
+  for (const auto& [id, worker] : cluster_.workers()) {
+    if (!worker.jobs.empty() && worker.offer.IsOnDemand()) busy.insert(worker.offer.allocation);
+  }
+  for (const auto& [id, worker] : cluster_.workers()) {
+    if (worker.offer.idle_limit == Time{}) continue;
+    std::optional<Time>& since = cluster_.worker(id).idle_since;
+    if (!worker.jobs.empty() || worker.draining || busy.contains(worker.offer.allocation)) {
+      since.reset();
+      continue;
+    }
+    since = since.value_or(now);
+    if (now < *since + worker.offer.idle_limit) continue;
+    since.reset();
+    Drain(id);
+  }
 }
 
 void Scheduler::FailMisfits() {
@@ -159,7 +184,8 @@ std::optional<Time> Scheduler::NextDeadline() const {
   std::optional<Time> next;
   for (const auto& [id, worker] : cluster_.workers()) {
     next = std::min(
-        {next.value_or(Time::max()), worker.lease_end, worker.resting_until.value_or(Time::max())});
+        {next.value_or(Time::max()), worker.lease_end, worker.resting_until.value_or(Time::max()),
+         worker.idle_since ? *worker.idle_since + worker.offer.idle_limit : Time::max()});
   }
   return next;
 }

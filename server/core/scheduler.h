@@ -45,6 +45,7 @@ struct Attempt {
   uint32_t master_port = 0;
   bool ahead = false;  // It waits at its worker, as far as we know.
   bool stopping = false;
+  Time cut_span{};  // The span of the worker whose deadline ended it, if one did.
 };
 
 inline std::vector<std::string> HeldGpus(const db::Place& place) {
@@ -109,6 +110,7 @@ class Scheduler {
   void Lose(WorkerId worker, std::string_view why);
   bool MayGiveUp(const Worker& worker) const;
   void FailMisfits();
+  void DrainIdle(Time now);
   void Settle();
 
   void Open(const Placement& placement);
@@ -121,6 +123,7 @@ class Scheduler {
   void Succeed(Attempt& attempt);
   void Fail(const Attempt& attempt);
   void Grow(JobIndex job, Outcome outcome);
+  void AskForMoreTime(Attempt& attempt);
   bool TryElsewhere(const Attempt& attempt);
   void NoteLaunch(WorkerId worker, JobIndex job, Time now);
   bool IsDiscarded(const Attempt& attempt) const;

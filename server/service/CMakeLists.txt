@@ -6,3 +6,7 @@ cairn_library(cairn_server
   DEPS
     cairn_channel cairn_core cairn_describe cairn_manifest cairn_report gRPC::grpc++_reflection
     spdlog::spdlog)
+
+find_package(prometheus-cpp CONFIG REQUIRED)
+target_sources(cairn_server PRIVATE borrowing.cc capacity.cc metrics.cc)
+target_link_libraries(cairn_server PRIVATE prometheus-cpp::pull)

@@ -28,7 +28,10 @@ absl::Status Plan(Engine&, Requests<v1::PlanRequest>, Replies<v1::PlanResponse>)
 // status.cc
 absl::Status GetStatus(Engine&, const v1::GetStatusRequest&, Replies<v1::GetStatusResponse>);
 absl::Status Watch(Engine&, const v1::WatchRequest&, Replies<v1::WatchResponse>);
+
+// capacity.cc
 absl::Status ListWorkers(Engine&, const v1::ListWorkersRequest&, v1::ListWorkersResponse&);
+absl::Status GetDemand(Engine&, const v1::GetDemandRequest&, v1::GetDemandResponse&);
 
 // inspect.cc
 absl::Status GetJob(Engine&, const v1::GetJobRequest&, v1::GetJobResponse&);

@@ -81,6 +81,7 @@ class ClientService final : public v1::ClientService::Service {
   CAIRN_UNARY(GetOutput)
   CAIRN_UNARY(Steer)
   CAIRN_UNARY(ListWorkers)
+  CAIRN_UNARY(GetDemand)
   CAIRN_UNARY(DrainWorker)
   CAIRN_UNARY(CollectGarbage)
   CAIRN_UNARY(Verify)

@@ -92,6 +92,7 @@ absl::Status Engine::Enqueue(std::vector<Call> Batch::* list, Task task) {
   std::future<absl::Status> done;
   {
     const std::lock_guard lock(mutex_);
+    if (inbox_.empty()) inbox_.since = Clock::now();
     done = (inbox_.*list).emplace_back(Call{task}).done.get_future();
   }
   wake_.notify_one();
@@ -101,6 +102,7 @@ absl::Status Engine::Enqueue(std::vector<Call> Batch::* list, Task task) {
 void Engine::Deliver(std::shared_ptr<WorkerLink> link, std::unique_ptr<v1::WorkRequest> message) {
   {
     const std::lock_guard lock(mutex_);
+    if (inbox_.empty()) inbox_.since = Clock::now();
     inbox_.messages.emplace_back(std::move(link), std::move(message));
   }
   wake_.notify_one();
@@ -145,6 +147,7 @@ bool Engine::AwaitBatch(Batch& batch) {
   // Leases run on the time that we were listening. A server that was suspended, or stuck on its
   // disk, must not blame its workers for the silence.
   const Clock::time_point now = Clock::now();
+  if (batch.empty()) batch.since = now;
   running_time_ +=
       std::min<Clock::duration>(now - std::exchange(last_tick_, now), policy_.lease / 3);
   if (stopping_) export_at_ = {};
@@ -195,7 +198,10 @@ absl::Status Engine::Advance(Batch& batch) {
   if (wrote && !std::exchange(alarm_, "").empty())
     spdlog::info("the database can be written again");
 
+  const auto starts =
+      std::ranges::count(commands_, core::Command::Type::kStart, &core::Command::type);
   go_round_again_ = desk_.CarryOut(ledger, std::exchange(commands_, {}));
+  tally_.AddDispatches(starts, std::chrono::duration<double>(Clock::now() - batch.since).count());
   if (!to_export_.empty() &&
       (ledger.now >= export_at_ || !batch.reads.empty() || !batch.writes.empty())) {
     std::ranges::sort(to_export_);
@@ -212,6 +218,10 @@ void Engine::Flush() {
   core::Effects effects = scheduler_->TakeEffects();
   for (const db::Change& change : effects.changes) {
     if (const std::optional<core::JobIndex> job = OutdatedBy(change)) to_export_.push_back(*job);
+    if (const auto* update = std::get_if<db::UpdateAttempt>(&change);
+        update && !update->attempt.open) {
+      ++tally_.attempts[update->attempt.ending.outcome];
+    }
   }
   commands_.insert(commands_.end(), effects.commands.begin(), effects.commands.end());
   if (!effects.changes.empty()) db_->Apply(std::move(effects.changes), View().unix_seconds);

@@ -15,6 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "server/service/exporter.h"
 #include "server/service/ledger.h"
+#include "server/service/tally.h"
 #include "server/service/worker_desk.h"
 
 namespace cairn::server {
@@ -53,6 +54,14 @@ class Engine {
 
   const Workspace& workspace() const { return workspace_; }
   Exporter& exporter() { return exporter_; }
+  const Tally& tally() const { return tally_; }  // Only inside a task.
+
+  // As Options::colleagues. It is set before the first call arrives.
+  using Colleagues = absl::StatusOr<std::vector<fs::path>> (*)(const Workspace&);
+  void set_colleagues(Colleagues colleagues) { colleagues_ = colleagues; }
+  absl::StatusOr<std::vector<fs::path>> colleagues() const {
+    return colleagues_ == nullptr ? std::vector<fs::path>() : colleagues_(workspace_);
+  }
 
   // Runs `task` on committed state, which it must not change.
   absl::Status Read(Task task);
@@ -76,6 +85,7 @@ class Engine {
     std::vector<Call> writes;
     std::vector<Call> reads;
     std::vector<std::pair<std::shared_ptr<WorkerLink>, std::unique_ptr<v1::WorkRequest>>> messages;
+    std::chrono::steady_clock::time_point since;  // When its first item came.
 
     bool empty() const { return writes.empty() && reads.empty() && messages.empty(); }
   };
@@ -96,12 +106,14 @@ class Engine {
   const Workspace workspace_;
   const core::Policy policy_;
   Exporter exporter_;
+  Colleagues colleagues_ = nullptr;
   std::atomic<bool> shutting_down_ = false;
 
   // The engine's thread alone uses these.
   std::unique_ptr<db::Database> db_;
   std::unique_ptr<core::Scheduler> scheduler_;
   WorkerDesk desk_;
+  Tally tally_;
   std::map<core::JobIndex, Ledger::Live> live_;
   std::vector<core::Command> commands_;
   std::vector<core::JobIndex> to_export_;

@@ -105,11 +105,12 @@ Json ReadProvenance(const fs::path& path) {
   return Json::object();
 }
 
-// Attempts from before the database was rebuilt are known only to the file.
+// Attempts from before the database was rebuilt, and a colleague's, are known only to the file.
 void KeepEarlierAttempts(const Sheet& sheet, const Json& earlier, Json& file) {
   const uint32_t first = sheet.attempts.empty() ? UINT32_MAX : sheet.attempts[0].number;
   for (const Json& attempt : earlier.value("attempts", Json::array())) {
-    if (attempt.is_object() && attempt.value("number", Json()) < first)
+    if (attempt.is_object() &&
+        (attempt.value("number", Json()) < first || attempt.contains("workspace")))
       file["attempts"].push_back(attempt);
   }
 }

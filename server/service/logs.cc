@@ -52,11 +52,12 @@ absl::StatusOr<LogSource> Locate(const Ledger& ledger, const Named& named,
                       .more_may_come = job.state == State::kWaiting || job.state == State::kReady ||
                                        job.state == State::kRunning};
   const std::vector<db::Attempt> attempts = ledger.db.Attempts(named.job);
-  // A job that was found again in the store has its log, but no attempts on record.
-  if (attempts.empty() && wanted <= job.history.result_attempt)
+  // A result that was found in the store has its log, but no attempt on record.
+  const bool was_found = attempts.empty() || attempts.back().number < job.history.result_attempt;
+  if (was_found && wanted <= job.history.result_attempt)
     source.attempt = job.history.result_attempt;
   for (const db::Attempt& attempt : attempts) {
-    if (attempt.number < wanted) continue;
+    if (attempt.number < wanted || (was_found && wanted == 0)) continue;
     source.attempt = attempt.number;
     source.rank = request.has_rank() ? request.rank()
                   : attempt.open     ? 0

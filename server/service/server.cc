@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "proto/spec/kinds.h"
 #include "server/service/engine.h"
+#include "server/service/metrics.h"
 #include "server/service/services.h"
 #include "server/service/tls.h"
 #include "storage/files/mounts.h"
@@ -63,6 +64,7 @@ class RunningServer final : public Server {
     if (server_lock_.is_open()) RemoveAll(workspace_.endpoint_file()).IgnoreError();
     if (grpc_ == nullptr) return;
     engine_->BeginShutdown();
+    if (health_ != nullptr) health_->Shutdown(std::chrono::system_clock::now());
     grpc_->Shutdown(std::chrono::system_clock::now() + 100ms);
   }
 
@@ -80,6 +82,7 @@ class RunningServer final : public Server {
                            .reachable = options.mode != Mode::kBrief};
     for (const spec::Kind& kind : spec::AllKinds()) policy.revisions[kind.name] = kind.revision;
     CAIRN_ASSIGN_OR_RETURN(engine_, Engine::Start(workspace_, std::move(policy)));
+    engine_->set_colleagues(options.colleagues);
     if (options.mode != Mode::kBrief) return Listen(options);
     grpc::ServerBuilder builder;
     Build(builder);
@@ -152,7 +155,30 @@ class RunningServer final : public Server {
                                                                 : listen.host,
                                      ":", port);
     endpoint_.embedded = options.mode == Mode::kEmbedded;
+    if (!options.metrics.empty()) {
+      CAIRN_ASSIGN_OR_RETURN(const HostAndPort at, ParseListen(options.metrics));
+      CAIRN_ASSIGN_OR_RETURN(metrics_, Metrics::Serve(*engine_, at.host, at.port));
+    }
+    if (!options.health.empty()) CAIRN_RETURN_IF_ERROR(AnswerProbes(options.health));
     return AnnounceEndpoint(workspace_, endpoint_);
+  }
+
+  // Kubernetes' gRPC probes know no TLS. This port has only the services that need no token.
+  absl::Status AnswerProbes(const std::string& address) {
+    CAIRN_ASSIGN_OR_RETURN(const HostAndPort at, ParseListen(address));
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(absl::StrCat(at.host, ":", at.port), grpc::InsecureServerCredentials(),
+                             &port);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    health_ = builder.BuildAndStart();
+    if (health_ == nullptr || port == 0) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot answer health checks on ", address,
+                       "; choose an address of this machine and a free port"));
+    }
+    spdlog::info("health checks are answered at {}:{}", at.host, port);
+    return absl::OkStatus();
   }
 
   void Build(grpc::ServerBuilder& builder) {
@@ -171,6 +197,8 @@ class RunningServer final : public Server {
   std::unique_ptr<grpc::Service> client_service_;
   std::unique_ptr<grpc::Service> worker_service_;
   std::unique_ptr<grpc::Server> grpc_;
+  std::unique_ptr<grpc::Server> health_;
+  std::unique_ptr<Metrics> metrics_;
 };
 
 }  // namespace

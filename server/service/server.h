@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "proto/workspace/channel.h"
@@ -22,6 +23,11 @@ enum class Mode {
 
 struct Options {
   Mode mode = Mode::kStanding;
+  // Gives the workspaces to take finished jobs from. It is asked at each submission.
+  absl::StatusOr<std::vector<fs::path>> (*colleagues)(const Workspace&) = nullptr;
+  // HOST:PORT for Prometheus, and for health checks that cannot speak TLS; empty for none.
+  std::string metrics;
+  std::string health;
   // HOST or HOST:PORT. Beyond loopback, the server uses TLS.
   std::string listen = "127.0.0.1";
   // The host name that workers and clients dial, if not the one it listens on or the machine's own.

@@ -153,37 +153,4 @@ absl::Status Watch(Engine& engine, const v1::WatchRequest& request,
   return absl::CancelledError();
 }
 
-absl::Status ListWorkers(Engine& engine, const v1::ListWorkersRequest&,
-                         v1::ListWorkersResponse& response) {
-  return engine.Read([&](Ledger& ledger) {
-    for (const auto& [id, worker] : ledger.scheduler.cluster().workers()) {
-      const core::WorkerOffer& offer = worker.offer;
-      v1::WorkerSummary& summary = *response.add_workers();
-      summary.set_name(offer.name);
-      summary.set_host(offer.host);
-      summary.set_state(!worker.connected  ? "away"
-                        : worker.draining  ? "draining"
-                        : worker.set_aside ? "set aside"
-                                           : "active");
-      v1::Resources& resources = *summary.mutable_resources();
-      resources.set_cpu(offer.cpu);
-      resources.set_memory_bytes(offer.memory_bytes);
-      for (const std::string& label : offer.labels) resources.add_labels(label);
-      for (const core::Gpu& gpu : offer.gpus) {
-        v1::Gpu& entry = *resources.add_gpus();
-        entry.set_id(gpu.id);
-        entry.set_uuid(gpu.uuid);
-        entry.set_model(gpu.model);
-        entry.set_memory_bytes(gpu.memory_bytes);
-      }
-      summary.set_used_cpu(worker.connected ? std::min(worker.used_cpu, offer.cpu)
-                                            : worker.used_cpu);
-      summary.set_used_memory_bytes(worker.used_memory_bytes);
-      for (const std::string& gpu : worker.used_gpus) summary.add_used_gpus(gpu);
-      for (const core::JobIndex job : worker.jobs) summary.add_jobs(DisplayName(ledger, job));
-    }
-    return absl::OkStatus();
-  });
-}
-
 }  // namespace cairn::server

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "server/service/borrowing.h"
 #include "server/service/calls.h"
 #include "server/service/content_source.h"
 #include "server/service/engine.h"
@@ -53,11 +54,13 @@ struct Standing {
   std::vector<db::Output> lost;
   std::string other_recipe;  // The stored one, if it differs in what is not hashed.
   std::unique_ptr<core::Salvage> salvage;
+  bool borrowed = false;  // The salvage is a colleague's.
 };
 
 struct Intake {
   spec::CompiledExperiment experiment;
   std::deque<Standing> standings;  // By job.
+  std::vector<std::string> notes;
 };
 
 void LookUp(const Ledger& ledger, const std::string& experiment, const spec::CompiledJob& compiled,
@@ -103,6 +106,22 @@ void LookOnDisk(const Workspace& workspace, const std::string& experiment, bool 
       standing.done ? job.length > 0 || !ShowsJob(folder, job.id) : fs::exists(folder, ignored);
 }
 
+absl::Status AskColleagues(Engine& engine, Intake& intake, bool copy) {
+  CAIRN_ASSIGN_OR_RETURN(const std::vector<fs::path> colleagues, engine.colleagues());
+  if (colleagues.empty()) return absl::OkStatus();
+  std::vector<const core::Salvage*> salvaged;
+  salvaged.reserve(intake.standings.size());
+  for (const Standing& standing : intake.standings) salvaged.push_back(standing.salvage.get());
+  CAIRN_ASSIGN_OR_RETURN(Loans found,
+                         Borrow(engine, colleagues, intake.experiment.jobs, salvaged, copy));
+  for (Loans::Loan& loan : found.loans) {
+    intake.standings[loan.job].salvage = std::make_unique<core::Salvage>(std::move(loan.salvage));
+    intake.standings[loan.job].borrowed = true;
+  }
+  intake.notes = std::move(found.notes);
+  return absl::OkStatus();
+}
+
 template <typename Request>
 absl::StatusOr<Intake> TakeIn(Engine& engine, Requests<Request> requests, bool keep_code) {
   FileContentSource content(engine.workspace(), keep_code);
@@ -131,6 +150,7 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Requests<Request> requests, bool k
   for (size_t i = 0; i < jobs.size(); ++i) {
     LookOnDisk(engine.workspace(), name, has_results, jobs[i], intake.standings[i]);
   }
+  CAIRN_RETURN_IF_ERROR(AskColleagues(engine, intake, /*copy=*/keep_code));
   return intake;
 }
 
@@ -159,6 +179,7 @@ void NoteUnhashedChanges(const spec::CompiledJob& job, const Standing& standing,
 }
 
 void NoteIntake(const Intake& intake, Notes& notes) {
+  for (const std::string& note : intake.notes) notes.Add(note);
   absl::flat_hash_map<core::JobId, const spec::CompiledJob*> seen;
   for (size_t i = 0; i < intake.standings.size(); ++i) {
     const spec::CompiledJob& job = intake.experiment.jobs[i];
@@ -228,9 +249,10 @@ void Foresee(const Ledger& ledger, const Summarizer& summarize, const spec::Comp
   summary.set_state(v1::JOB_STATE_NEW);
   const core::Job* known = standing.known ? &ledger.graph().job(*standing.known) : nullptr;
   if (standing.salvage && std::ranges::count(standing.salvage->finished, job.length) > 0 &&
-      (known == nullptr || standing.salvage->IsNewerThan(known->history))) {
+      (known == nullptr || standing.borrowed || standing.salvage->IsNewerThan(known->history))) {
     summary.set_state(v1::JOB_STATE_DONE);
-    summary.set_detail("its outputs were found in the store");
+    summary.set_detail(standing.borrowed ? "a colleague has it"
+                                         : "its outputs were found in the store");
   } else if (known == nullptr) {
     return;
   } else if (!standing.lost.empty()) {

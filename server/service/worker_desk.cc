@@ -13,6 +13,11 @@ core::AttemptKey FromMessage(const v1::AttemptKey& key) {
   return {core::JobId::FromHex(key.job_id()).value_or(core::JobId{}), key.number()};
 }
 
+core::Time ToTime(double seconds) {
+  constexpr double kCentury = 3e9;
+  return core::Time(seconds > 0 ? std::llround(std::ceil(std::min(seconds, kCentury) * 1000)) : 0);
+}
+
 void Fill(const core::AttemptKey& key, v1::AttemptKey& message) {
   message.set_job_id(key.job.ToHex());
   message.set_number(key.number);
@@ -102,7 +107,11 @@ absl::Status WorkerDesk::Greet(Ledger& ledger, const std::shared_ptr<WorkerLink>
                              .memory_bytes = static_cast<int64_t>(resources.memory_bytes()),
                              .labels = {resources.labels().begin(), resources.labels().end()},
                              .embedded = hello.embedded(),
-                             .connection = hello.connection()};
+                             .connection = hello.connection(),
+                             .allocation = hello.allocation(),
+                             .span = ToTime(hello.span_seconds()),
+                             .idle_limit = ToTime(hello.idle_seconds())};
+  if (hello.has_seconds_left()) offer.deadline = ledger.now + ToTime(hello.seconds_left());
   for (const v1::Gpu& gpu : resources.gpus()) {
     offer.gpus.push_back(
         {gpu.id(), gpu.uuid(), gpu.model(), static_cast<int64_t>(gpu.memory_bytes())});
@@ -129,7 +138,8 @@ void WorkerDesk::TakeReport(Ledger& ledger, core::WorkerId worker, v1::Report& m
   core::Report report = {.key = FromMessage(message.key()),
                          .master_address = message.master_address(),
                          .master_port = message.master_port(),
-                         .back_off = message.ending().back_off()};
+                         .back_off = message.ending().back_off(),
+                         .at_deadline = message.ending().at_deadline()};
   if (message.has_ending()) report.ending = FromMessage(message.ending());
   if (const core::Attempt* attempt = ledger.scheduler.Current(worker, report.key)) {
     const db::Attempt& record = attempt->record;
@@ -190,7 +200,10 @@ bool WorkerDesk::CarryOut(Ledger& ledger, const std::vector<core::Command>& comm
     // A worker that is not connected learns all of this from the reply to its next hello.
     if (!links_.contains(command.worker)) continue;
     v1::WorkResponse& message = outgoing_[command.worker];
-    if (command.type == Type::kStop) Fill(command.key, *message.add_stop());
+    if (command.type == Type::kStop || command.type == Type::kPreempt) {
+      Fill(command.key, *message.add_stop());
+    }
+    if (command.type == Type::kPreempt) Fill(command.key, *message.add_preempted());
     if (command.type == Type::kAcknowledge) Fill(command.key, *message.add_acknowledged());
     if (command.type == Type::kDrain) message.set_drain(true);
     if (command.type != Type::kStart) continue;

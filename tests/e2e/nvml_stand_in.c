@@ -1,6 +1,7 @@
 /* The calls of libnvidia-ml that a worker makes, for a machine with an 80 GiB and a 16 GiB GPU. */
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 int nvmlInit_v2(void) { return 0; }
 int nvmlShutdown(void) { return 0; }
@@ -16,7 +17,8 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t* device) {
 }
 
 int nvmlDeviceGetUUID(uintptr_t device, char* text, unsigned size) {
-  return snprintf(text, size, "GPU-%08x", (unsigned)device) < 0;
+  const char* node = getenv("SLURMD_NODENAME"); /* The tests' nodes are one machine. */
+  return snprintf(text, size, "GPU-%08x%s", (unsigned)device, node ? node : "") < 0;
 }
 
 int nvmlDeviceGetName(uintptr_t device, char* text, unsigned size) {

@@ -46,15 +46,6 @@ def test_an_absent_gpu_is_an_error(cairn):
     assert cairn.states() == {"a": "failed", "b": "done"}
 
 
-@pytest.fixture
-def nvml(tmp_path):
-    """The variables under which a stand-in for the driver's library reports two GPUs."""
-    source = ROOT / "tests/e2e/nvml_stand_in.c"
-    library = tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
-    return {"LD_LIBRARY_PATH": str(tmp_path)}
-
-
 def test_gpus_are_discovered_and_chosen_by_memory_and_label(cairn, nvml):
     cairn.server()
     cairn.worker("--label", "fast", env=nvml)

@@ -247,7 +247,8 @@ class Simulation {
     for (const core::Command& command : commands) {
       Response& response = outgoing[command.worker];
       if (command.type == Type::kDismiss) Drop(command.worker);
-      if (command.type == Type::kStop) response.stop.push_back(command.key);
+      if (command.type == Type::kStop || command.type == Type::kPreempt)
+        response.stop.push_back(command.key);
       if (command.type == Type::kAcknowledge) response.acknowledged.push_back(command.key);
       const core::Attempt* attempt = scheduler_->Current(command.worker, command.key);
       if (command.type != Type::kStart || attempt == nullptr) continue;

@@ -4,10 +4,14 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <condition_variable>
+
 #include "base/status.h"
+#include "base/units.h"
 #include "cairn/v1/worker.grpc.pb.h"
 #include "proto/workspace/channel.h"
 #include "storage/files/digest.h"
+#include "worker/agent/allocation.h"
 #include "worker/agent/launch.h"
 #include "worker/agent/pool.h"
 #include "worker/agent/resources.h"
@@ -22,8 +26,11 @@ using Stream = grpc::ClientReaderWriter<v1::WorkRequest, v1::WorkResponse>;
 // How long a stopped worker tries to tell the server, once its jobs have had their grace.
 constexpr auto kFarewell = 3s;
 
+constexpr double kCentury = 3e9;
+
 Clock::duration Seconds(double seconds) {
-  return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double>(std::clamp(seconds, -kCentury, kCentury)));
 }
 
 std::string DelegatedGroup() {
@@ -41,6 +48,14 @@ class RunningAgent final : public Agent {
     hello_.set_instance(RandomHex(8));
     hello_.set_name(options.name.empty() ? HostName() : options.name);
     hello_.set_host(HostName());
+    hello_.set_allocation(options.allocation);
+    hello_.set_idle_seconds(options.idle_seconds);
+    if (options.seconds_left) {
+      const Clock::duration span =
+          Seconds(*options.seconds_left - options.grace_seconds) - kFarewell;
+      hello_.set_span_seconds(std::chrono::duration<double>(span).count());
+      deadline_ = Clock::now() + span;
+    }
     hello_.set_embedded(options.embedded);
     hello_.set_workspace_path(workspace.root().native());
     *hello_.mutable_resources() = resources;
@@ -49,7 +64,11 @@ class RunningAgent final : public Agent {
   ~RunningAgent() override { site_.giving_up = true; }
 
   absl::Status Run() override {
+    std::jthread alarm;
+    if (deadline_)
+      alarm = std::jthread([this](const std::stop_token& over) { AwaitDeadline(over); });
     std::string last_problem;
+    Clock::time_point last_of_use = Clock::now();
     for (Clock::duration pause = 5ms; !IsFinished(/*connected=*/false);) {
       welcomed_ = false;
       const absl::Status ended = Converse();
@@ -59,6 +78,12 @@ class RunningAgent final : public Agent {
         if (site_.mailbox.IsEmpty()) return ended;
       }
       if (IsFinished(/*connected=*/false)) break;
+      if (welcomed_ || !site_.mailbox.IsEmpty()) last_of_use = Clock::now();
+      // With a server, it is the server that says when to leave.
+      if (const double limit = site_.options.idle_seconds;
+          limit > 0 && Clock::now() - last_of_use > Seconds(limit)) {
+        return WithContext(ended, absl::StrCat("found no server for ", FormatSeconds(limit)));
+      }
       const std::string problem = welcomed_ ? "the connection ended" : std::string(ended.message());
       if (std::exchange(last_problem, problem) != problem)
         spdlog::info("waiting for the server: {}", problem);
@@ -69,14 +94,33 @@ class RunningAgent final : public Agent {
   }
 
   void Stop() override {
-    const double grace = stop_requested_.exchange(true) ? 0 : site_.options.grace_seconds;
-    give_up_at_ = Clock::now() + Seconds(grace) + kFarewell;
-    draining_ = true;
-    pool_.Shut(MakeEnding(v1::OUTCOME_PREEMPTED, "its worker was stopped"), grace);
-    site_.mailbox.Nudge();
+    site_.signalled = true;
+    const bool again = stop_requested_.exchange(true);
+    if (again && !site_.options.allocation.empty()) return;
+    Shut(MakeEnding(v1::OUTCOME_PREEMPTED, "its worker was stopped"),
+         again ? 0 : site_.options.grace_seconds);
   }
 
  private:
+  void Shut(const v1::Ending& ending, double grace) {
+    give_up_at_ = Clock::now() + Seconds(grace) + kFarewell;
+    draining_ = true;
+    pool_.Shut(ending, grace);
+    site_.mailbox.Nudge();
+  }
+
+  void AwaitDeadline(const std::stop_token& over) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any().wait_until(lock, over, *deadline_, [] { return false; });
+    if (over.stop_requested() || stop_requested_.exchange(true)) return;
+    spdlog::info("the allocation is about to end; jobs have {} to save their state",
+                 FormatSeconds(site_.options.grace_seconds));
+    v1::Ending ending = MakeEnding(v1::OUTCOME_PREEMPTED, "its allocation was about to end");
+    ending.set_at_deadline(true);
+    Shut(ending, site_.options.grace_seconds);
+  }
+
   bool IsFinished(bool connected) {
     if (draining_ && site_.mailbox.IsEmpty()) return true;
     if (!stop_requested_) return false;
@@ -102,6 +146,9 @@ class RunningAgent final : public Agent {
     v1::Hello& hello = *greeting.mutable_hello() = hello_;
     hello.set_workspace_identity(ReadSecret(workspace_.identity_file()).value_or(""));
     hello.set_draining(draining_);
+    if (deadline_) {
+      hello.set_seconds_left(std::chrono::duration<double>(*deadline_ - Clock::now()).count());
+    }
     site_.mailbox.Reopen(hello);
     std::atomic<bool> hung_up = false;
     std::thread speaker([&] {
@@ -138,7 +185,10 @@ class RunningAgent final : public Agent {
       welcomed_ = true;
       spdlog::info("joined as {}", message.welcome().name());
     }
-    for (const v1::AttemptKey& key : message.stop()) pool_.Stop(KeyOf(key));
+    for (const v1::AttemptKey& key : message.stop()) {
+      pool_.Stop(KeyOf(key),
+                 /*preempted=*/std::ranges::count(message.preempted(), KeyOf(key), KeyOf) > 0);
+    }
     for (const v1::AttemptKey& key : message.acknowledged()) site_.mailbox.Acknowledge(KeyOf(key));
     bool got_ahead = false;
     for (v1::Assignment& job : *message.mutable_assignments()) {
@@ -154,6 +204,7 @@ class RunningAgent final : public Agent {
   Site site_;
   Pool pool_;
   v1::Hello hello_;
+  std::optional<Clock::time_point> deadline_;  // When jobs are told to stop.
   bool welcomed_ = false;
   std::atomic<Clock::duration> lease_ = Clock::duration(4s);
   std::atomic<bool> draining_ = false;
@@ -164,8 +215,15 @@ class RunningAgent final : public Agent {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Agent>> Agent::Create(const Workspace& workspace,
-                                                     const Options& options) {
+absl::StatusOr<std::unique_ptr<Agent>> Agent::Create(const Workspace& workspace, Options options) {
+  KeepWithinAllocation(options);
+  if (options.seconds_left && Seconds(*options.seconds_left - options.grace_seconds) <= kFarewell) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the allocation ends in ", FormatSeconds(std::max(*options.seconds_left, 0.0)),
+        ", which leaves jobs no time before their grace of ", FormatSeconds(options.grace_seconds),
+        "; ask for a longer one, or lower --grace"));
+  }
+  if (options.seconds_left > kCentury) options.seconds_left.reset();
   const fs::path supervisor = ProgramFolder() / "cairn-supervisor";
   if (access(supervisor.c_str(), X_OK) != 0) {
     return absl::FailedPreconditionError(

@@ -26,14 +26,19 @@ struct Options {
   double grace_seconds = 10;
   // How long to wait for a file that should be there, as network file systems show files late.
   double file_wait_seconds = 10;
+  // Leave after this long without a job; 0 means never.
+  double idle_seconds = 0;
+  // The cluster manager's allocation that it runs in, and how long that still lasts. Jobs are
+  // stopped early enough to have their grace.
+  std::string allocation;
+  std::optional<double> seconds_left;
   // It lives in the server's process.
   bool embedded = false;
 };
 
 class Agent {
  public:
-  static absl::StatusOr<std::unique_ptr<Agent>> Create(const Workspace& workspace,
-                                                       const Options& options);
+  static absl::StatusOr<std::unique_ptr<Agent>> Create(const Workspace& workspace, Options options);
   virtual ~Agent() = default;
 
   // Takes jobs until Stop, or until it is drained. It waits for a server however long that takes,
@@ -41,7 +46,8 @@ class Agent {
   virtual absl::Status Run() = 0;
 
   // From any thread, but not from a signal handler: stops the jobs, reports them as preempted and
-  // makes Run return. A second call kills them at once.
+  // makes Run return. A second call kills them at once, except in an allocation, where
+  // one ending can bring several signals and the cluster manager does the killing.
   virtual void Stop() = 0;
 };
 

@@ -102,7 +102,8 @@ v1::Ending Attempt::Conduct(std::unique_ptr<SupervisorLink>& link) {
   v1::Ending ending = Judge(*result);
   if (aborted_) {
     ending = *aborted_;
-  } else if (ending.outcome() == v1::OUTCOME_ERROR || result->reason == Result::Reason::kStopped) {
+  } else if (EndedWithAllocation(*result) || ending.outcome() == v1::OUTCOME_ERROR ||
+             result->reason == Result::Reason::kStopped) {
     ending = StopRequest().value_or(ending);
   } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
     if (const std::optional<v1::Ending> spoilt = CheckInputsAgain()) {
@@ -115,6 +116,17 @@ v1::Ending Attempt::Conduct(std::unique_ptr<SupervisorLink>& link) {
   ending.set_cpu_seconds(result->cpu_seconds);
   ending.set_peak_memory_bytes(result->peak_memory_bytes);
   return ending;
+}
+
+// Slurm ends an allocation by signalling each of its processes, so a job can be gone before its
+// worker has heard. It has then neither failed nor, if it saved its state and exited with 0,
+// finished.
+bool Attempt::EndedWithAllocation(const Result& result) {
+  if (site_.options.allocation.empty() || result.reason != Result::Reason::kExited) return false;
+  const std::chrono::duration<double> patience(
+      result.wait_status != 0 ? 1.0 : std::min(result.seconds / 10, 0.25));
+  std::unique_lock lock(mutex_);
+  return stopped_.wait_for(lock, patience, [&] { return stop_.has_value(); }) && site_.signalled;
 }
 
 std::optional<v1::Ending> Attempt::CheckInputs() {

@@ -25,6 +25,7 @@ struct Site {
   InputChecker inputs;
   Mailbox mailbox;
   std::atomic<bool> server_is_local = true;
+  std::atomic<bool> signalled = false;
   std::atomic<bool> giving_up = false;  // On ever reaching the server.
 };
 
@@ -56,6 +57,7 @@ class Attempt {
   std::optional<v1::Ending> CheckInputs();
   std::optional<v1::Ending> CheckInputsAgain();
   std::optional<v1::Ending> StopRequest();
+  bool EndedWithAllocation(const supervisor::Result& result);
 
   Site& site_;
   v1::Assignment job_;

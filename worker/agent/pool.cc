@@ -104,13 +104,14 @@ void Pool::Work() {
   }
 }
 
-void Pool::Stop(const Key& key) {
+void Pool::Stop(const Key& key, bool preempted) {
   const auto has_key = [&](const Entry& entry) { return KeyOf(entry.attempt->job().key()) == key; };
   const std::lock_guard lock(mutex_);
   if (const auto entry = std::ranges::find_if(waiting_, has_key); entry != waiting_.end())
     HandBack(entry);
   if (const auto entry = std::ranges::find_if(running_, has_key); entry != running_.end()) {
-    entry->attempt->Stop(MakeEnding(v1::OUTCOME_CANCELLED, ""), kGraceWhenCancelled);
+    entry->attempt->Stop(MakeEnding(v1::OUTCOME_CANCELLED, ""),
+                         preempted ? site_.options.grace_seconds : kGraceWhenCancelled);
   }
 }
 

@@ -24,7 +24,8 @@ class Pool {
   ~Pool();  // Waits for running attempts.
 
   void Accept(v1::Assignment job);
-  void Stop(const Key& key);
+  // If `preempted`, it has the worker's whole grace.
+  void Stop(const Key& key, bool preempted);
   // Stops all, and hands back whatever comes later.
   void Shut(const v1::Ending& ending, double grace_seconds);
   bool IsIdle();

@@ -137,8 +137,16 @@ class Watch {
     }
     if (child < 0) return false;
     const bool all_exited = std::ranges::count(running_, 0) == std::ssize(running_);
-    if (!kill_at_ && (all_exited || result_.wait_status != 0)) End(Reason::kExited, kShortGrace);
+    if (!kill_at_ && (all_exited || result_.wait_status != 0)) {
+      End(Reason::kExited, WasTerminated() ? milliseconds(order_.header.grace_ms) : kShortGrace);
+    }
     return true;
+  }
+
+  // Slurm and systemd signal every process. A shell then dies at once, while its child is saving.
+  static bool WasTerminated() {
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
   }
 
   // The first reason stands; a later call can only bring the end nearer.

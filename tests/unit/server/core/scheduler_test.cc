@@ -85,6 +85,59 @@ TEST_F(Scheduling, PriorityGoesBeforeOrder) {
   EXPECT_THAT(Starts(), ElementsAre("early"));
 }
 
+TEST_F(Scheduling, AWorkerTakesOnlyWhatCanFinishOrSaveInTime) {
+  const Time span(100'000);
+  scheduler_.Join({.instance = "w", .name = "w", .cpu = 9, .deadline = span, .span = span}, {},
+                  false, {});
+  Submit("e", {{"short", {.time_ms = 99'000}},
+               {"long", {.time_ms = 101'000}},
+               {"saves", {.time_ms = 900'000, .min_time_ms = 50'000}},
+               {"saves late", {.time_ms = 900'000, .min_time_ms = 200'000}},
+               {"training", {.time_ms = 900'000, .checkpoints = true}},
+               {"unknown"}});
+  EXPECT_THAT(Starts(), ElementsAre("short", "saves", "training", "unknown"));
+}
+
+TEST_F(Scheduling, AJobThatDeadlinesKeepCuttingShortAsksForMoreTimeAndThenFails) {
+  const Time span(100'000);
+  const WorkerId worker = scheduler_.Join(
+      {.instance = "w", .name = "w", .cpu = 1, .deadline = span, .span = span}, {}, false, {});
+  Submit("e", {{"job"}});
+  const auto cut_after = [&](double seconds) {
+    EXPECT_THAT(Starts(), ElementsAre("job"));
+    scheduler_.Receive(worker,
+                       {.key = {IdOf("job"), JobOf("job").history.last_attempt},
+                        .ending = db::Ending{.outcome = Outcome::kPreempted, .seconds = seconds},
+                        .at_deadline = true},
+                       {});
+    return scheduler_.graph().settings(JobOf("job").settings()).min_time_ms;
+  };
+  EXPECT_EQ(cut_after(10), 20'000);
+  EXPECT_EQ(cut_after(60), 75'000);
+  EXPECT_EQ(JobOf("job").history.failures, 0U);
+  cut_after(80);
+  EXPECT_THAT(JobOf("job").history.failure, testing::HasSubstr("ask for longer allocations"));
+}
+
+TEST_F(Scheduling, TheWorkersOfAnAllocationLeaveTogetherOnceAllAreIdle) {
+  for (const char* name : {"a", "b"}) {
+    scheduler_.Join(
+        {.instance = name, .name = name, .cpu = 1, .allocation = "7", .idle_limit = Time(1000)}, {},
+        false, {});
+  }
+  const auto drained_at = [&](int64_t ms) {
+    scheduler_.Dispatch(Time(ms));
+    return std::ranges::count(scheduler_.TakeEffects().commands, Command::Type::kDrain,
+                              &Command::type);
+  };
+  Submit("e", {{"job"}});
+  EXPECT_EQ(drained_at(0) + drained_at(5000), 0);
+  End("job");
+  EXPECT_EQ(drained_at(6000) + drained_at(6999), 0);
+  EXPECT_EQ(scheduler_.NextDeadline(), Time(7000));
+  EXPECT_EQ(drained_at(7000), 2);
+}
+
 TEST_F(Scheduling, ALateExperimentGetsItsShare) {
   Join(4);
   Submit("first", Many("a", 100));

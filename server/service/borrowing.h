@@ -1,0 +1,34 @@
+// Takes finished jobs from colleagues' stores (docs/clusters.md). Those are only read, and what is
+// taken is copied, so that nothing here depends on them afterwards.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "proto/spec/compiler.h"
+#include "server/core/events.h"
+#include "storage/files/file.h"
+
+namespace cairn::server {
+
+class Engine;
+
+struct Loans {
+  struct Loan {
+    size_t job;  // Indexes the experiment's jobs.
+    fs::path lender;
+    core::Salvage salvage;
+  };
+
+  std::vector<Loan> loans;
+  std::vector<std::string> notes;
+};
+
+// `salvaged` has what our own store knows of each job beyond the database, or null. Unless `copy`,
+// it only says what it would take. A colleague's store that is unreadable or damaged gets a note.
+absl::StatusOr<Loans> Borrow(Engine& engine, const std::vector<fs::path>& colleagues,
+                             const std::deque<spec::CompiledJob>& jobs,
+                             const std::vector<const core::Salvage*>& salvaged, bool copy);
+
+}  // namespace cairn::server

@@ -1,0 +1,1 @@
+cairn_test(slurm_test SOURCES sizing_test.cc DEPS cairn_slurm)
