@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -81,6 +82,15 @@ class Cairn:
             timeout=timeout,
         )
         assert status in (None, result.returncode), f"{arguments}: {result.stdout}{result.stderr}"
+        return result
+
+    def python(self, script, status=0, env=None):
+        """Runs a script's text, and checks its exit status."""
+        options = {"cwd": self.folder, "env": self.env | (env or {}), "timeout": 120}
+        result = subprocess.run(
+            [sys.executable, "-c", script], capture_output=True, text=True, **options
+        )
+        assert result.returncode == status, result.stdout + result.stderr
         return result
 
     def says(self, *arguments, **options):

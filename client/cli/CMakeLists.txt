@@ -5,7 +5,7 @@ cairn_library(cairn_console
 
 cairn_program(cairn
   SOURCES
-    info.cc keep.cc kinds.cc logging.cc logs.cc main.cc outputs.cc run.cc serve.cc session.cc
+    embed.cc info.cc keep.cc kinds.cc logging.cc logs.cc main.cc outputs.cc run.cc serve.cc session.cc
     status.cc steer.cc
   DEPS
     cairn_agent cairn_server cairn_console cairn_describe cairn_experiment CLI11::CLI11

@@ -72,8 +72,9 @@ class Syntax {
   Syntax& Job() { return Required("JOB", arguments_.subject, kJobHelp); }
   Syntax& Output() { return Required("JOB.OUTPUT", arguments_.subject, "Or JOB.OUTPUT.KEY"); }
   Syntax& File() {
-    return Required("FILE", arguments_.subject, "An experiment file")
-        .Option("--set", arguments_.overrides, "KEY=VALUE", "Override any key of the file");
+    return Required("FILE", arguments_.subject, "An experiment file, or a Python recipe")
+        .Option("--set", arguments_.overrides, "KEY=VALUE",
+                "Override any key of the file, or a recipe's setting");
   }
   Syntax& Json() { return Flag("--json", arguments_.json, "Print JSON"); }
   Syntax& Quiet() { return Flag("-q,--quiet", arguments_.quiet, "Show no progress"); }
@@ -184,7 +185,9 @@ class CommandLine {
       }
       return Invalid("unknown option '", word, "'; ", Suggest(word, names));
     }
-    for (const CLI::App* verb : app.get_subcommands({})) names.push_back(verb->get_name());
+    for (const CLI::App* verb : app.get_subcommands({})) {
+      if (!verb->get_group().empty()) names.push_back(verb->get_name());
+    }
     if (names.empty()) return Invalid("unexpected argument '", word, "'; ", help);
     return Invalid("unknown verb '", word, "'; ", Suggest(word, names));
   }
@@ -216,6 +219,11 @@ class CommandLine {
         .Targets(false)
         .Patience()
         .Quiet()
+        .Json();
+    group_ = "";  // Hidden.
+    Add("embed", Embed, "Lend the Python client a server", {"embed run --cpus 4"})
+        .Required("USE", arguments_.subject, "run, or look")
+        .Resources()
         .Json();
   }
 

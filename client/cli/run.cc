@@ -86,13 +86,10 @@ absl::Status FailureIn(const Counts& counts) {
 
 // Another `cairn run` may have given jobs to our worker, and stopping them would waste their work.
 absl::Status FinishOthersJobs(Session& session) {
-  CAIRN_ASSIGN_OR_RETURN(const v1::ListWorkersResponse list, session.client().ListWorkers());
-  const auto own =
-      std::ranges::find(list.workers(), session.worker_name(), &v1::WorkerSummary::name);
-  if (own == list.workers().end() || own->jobs().empty()) return absl::OkStatus();
-  CAIRN_RETURN_IF_ERROR(session.client().DrainWorker(session.worker_name()).status());
+  CAIRN_ASSIGN_OR_RETURN(const int jobs, session.DrainIfBusy());
+  if (jobs == 0) return absl::OkStatus();
   Flush().IgnoreError();
-  Warn(absl::StrCat("finishing ", Plural(own->jobs_size(), "job"),
+  Warn(absl::StrCat("finishing ", Plural(jobs, "job"),
                     " that this process runs for another experiment; Ctrl-C stops that"));
   session.AwaitWorker();
   return absl::OkStatus();

@@ -153,7 +153,8 @@ absl::StatusOr<Connection> Session::StartServer() {
   absl::StatusOr<std::unique_ptr<server::Server>> started = server::Server::Start(
       scratch_.empty() ? workspace_ : Workspace(scratch_),
       {.mode = use_ == Use::kRun ? server::Mode::kEmbedded : server::Mode::kBrief,
-       .colleagues = site::ReadColleagues});
+       .colleagues = site::ReadColleagues,
+       .brief_has_port = lends_});
   starting_ = false;
   if (absl::IsAlreadyExists(started.status())) {
     return absl::UnavailableError("another cairn process is using the database");
@@ -204,6 +205,21 @@ void Session::Interrupt() {
   }
   // Last: it leads to Close, and a second Stop from there would deny the jobs their grace.
   client_.Cancel();
+}
+
+absl::StatusOr<Endpoint> Session::Lend() {
+  lends_ = true;
+  CAIRN_RETURN_IF_ERROR(client_.ListWorkers().status());
+  if (!owns_server_) return Endpoint();
+  return Endpoint{.address = server_->address(), .token = server_->Connect().token};
+}
+
+absl::StatusOr<int> Session::DrainIfBusy() {
+  CAIRN_ASSIGN_OR_RETURN(const v1::ListWorkersResponse list, client_.ListWorkers());
+  const auto own = std::ranges::find(list.workers(), worker_name(), &v1::WorkerSummary::name);
+  if (own == list.workers().end() || own->jobs().empty()) return 0;
+  CAIRN_RETURN_IF_ERROR(client_.DrainWorker(worker_name()).status());
+  return own->jobs_size();
 }
 
 void Session::AwaitWorker() {

@@ -10,6 +10,7 @@
 
 #include "client/cli/verbs.h"
 #include "client/lib/client.h"
+#include "proto/workspace/endpoint.h"
 #include "worker/agent/agent.h"
 
 namespace cairn::server {
@@ -62,6 +63,13 @@ class Session {
   // From any thread: cancels calls and stops this process's jobs. A second time kills them.
   void Interrupt();
 
+  // In place of a first call: starts this process's server if none is up, and says how another
+  // process of this machine reaches it. The address is empty if one was up.
+  absl::StatusOr<Endpoint> Lend();
+
+  // If this process's worker has jobs, drains it. Returns how many.
+  absl::StatusOr<int> DrainIfBusy();
+
   // Returns once this process's worker has ended, as it does after it is drained.
   void AwaitWorker();
 
@@ -83,6 +91,7 @@ class Session {
   std::atomic<bool> owns_server_ = false;
   std::atomic<bool> starting_ = false;
   bool may_own_server_ = true;
+  bool lends_ = false;
   bool saw_embedded_server_ = false;
   bool saw_standing_server_ = false;
   std::optional<std::chrono::steady_clock::time_point> waiting_since_;

@@ -69,6 +69,7 @@ struct Arguments {
 absl::Status Run(const Arguments& arguments);
 absl::Status Submit(const Arguments& arguments);
 absl::Status Wait(const Arguments& arguments);
+absl::Status Embed(const Arguments& arguments);
 
 absl::Status Plan(const Arguments& arguments);
 absl::Status Status(const Arguments& arguments);

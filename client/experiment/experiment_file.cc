@@ -15,6 +15,7 @@
 #include "client/experiment/outline.h"
 #include "client/experiment/override.h"
 #include "client/experiment/parallel_parse.h"
+#include "client/experiment/python_recipe.h"
 #include "client/experiment/sweep.h"
 #include "google/protobuf/arena.h"
 #include "storage/files/file.h"
@@ -59,6 +60,13 @@ void AddInputs(const Outline& outline, v1::Experiment& piece) {
 
 absl::StatusOr<ExperimentFile> ExperimentFile::Load(const fs::path& path,
                                                     const std::vector<std::string>& overrides) {
+  if (path.extension() == ".py") {
+    CAIRN_ASSIGN_OR_RETURN(std::vector<v1::Experiment> pieces, ReadPythonRecipe(path, overrides));
+    ExperimentFile file;
+    for (const v1::Experiment& piece : pieces) file.job_count_ += piece.jobs_size();
+    file.recipe_pieces_ = std::make_shared<std::vector<v1::Experiment>>(std::move(pieces));
+    return file;
+  }
   CAIRN_ASSIGN_OR_RETURN(std::string bytes, ReadWithinLimit(path));
   return Parse(std::move(bytes), path, overrides);
 }
@@ -87,10 +95,16 @@ absl::StatusOr<ExperimentFile> ExperimentFile::Parse(std::string bytes, const fs
   return file;
 }
 
-const std::string& ExperimentFile::name() const { return outline_->name; }
+const std::string& ExperimentFile::name() const {
+  return outline_ != nullptr ? outline_->name : recipe_pieces_->front().name();
+}
 
 absl::Status ExperimentFile::Expand(
     const std::function<absl::Status(const v1::Experiment& piece)>& take) const {
+  if (recipe_pieces_ != nullptr) {
+    for (const v1::Experiment& piece : *recipe_pieces_) CAIRN_RETURN_IF_ERROR(take(piece));
+    return absl::OkStatus();
+  }
   using google::protobuf::Arena;
   // Without a block to keep, each piece's memory would go back to the system and be faulted in
   // anew.

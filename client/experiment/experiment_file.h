@@ -21,11 +21,12 @@ struct Outline;
 
 class ExperimentFile {
  public:
-  // Each override is KEY=VALUE, as `--set` takes it.
+  // Each override is KEY=VALUE, as `--set` takes it. A file whose name ends in .py is a recipe
+  // (docs/python.md), and is executed.
   static absl::StatusOr<ExperimentFile> Load(const std::filesystem::path& path,
                                              const std::vector<std::string>& overrides = {});
 
-  // The same for a file's `bytes`, where `path` serves for messages and relative paths.
+  // The same for a YAML file's `bytes`, where `path` serves for messages and relative paths.
   static absl::StatusOr<ExperimentFile> Parse(std::string bytes, const std::filesystem::path& path,
                                               const std::vector<std::string>& overrides = {});
 
@@ -42,7 +43,9 @@ class ExperimentFile {
  private:
   ExperimentFile() = default;
 
+  // One of these two is set.
   std::shared_ptr<const Outline> outline_;
+  std::shared_ptr<const std::vector<v1::Experiment>> recipe_pieces_;
   uint64_t job_count_ = 0;
 };
 

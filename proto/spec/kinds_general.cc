@@ -39,7 +39,7 @@ absl::Status CheckCommand(const Json& params) {
   return CheckOutputDeclarations(params);
 }
 
-std::vector<Output> CommandOutputs(const Json& params) {
+std::vector<Output> DeclaredOutputs(const Json& params) {
   std::vector<Output> outputs;
   for (const auto& [name, path] : params["outputs"].items()) {
     outputs.push_back(FileOutput(name, path, ""));
@@ -49,28 +49,68 @@ std::vector<Output> CommandOutputs(const Json& params) {
   return outputs;
 }
 
+std::vector<Param> WithOutputDeclarations(std::vector<Param> params) {
+  params.insert(
+      params.end(),
+      {
+          Map("outputs", "The files and folders it makes, by output name", String("", ""))
+              .Default(Json::object()),
+          List("values", "Names of the outputs it reports with `value` events", String("", ""))
+              .Default(Json::array()),
+          List("parts", "Names of the outputs it publishes piece by piece, as NAME.KEY",
+               String("", ""))
+              .Default(Json::array()),
+      });
+  return params;
+}
+
 Kind CommandKind() {
   return {
       .name = "command",
       .help = "Run any program",
-      .params =
-          {
-              Command("run", "A string runs under sh; a list is an argv"),
-              Map("env", "Environment variables; a list arrives with one item on each line",
-                  Command("", ""))
-                  .Default(Json::object()),
-              Map("outputs", "The files and folders it makes, by output name", String("", ""))
-                  .Default(Json::object()),
-              List("values", "Names of the outputs it reports with `value` events", String("", ""))
-                  .Default(Json::array()),
-              List("parts", "Names of the outputs it publishes piece by piece, as NAME.KEY",
-                   String("", ""))
-                  .Default(Json::array()),
-          },
+      .params = WithOutputDeclarations({
+          Command("run", "A string runs under sh; a list is an argv"),
+          Map("env", "Environment variables; a list arrives with one item on each line",
+              Command("", ""))
+              .Default(Json::object()),
+      }),
       .uses_gpus = true,
       .uses_ranks = true,
       .check = CheckCommand,
-      .more_outputs = CommandOutputs,
+      .more_outputs = DeclaredOutputs,
+  };
+}
+
+Kind FunctionKind() {
+  return {
+      .name = "function",
+      .help = "Call a Python function",
+      .program = "cairn-task",
+      .params = WithOutputDeclarations({
+          String("function", "MODULE.NAME, with the module in `code`; or its name in `source`"),
+          Map("arguments", "By name: a Python literal, or else a string", String("", ""))
+              .Default(Json::object()),
+          Map("files", "The arguments that are files or folders, which arrive as pathlib.Path",
+              Path("", ""))
+              .Default(Json::object()),
+          Map("results", "The arguments that are other jobs' values: JSON, or else a string",
+              String("", ""))
+              .Default(Json::object()),
+          List("source", "The statements that define it, as `@cairn.function` collects them",
+               String("", ""))
+              .Optional(),
+          List("versioned_source", "The same, for a job whose `version` counts in its place",
+               String("", ""))
+              .Optional()
+              .Unhashed(),
+          List("origins", "Where each statement was written, as FILE:LINE", String("", ""))
+              .Optional()
+              .Unhashed(),
+      }),
+      .uses_gpus = true,
+      .uses_ranks = true,
+      .check = CheckOutputDeclarations,
+      .more_outputs = DeclaredOutputs,
   };
 }
 
@@ -120,6 +160,6 @@ Kind SelectKind() {
 
 }  // namespace
 
-std::vector<Kind> GeneralKinds() { return {CommandKind(), SelectKind()}; }
+std::vector<Kind> GeneralKinds() { return {CommandKind(), FunctionKind(), SelectKind()}; }
 
 }  // namespace cairn::spec

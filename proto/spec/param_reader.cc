@@ -148,7 +148,7 @@ class Reader {
     }
     if (param.type == Type::kPath || param.type == Type::kManifest) {
       return Invalid("expected a reference such as $input or $job.output; declare a file under ",
-                     "`inputs`, so that its content counts");
+                     "`inputs` (in Python, give a pathlib.Path), so that its content counts");
     }
     switch (value.kind_case()) {
       case v1::Value::kBoolean:

@@ -85,7 +85,14 @@ class RunningServer final : public Server {
     engine_->set_colleagues(options.colleagues);
     if (options.mode != Mode::kBrief) return Listen(options);
     grpc::ServerBuilder builder;
+    int port = 0;
+    if (options.brief_has_port) {
+      builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
+      builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    }
     Build(builder);
+    if (grpc_ == nullptr) return absl::FailedPreconditionError("cannot listen on 127.0.0.1");
+    if (port != 0) endpoint_.address = absl::StrCat("127.0.0.1:", port);
     return absl::OkStatus();
   }
 

@@ -39,6 +39,8 @@ struct Options {
   std::string tls_trust;
   // How long a silent worker keeps its jobs. One whose connection closed gets a third of it.
   double lease_seconds = 30;
+  // For kBrief: also answer on a loopback port, which is not announced.
+  bool brief_has_port = false;
 };
 
 class Server {
@@ -55,7 +57,7 @@ class Server {
   // For calls from this process.
   virtual Connection Connect() = 0;
 
-  // HOST:PORT; empty for kBrief.
+  // HOST:PORT; empty for kBrief without a port.
   virtual std::string address() const = 0;
 };
 

@@ -164,13 +164,16 @@ std::vector<spec::FieldDifference> Differences(const std::string& before, const 
 
 void NoteUnhashedChanges(const spec::CompiledJob& job, const Standing& standing, bool clash,
                          const std::string& earlier_recipe, Notes& notes) {
+  bool told_of_code = false;
   for (const spec::FieldDifference& difference :
        Differences(earlier_recipe, job.recipe, [](const std::string& id) { return id; })) {
-    if (difference.field == "code") {
+    if (difference.field == "code" || difference.field.starts_with("with.versioned_source")) {
+      if (std::exchange(told_of_code, true)) continue;
       notes.Add("the code of ", job.name, " has changed but its version has not: ",
                 standing.done ? "its result stays" : "its next attempt uses the new code",
                 "; raise `version` for a new job");
     } else if (clash && !difference.field.ends_with("(path)") &&
+               !difference.field.starts_with("with.origins") &&
                difference.field != "with." + job.kind->length_param) {
       notes.Add(job.name, " is shared with a name that has ", difference.field, " = ",
                 difference.first, "; the latest submission's ", difference.second, " holds");
@@ -313,6 +316,9 @@ std::string DescribeChange(const std::string& before, const std::string& now,
     const size_t of_job = second.rfind(" of job ");
     if (first.starts_with("\"input with content") && second.starts_with("\"input with content")) {
       changes.push_back(absl::StrCat(field, ": the input's content changed"));
+    } else if (field.starts_with("with.source[")) {
+      constexpr std::string_view kEdited = "the function's source changed";
+      if (std::ranges::count(changes, kEdited) == 0) changes.emplace_back(kEdited);
     } else if (first.starts_with("\"$") && second.starts_with("\"$") &&
                of_job != std::string::npos && first.find(" of job ") != std::string::npos &&
                !first.ends_with(second.substr(of_job))) {

@@ -106,7 +106,8 @@ int Main(int argc, char** argv, const std::map<std::string, Runner>& runners) {
                  argv[0]);
     return 2;
   }
-  std::setvbuf(stdout, nullptr, _IOLBF, 0);  // The log is a file, and people follow it.
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);     // The log is a file, and people follow it.
+  setenv("CAIRN_JOB", argv[1], /*replace=*/1);  // For its children, in a run by hand.
   absl::StatusOr<Job> job = Job::Open(argv[1]);
   const absl::Status status = job.ok() ? RunKind(*job, runners) : job.status();
   if (status.ok()) return 0;

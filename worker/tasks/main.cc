@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
                               {"compile_native_op", tasks::RunCompileNativeOp},
                               {"corpus", tasks::RunCorpus},
                               {"features", tasks::RunFeatures},
+                              {"function", tasks::RunFunction},
                               {"returnn_training", cairn::returnn::RunTraining},
                               {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},
                               {"score", tasks::RunScore},

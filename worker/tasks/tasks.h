@@ -11,6 +11,7 @@ absl::Status RunBestEpoch(job::Job& job);
 absl::Status RunBestCheckpoint(job::Job& job);
 absl::Status RunAverageCheckpoints(job::Job& job);
 absl::Status RunCompileNativeOp(job::Job& job);
+absl::Status RunFunction(job::Job& job);
 absl::Status RunScore(job::Job& job);
 absl::Status RunSelect(job::Job& job);
 

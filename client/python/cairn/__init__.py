@@ -1,1 +1,47 @@
-"""cairn's Python package. `cairn.ops` needs PyTorch, so it is only loaded when imported."""
+"""cairn's Python package: see docs/python.md.
+
+Building a graph and running inside a job need only the standard library; gRPC is loaded by the
+first call to a server. `cairn.ops`, `cairn.export` and `cairn.sisyphus` are imported by name.
+"""
+
+from . import job, kinds, params
+from ._client import Client
+from ._errors import Error, JobsFailed, Unavailable, UsageError
+from ._experiment import Experiment, Winner
+from ._function import Call, Function, function
+from ._graph import File, Input, Job, Needs, Options, Parts, Value
+from ._replies import Attempt, Curve, JobInfo, JobStatus, Output, Plot, Progress, Status, Table
+from ._settings import setting
+
+__all__ = [
+    "Attempt",
+    "Call",
+    "Client",
+    "Curve",
+    "Error",
+    "Experiment",
+    "File",
+    "Function",
+    "Input",
+    "Job",
+    "JobInfo",
+    "JobStatus",
+    "JobsFailed",
+    "Needs",
+    "Options",
+    "Output",
+    "Parts",
+    "Plot",
+    "Progress",
+    "Status",
+    "Table",
+    "Unavailable",
+    "UsageError",
+    "Value",
+    "Winner",
+    "function",
+    "job",
+    "kinds",
+    "params",
+    "setting",
+]

@@ -1,0 +1,308 @@
+"""Submits experiments, and looks at and steers their jobs."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import secrets
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from . import _replies
+from ._connection import Connection, NeedsServer, Use
+from ._encoding import Message, listed
+from ._endpoint import locate_workspace
+from ._errors import Error, JobsFailed, Unavailable, UsageError, printable, suggest, warn
+from ._monitor import Monitor
+from ._replies import Curve, JobInfo, Plot, PlotFormat, State, Status, Table, TableFormat
+
+if TYPE_CHECKING:
+    from ._channel import Channel
+    from ._experiment import Experiment
+
+_FAILURES_SHOWN = 3
+
+
+def _enum(prefix: str, word: str, choices: Any) -> str:
+    if word not in get_args(choices):
+        raise UsageError(f"unknown choice '{word}'; {suggest(word, get_args(choices))}")
+    return f"{prefix}_{word.upper()}"
+
+
+class Client:
+    """Talks to the server of the workspace `home`, by default found as the command line does.
+
+    If no server is up, `submit` starts one with a worker. It lasts until `wait` has seen all that
+    was submitted end, until `close`, or until this process ends. A server that has gone away is
+    waited for, for `patience` seconds. Jobs and targets are addressed as on the command line.
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | None = None, patience: float = 120) -> None:
+        self._connection = Connection(None if home is None else Path(home).resolve(), patience)
+        # An embedded server runs only what was submitted to it, so its successor needs these again.
+        self._unsettled: dict[str, tuple[list[Message], str]] = {}  # With that server's address.
+        self._flags: list[str] = []
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops this process's server and its jobs. They go on from there when submitted again."""
+        atexit.unregister(self.close)
+        if self._unsettled and self._connection.own_server is not None:
+            warn(f"stopping what is left of {', '.join(self._unsettled)}; wait() lets it finish")
+        self._unsettled.clear()
+        self._connection.close()
+
+    def _ask(self, name: str, **fields: Any) -> list[Any]:
+        return self._connection.call(lambda channel: channel.ask(name, **fields))
+
+    # Running
+
+    def plan(self, experiment: Experiment) -> Status:
+        """What `submit` would run, and why. Changes nothing."""
+        requests = [{"experiment": piece} for piece in experiment._pieces()]
+        pieces = self._connection.call(lambda channel: list(channel.stream("Plan", requests)))
+        return _replies.read_status(pieces)
+
+    def submit(
+        self,
+        experiment: Experiment,
+        *,
+        cpus: int | None = None,
+        gpus: Sequence[int] | None = None,
+        mem: str | None = None,
+    ) -> Status:
+        """Returns once it is recorded. The rest sizes the worker, if this starts one."""
+        gpu_list = None if gpus is None else ",".join(map(str, gpus)) or "none"
+        sizes = {"cpus": cpus, "gpus": gpu_list, "mem": mem}
+        flags = [f"--{name}={size}" for name, size in sizes.items() if size is not None]
+        requests = submission(experiment)
+        before = self._connection.own_server
+
+        def send(channel: Channel) -> Status:
+            status = _replies.read_status(list(channel.stream("Submit", requests)))
+            self._unsettled.pop(experiment.name, None)
+            if channel.endpoint.embedded:
+                self._unsettled[experiment.name] = (requests, channel.endpoint.address)
+            return status
+
+        try:
+            status = self._connection.call(send, Use.RUN, flags)
+        except Error:
+            self._release()
+            raise
+        own = self._connection.own_server
+        if own is not None and own is not before:
+            atexit.register(self.close)
+        elif flags and flags != self._flags:
+            warn("note: a server is up already, so cpus, gpus and mem do not apply")
+        self._flags = flags
+        for note in status.notes:
+            warn(f"note: {note}")
+        return status
+
+    def wait(
+        self, *targets: str, timeout: float | None = None, quiet: bool = False, check: bool = True
+    ) -> Status:
+        """Waits until nothing can progress, and shows progress on standard error.
+
+        Raises TimeoutError after `timeout` seconds, and with `check` JobsFailed unless all is done.
+        """
+        deadline = None if timeout is None else time.monotonic() + timeout
+        monitor = Monitor(quiet)
+
+        def watch(channel: Channel) -> None:
+            self._hand_over(channel)
+            left = None if deadline is None else deadline - time.monotonic()
+            for reply in channel.stream("Watch", [{"targets": targets}], left):
+                if reply.settled:
+                    return monitor.update(reply)
+                if self._connection.is_brief(channel):
+                    raise NeedsServer("no server is running, so these jobs cannot finish")
+                if reply.alarm and self._connection.owns(channel):
+                    raise Error(reply.alarm)
+                monitor.update(reply)
+            raise Unavailable("the server stopped")
+
+        use = Use.RUN if self._unsettled else Use.LOOK
+        self._connection.call(watch, use, self._flags, deadline)
+        status = self.status(*targets)
+        failure = self._describe_failure(status) if check else ""
+        self._release()
+        if failure:
+            raise JobsFailed(failure, status)
+        return status
+
+    def _hand_over(self, channel: Channel) -> None:
+        for name, (requests, address) in list(self._unsettled.items()):
+            if channel.endpoint.embedded and address != channel.endpoint.address:
+                list(channel.stream("Submit", requests))
+                self._unsettled[name] = (requests, channel.endpoint.address)
+
+    def _release(self) -> None:
+        """Gives the workspace back, unless something that was submitted can still progress."""
+
+        def is_settled(name: str) -> bool:
+            request = {"targets": [f"{name}/"]}
+            try:
+                reply = self._connection.call(lambda c: next(c.stream("Watch", [request])))
+            except UsageError:  # It was forgotten.
+                return True
+            return bool(reply.settled)
+
+        for name in filter(is_settled, list(self._unsettled)):
+            del self._unsettled[name]
+        if not self._unsettled:
+            self._connection.close(finish=True)
+
+    def _describe_failure(self, status: Status) -> str:
+        if set(status.counts) <= {"done"}:
+            return ""
+        lines = [_replies.describe_counts(status.counts)]
+        for job in [job for job in status.jobs if job.state == "failed"][:_FAILURES_SHOWN]:
+            tail = self.info(job.address).log_tail.rstrip()
+            lines += [f"{job.name} failed: {job.detail}", textwrap.indent(tail, "    ")]
+        return printable("\n".join(filter(None, lines)))
+
+    # Looking
+
+    def status(self, *targets: str, states: Sequence[State] = ()) -> Status:
+        """Of all jobs if there are no targets. `states` filters the jobs, and not the counts."""
+        wanted = [_enum("JOB_STATE", state, State) for state in listed(states)]
+        pieces = self._ask("GetStatus", targets=targets, states=wanted, with_values=True)
+        return _replies.read_status(pieces)
+
+    def experiments(self) -> dict[str, Mapping[State, int]]:
+        """Each one's counts, the one submitted last first."""
+        reply = self._ask("ListExperiments")[0]
+        return {one.name: _replies.read_counts(one.counts) for one in reply.experiments}
+
+    def info(self, job: str) -> JobInfo:
+        return _replies.read_info(self._ask("GetJob", job=job)[0])
+
+    def why(self, job: str) -> list[str]:
+        """Why it is in its state, a sentence each."""
+        return list(self._ask("Explain", job=job)[0].reasons)
+
+    def logs(self, job: str, attempt: int = 0, rank: int | None = None) -> str:
+        """By default of the latest attempt, and of the rank that failed first or else rank 0."""
+        pieces = self._ask("ReadLog", job=job, attempt=attempt, rank=rank)
+        return b"".join(piece.data for piece in pieces).decode(errors="replace")
+
+    def get(self, address: str) -> Any:
+        """The value at JOB.OUTPUT or JOB.OUTPUT.KEY; of a file or folder, its Path."""
+        output = _replies.read_output(self._ask("GetOutput", address=address)[0].output)
+        return output.path or output.value
+
+    def path(self, address: str) -> Path:
+        found = self.get(address)
+        if not isinstance(found, Path):
+            raise UsageError(f"{address} is a value, and has no path; use get()")
+        return found
+
+    def read(self, address: str) -> bytes:
+        """A file's bytes, also for a client that does not see the workspace."""
+        return b"".join(piece.data for piece in self._ask("ReadOutput", address=address))
+
+    def curves(self, *targets: str) -> dict[str, dict[str, Curve]]:
+        """By `experiment/job`, and then by the curve's name."""
+        return _replies.read_curves(self._ask("GetCurves", targets=targets)[0])
+
+    def plot(
+        self,
+        *targets: str,
+        format: PlotFormat = "svg",
+        curves: Sequence[str] = (),
+        log: bool = False,
+        width: int = 0,
+        height: int = 0,
+    ) -> Plot:
+        """Overlays the jobs' curves. Sizes are in pixels, or for "text" in characters."""
+        [reply] = self._ask(
+            "Plot",
+            targets=targets,
+            format=_enum("PLOT_FORMAT", format, PlotFormat),
+            curves=listed(curves),
+            log_scale=log,
+            width=width,
+            height=height,
+        )
+        return Plot(format, reply.data)
+
+    def table(
+        self,
+        *targets: str,
+        values: Sequence[str] = (),
+        maximize: Sequence[str] = (),
+        format: TableFormat = "text",
+        decimals: int | None = None,
+    ) -> Table:
+        """The jobs' values by their labels. The lowest is best, except of those in `maximize`."""
+        [reply] = self._ask(
+            "GetTable",
+            targets=targets,
+            values=listed(values),
+            maximize=listed(maximize),
+            format=_enum("TABLE_FORMAT", format, TableFormat),
+            decimals=decimals,
+        )
+        return _replies.read_table(reply)
+
+    # Steering. Each is the verb of its name, and returns how many jobs it affected.
+
+    def retry(self, *targets: str) -> int:
+        return self._steer("RETRY", targets)
+
+    def rerun(self, *targets: str, alone: bool = False) -> int:
+        return self._steer("RERUN_ALONE" if alone else "RERUN", targets)
+
+    def cancel(self, *targets: str) -> int:
+        return self._steer("CANCEL", targets)
+
+    def hold(self, *targets: str) -> int:
+        return self._steer("HOLD", targets)
+
+    def release(self, *targets: str) -> int:
+        return self._steer("RELEASE", targets)
+
+    def forget(self, *experiments: str) -> int:
+        return self._steer("FORGET", experiments)
+
+    def _steer(self, action: str, targets: Sequence[str]) -> int:
+        def steer(channel: Channel) -> Any:
+            # It must not be repeated, so it is sent only to a server that has just answered.
+            channel.ask("ListWorkers")
+            try:
+                return channel.ask("Steer", action=f"ACTION_{action}", targets=targets)[0]
+            except Unavailable as error:
+                raise Error(f"{error}; see status() for whether it was done") from None
+
+        reply = self._connection.call(steer)
+        for note in reply.notes:
+            warn(f"note: {note}")
+        return int(reply.affected_count)
+
+
+def submission(experiment: Experiment) -> list[Message]:
+    """Requests that change nothing more when they are sent again."""
+    requests: list[Message] = [{"experiment": piece} for piece in experiment._pieces()]
+    requests[0]["request_id"] = secrets.token_hex(16)
+    return requests
+
+
+_default_clients: dict[tuple[object, ...], Client] = {}
+
+
+def default_client() -> Client:
+    """One for all experiments of a workspace, so that they share an embedded server."""
+    key = (os.getpid(), locate_workspace(), os.environ.get("CAIRN_SERVER"))
+    if key not in _default_clients:
+        _default_clients[key] = Client()
+    return _default_clients[key]

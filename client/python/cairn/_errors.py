@@ -1,0 +1,71 @@
+"""The client's errors, and what makes their messages useful."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from ._replies import Status
+
+
+class Error(Exception):
+    """Something that was asked of cairn could not be done."""
+
+
+class UsageError(Error, ValueError):
+    """A mistake in a recipe or a request. The message says how to mend it."""
+
+
+class Unavailable(Error):
+    """No server answered in time."""
+
+
+class JobsFailed(Error):
+    """Not every job that was waited for is done. `status` has them all."""
+
+    def __init__(self, message: str, status: Status) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+def is_ours(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__package__") or ""
+    return package == "cairn"
+
+
+def user_frame() -> FrameType:
+    """The innermost caller outside this package."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and is_ours(frame):
+        frame = frame.f_back
+    return frame
+
+
+def user_place() -> Place:
+    frame = user_frame()
+    return Place(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+def suggest(word: object, names: Iterable[str]) -> str:
+    choices = sorted(names)
+    if nearest := difflib.get_close_matches(str(word), choices, n=1):
+        return f"did you mean '{nearest[0]}'?"
+    return f"choose from {', '.join(choices)}" if choices else "there are none"
+
+
+def warn(message: str) -> None:
+    print(f"cairn: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a job's text cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)

@@ -1,0 +1,244 @@
+"""What the server says, as plain Python objects."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, cast
+
+from ._errors import UsageError, printable, suggest
+
+State: TypeAlias = Literal[
+    "new", "waiting", "ready", "running", "done", "failed", "blocked", "cancelled", "held"
+]
+PlotFormat: TypeAlias = Literal["svg", "png", "text"]
+TableFormat: TypeAlias = Literal["text", "markdown", "csv", "latex"]
+
+
+def _word(message: Any, field: str) -> str:
+    """An enum's value, as the command line's JSON spells it; empty for one that is not known."""
+    values = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
+    number = getattr(message, field)
+    prefix = values[0].name.removesuffix("UNSPECIFIED")
+    return values[number].name.removeprefix(prefix).lower() if number and number in values else ""
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    total: float  # 0 if the job does not know.
+    unit: str
+    seconds_left: float | None
+    message: str
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    experiment: str
+    name: str
+    id: str
+    kind: str
+    state: State
+    attempts: int
+    stale: bool
+    detail: str  # Why it failed; in a plan, why it would run.
+    progress: Progress | None
+    latest: Mapping[str, float]  # The newest point of its curves.
+    values: Mapping[str, Any]
+
+    @property
+    def address(self) -> str:
+        return f"{self.experiment}/{self.name}" if self.name else self.id
+
+
+@dataclass(frozen=True)
+class Status:
+    """`status["train[size=128]"]` is one job. That of a submission has the counts only."""
+
+    counts: Mapping[State, int]
+    jobs: Sequence[JobStatus]
+    notes: Sequence[str]
+
+    def __getitem__(self, name: str) -> JobStatus:
+        for job in self.jobs:
+            if name in (job.name, job.address):
+                return job
+        raise UsageError(f"there is no job '{name}'; {suggest(name, (j.name for j in self.jobs))}")
+
+    def __str__(self) -> str:
+        width = max((len(job.name) for job in self.jobs), default=0)
+        lines = [f"{job.name:{width}}  {job.state:9}  {job.detail}".rstrip() for job in self.jobs]
+        return printable("\n".join([*lines, describe_counts(self.counts)]))
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    outcome: str  # Such as "succeeded" or "out_of_memory"; empty while it runs.
+    message: str
+    workers: Sequence[str]
+    started: datetime
+    seconds: float
+    cpu_seconds: float
+    peak_memory_bytes: int
+    path: Path
+
+
+@dataclass(frozen=True)
+class Output:
+    path: Path | None  # Of a file or folder.
+    value: Any
+    digest: str
+    size_bytes: int
+    removed: bool
+
+
+@dataclass(frozen=True)
+class JobInfo(JobStatus):
+    names: Sequence[str]
+    params: Mapping[str, Any]
+    history: Sequence[Attempt]
+    outputs: Mapping[str, Output]
+    log_tail: str  # Of a failed job.
+    canonical_form: str
+
+
+@dataclass(frozen=True)
+class Curve:
+    steps: Sequence[int]
+    values: Sequence[float]
+
+
+@dataclass(frozen=True, repr=False)
+class Plot:
+    """A notebook shows it, and one in the format "text" can be printed."""
+
+    format: PlotFormat
+    data: bytes
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        ending = Path(path).suffix.lower()[1:]
+        if ending in ("svg", "png") and ending != self.format:
+            raise UsageError(f'this plot is not {ending.upper()}; ask for format="{ending}"')
+        Path(path).write_bytes(self.data)
+
+    def __repr__(self) -> str:
+        return self.data.decode() if self.format == "text" else f"<cairn.Plot in {self.format}>"
+
+    def _repr_svg_(self) -> str | None:
+        return self.data.decode() if self.format == "svg" else None
+
+    def _repr_png_(self) -> bytes | None:
+        return self.data if self.format == "png" else None
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """Printing it gives `text`, and `pandas.DataFrame(table.rows)` a data frame."""
+
+    label_columns: Sequence[str]
+    value_columns: Sequence[str]
+    rows: Sequence[Mapping[str, Any]]  # Labels are text, and a value that is not there is None.
+    constants: Mapping[str, str]  # The labels that all rows share.
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def describe_counts(counts: Mapping[State, int]) -> str:
+    return ", ".join(f"{count} {state}" for state, count in counts.items()) or "no jobs"
+
+
+def read_counts(counts: Iterable[Any]) -> dict[State, int]:
+    return {cast(State, _word(entry, "state")): entry.count for entry in counts}
+
+
+def _read_progress(progress: Any) -> Progress:
+    left = progress.seconds_left if progress.HasField("seconds_left") else None
+    return Progress(progress.done, progress.total, progress.unit, left, progress.message)
+
+
+def read_job(job: Any) -> JobStatus:
+    return JobStatus(
+        experiment=job.experiment,
+        name=job.name,
+        id=job.id,
+        kind=job.kind,
+        state=cast(State, _word(job, "state")),
+        attempts=job.attempts,
+        stale=job.stale,
+        detail=job.detail,
+        progress=_read_progress(job.progress) if job.HasField("progress") else None,
+        latest={point.curve: point.value for point in job.latest},
+        values={output.name: json.loads(output.json) for output in job.values},
+    )
+
+
+def read_status(pieces: Sequence[Any]) -> Status:
+    first = pieces[0]
+    jobs = [read_job(job) for piece in pieces for job in getattr(piece, "jobs", ())]
+    notes = [*first.notes, *filter(None, [getattr(first, "alarm", "")])]
+    return Status(read_counts(first.counts), jobs, notes)
+
+
+def read_output(output: Any) -> Output:
+    path = Path(output.path) if output.path else None
+    value = json.loads(output.json) if output.json else None
+    return Output(path, value, output.digest, output.size_bytes, output.removed)
+
+
+def _read_attempt(attempt: Any) -> Attempt:
+    return Attempt(
+        number=attempt.number,
+        outcome=_word(attempt, "outcome"),
+        message=attempt.message,
+        workers=list(attempt.workers),
+        started=datetime.fromtimestamp(attempt.started_unix_seconds, timezone.utc),
+        seconds=attempt.seconds,
+        cpu_seconds=attempt.cpu_seconds,
+        peak_memory_bytes=attempt.peak_memory_bytes,
+        path=Path(attempt.path),
+    )
+
+
+def read_info(reply: Any) -> JobInfo:
+    outputs = {output.name: read_output(output) for output in reply.outputs}
+    summary = vars(read_job(reply.summary)) | {
+        "latest": {point.curve: point.value for point in reply.latest},
+        "values": {name: output.value for name, output in outputs.items() if output.path is None},
+    }
+    return JobInfo(
+        **summary,
+        names=list(reply.names),
+        params=json.loads(reply.params_json),
+        history=[_read_attempt(attempt) for attempt in reply.attempts],
+        outputs=outputs,
+        log_tail=reply.log_tail,
+        canonical_form=reply.canonical_form,
+    )
+
+
+def read_curves(reply: Any) -> dict[str, dict[str, Curve]]:
+    return {
+        read_job(one.job).address: {
+            c.name: Curve(list(c.steps), list(c.values)) for c in one.curves
+        }
+        for one in reply.jobs
+    }
+
+
+def read_table(reply: Any) -> Table:
+    labels, values = list(reply.label_columns), list(reply.value_columns)
+    # A value may have the name of an axis, as a swept rate that is also reported.
+    values = [f"{name} (value)" if name in labels else name for name in values]
+    rows = []
+    for row in reply.rows:
+        cells = [json.loads(cell.json) if cell.json else None for cell in row.cells]
+        rows.append(dict(zip(labels + values, [*row.labels, *cells], strict=True)))
+    constants = {label.axis: label.value for label in reply.constants}
+    return Table(labels, values, rows, constants, reply.text)

@@ -1,0 +1,360 @@
+"""Collects the source of a function and of all that it uses from its own file.
+
+Only that counts in its jobs' ids, so the rest of a recipe can be edited freely. Variables are taken
+by their values, since the statements that set them may give something else on a worker.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import functools
+import importlib.util
+import inspect
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from ._errors import UsageError
+from ._literal import NotLiteral, literal
+from ._traceback import is_library
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+@dataclass
+class Snapshot:
+    statements: list[str] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)  # FILE:LINE, or empty.
+    modules: list[str] = field(default_factory=list)  # Paths of the user's own that it imports.
+    returns: bool = False
+    # Each name that was looked up, where, and what it gave: a literal's text, or the object.
+    found: list[tuple[Mapping[str, Any], str, Any]] = field(default_factory=list)
+
+
+def take_snapshot(function: Callable[..., Any], earlier: Snapshot | None = None) -> Snapshot:
+    if earlier is not None and all(_still_holds(*lookup) for lookup in earlier.found):
+        return earlier
+    return _Collector(function).snapshot()
+
+
+def _still_holds(scope: Mapping[str, Any], name: str, seen: Any) -> bool:
+    if name not in scope or not isinstance(seen, str):
+        return name in scope and scope[name] is seen
+    try:
+        return literal(scope[name]) == seen
+    except NotLiteral:
+        return False
+
+
+def compile_statement(statement: str, file: str, line: int) -> CodeType:
+    """With the line numbers that it had in its file. Annotations are not evaluated."""
+    flags = __future__.annotations.compiler_flag
+    code: CodeType = compile(_parse(statement, line), file, "exec", flags, dont_inherit=True)
+    return code
+
+
+def _parse(statement: str, line: int = 1) -> ast.Module:
+    # Removing the indentation instead would change strings that span lines.
+    indented = statement[:1].isspace()
+    tree = ast.parse("if 1:\n" + statement if indented else statement)
+    return ast.increment_lineno(tree, line - 1 - indented)
+
+
+@functools.lru_cache(maxsize=32)
+def _parse_file(source: str) -> ast.Module:
+    # A notebook's cell may await at its top level.
+    flags = ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    tree: ast.Module = compile(source, "<recipe>", "exec", flags)
+    return tree
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    stored = set()  # In a class's body, or by the statement itself.
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "STORE_NAME":
+            stored.add(instruction.argval)
+        elif instruction.opname == "LOAD_GLOBAL" or (
+            instruction.opname == "LOAD_NAME" and instruction.argval not in stored
+        ):
+            yield instruction.argval
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """What is inside it, without what is inside its functions and classes."""
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, Definition):
+            yield from _own_nodes(child)
+
+
+def _first_line(node: Definition) -> int:
+    return min(part.lineno for part in [node, *node.decorator_list])
+
+
+def _is_decorated(value: object) -> bool:
+    from ._function import Function
+
+    return isinstance(value, Function)
+
+
+class _Collector:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._root = function
+        self._plain = inspect.unwrap(function)
+        self._globals: dict[str, Any] = self._plain.__globals__
+        self._file: str = self._plain.__code__.co_filename
+        self._result = Snapshot()
+        self._bound: dict[str, Any] = {function.__name__: function}
+        self._imports: set[str] = set()
+        self._variables: set[str] = set()
+        self._aliases: set[str] = set()
+        self._definitions: dict[tuple[int, str], str] = {}
+
+    def snapshot(self) -> Snapshot:
+        result = self._result
+        node = self._define(self._root)
+        result.returns = any(
+            isinstance(inner, ast.Return) and inner.value is not None for inner in _own_nodes(node)
+        )
+        for statement in [*sorted(self._imports), *sorted(self._variables)]:
+            result.statements.append(statement)
+            result.origins.append("")
+        for (line, file), statement in sorted(self._definitions.items()):
+            result.statements.append(statement)
+            result.origins.append(f"{file}:{line}")
+        result.statements += sorted(self._aliases)
+        result.origins += [""] * len(self._aliases)
+        result.modules = _local_modules(map(_parse, result.statements), self._import_folders())
+        return result
+
+    def _refuse(self, problem: str) -> UsageError:
+        return UsageError(f"{self._root.__name__}() cannot be a job: {problem}")
+
+    def _tree(self, file: str) -> tuple[list[str], ast.Module]:
+        lines = linecache.getlines(file, self._globals)
+        return lines, _parse_file("".join(lines))
+
+    def _locate(self, value: Any) -> tuple[str, list[str], Definition]:
+        if inspect.isclass(value):
+            methods = [inspect.unwrap(m) for m in vars(value).values() if inspect.isfunction(m)]
+            codes = [
+                m.__code__ for m in methods if getattr(m, "__globals__", None) is self._globals
+            ]
+            files = [*(code.co_filename for code in codes), self._file]
+            lines = {code.co_firstlineno for code in codes}
+        else:
+            code = inspect.unwrap(value).__code__
+            files, lines = [code.co_filename], {code.co_firstlineno}
+        for file in files:
+            text, tree = self._tree(file)
+            named = [
+                node
+                for node in ast.walk(tree)
+                if isinstance(node, Definition)
+                and node.name == value.__name__
+                and isinstance(node, ast.ClassDef) == inspect.isclass(value)
+            ]
+            around = [
+                node
+                for node in named
+                if any(_first_line(node) <= line <= (node.end_lineno or 0) for line in lines)
+            ]
+            if around or len(named) == 1:
+                return file, text, (around or named)[-1]
+        raise self._refuse(
+            f"the source of `{value.__name__}` cannot be found; "
+            "write it with `def` or `class`, in a file or a notebook"
+        )
+
+    def _define(self, value: Any) -> Definition:
+        file, lines, node = self._locate(value)
+        first = _first_line(node)
+        scope = self._scope_of(value)
+        # Our decorator holds needs and the like, which must not count in the id.
+        for i, decorator in enumerate(node.decorator_list):
+            if self._is_our_decorator(decorator, scope):
+                first = [*node.decorator_list, node][i + 1].lineno
+        if (first, file) in self._definitions:
+            return node
+        statement = "".join(lines[first - 1 : node.end_lineno]).rstrip() + "\n"
+        self._definitions[first, file] = statement
+        try:
+            names = dict.fromkeys(_global_names(compile_statement(statement, file, first)))
+        except SyntaxError as error:
+            raise self._refuse(f"`{node.name}` cannot stand alone ({error.msg})") from None
+        for name in names:
+            if name in scope and not (name.startswith("__") and name != "__file__"):
+                self._bind(name, scope, file)
+        return node
+
+    def _scope_of(self, value: Any) -> Mapping[str, Any]:
+        members = list(vars(value).values()) if inspect.isclass(value) else [value]
+        cells: dict[str, Any] = {}
+        for member in filter(inspect.isfunction, members):
+            plain = inspect.unwrap(member)
+            if getattr(plain, "__globals__", None) is self._globals:
+                cells.update(zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True))
+        return _Scope(cells, self._globals)
+
+    def _is_our_decorator(self, decorator: ast.expr, scope: Mapping[str, Any]) -> bool:
+        from ._function import function
+
+        named = decorator.func if isinstance(decorator, ast.Call) else decorator
+        first, *rest = ast.unparse(named).split(".")
+        if first not in scope:  # Imported inside a function.
+            return [first, *rest] == ["cairn", "function"]
+        return functools.reduce(lambda a, b: getattr(a, b, None), rest, scope[first]) is function
+
+    def _bind(self, name: str, scope: Mapping[str, Any], file: str) -> None:
+        value = scope[name]
+        plain = value.__wrapped__ if _is_decorated(value) else value
+        if name in self._bound:
+            if self._bound[name] is not plain:
+                raise self._refuse(f"`{name}` means two things in what it uses; rename one")
+            return
+        self._bound[name] = plain
+        if name == "__file__":
+            raise self._refuse("it runs apart from `__file__`; pass a pathlib.Path as an argument")
+        try:
+            written = literal(value, name)
+        except NotLiteral:
+            self._result.found.append((scope, name, value))
+            self._bind_object(name, value, plain, file)
+        else:
+            self._result.found.append((scope, name, written))
+            self._variables.add(f"{name} = {written}\n")
+
+    def _bind_object(self, name: str, value: Any, plain: Any, file: str) -> None:
+        is_definition = inspect.isclass(plain) or inspect.isfunction(inspect.unwrap(plain))
+        if is_definition and plain.__module__ == self._globals.get("__name__"):
+            self._define(plain)
+            if plain.__name__ != name:
+                self._aliases.add(f"{name} = {plain.__name__}\n")
+            return
+        imports = set(self._imports_of(name, value, file))
+        if not imports:
+            raise self._refuse(
+                f"it uses the variable `{name}`, a {type(value).__name__}, which cannot be copied; "
+                "pass it as an argument, or make it inside the function"
+            )
+        self._imports |= imports
+        if value is not plain:
+            self._variables.add(f"{name} = {name}.__wrapped__\n")
+
+    def _imports_of(self, name: str, value: Any, file: str) -> Iterator[str]:
+        """Only imports that gave this very value, of which there may be several in a `try`."""
+        found = False
+        for node in _own_nodes(self._tree(file)[1]):
+            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+                if isinstance(node, ast.Import):
+                    module = alias.name if alias.asname else alias.name.partition(".")[0]
+                    gives = (alias.asname or module) == name and sys.modules.get(module) is value
+                    gives = gives and alias.name in sys.modules
+                    statement = f"import {ast.unparse(alias)}\n"
+                else:
+                    assert isinstance(node, ast.ImportFrom)
+                    module = self._absolute_name(node)
+                    member = name if alias.name == "*" else alias.name
+                    gives = (alias.asname or member) == name
+                    gives = gives and getattr(sys.modules.get(module), member, None) is value
+                    statement = (
+                        f"from {module} import {ast.unparse(ast.alias(member, alias.asname))}\n"
+                    )
+                if gives:
+                    found = True
+                    yield statement
+        if found:
+            return
+        # Imported in another cell of a notebook, or inside an enclosing function.
+        if inspect.ismodule(value):
+            yield f"import {value.__name__} as {name}\n"
+        home, member = getattr(value, "__module__", ""), getattr(value, "__name__", "")
+        if home != self._globals.get("__name__") and (
+            getattr(sys.modules.get(home), str(member), None) is value
+        ):
+            yield f"from {home} import {member} as {name}\n"
+
+    def _absolute_name(self, node: ast.ImportFrom) -> str:
+        if node.level == 0:
+            return node.module or ""
+        package = (self._globals.get("__package__") or "").rsplit(".", node.level - 1)[0]
+        return ".".join(filter(None, [package, node.module]))
+
+    def _import_folders(self) -> list[Path]:
+        """Where the user's own modules are: beside the function's, and beside the recipe."""
+        file = self._globals.get("__file__")
+        package = self._globals.get("__package__") or ""
+        depth = len(package.split(".")) if package else 0
+        own = Path(os.path.abspath(file)).parents[depth] if file else Path.cwd()
+        folders = dict.fromkeys([Path(os.path.abspath(sys.path[0])), own])
+        return [folder for folder in folders if not is_library(f"{folder}/")]
+
+
+class _Scope(Mapping[str, Any]):
+    """The variables of enclosing functions and then of the module, as they are now."""
+
+    def __init__(self, cells: Mapping[str, Any], module: Mapping[str, Any]) -> None:
+        self._cells = cells
+        self._module = module
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return self._cells[name].cell_contents if name in self._cells else self._module[name]
+        except ValueError:  # Not assigned yet.
+            raise KeyError(name) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self._cells, **self._module})
+
+    def __len__(self) -> int:
+        return len({**self._cells, **self._module})
+
+
+def _imported(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level == 0 and node.module:
+            yield node.module.partition(".")[0]
+
+
+def _local_modules(trees: Iterable[ast.AST], folders: list[Path]) -> list[str]:
+    """The modules and packages in `folders` that the trees import, directly or not."""
+    waiting = [name for tree in trees for name in _imported(tree)]
+    seen = {"cairn"}
+    paths = []
+    while waiting:
+        if (name := waiting.pop()) in seen:
+            continue
+        seen.add(name)
+        if (path := _find_module(name, folders)) is None:
+            continue
+        paths.append(str(path))
+        for file in path.rglob("*.py") if path.is_dir() else [path]:
+            try:
+                waiting += _imported(ast.parse(file.read_bytes()))
+            except (SyntaxError, ValueError, OSError):
+                continue  # The job says so, if it does import that file.
+    return sorted(paths)
+
+
+def _find_module(name: str, folders: list[Path]) -> Path | None:
+    for folder in folders:
+        if (folder / name / "__init__.py").is_file():
+            return folder / name
+        if (folder / f"{name}.py").is_file():
+            return folder / f"{name}.py"
+    # A folder without __init__.py is a package only if no other has its name.
+    spec = None if name in sys.modules else importlib.util.find_spec(name)
+    places = getattr(sys.modules.get(name), "__path__", spec and spec.submodule_search_locations)
+    return next((f / name for f in folders if str(f / name) in list(places or ())), None)

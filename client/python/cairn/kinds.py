@@ -1,0 +1,861 @@
+"""A method and a class for each kind.
+
+Written by `./dev generate` from the declarations in proto/spec.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from ._graph import (
+    BoolParam,
+    DeclaringJob,
+    File,
+    FloatParam,
+    IntParam,
+    Job,
+    Options,
+    Parts,
+    PathParam,
+    TextParam,
+    Value,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from . import params
+
+
+class CommandJob(DeclaringJob):
+    kind = "command"
+    _forms = MappingProxyType({})
+
+
+class FunctionJob(DeclaringJob):
+    kind = "function"
+    _forms = MappingProxyType({})
+
+
+class SelectJob(Job):
+    kind = "select"
+    _forms = MappingProxyType({"label": Value, "value": Value, "index": Value})
+    label: Value
+    """The winner's labels; refer to one as $JOB.label.AXIS."""
+    value: Value
+    """The winner's metric."""
+    index: Value
+    """The winner's place among the candidates, from 0."""
+
+
+class CorpusJob(Job):
+    kind = "corpus"
+    _forms = MappingProxyType({"corpus": File, "utterances": Value, "seconds": Value})
+    corpus: File
+    """A folder with manifest.jsonl and the audio."""
+    utterances: Value
+    """How many utterances it has."""
+    seconds: Value
+    """Their duration in all."""
+
+
+class FeaturesJob(Job):
+    kind = "features"
+    _forms = MappingProxyType({"features": File})
+    features: File
+    """A folder with the frames and transcripts."""
+
+
+class RecognizeJob(Job):
+    kind = "recognize"
+    _forms = MappingProxyType({"hypotheses": File})
+    hypotheses: File
+    """Each utterance's id and text."""
+
+
+class AlignJob(Job):
+    kind = "align"
+    _forms = MappingProxyType({"alignments": File, "left_out": Value})
+    alignments: File
+    """A RETURNN HDF file of class indices."""
+    left_out: Value
+    """How many utterances are too short for their labels."""
+
+
+class ScoreJob(Job):
+    kind = "score"
+    _forms = MappingProxyType(
+        {
+            "wer": Value,
+            "cer": Value,
+            "word_errors": Value,
+            "character_errors": Value,
+            "report": File,
+        }
+    )
+    wer: Value
+    """The word error rate in percent."""
+    cer: Value
+    """The character error rate in percent, spaces included."""
+    word_errors: Value
+    """substitutions, insertions, deletions and length."""
+    character_errors: Value
+    """The same for characters."""
+    report: File
+    """The totals and every utterance with an error."""
+
+
+class TrainJob(Job):
+    kind = "train"
+    _forms = MappingProxyType(
+        {"model_dir": File, "learning_rates": File, "checkpoint": File, "checkpoints": Parts}
+    )
+    model_dir: File
+    """The folder of epoch.NNN.pt files."""
+    learning_rates: File
+    """Each epoch's rate and scores."""
+    checkpoint: File
+    """The last epoch's checkpoint."""
+    checkpoints: Parts
+    """Each epoch's checkpoint, usable as soon as it exists."""
+
+
+class BestEpochJob(Job):
+    kind = "best_epoch"
+    _forms = MappingProxyType({"epoch": Value})
+    epoch: Value
+    """The chosen epoch."""
+
+
+class BestCheckpointJob(Job):
+    kind = "best_checkpoint"
+    _forms = MappingProxyType({"checkpoint": File, "model_dir": File, "epoch": Value})
+    checkpoint: File
+    """A file for torch.load, or a TensorFlow prefix."""
+    model_dir: File
+    """The folder with all of its files."""
+    epoch: Value
+    """The chosen epoch."""
+
+
+class AverageCheckpointsJob(Job):
+    kind = "average_checkpoints"
+    _forms = MappingProxyType({"checkpoint": File, "model_dir": File})
+    checkpoint: File
+    """A file for torch.load, or a TensorFlow prefix."""
+    model_dir: File
+    """The folder with all of its files."""
+
+
+class ReturnnTrainingJob(Job):
+    kind = "returnn_training"
+    _forms = MappingProxyType(
+        {
+            "returnn_config_file": File,
+            "model_dir": File,
+            "learning_rates": File,
+            "checkpoints": Parts,
+        }
+    )
+    returnn_config_file: File
+    """The config that RETURNN ran."""
+    model_dir: File
+    """The folder of checkpoints."""
+    learning_rates: File
+    """Each epoch's rate and scores."""
+    checkpoints: Parts
+    """By epoch, as soon as each exists: a .pt file, or a folder with TensorFlow's files."""
+
+
+class ReturnnTrainingFromFileJob(Job):
+    kind = "returnn_training_from_file"
+    _forms = MappingProxyType(
+        {
+            "returnn_config_file": File,
+            "model_dir": File,
+            "learning_rates": File,
+            "checkpoints": Parts,
+        }
+    )
+    returnn_config_file: File
+    """The config that RETURNN ran."""
+    model_dir: File
+    """The folder of checkpoints."""
+    learning_rates: File
+    """Each epoch's rate and scores."""
+    checkpoints: Parts
+    """By epoch, as soon as each exists: a .pt file, or a folder with TensorFlow's files."""
+
+
+class CompileTfGraphJob(Job):
+    kind = "compile_tf_graph"
+    _forms = MappingProxyType({"returnn_config": File, "model_params": Value, "state_vars": Value})
+    returnn_config: File
+    """The config that was compiled."""
+    model_params: Value
+    """The names of the weights."""
+    state_vars: Value
+    """The names of the state variables."""
+
+
+class CompileNativeOpJob(Job):
+    kind = "compile_native_op"
+    _forms = MappingProxyType({"op": File, "grad_op": File})
+    op: File
+    """The forward op."""
+    grad_op: File
+    """Its gradient; if it has none, a library that says so when run."""
+
+
+J = TypeVar("J", bound=Job)
+
+
+class Kinds:
+    """The methods of `Experiment` that add a job of each kind."""
+
+    def _add(self, job_type: type[J], name: str, params: Mapping[str, Any], options: Options) -> J:
+        raise NotImplementedError
+
+    def command(
+        self,
+        name: str = "command",
+        *,
+        run: TextParam | Sequence[TextParam],
+        env: Mapping[str, TextParam | Sequence[TextParam]] | None = None,
+        outputs: Mapping[str, TextParam] | None = None,
+        values: Sequence[TextParam] | None = None,
+        parts: Sequence[TextParam] | None = None,
+        **options: Unpack[Options],
+    ) -> CommandJob:
+        """Run any program.
+
+        run: A string runs under sh; a list is an argv.
+        env: Environment variables; a list arrives with one item on each line.
+        outputs: The files and folders it makes, by output name.
+        values: Names of the outputs it reports with `value` events.
+        parts: Names of the outputs it publishes piece by piece, as NAME.KEY.
+        """
+        return self._add(
+            CommandJob,
+            name,
+            {"run": run, "env": env, "outputs": outputs, "values": values, "parts": parts},
+            options,
+        )
+
+    def function(
+        self,
+        name: str = "function",
+        *,
+        function: TextParam,
+        arguments: Mapping[str, TextParam] | None = None,
+        files: Mapping[str, PathParam] | None = None,
+        results: Mapping[str, TextParam] | None = None,
+        source: Sequence[TextParam] | None = None,
+        versioned_source: Sequence[TextParam] | None = None,
+        origins: Sequence[TextParam] | None = None,
+        outputs: Mapping[str, TextParam] | None = None,
+        values: Sequence[TextParam] | None = None,
+        parts: Sequence[TextParam] | None = None,
+        **options: Unpack[Options],
+    ) -> FunctionJob:
+        """Call a Python function.
+
+        function: MODULE.NAME, with the module in `code`; or its name in `source`.
+        arguments: By name: a Python literal, or else a string.
+        files: The arguments that are files or folders, which arrive as pathlib.Path.
+        results: The arguments that are other jobs' values: JSON, or else a string.
+        source: The statements that define it, as `@cairn.function` collects them.
+        versioned_source: The same, for a job whose `version` counts in its place (not in the
+            id).
+        origins: Where each statement was written, as FILE:LINE (not in the id).
+        outputs: The files and folders it makes, by output name.
+        values: Names of the outputs it reports with `value` events.
+        parts: Names of the outputs it publishes piece by piece, as NAME.KEY.
+        """
+        return self._add(
+            FunctionJob,
+            name,
+            {
+                "function": function,
+                "arguments": arguments,
+                "files": files,
+                "results": results,
+                "source": source,
+                "versioned_source": versioned_source,
+                "origins": origins,
+                "outputs": outputs,
+                "values": values,
+                "parts": parts,
+            },
+            options,
+        )
+
+    def select(
+        self,
+        name: str = "select",
+        *,
+        metric: Sequence[TextParam],
+        mode: Literal["min", "max"] | Value = "min",
+        labels: Sequence[Mapping[str, TextParam]] | None = None,
+        files: Sequence[PathParam] | None = None,
+        **options: Unpack[Options],
+    ) -> SelectJob:
+        """Choose the candidate with the lowest or highest metric.
+
+        metric: Each candidate's number, or a file that holds it.
+        mode: Which end wins; the first of equals does.
+        labels: Each candidate's labels; `over` fills this in.
+        files: A file or folder for each candidate; the winner's is output `file`.
+        """
+        return self._add(
+            SelectJob,
+            name,
+            {"metric": metric, "mode": mode, "labels": labels, "files": files},
+            options,
+        )
+
+    def corpus(
+        self,
+        name: str = "corpus",
+        *,
+        manifest: PathParam | None = None,
+        folder: PathParam | None = None,
+        include: TextParam | None = None,
+        exclude: TextParam | None = None,
+        text_from_id: TextParam | None = None,
+        replace_words: Mapping[str, TextParam] | None = None,
+        **options: Unpack[Options],
+    ) -> CorpusJob:
+        """Check recordings and their transcripts, and store them as one corpus.
+
+        manifest: A list of the utterances, or another corpus.
+        folder: A folder of audio files, each one utterance named by its path.
+        include: Keep only utterances in whose id this regular expression is found.
+        exclude: Drop utterances in whose id this regular expression is found.
+        text_from_id: A regular expression whose first group finds the transcript in the id.
+        replace_words: What to put for whole words in the transcripts.
+        """
+        return self._add(
+            CorpusJob,
+            name,
+            {
+                "manifest": manifest,
+                "folder": folder,
+                "include": include,
+                "exclude": exclude,
+                "text_from_id": text_from_id,
+                "replace_words": replace_words,
+            },
+            options,
+        )
+
+    def features(
+        self,
+        name: str = "features",
+        *,
+        corpus: PathParam,
+        sample_rate: IntParam = 16000,
+        num_mels: IntParam = 80,
+        window: FloatParam = 0.025,
+        hop: FloatParam = 0.01,
+        min_frequency: FloatParam = 0.0,
+        max_frequency: FloatParam | None = None,
+        normalize: Literal["none", "mean", "mean_variance"] | Value = "none",
+        **options: Unpack[Options],
+    ) -> FeaturesJob:
+        """Compute log-mel features.
+
+        corpus: A corpus, or a manifest to read in place.
+        sample_rate: In Hz; audio at any other rate is converted.
+        num_mels: The number of filters.
+        window: A frame's length in seconds.
+        hop: Seconds from one frame to the next.
+        min_frequency: The lowest filter's lower edge in Hz.
+        max_frequency: The highest filter's upper edge; by default half the rate.
+        normalize: What to remove from each utterance, filter by filter.
+        """
+        return self._add(
+            FeaturesJob,
+            name,
+            {
+                "corpus": corpus,
+                "sample_rate": sample_rate,
+                "num_mels": num_mels,
+                "window": window,
+                "hop": hop,
+                "min_frequency": min_frequency,
+                "max_frequency": max_frequency,
+                "normalize": normalize,
+            },
+            options,
+        )
+
+    def recognize(
+        self,
+        name: str = "recognize",
+        *,
+        checkpoint: PathParam,
+        features: PathParam,
+        prior_scale: FloatParam = 0.0,
+        prior_features: PathParam | None = None,
+        search: params.RecognizeSearch | None = None,
+        **options: Unpack[Options],
+    ) -> RecognizeJob:
+        """Transcribe features with a CTC model.
+
+        checkpoint: From a `train` job, also by way of picking or averaging.
+        features: Computed with the settings that the model was trained on.
+        prior_scale: The scores are divided by the outputs' prior to this power.
+        prior_features: The prior is the model's mean output on these.
+        search: How the labels are found.
+        """
+        return self._add(
+            RecognizeJob,
+            name,
+            {
+                "checkpoint": checkpoint,
+                "features": features,
+                "prior_scale": prior_scale,
+                "prior_features": prior_features,
+                "search": search,
+            },
+            options,
+        )
+
+    def align(
+        self,
+        name: str = "align",
+        *,
+        checkpoint: PathParam,
+        features: PathParam,
+        prior_scale: FloatParam = 0.0,
+        prior_features: PathParam | None = None,
+        **options: Unpack[Options],
+    ) -> AlignJob:
+        """Find each frame's output on the best path that spells the transcript.
+
+        checkpoint: From a `train` job, also by way of picking or averaging.
+        features: Computed with the settings that the model was trained on.
+        prior_scale: The scores are divided by the outputs' prior to this power.
+        prior_features: The prior is the model's mean output on these.
+        """
+        return self._add(
+            AlignJob,
+            name,
+            {
+                "checkpoint": checkpoint,
+                "features": features,
+                "prior_scale": prior_scale,
+                "prior_features": prior_features,
+            },
+            options,
+        )
+
+    def score(
+        self,
+        name: str = "score",
+        *,
+        reference: PathParam,
+        hypotheses: PathParam,
+        **options: Unpack[Options],
+    ) -> ScoreJob:
+        """Count word and character errors.
+
+        reference: A corpus, features or a manifest with the right transcripts.
+        hypotheses: From `recognize`, or any manifest with the same ids.
+        """
+        return self._add(
+            ScoreJob, name, {"reference": reference, "hypotheses": hypotheses}, options
+        )
+
+    def train(
+        self,
+        name: str = "train",
+        *,
+        train: PathParam,
+        dev: PathParam | None = None,
+        model: params.TrainModel,
+        start_from: params.TrainStartFrom | None = None,
+        labels: params.TrainLabels | None = None,
+        loss: params.TrainLoss | None = None,
+        optimizer: params.TrainOptimizer | None = None,
+        learning_rate: FloatParam = 0.001,
+        schedule: params.TrainSchedule | None = None,
+        warmup_steps: IntParam = 0,
+        max_gradient_norm: FloatParam | None = None,
+        batch: params.TrainBatch | None = None,
+        accumulate_batches: IntParam = 1,
+        sub_epochs: IntParam = 1,
+        average_every: IntParam | None = None,
+        precision: Literal["float32", "bfloat16"] | Value = "float32",
+        non_finite: Literal["stop", "skip"] | Value = "stop",
+        spec_augment: params.TrainSpecAugment | None = None,
+        seed: IntParam = 1,
+        num_epochs: IntParam = 1,
+        save_interval: IntParam = 1,
+        keep_epochs: Sequence[IntParam] | None = None,
+        keep_last: IntParam = 2,
+        keep_best: IntParam = 4,
+        **options: Unpack[Options],
+    ) -> TrainJob:
+        """Train a speech model.
+
+        train: The features to learn from.
+        dev: The features to evaluate on after each epoch.
+        model: The network.
+        start_from: Start from another training's weights.
+        labels: What the model's outputs stand for.
+        loss: What is minimised.
+        optimizer: How gradients change the weights.
+        learning_rate: The rate that the schedule scales.
+        schedule: How the learning rate changes.
+        warmup_steps: On top of the schedule, the rate rises from 0 over so many updates.
+        max_gradient_norm: A longer gradient is scaled down to this length.
+        batch: How sequences are grouped.
+        accumulate_batches: Batches for each update.
+        sub_epochs: So many epochs together see the training data once.
+        average_every: Ranks average their weights after so many updates, instead of their
+            gradients in each.
+        precision: bfloat16 uses autocast; the weights stay float32.
+        non_finite: What a loss or gradient that is NaN or infinite does to the training.
+        spec_augment: Mask parts of each training sequence; {} takes the defaults.
+        seed: Decides the first weights, the order, masks and dropout.
+        num_epochs: How far to train; raising it continues the same job (not in the id).
+        save_interval: Save every so many epochs, and the last (not in the id).
+        keep_epochs: Turns clean-up on, which spares these; only they and the last are
+            `checkpoints` (not in the id).
+        keep_last: Clean-up also spares so many of the latest (not in the id).
+        keep_best: And so many of the lowest in each score (not in the id).
+        """
+        return self._add(
+            TrainJob,
+            name,
+            {
+                "train": train,
+                "dev": dev,
+                "model": model,
+                "start_from": start_from,
+                "labels": labels,
+                "loss": loss,
+                "optimizer": optimizer,
+                "learning_rate": learning_rate,
+                "schedule": schedule,
+                "warmup_steps": warmup_steps,
+                "max_gradient_norm": max_gradient_norm,
+                "batch": batch,
+                "accumulate_batches": accumulate_batches,
+                "sub_epochs": sub_epochs,
+                "average_every": average_every,
+                "precision": precision,
+                "non_finite": non_finite,
+                "spec_augment": spec_augment,
+                "seed": seed,
+                "num_epochs": num_epochs,
+                "save_interval": save_interval,
+                "keep_epochs": keep_epochs,
+                "keep_last": keep_last,
+                "keep_best": keep_best,
+            },
+            options,
+        )
+
+    def best_epoch(
+        self,
+        name: str = "best_epoch",
+        *,
+        model_dir: PathParam,
+        learning_rates: PathParam,
+        key: TextParam,
+        index: IntParam = 0,
+        only_saved: BoolParam = False,
+        **options: Unpack[Options],
+    ) -> BestEpochJob:
+        """Find a training's best epoch.
+
+        model_dir: The folder with a training's epoch.NNN files.
+        learning_rates: That training's file of scores.
+        key: The score to sort by, such as dev_loss_ctc.
+        index: The place in that order: 0 is the lowest score, -1 the highest.
+        only_saved: Pass over epochs that have no checkpoint, instead of failing.
+        """
+        return self._add(
+            BestEpochJob,
+            name,
+            {
+                "model_dir": model_dir,
+                "learning_rates": learning_rates,
+                "key": key,
+                "index": index,
+                "only_saved": only_saved,
+            },
+            options,
+        )
+
+    def best_checkpoint(
+        self,
+        name: str = "best_checkpoint",
+        *,
+        model_dir: PathParam,
+        learning_rates: PathParam,
+        key: TextParam,
+        index: IntParam = 0,
+        only_saved: BoolParam = False,
+        **options: Unpack[Options],
+    ) -> BestCheckpointJob:
+        """Keep the checkpoint of a training's best epoch.
+
+        model_dir: The folder with a training's epoch.NNN files.
+        learning_rates: That training's file of scores.
+        key: The score to sort by, such as dev_loss_ctc.
+        index: The place in that order: 0 is the lowest score, -1 the highest.
+        only_saved: Pass over epochs that have no checkpoint, instead of failing.
+        """
+        return self._add(
+            BestCheckpointJob,
+            name,
+            {
+                "model_dir": model_dir,
+                "learning_rates": learning_rates,
+                "key": key,
+                "index": index,
+                "only_saved": only_saved,
+            },
+            options,
+        )
+
+    def average_checkpoints(
+        self,
+        name: str = "average_checkpoints",
+        *,
+        checkpoints: Sequence[PathParam] | None = None,
+        model_dir: PathParam | None = None,
+        epochs: Sequence[IntParam] | None = None,
+        best: IntParam | None = None,
+        learning_rates: PathParam | None = None,
+        key: TextParam | None = None,
+        only_saved: BoolParam = False,
+        **options: Unpack[Options],
+    ) -> AverageCheckpointsJob:
+        """Average the weights of several checkpoints.
+
+        checkpoints: The checkpoints to average.
+        model_dir: The folder with a training's epoch.NNN files.
+        epochs: Average these epochs of model_dir.
+        best: Average this many epochs of model_dir: those with the lowest `key`.
+        learning_rates: That training's file of scores.
+        key: The score to sort by, such as dev_loss_ctc.
+        only_saved: Pass over epochs that have no checkpoint, instead of failing.
+        """
+        return self._add(
+            AverageCheckpointsJob,
+            name,
+            {
+                "checkpoints": checkpoints,
+                "model_dir": model_dir,
+                "epochs": epochs,
+                "best": best,
+                "learning_rates": learning_rates,
+                "key": key,
+                "only_saved": only_saved,
+            },
+            options,
+        )
+
+    def returnn_training(
+        self,
+        name: str = "returnn_training",
+        *,
+        python_prolog: TextParam | None = None,
+        returnn_config: PathParam | None = None,
+        config: Mapping[str, TextParam] | None = None,
+        post_config: Mapping[str, TextParam] | None = None,
+        python_epilog: TextParam | None = None,
+        num_epochs: IntParam = 1,
+        save_interval: IntParam = 1,
+        keep_epochs: Sequence[IntParam] | None = None,
+        device: Literal["cpu", "gpu"] | Value | None = None,
+        log_verbosity: IntParam = 3,
+        returnn_python_exe: TextParam | None = None,
+        returnn_root: PathParam | None = None,
+        **options: Unpack[Options],
+    ) -> ReturnnTrainingJob:
+        """Train with RETURNN.
+
+        python_prolog: Python code that the config starts with.
+        returnn_config: A config file, which comes next.
+        config: Then these settings; a value is a Python literal, or else a string.
+        post_config: Then these, which do not change the result (not in the id).
+        python_epilog: Then this Python code.
+        num_epochs: How far to train; raising it continues the same job (not in the id).
+        save_interval: Save every so many epochs, and the last (not in the id).
+        keep_epochs: Turns clean-up on, which spares these; only they and the last are
+            `checkpoints` (not in the id).
+        device: By default as needs.gpu says, with which it must agree (not in the id).
+        log_verbosity: RETURNN's, from 1 to 5 (not in the id).
+        returnn_python_exe: The Python to run RETURNN with; by default python3.
+        returnn_root: RETURNN's sources; by default it is the package that Python has.
+        """
+        return self._add(
+            ReturnnTrainingJob,
+            name,
+            {
+                "python_prolog": python_prolog,
+                "returnn_config": returnn_config,
+                "config": config,
+                "post_config": post_config,
+                "python_epilog": python_epilog,
+                "num_epochs": num_epochs,
+                "save_interval": save_interval,
+                "keep_epochs": keep_epochs,
+                "device": device,
+                "log_verbosity": log_verbosity,
+                "returnn_python_exe": returnn_python_exe,
+                "returnn_root": returnn_root,
+            },
+            options,
+        )
+
+    def returnn_training_from_file(
+        self,
+        name: str = "returnn_training_from_file",
+        *,
+        returnn_config_file: PathParam,
+        parameter_dict: Mapping[str, TextParam] | None = None,
+        returnn_python_exe: TextParam | None = None,
+        returnn_root: PathParam | None = None,
+        **options: Unpack[Options],
+    ) -> ReturnnTrainingFromFileJob:
+        """Train with RETURNN on a config file as it is.
+
+        returnn_config_file: It must take `model` from ext_model, and `learning_rate_file`
+            from ext_learning_rate_file.
+        parameter_dict: Given to RETURNN as ++KEY VALUE, without a shell.
+        returnn_python_exe: The Python to run RETURNN with; by default python3.
+        returnn_root: RETURNN's sources; by default it is the package that Python has.
+        """
+        return self._add(
+            ReturnnTrainingFromFileJob,
+            name,
+            {
+                "returnn_config_file": returnn_config_file,
+                "parameter_dict": parameter_dict,
+                "returnn_python_exe": returnn_python_exe,
+                "returnn_root": returnn_root,
+            },
+            options,
+        )
+
+    def compile_tf_graph(
+        self,
+        name: str = "compile_tf_graph",
+        *,
+        python_prolog: TextParam | None = None,
+        returnn_config: PathParam | None = None,
+        config: Mapping[str, TextParam] | None = None,
+        post_config: Mapping[str, TextParam] | None = None,
+        python_epilog: TextParam | None = None,
+        train: IntParam = 0,
+        eval: IntParam = 0,
+        search: IntParam = 0,
+        epoch: IntParam | None = None,
+        device: Literal["cpu", "gpu"] | Value | None = None,
+        summaries_tensor_name: TextParam | None = None,
+        output_format: Literal["pb", "pbtxt", "meta", "metatxt"] | Value = "meta",
+        rec_step_by_step: TextParam | None = None,
+        rec_json_info: BoolParam = False,
+        log_verbosity: IntParam = 4,
+        verbosity: IntParam | None = None,
+        returnn_python_exe: TextParam | None = None,
+        returnn_root: PathParam,
+        **options: Unpack[Options],
+    ) -> CompileTfGraphJob:
+        """Write a RETURNN network as a TensorFlow graph, the output `graph`.
+
+        python_prolog: Python code that the config starts with.
+        returnn_config: A config file, which comes next.
+        config: Then these settings; a value is a Python literal, or else a string.
+        post_config: Then these, which do not change the result (not in the id).
+        python_epilog: Then this Python code.
+        train: 1 builds it for training, and -1 with a flag for that.
+        eval: 1 adds the losses.
+        search: 1 builds it for search.
+        epoch: For a network that changes with the epoch.
+        device: What to optimise the graph for; by default the CPU.
+        summaries_tensor_name: Adds a tensor of this name with all summaries.
+        output_format: Only the meta formats keep collections.
+        rec_step_by_step: The recurrent layer to compile one step at a time.
+        rec_json_info: Also describe those steps, in the output rec_json_info.
+        log_verbosity: RETURNN's, from 1 to 5 (not in the id).
+        verbosity: Another name for log_verbosity, which it overrides (not in the id).
+        returnn_python_exe: The Python to run RETURNN with; by default python3.
+        returnn_root: RETURNN's sources; its wheel lacks the tool that this needs.
+        """
+        return self._add(
+            CompileTfGraphJob,
+            name,
+            {
+                "python_prolog": python_prolog,
+                "returnn_config": returnn_config,
+                "config": config,
+                "post_config": post_config,
+                "python_epilog": python_epilog,
+                "train": train,
+                "eval": eval,
+                "search": search,
+                "epoch": epoch,
+                "device": device,
+                "summaries_tensor_name": summaries_tensor_name,
+                "output_format": output_format,
+                "rec_step_by_step": rec_step_by_step,
+                "rec_json_info": rec_json_info,
+                "log_verbosity": log_verbosity,
+                "verbosity": verbosity,
+                "returnn_python_exe": returnn_python_exe,
+                "returnn_root": returnn_root,
+            },
+            options,
+        )
+
+    def compile_native_op(
+        self,
+        name: str = "compile_native_op",
+        *,
+        native_op: Literal[
+            "NativeLstm2",
+            "LstmGenericBase",
+            "LstmLowMem",
+            "FastBaumWelchOp",
+            "FastViterbiOp",
+            "EditDistanceOp",
+            "OptimalCompletionEditDistanceOp",
+        ]
+        | Value
+        | None = None,
+        description: PathParam | None = None,
+        cuda: BoolParam = False,
+        search_numpy_blas: BoolParam = True,
+        blas_lib: TextParam | None = None,
+        **options: Unpack[Options],
+    ) -> CompileNativeOpJob:
+        """Compile an op and its gradient into shared libraries with a C interface.
+
+        native_op: A built-in op.
+        description: Instead, a YAML or JSON file that describes your own.
+        cuda: Compile the described op for GPUs, with nvcc.
+        search_numpy_blas: Prefer the BLAS of the conda environment, which NumPy uses.
+        blas_lib: The BLAS library for the op's products, instead of a search.
+        """
+        return self._add(
+            CompileNativeOpJob,
+            name,
+            {
+                "native_op": native_op,
+                "description": description,
+                "cuda": cuda,
+                "search_numpy_blas": search_numpy_blas,
+                "blas_lib": blas_lib,
+            },
+            options,
+        )

@@ -1,0 +1,453 @@
+"""The types of nested parameters.
+
+Written by `./dev generate` from the declarations in proto/spec.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+
+from ._graph import (
+    BoolParam,
+    FloatParam,
+    IntParam,
+    PathParam,
+    TextParam,
+    Value,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
+
+
+class RecognizeSearchGreedy(TypedDict):
+    """The best output of each frame."""
+
+    type: Literal["greedy"]
+
+
+class RecognizeSearchBeam(TypedDict):
+    """Prefix beam search.
+
+    size: The prefixes kept after each frame.
+    """
+
+    type: Literal["beam"]
+    size: NotRequired[IntParam | None]
+
+
+RecognizeSearch: TypeAlias = RecognizeSearchGreedy | RecognizeSearchBeam
+
+
+class TrainModelLayerNormalize(TypedDict):
+    """Remove the training data's mean and variance; the first layer only."""
+
+    type: Literal["normalize"]
+
+
+class TrainModelLayerStack(TypedDict):
+    """Join neighbouring frames into one, which shortens the sequence.
+
+    frames: How many.
+    """
+
+    type: Literal["stack"]
+    frames: IntParam
+
+
+class TrainModelLayerLinear(TypedDict):
+    """An affine map of each frame.
+
+    units: The output's size.
+    activation: Applied after it.
+    """
+
+    type: Literal["linear"]
+    units: IntParam
+    activation: NotRequired[
+        Literal["none", "relu", "gelu", "silu", "tanh", "sigmoid"] | Value | None
+    ]
+
+
+class TrainModelLayerDropout(TypedDict):
+    """Zero values at random while training.
+
+    rate: The share that is dropped.
+    """
+
+    type: Literal["dropout"]
+    rate: FloatParam
+
+
+class TrainModelLayerLstm(TypedDict):
+    """One LSTM layer.
+
+    units: The state's size in each direction.
+    bidirectional: Also read backwards, which doubles the output.
+    """
+
+    type: Literal["lstm"]
+    units: IntParam
+    bidirectional: NotRequired[BoolParam | None]
+
+
+class TrainModelLayerEmbedding(TypedDict):
+    """A vector for each class; the first layer, if the frames are class indices.
+
+    units: The vector's size.
+    """
+
+    type: Literal["embedding"]
+    units: IntParam
+
+
+class TrainModelLayerLayerNorm(TypedDict):
+    """Normalise each frame."""
+
+    type: Literal["layer_norm"]
+
+
+class TrainModelLayerBatchNorm(TypedDict):
+    """Normalise each value over the batch, padding excluded."""
+
+    type: Literal["batch_norm"]
+
+
+class TrainModelLayerConvSubsampling(TypedDict):
+    """Convolutions that each halve time and features, then a linear layer.
+
+    units: The output's size.
+    convolutions: How many; two shorten the sequence to a quarter.
+    channels: Of each convolution.
+    """
+
+    type: Literal["conv_subsampling"]
+    units: IntParam
+    convolutions: NotRequired[IntParam | None]
+    channels: NotRequired[IntParam | None]
+
+
+class TrainModelLayerConformer(TypedDict):
+    """Conformer blocks with relative positions, as wide as their input.
+
+    blocks: How many.
+    heads: Of the attention.
+    expansion: How much wider the feed-forward layers are.
+    kernel_size: Of the depthwise convolution; odd.
+    conv_norm: What follows that convolution.
+    dropout: After each part.
+    attention_dropout: On the attention weights.
+    """
+
+    type: Literal["conformer"]
+    blocks: NotRequired[IntParam | None]
+    heads: NotRequired[IntParam | None]
+    expansion: NotRequired[IntParam | None]
+    kernel_size: NotRequired[IntParam | None]
+    conv_norm: NotRequired[Literal["layer", "batch"] | Value | None]
+    dropout: NotRequired[FloatParam | None]
+    attention_dropout: NotRequired[FloatParam | None]
+
+
+TrainModelLayer: TypeAlias = (
+    TrainModelLayerNormalize
+    | TrainModelLayerStack
+    | TrainModelLayerLinear
+    | TrainModelLayerDropout
+    | TrainModelLayerLstm
+    | TrainModelLayerEmbedding
+    | TrainModelLayerLayerNorm
+    | TrainModelLayerBatchNorm
+    | TrainModelLayerConvSubsampling
+    | TrainModelLayerConformer
+)
+
+
+class TrainModel(TypedDict):
+    """The network.
+
+    layers: In order; a linear layer onto the labels is added.
+    """
+
+    layers: Sequence[TrainModelLayer]
+
+
+TrainStartFrom = TypedDict(
+    "TrainStartFrom",
+    {"checkpoint": "PathParam", "except": "NotRequired[Sequence[TextParam] | None]"},
+)
+
+
+class TrainLabelsCharacters(TypedDict):
+    """The characters of the training transcripts."""
+
+    type: Literal["characters"]
+
+
+class TrainLabelsWords(TypedDict):
+    """The words of the training transcripts."""
+
+    type: Literal["words"]
+
+
+class TrainLabelsSentencepiece(TypedDict):
+    """The pieces of a SentencePiece model.
+
+    model: Its .model file.
+    """
+
+    type: Literal["sentencepiece"]
+    model: PathParam
+
+
+class TrainLabelsClasses(TypedDict):
+    """The class indices in HDF data.
+
+    stream: The stream that holds them.
+    """
+
+    type: Literal["classes"]
+    stream: NotRequired[TextParam | None]
+
+
+class TrainLabelsAlignments(TypedDict):
+    """The class indices in other HDF files, such as `align` writes.
+
+    train: For the training data.
+    dev: For the dev data.
+    """
+
+    type: Literal["alignments"]
+    train: PathParam
+    dev: NotRequired[PathParam | None]
+
+
+TrainLabels: TypeAlias = (
+    TrainLabelsCharacters
+    | TrainLabelsWords
+    | TrainLabelsSentencepiece
+    | TrainLabelsClasses
+    | TrainLabelsAlignments
+)
+
+
+class TrainLossCtc(TypedDict):
+    """Connectionist temporal classification, with the blank as the last output."""
+
+    type: Literal["ctc"]
+
+
+class TrainLossFullSum(TypedDict):
+    """The sum over all paths through a left-to-right HMM of the labels.
+
+    states_per_label: Each is an output of the model.
+    loop_probability: Of staying in a state.
+    silence: Where a path may be silent: nowhere, at its ends, or between labels too.
+    """
+
+    type: Literal["full_sum"]
+    states_per_label: NotRequired[IntParam | None]
+    loop_probability: NotRequired[FloatParam | None]
+    silence: NotRequired[Literal["none", "edges", "between"] | Value | None]
+
+
+class TrainLossCrossEntropy(TypedDict):
+    """Against one class for each frame.
+
+    chunk_size: Train on chunks of this many input frames.
+    chunk_step: Frames from one chunk's start to the next; by default chunk_size.
+    """
+
+    type: Literal["cross_entropy"]
+    chunk_size: NotRequired[IntParam | None]
+    chunk_step: NotRequired[IntParam | None]
+
+
+TrainLoss: TypeAlias = TrainLossCtc | TrainLossFullSum | TrainLossCrossEntropy
+
+
+class TrainOptimizerAdam(TypedDict):
+    """As torch.optim.Adam.
+
+    beta1: Decay of the gradient's mean.
+    beta2: Decay of its square's mean.
+    epsilon: Added to the denominator.
+    weight_decay: Applies to every weight.
+    """
+
+    type: Literal["adam"]
+    beta1: NotRequired[FloatParam | None]
+    beta2: NotRequired[FloatParam | None]
+    epsilon: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+
+
+class TrainOptimizerAdamw(TypedDict):
+    """As torch.optim.AdamW.
+
+    beta1: Decay of the gradient's mean.
+    beta2: Decay of its square's mean.
+    epsilon: Added to the denominator.
+    weight_decay: Applies to every weight.
+    """
+
+    type: Literal["adamw"]
+    beta1: NotRequired[FloatParam | None]
+    beta2: NotRequired[FloatParam | None]
+    epsilon: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+
+
+TrainOptimizer: TypeAlias = TrainOptimizerAdam | TrainOptimizerAdamw
+
+
+class TrainScheduleConstant(TypedDict):
+    """It stays at learning_rate."""
+
+    type: Literal["constant"]
+
+
+class TrainScheduleOneCycle(TypedDict):
+    """It rises to learning_rate and falls again, linearly by step.
+
+    epochs: The cycle's length; later epochs keep the final rate.
+    peak_at: The share of the cycle that rises.
+    initial_factor: The first rate over learning_rate.
+    final_factor: The last rate over learning_rate.
+    """
+
+    type: Literal["one_cycle"]
+    epochs: IntParam
+    peak_at: NotRequired[FloatParam | None]
+    initial_factor: NotRequired[FloatParam | None]
+    final_factor: NotRequired[FloatParam | None]
+
+
+class TrainSchedulePiecewisePoint(TypedDict):
+    """epoch: Epochs done, from 0.
+    factor: The rate there over learning_rate.
+    """
+
+    epoch: FloatParam
+    factor: FloatParam
+
+
+class TrainSchedulePiecewise(TypedDict):
+    """Straight lines between points, by step; level before and after them.
+
+    points: In the order of their epochs.
+    """
+
+    type: Literal["piecewise"]
+    points: Sequence[TrainSchedulePiecewisePoint]
+
+
+class TrainScheduleNewbob(TypedDict):
+    """It decays when a score's relative change from the epoch before is too small.
+
+    key: The score to watch; by default the dev loss, else the training loss.
+    threshold: The rate decays if the change is above this.
+    decay: Its factor then.
+    growth: Its factor otherwise.
+    min_learning_rate: Where decay ends.
+    min_epochs_per_rate: A rate lasts at least so long.
+    divide_by_old: The change is relative to the older score, not the newer.
+    """
+
+    type: Literal["newbob"]
+    key: NotRequired[TextParam | None]
+    threshold: NotRequired[FloatParam | None]
+    decay: NotRequired[FloatParam | None]
+    growth: NotRequired[FloatParam | None]
+    min_learning_rate: NotRequired[FloatParam | None]
+    min_epochs_per_rate: NotRequired[IntParam | None]
+    divide_by_old: NotRequired[BoolParam | None]
+
+
+class TrainScheduleNewbobAbs(TypedDict):
+    """The same with the absolute change.
+
+    key: The score to watch; by default the dev loss, else the training loss.
+    threshold: The rate decays if the change is above this.
+    decay: Its factor then.
+    growth: Its factor otherwise.
+    min_learning_rate: Where decay ends.
+    min_epochs_per_rate: A rate lasts at least so long.
+    """
+
+    type: Literal["newbob_abs"]
+    key: NotRequired[TextParam | None]
+    threshold: NotRequired[FloatParam | None]
+    decay: NotRequired[FloatParam | None]
+    growth: NotRequired[FloatParam | None]
+    min_learning_rate: NotRequired[FloatParam | None]
+    min_epochs_per_rate: NotRequired[IntParam | None]
+
+
+class TrainScheduleNewbobMultiEpoch(TypedDict):
+    """The same with the mean relative change over several epochs.
+
+    key: The score to watch; by default the dev loss, else the training loss.
+    threshold: The rate decays if the change is above this.
+    decay: Its factor then.
+    growth: Its factor otherwise.
+    min_learning_rate: Where decay ends.
+    min_epochs_per_rate: A rate lasts at least so long.
+    divide_by_old: The change is relative to the older score, not the newer.
+    epochs: How many of the latest changes are averaged.
+    update_interval: Epochs between decisions; by default `epochs`.
+    growth_threshold: The rate grows only below this; by default `threshold`.
+    """
+
+    type: Literal["newbob_multi_epoch"]
+    key: NotRequired[TextParam | None]
+    threshold: NotRequired[FloatParam | None]
+    decay: NotRequired[FloatParam | None]
+    growth: NotRequired[FloatParam | None]
+    min_learning_rate: NotRequired[FloatParam | None]
+    min_epochs_per_rate: NotRequired[IntParam | None]
+    divide_by_old: NotRequired[BoolParam | None]
+    epochs: NotRequired[IntParam | None]
+    update_interval: NotRequired[IntParam | None]
+    growth_threshold: NotRequired[FloatParam | None]
+
+
+TrainSchedule: TypeAlias = (
+    TrainScheduleConstant
+    | TrainScheduleOneCycle
+    | TrainSchedulePiecewise
+    | TrainScheduleNewbob
+    | TrainScheduleNewbobAbs
+    | TrainScheduleNewbobMultiEpoch
+)
+
+
+class TrainBatch(TypedDict):
+    """How sequences are grouped.
+
+    max_sequences: The most sequences in a batch, over all ranks.
+    max_frames: The most frames in a batch, padding included.
+    sort_window: Shuffled sequences are sorted by length in runs of this many.
+    """
+
+    max_sequences: NotRequired[IntParam | None]
+    max_frames: NotRequired[IntParam | None]
+    sort_window: NotRequired[IntParam | None]
+
+
+class TrainSpecAugment(TypedDict):
+    """Mask parts of each training sequence; {} takes the defaults.
+
+    time_masks: Masked spans of frames.
+    max_time_width: The most frames in a span.
+    max_time_fraction: A span's largest share of the sequence.
+    feature_masks: Masked bands of features.
+    max_feature_width: The most features in a band.
+    """
+
+    time_masks: NotRequired[IntParam | None]
+    max_time_width: NotRequired[IntParam | None]
+    max_time_fraction: NotRequired[FloatParam | None]
+    feature_masks: NotRequired[IntParam | None]
+    max_feature_width: NotRequired[IntParam | None]
