@@ -36,6 +36,7 @@ add_subdirectory(worker/data)
 add_subdirectory(worker/returnn)
 add_subdirectory(worker/tasks)
 add_subdirectory(worker/graph)
+add_subdirectory(worker/export)
 add_subdirectory(worker/train)
 
 # Clients

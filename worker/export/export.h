@@ -78,6 +78,8 @@ struct Report {
   std::map<std::string, int> operators;  // How often each was converted.
   std::vector<PassRecord> passes;
   std::vector<std::string> guards;  // Those that the model enforces.
+  // Buffers and inputs that the module writes to. An ONNX model has no state, so it does not.
+  std::vector<std::string> dropped_updates;
   double convert_seconds = 0;
   double optimize_seconds = 0;
   int nodes = 0;
@@ -85,6 +87,7 @@ struct Report {
 
 struct Exported {
   std::shared_ptr<Builder> builder;
+  FunctionOptions functions;
   Report report;
 };
 
@@ -97,6 +100,26 @@ inline constexpr char kUnsupportedPayload[] = "cairn/unsupported-operators";
 // more go to PATH.data; with no threshold, that happens only to a model too large for one file.
 absl::Status Save(const Exported& model, const std::filesystem::path& path,
                   std::optional<int64_t> external_threshold = std::nullopt);
+
+struct Initializer {
+  std::string name;
+  formats::TensorType type;
+  graph::Bytes data;
+  int64_t offset = 0;  // In the side file.
+};
+
+struct Serialized {
+  std::string model;                 // A ModelProto.
+  std::vector<Initializer> tensors;  // Those that it does not hold.
+};
+
+// Like Save, but in memory. An external tensor's location is "#NAME".
+absl::StatusOr<Serialized> Serialize(const Exported& model,
+                                     std::optional<int64_t> external_threshold = std::nullopt);
+// A model of functions alone, of which the last is the whole graph. Weights of `embed_below` bytes
+// or more are its last inputs.
+absl::StatusOr<Serialized> SerializeAsFunction(const Exported& model, const std::string& domain,
+                                               const std::string& name, int64_t embed_below);
 
 std::vector<std::string> PatternNames();
 

@@ -1,0 +1,96 @@
+"""Hands a captured program to the C++ converter."""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ._capture import Captured
+from ._dispatcher import Chooser, Dispatcher, operator_name, spellings
+from ._model_options import FunctionOptions, OptimizationOptions
+from ._native import native
+
+_ALL = {"*"}
+_BAR_WIDTH = 30
+
+
+def opset_settings(target: int | Mapping[str, int] | None) -> dict[str, Any]:
+    oldest, default, newest = native.OPSETS
+    others = dict(target) if isinstance(target, Mapping) else {"": target}
+    opset = others.pop("ai.onnx", others.pop("", None))
+    opset = default if opset is None else opset
+    if not isinstance(opset, int) or not oldest <= opset <= newest:
+        raise ValueError(f"target_opset must be from {oldest} to {newest}, not {opset!r}")
+    return {"opset": opset, "other_opsets": others}
+
+
+def pass_settings(options: OptimizationOptions) -> dict[str, Any]:
+    patterns = options.pattern_names()
+    if unknown := sorted(set(patterns or ()) - set(native.PATTERNS)):
+        raise ValueError(f"there are no patterns {unknown}; choose from {list(native.PATTERNS)}")
+    switches = ("remove_unused", "remove_identity", "constant_folding", "remove_duplicates")
+    limit = {"max_iterations": options.max_iter} if options.max_iter >= 0 else {}
+    return {"patterns": patterns, **limit, **{it: bool(getattr(options, it)) for it in switches}}
+
+
+def function_settings(options: FunctionOptions) -> dict[str, Any]:
+    return {
+        "embed_below": options.external_threshold if options.move_initializer_to_constant else 0,
+        "merge_allowed": options.merge_allowed,
+        "rename_allowed": options.rename_allowed,
+    }
+
+
+def module_functions(mod: torch.nn.Module, chosen: bool | Iterable[type]) -> set[str]:
+    if isinstance(chosen, bool):
+        return _ALL if chosen else set()
+    kinds = (chosen,) if isinstance(chosen, type) else tuple(chosen)
+    if not all(isinstance(kind, type) for kind in kinds):
+        raise TypeError(f"export_modules_as_functions must be True or module classes: {chosen!r}")
+    classes = {type(it) for it in mod.modules() if isinstance(it, kinds)}
+    return {f"{it.__module__}.{it.__qualname__}" for it in classes}
+
+
+def operator_functions(captured: Captured) -> set[str]:
+    chosen = captured.options.aten_as_function
+    if not chosen or chosen is True:
+        return _ALL if chosen else set()
+    keys = {operator_name(it) for it in chosen}
+    used = {operator_name(node.target) for node in captured.program.graph.nodes}
+    return {operator for operator in used if not keys.isdisjoint(spellings(operator))}
+
+
+def progress(verbose: int, bar: bool) -> Callable[[int, int, str, str], None] | None:
+    def show(done: int, total: int, operator: str, scope: str) -> None:
+        if verbose > 1:
+            print(f"[to_onnx] {done + 1}/{total} {operator} {scope}".rstrip())
+        if bar:
+            filled = "#" * (_BAR_WIDTH * (done + 1) // total)
+            end = "\n" if done + 1 == total else ""
+            print(f"\r[{filled:<{_BAR_WIDTH}}] {done + 1}/{total}", end=end, file=sys.stderr)
+
+    return show if bar or verbose > 1 else None
+
+
+def convert(
+    captured: Captured,
+    dispatcher: Dispatcher | None = None,
+    on_node: Callable[[int, int, str, str], None] | None = None,
+    **settings: Any,
+) -> Any:
+    """Raises native.Refusal."""
+    chooser = Chooser(dispatcher, captured.kept_modules) if dispatcher else None
+    with tempfile.TemporaryDirectory(prefix="cairn-export-") as folder:
+        path = Path(folder, "model.pt2")
+        captured.save(path)
+        return native.convert(
+            str(path),
+            chooser,
+            on_node,
+            input_axes=captured.axis_names,
+            allow_untyped_output=bool(captured.options.allow_untyped_output),
+            **settings,
+        )

@@ -1,0 +1,304 @@
+"""to_onnx: capture, convert, check, write."""
+
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from onnx.model_container import ModelContainer, make_large_model
+
+from . import _conversion, _dispatcher, _verify
+from ._builder import GraphBuilder, to_array
+from ._capture import Captured, capture
+from ._dispatcher import Dispatcher
+from ._errors import ExportError
+from ._model_options import FunctionOptions, OptimizationOptions
+from ._native import native
+from ._options import ExportOptions
+
+_EVERYTHING = 2**62
+_FUNCTION_DOMAIN = "modules"
+
+
+class UnsupportedOperatorError(ExportError):
+    """The message says where each of `operators` is used."""
+
+    def __init__(self, message: str, operators: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.operators = sorted(operators)
+
+
+def supported_operators() -> list[str]:
+    """Those with a built-in converter. Others are decomposed into these where PyTorch can."""
+    return sorted(native.OPERATORS)
+
+
+def to_onnx(
+    mod: torch.nn.Module,
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    target_opset: int | Mapping[str, int] | None = None,
+    as_function: bool = False,
+    options: OptimizationOptions | None = None,
+    verbose: int = 0,
+    return_builder: bool = False,
+    raise_list: Iterable[str] | None = None,
+    dynamic_shapes: Any = None,
+    optimize: bool = True,
+    dispatcher: Dispatcher | None = None,
+    large_model: bool = False,
+    external_threshold: int = 1024,
+    export_options: str | ExportOptions | None = None,
+    return_optimize_report: bool = False,
+    filename: str | os.PathLike[str] | None = None,
+    inline: bool = False,
+    export_modules_as_functions: bool | Iterable[type] = False,
+    function_options: FunctionOptions | None = None,
+    *,
+    output_names: Sequence[str] | None = None,
+    verify: bool | float = True,
+) -> Any:
+    """Exports a module to ONNX. docs/export.md describes the parameters.
+
+    Returns the model, followed in a tuple by the builder and the report if they are asked for. The
+    model is a ModelProto, or a ModelContainer with `large_model`, or a FunctionProto with
+    `as_function`. Unless `verify` is False it has been run against `mod`, at the example and at
+    other sizes; a number is the largest difference allowed. Raises ExportError.
+    """
+    verbose = max(verbose, _from_environment("ONNXVERBOSE"))
+    options = options or OptimizationOptions()
+    functions = function_options or FunctionOptions()
+    functions = replace(functions, export_as_function=as_function or functions.export_as_function)
+    _check_combination(functions, large_model, filename)
+    inline = inline or functions.inline
+    modules = _conversion.module_functions(mod, export_modules_as_functions)
+    settings = {
+        **_conversion.opset_settings(target_opset),
+        **_conversion.pass_settings(options),
+        **_conversion.function_settings(functions),
+        "input_names": _names("input_names", input_names),
+        "output_names": _names("output_names", output_names),
+        "stop_at": set(_names("raise_list", raise_list)),
+        "optimize": bool(optimize),
+        "module_functions": set() if inline else modules,
+    }
+    if dispatcher is not None:
+        _dispatcher.warn_of_unknown_keys(dispatcher)
+
+    def captured_for(has_converter: Callable[[str], bool]) -> Captured:
+        kept = _dispatcher.module_classes(dispatcher) if dispatcher else ()
+        captured = capture(
+            mod,
+            args,
+            kwargs,
+            dynamic_shapes,
+            export_options,
+            has_converter=has_converter,
+            keep_modules=kept,
+            verbose=verbose,
+        )
+        if _from_environment("PRINT_GRAPH_MODULE"):
+            print(captured.program)
+        return captured
+
+    def converted(captured: Captured) -> Any:
+        shown = _conversion.progress(verbose, _from_environment("ONNX_BUILDER_PROGRESS") > 0)
+        chosen = set() if inline else _conversion.operator_functions(captured)
+        return _conversion.convert(
+            captured, dispatcher, shown, operator_functions=chosen, **settings
+        )
+
+    try:
+        start = time.perf_counter()
+        captured, exported = _convert_or_decompose(captured_for, converted, dispatcher)
+        built = time.perf_counter()
+        report = exported.report
+        threshold = external_threshold if large_model else None
+        if functions.export_as_function:
+            model = _function(exported, functions, type(mod).__name__)
+        else:
+            model = _container(exported, threshold) if large_model else _proto(exported)
+        written = time.perf_counter()
+        report["verification"] = _check_and_save(
+            captured, exported, model, verify, filename, threshold
+        )
+    except native.Refusal as refusal:
+        raise ExportError(refusal.args[0]) from None
+    report["time_export_graph_module"] = captured.seconds
+    report["time_export_builder_process"] = built - start - captured.seconds
+    report["time_export_to_onnx"] = written - built
+    report["time_verify"] = time.perf_counter() - written
+    if report["dropped_updates"]:
+        warnings.warn(
+            f"the module writes to {', '.join(report['dropped_updates'])}. An ONNX model has no "
+            "state, so each run starts from the exported values; pass state in and out instead",
+            stacklevel=2,
+        )
+    _print_report(report, verbose, options.verbose)
+    builder = [GraphBuilder(exported.builder, exported)] if return_builder else []
+    results = (model, *builder, *([report] if return_optimize_report else []))
+    return results if len(results) > 1 else model
+
+
+def _from_environment(name: str) -> int:
+    text = os.environ.get(name, "").strip().lower()
+    return int(text) if text.isdecimal() else int(text in ("true", "yes", "on"))
+
+
+def _names(parameter: str, names: Iterable[str] | None) -> list[str]:
+    listed = list(names or ())
+    if isinstance(names, str) or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{parameter} must be a list of names, not {names!r}")
+    return listed
+
+
+def _check_combination(functions: FunctionOptions, large_model: bool, filename: Any) -> None:
+    if functions.export_as_function and large_model:
+        raise ValueError(
+            "a function has no external data, so large_model cannot be set; keep its weights "
+            "outside with FunctionOptions(return_initializer=True)"
+        )
+    if not functions.export_as_function and (functions.return_initializer or functions.domain):
+        raise ValueError("FunctionOptions needs a name for its domain or return_initializer")
+    if filename is not None and not Path(filename).parent.is_dir():
+        raise FileNotFoundError(f"cannot write {filename}, since its folder does not exist")
+    if filename is not None and Path(filename).is_dir():
+        raise IsADirectoryError(f"cannot write {filename}, since it is a folder")
+
+
+def _convert_or_decompose(
+    captured_for: Callable[[Callable[[str], bool]], Captured],
+    converted: Callable[[Captured], Any],
+    dispatcher: Dispatcher | None,
+) -> tuple[Captured, Any]:
+    """Captures again, with more decomposed, for as long as that changes what is refused."""
+    refused: set[str] = set()
+    # A user's fallback may convert anything, so it sees each operator before that is decomposed.
+    hopeful = dispatcher is not None and type(dispatcher).fallback is not Dispatcher.fallback
+    kept: set[str] = set()
+
+    def has_converter(operator: str) -> bool:
+        users = hopeful or (dispatcher is not None and _dispatcher.converts(dispatcher, operator))
+        if (users or operator in native.OPERATORS) and operator not in refused:
+            kept.add(operator)
+            return True
+        return False
+
+    failure = None
+    while True:
+        try:
+            captured = captured_for(has_converter)
+        except ExportError:
+            if failure is None:
+                raise
+            raise failure from None
+        try:
+            return captured, converted(captured)
+        except native.Refusal as refusal:
+            operators = set("".join(refusal.args[1:]).split())
+            if not operators:
+                raise
+            failure = UnsupportedOperatorError(refusal.args[0], operators)
+        if not operators & kept - refused:
+            raise failure
+        refused |= operators
+
+
+def _proto(exported: Any) -> onnx.ModelProto:
+    return onnx.ModelProto.FromString(exported.serialize(None)[0])
+
+
+def _container(exported: Any, threshold: int | None) -> ModelContainer:
+    serialized, tensors = exported.serialize(threshold)
+    proto = onnx.ModelProto.FromString(serialized)
+    container = make_large_model(proto.graph, {f"#{it[0]}": to_array(*it[1:]) for it in tensors})
+    container.model_proto = proto
+    return container
+
+
+def _function(exported: Any, options: FunctionOptions, default_name: str) -> Any:
+    embed_below = _conversion.function_settings(options)["embed_below"]
+    if not options.return_initializer and not options.move_initializer_to_constant:
+        embed_below = _EVERYTHING
+    name, domain = options.name or default_name, options.domain or _FUNCTION_DOMAIN
+    serialized, tensors = exported.as_function(domain, name, embed_below)
+    *called, proto = onnx.ModelProto.FromString(serialized).functions
+    if options.return_initializer:
+        weights = {it[0]: to_array(*it[1:]) for it in tensors}
+        return {
+            "proto": proto,
+            "functions": called,
+            "initializers_name": list(weights),
+            "initializers_dict": weights,
+        }
+    if tensors or called:
+        needs = [it[0] for it in tensors] + [it.name for it in called]
+        raise ExportError(
+            f"the function cannot stand alone, since it needs {', '.join(needs)}; get them too "
+            "with FunctionOptions(return_initializer=True)"
+        )
+    return proto
+
+
+def _check_and_save(
+    captured: Captured,
+    exported: Any,
+    model: Any,
+    verify: bool | float,
+    filename: str | os.PathLike[str] | None,
+    threshold: int | None,
+) -> dict[str, Any] | None:
+    """A model that fails its check leaves `filename` as it was."""
+
+    def check(it: Any) -> dict[str, Any] | None:
+        if verify is False:
+            return None
+        return _verify.verify(captured, it, None if verify is True else float(verify))
+
+    if filename is None and (verify is False or isinstance(model, onnx.ModelProto)):
+        return check(model)
+    target = Path(filename or "model.onnx")
+    with tempfile.TemporaryDirectory(
+        prefix=".cairn-export-", dir=target.parent if filename else None
+    ) as folder:
+        path = Path(folder, target.name)
+        exported.save(str(path), threshold)
+        report = check(path)
+        if filename is None:
+            return report
+        function = model["proto"] if isinstance(model, dict) else model
+        if isinstance(function, onnx.FunctionProto):
+            path.write_bytes(function.SerializeToString())
+        elif (data := Path(f"{path}.data")).exists():
+            data.replace(f"{target}.data")
+        path.replace(target)
+    target.with_suffix(".txt.ep").write_text(str(captured.program), encoding="utf-8")
+    target.with_suffix(".txt.graph").write_text(str(captured.program.graph), encoding="utf-8")
+    return report
+
+
+def _print_report(report: dict[str, Any], verbose: int, passes_verbose: int) -> None:
+    for record in report["optimization"] if verbose or passes_verbose else ():
+        if record["instances"]:
+            print(
+                "[to_onnx] {pattern}: {instances} found, {added} nodes added and {removed} "
+                "removed".format(**record)
+            )
+    if verbose:
+        print(
+            f"[to_onnx] {sum(report['aten'].values())} operators became {report['nodes']} nodes; "
+            f"capture took {report['time_export_graph_module']:.2f} s and conversion "
+            f"{report['time_export_builder_process'] + report['time_export_to_onnx']:.2f} s"
+        )
+    if verbose and (checked := report["verification"]):
+        print(
+            f"[to_onnx] checked at {len(checked['sizes'])} sizes; the largest difference is "
+            f"{checked['largest_difference']}"
+        )

@@ -1,0 +1,105 @@
+// Activation functions, softmax and dropout.
+#include <cmath>
+#include <numbers>
+
+#include "worker/export/converters/converters.h"
+
+namespace cairn::exporter {
+namespace {
+
+Tensor Gelu(Call& c) {
+  const Tensor x = c.Self();
+  const std::string kind = c.Text("approximate", "none");
+  if (c.builder.opset() >= 20) return Op("Gelu", {x}, {{"approximate", kind}});
+  if (kind == "none") return x * (Op("Erf", {x / std::numbers::sqrt2}) + 1) * 0.5;
+  const Tensor inner = (x + Op("Pow", {x, 3}) * 0.044715) * std::sqrt(2 / std::numbers::pi);
+  return x * 0.5 * (Op("Tanh", {inner}) + 1);
+}
+
+// Keeps its relative precision far below zero, unlike ONNX Runtime's.
+Tensor Softplus(Tensor x) { return Max(x, 0) + Log1p(Op("Exp", {-Op("Abs", {x})})); }
+
+Tensor Softmax(const Call& c, const char* op) {
+  const Tensor x = c.Get("self", c.ResultType(c.Self().dtype()));
+  if (x.rank() == 0) return Item(Op(op, {Unsqueeze(x, {0})}));
+  return Op(op, {x}, {{"axis", c.Axis("dim")}});
+}
+
+Tensors Dropout(Call& c) {
+  const Tensor x = c.Get("input");
+  if (c.Flag("train", true) && c.Float("p") > 0) {
+    return Ops("Dropout", {x, c.Get("p", DType::kFloat32), c.builder.Scalar(DType::kBool, 1)}, {},
+               2);
+  }
+  return {x, c.Wants(1) ? Full(c.builder, {ShapeOf(x)}, DType::kBool, 1) : Tensor()};
+}
+
+}  // namespace
+
+void AddActivations(Dispatcher& t) {
+  t.Add("relu", "self", [](Call& c) {
+    return IsFloat(c.Self().dtype()) ? Op("Relu", {c.Self()}) : Max(c.Self(), 0);
+  });
+  t.Add("relu6", "self", [](Call& c) { return Op("Clip", {c.Self(), 0, 6}); });
+  t.Add("hardtanh", "self min_val max_val", [](Call& c) {
+    return Op("Clip", {c.Self(), c.Float("min_val", -1), c.Float("max_val", 1)});
+  });
+  t.Add("leaky_relu", "self negative_slope", [](Call& c) {
+    return Op("LeakyRelu", {c.Self()}, {{"alpha", c.Float("negative_slope", 0.01)}});
+  });
+  t.Add("prelu", "self weight", [](Call& c) {
+    const Tensor x = c.Self(), slopes = Flatten(c.Get("weight"));
+    return Op("PRelu", {x, x.rank() < 2 ? Item(slopes) : AlongAxis(slopes, 1, x.rank())});
+  });
+  t.Add("_prelu_kernel", "self weight",
+        [](Call& c) { return Op("PRelu", {c.Self(), c.Get("weight")}); });
+  t.Add("elu", "self alpha scale input_scale", [](Call& c) {
+    const Tensor x = c.Self();
+    const double alpha = c.Float("alpha", 1), inner = c.Float("input_scale", 1);
+    if (inner == 1) return Op("Elu", {x}, {{"alpha", alpha}}) * c.Float("scale", 1);
+    return Where(Less(0, x), x, Expm1(x * inner) * alpha) * c.Float("scale", 1);
+  });
+  t.Add("selu", "self", [](Call& c) { return Op("Selu", {c.Self()}); });
+  t.Add("celu", "self alpha", [](Call& c) {
+    const Tensor x = c.Self();
+    return Where(Less(0, x), x, Expm1(x / c.Float("alpha", 1)) * c.Float("alpha", 1));
+  });
+  t.Add("gelu", "self approximate", Gelu);
+  t.Add("silu", "self", [](Call& c) { return c.Self() * Op("Sigmoid", {c.Self()}); });
+  t.Add("mish", "self",
+        [](Call& c) { return c.Self() * Op("Tanh", {Op("Softplus", {c.Self()})}); });
+  t.Add("hardswish", "self", [](Call& c) { return Op("HardSwish", {c.Self()}); });
+  t.Add("hardsigmoid", "self",
+        [](Call& c) { return Op("HardSigmoid", {c.Self()}, {{"alpha", 1.0 / 6}, {"beta", 0.5}}); });
+  t.Add("softplus", "self beta threshold", [](Call& c) {
+    const double beta = c.Float("beta", 1);
+    const Tensor scaled = c.Self() * beta;
+    return Where(Less(c.Float("threshold", 20), scaled), c.Self(), Softplus(scaled) / beta);
+  });
+  t.Add("log_sigmoid log_sigmoid_forward", "self", [](Call& c) { return -Softplus(-c.Self()); });
+  t.Add("threshold", "self threshold value", [](Call& c) {
+    const Tensor x = c.Self();
+    return Where(Op("LessOrEqual", {x, c.Float("threshold")}), c.Float("value"), x);
+  });
+  t.Add("glu", "self dim", [](Call& c) {
+    const Tensors halves =
+        Ops("Split", {c.Self()}, {{"axis", c.Axis("dim", -1)}, {"num_outputs", 2}}, 2);
+    return halves[0] * Op("Sigmoid", {halves[1]});
+  });
+
+  t.Add("_softmax softmax.int", "self dim", [](Call& c) { return Softmax(c, "Softmax"); });
+  t.Add("_log_softmax log_softmax.int", "self dim",
+        [](Call& c) { return Softmax(c, "LogSoftmax"); });
+  t.Add("_safe_softmax", "self dim", [](Call& c) {
+    const Tensor masked = Equal(Reduce("Max", c.Self(), c.Axes("dim"), true), -kInfinity);
+    return Where(masked, 0, Softmax(c, "Softmax"));
+  });
+
+  t.Add("dropout native_dropout", "input p train", Dropout);
+  t.Add("feature_dropout alpha_dropout feature_alpha_dropout", "input p train", [](Call& c) {
+    if (c.Flag("train") && c.Float("p") > 0) Refuse("the module is training; call eval() first");
+    return c.Get("input");
+  });
+}
+
+}  // namespace cairn::exporter

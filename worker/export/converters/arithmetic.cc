@@ -1,0 +1,222 @@
+// Elementwise arithmetic, comparisons and logic.
+#include <cmath>
+#include <numbers>
+
+#include "absl/strings/ascii.h"
+#include "worker/export/converters/converters.h"
+
+namespace cairn::exporter {
+namespace {
+
+using Unary = std::function<Tensor(Tensor)>;
+using Binary = std::function<Tensor(Tensor, Tensor)>;
+
+constexpr double kPi = std::numbers::pi;
+
+Tensor IsNan(Tensor x) { return IsFloat(x.dtype()) ? Op("IsNaN", {x}) : Not(Equal(x, x)); }
+Tensor IsInfinite(Tensor x) { return Op("IsInf", {Widened(x)}); }
+Tensor IsNegative(Tensor x) { return Or(Less(x, 0), Less(1 / x, 0)); }  // Also -0.
+Tensor Truncate(Tensor x) { return Where(Less(x, 0), Op("Ceil", {x}), Op("Floor", {x})); }
+
+// PyTorch computes with a number in float32, even beside 16-bit floats that cannot hold it.
+Tensors Operands2(const Call& c) {
+  const Tensors in = {c.Self(), c.Get("other")};
+  DType dtype = Promote(in);
+  for (const Tensor x : in) {
+    const Real size = std::abs(Known(x).value_or(kInfinity));
+    if (dtype == DType::kFloat16 && x.is_number && size != 0 && (size > 6e4 || size < 1e-4)) {
+      dtype = DType::kFloat32;
+    }
+  }
+  return {Cast(in[0], dtype), Cast(in[1], dtype)};
+}
+
+Tensor Power(Tensor base, Tensor exponent) {
+  const std::optional<Real> known = exponent.rank() == 0 ? Known(exponent) : std::nullopt;
+  if (known == 1) return base;
+  if (IsFloat(base.dtype())) return known == 0.5 ? Op("Sqrt", {base}) : Op("Pow", {base, exponent});
+  if (!known || *known < 1) return Op("Pow", {base, exponent});
+  // ONNX Runtime's goes through float64, which loses the low bits.
+  const auto count = static_cast<int64_t>(*known);
+  const Tensor half = Power(base, base.builder().Scalar(base.dtype(), count / 2));  // NOLINT
+  return count % 2 == 0 ? half * half : half * half * base;
+}
+
+Tensor Divide(Call& c) {
+  const std::string mode = c.Text("rounding_mode");
+  if (mode.empty() && !IsFloat(Promote({c.Self(), c.Get("other")}))) {
+    return c.Get("self", DType::kFloat32) / c.Get("other", DType::kFloat32);
+  }
+  const Tensors in = Operands2(c);
+  if (mode == "floor") return FloorDivide(in[0], in[1]);
+  return mode == "trunc" && IsFloat(in[0].dtype()) ? Truncate(in[0] / in[1]) : in[0] / in[1];
+}
+
+Tensor Clamp(Call& c) {
+  const Tensors in = Promoted({c.Self(), c.Get("min"), c.Get("max")});
+  const bool scalars = (!in[1] || in[1].rank() == 0) && (!in[2] || in[2].rank() == 0);
+  if (scalars && in[1] && in[2]) return Op("Clip", {in[0], in[1], in[2]});
+  // Clip would make an infinity finite on the side that has no bound.
+  const Tensor raised = in[1] ? Max(in[0], in[1]) : in[0];
+  return in[2] ? Min(raised, in[2]) : raised;
+}
+
+Tensor PowerOfTwo(Tensor exponent) { return Op("Pow", {2, exponent}); }
+
+void AddUnary(Dispatcher& t) {
+  const auto real = [&](std::string_view names, const Unary& f) {
+    t.Add(names, "self", [f](Call& c) { return f(ToFloat(c.Self())); });
+  };
+  for (const std::string op :
+       {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log",
+        "Reciprocal", "Sigmoid", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"}) {
+    real(absl::AsciiStrToLower(op), [op](Tensor x) { return Op(op, {x}); });
+  }
+  real("rsqrt", [](Tensor x) { return Op("Reciprocal", {Op("Sqrt", {x})}); });
+  real("log2", [](Tensor x) { return Op("Log", {x}) / std::numbers::ln2; });
+  real("log10", [](Tensor x) { return Op("Log", {x}) / std::numbers::ln10; });
+  real("log1p", Log1p);
+  real("expm1", Expm1);
+  real("exp2", PowerOfTwo);
+  real("erfc", [](Tensor x) { return 1 - Op("Erf", {x}); });
+  real("frac", [](Tensor x) { return x - Truncate(x); });
+
+  const std::pair<const char*, Unary> roundings[] = {
+      {"ceil", [](Tensor x) { return Op("Ceil", {x}); }},
+      {"floor", [](Tensor x) { return Op("Floor", {x}); }},
+      {"round", [](Tensor x) { return Op("Round", {x}); }},
+      {"trunc", Truncate}};
+  for (const auto& [name, f] : roundings) {
+    t.Add(name, "self",
+          [f](Call& c) { return IsFloat(c.Self().dtype()) ? f(c.Self()) : c.Self(); });
+  }
+  t.Add("round.decimals", "self", [](Call& c) {
+    const double scale = std::pow(10.0, std::abs(c.Float("decimals")));
+    if (c.Int("decimals") < 0) return Op("Round", {c.Self() / scale}) * scale;
+    return Op("Round", {c.Self() * scale}) / scale;
+  });
+  t.Add("abs", "self", [](Call& c) { return Op("Abs", {c.Self()}); });
+  t.Add("neg", "self", [](Call& c) { return -c.Self(); });
+  t.Add("sign sgn", "self", [](Call& c) { return Op("Sign", {c.Self()}); });
+  t.Add("square", "self", [](Call& c) { return c.Self() * c.Self(); });
+  t.Add("signbit", "self", [](Call& c) { return IsNegative(ToFloat(c.Self())); });
+  t.Add("isnan", "self", [](Call& c) { return IsNan(c.Self()); });
+  t.Add("isinf", "self", [](Call& c) { return IsInfinite(c.Self()); });
+  t.Add("isfinite", "self", [](Call& c) { return Not(Or(IsNan(c.Self()), IsInfinite(c.Self()))); });
+  t.Add("logical_not", "self", [](Call& c) { return Not(c.Get("self", DType::kBool)); });
+  t.Add("bitwise_not", "self", [](Call& c) {
+    return Op(c.Self().dtype() == DType::kBool ? "Not" : "BitwiseNot", {c.Self()});
+  });
+}
+
+void AddBinary(Dispatcher& t) {
+  const auto plain = [&](std::string_view names, const Binary& f) {
+    t.Add(names, "self other", [f](Call& c) {
+      const Tensors in = Operands2(c);
+      return f(in[0], in[1]);
+    });
+  };
+  const auto both = [](const std::string& name) { return name + ".Tensor " + name + ".Scalar"; };
+  const auto real = [&](std::string_view names, const Binary& f) {
+    plain(names, [f](Tensor a, Tensor b) { return f(ToFloat(a), ToFloat(b)); });
+  };
+  for (const std::string name : {"add", "sub", "rsub"}) {
+    t.Add(both(name), "self other alpha", [name](Call& c) {
+      Tensors in = Operands2(c);
+      if (name == "rsub") std::swap(in[0], in[1]);
+      if (c.Has("alpha")) in[1] = in[1] * c.Get("alpha", in[1].dtype());
+      return name == "add" ? in[0] + in[1] : in[0] - in[1];
+    });
+  }
+  plain(both("mul"), [](Tensor a, Tensor b) { return a * b; });
+  t.Add(both("div") + " div.Tensor_mode div.Scalar_mode " + both("true_divide"),
+        "self other rounding_mode", Divide);
+  plain("floor_divide floor_divide.Scalar", FloorDivide);
+  plain(both("remainder") + " remainder.Scalar_Tensor", Remainder);
+  plain(both("fmod"), [](Tensor a, Tensor b) {
+    return IsFloat(a.dtype()) ? Op("Mod", {a, b}, {{"fmod", 1}}) : a - a / b * b;
+  });
+  plain("maximum max.other", Max);
+  plain("minimum min.other", Min);
+  t.Add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "self exponent", [](Call& c) {
+    const Tensors in = Promoted({c.Self(), c.Get("exponent")});
+    return Power(in[0], in[1]);
+  });
+  real("atan2", Atan2);
+  t.Add("atan2.out", "self other", t.Find("aten::atan2"));
+  real("hypot", [](Tensor a, Tensor b) { return Op("Sqrt", {a * a + b * b}); });
+  real(both("copysign"), [](Tensor a, Tensor b) {
+    return Op("Abs", {a}) * (1 - Cast(IsNegative(b), a.dtype()) * 2);
+  });
+  real("logaddexp", [](Tensor a, Tensor b) {
+    const Tensor gap = Where(Equal(a, b), 0, Op("Abs", {a - b}));  // Infinities may be equal.
+    return Max(a, b) + Log1p(Op("Exp", {-gap}));
+  });
+
+  const std::pair<const char*, const char*> comparisons[] = {
+      {"eq", "Equal"},   {"lt", "Less"},           {"le", "LessOrEqual"},
+      {"gt", "Greater"}, {"ge", "GreaterOrEqual"}, {"ne", "Equal"}};
+  for (const auto& [name, op] : comparisons) {
+    t.Add(both(name), "self other", [op, negate = std::string_view(name) == "ne"](Call& c) {
+      const Tensors in = Promoted({c.Self(), c.Get("other")});
+      const Tensor result = Op(op, {in[0], in[1]});
+      return negate ? Not(result) : result;
+    });
+  }
+  for (const std::string op : {"And", "Or", "Xor"}) {
+    const std::string name = absl::AsciiStrToLower(op);
+    t.Add("logical_" + name, "self other", [op](Call& c) {
+      return Op(op, {c.Get("self", DType::kBool), c.Get("other", DType::kBool)});
+    });
+    plain(
+        both("bitwise_" + name) + " bitwise_" + name + ".Scalar_Tensor " + both("__" + name + "__"),
+        [op](Tensor a, Tensor b) {
+          return Op(a.dtype() == DType::kBool ? op : "Bitwise" + op, {a, b});
+        });
+  }
+  const auto shifts = [&](const std::string& side, const std::string& letter) {
+    const std::string name = "bitwise_" + side + "_shift";
+    return name + ".Tensor " + name + ".Tensor_Scalar " + both("__" + letter + "shift__");
+  };
+  plain(shifts("left", "l"), [](Tensor a, Tensor b) { return a * PowerOfTwo(b); });
+  plain(shifts("right", "r"), [](Tensor a, Tensor b) { return FloorDivide(a, PowerOfTwo(b)); });
+}
+
+}  // namespace
+
+Tensor Atan2(Tensor y, Tensor x) {
+  const Tensor sign = 1 - Cast(IsNegative(y), y.dtype()) * 2;
+  const Tensor angle = Op("Atan", {Where(Equal(y, 0), y, y / x)});
+  return angle + Cast(IsNegative(x), y.dtype()) * sign * kPi;
+}
+
+// The factor undoes the rounding of 1 + x.
+Tensor Log1p(Tensor x) {
+  const Tensor sum = x + 1;
+  const Tensor factor = Where(Less(x, 1), x / (sum - 1), 1);
+  return Where(Equal(sum, 1), x, Op("Log", {sum}) * factor);
+}
+
+// Exact near zero, where exp(x) - 1 cancels.
+Tensor Expm1(Tensor x) { return Op("Tanh", {x * 0.5}) * (Op("Exp", {x}) + 1); }
+
+void AddArithmetic(Dispatcher& t) {
+  AddUnary(t);
+  AddBinary(t);
+  t.Add("clamp clamp.Tensor clip clip.Tensor clamp_min clamp_min.Tensor", "self min max", Clamp);
+  t.Add("clamp_max clamp_max.Tensor", "self max", Clamp);
+  t.Add("where.self where.ScalarSelf where.ScalarOther where.Scalar", "condition self other",
+        [](Call& c) {
+          const Tensors in = Promoted({c.Self(), c.Get("other")});
+          return Where(c.Get("condition", DType::kBool), in[0], in[1]);
+        });
+  t.Add("masked_fill.Scalar masked_fill.Tensor", "self mask value", [](Call& c) {
+    return Where(c.Get("mask", DType::kBool), c.Get("value", c.Self().dtype()), c.Self());
+  });
+  t.Add("lerp.Scalar lerp.Tensor", "self end weight", [](Call& c) {
+    const Tensors in = Promoted({c.Self(), c.Get("end"), c.Get("weight")});
+    return in[0] + (in[1] - in[0]) * in[2];
+  });
+}
+
+}  // namespace cairn::exporter

@@ -1,0 +1,56 @@
+// The built-in converters, in families. Each file adds its own to the table.
+#pragma once
+
+#include "worker/export/call.h"
+
+namespace cairn::exporter {
+
+void AddActivations(Dispatcher& table);
+void AddArithmetic(Dispatcher& table);
+void AddAttention(Dispatcher& table);
+void AddControlFlow(Dispatcher& table);
+void AddConvolutions(Dispatcher& table);
+void AddCreation(Dispatcher& table);
+void AddIndexing(Dispatcher& table);
+void AddNormalization(Dispatcher& table);
+void AddPooling(Dispatcher& table);
+void AddProducts(Dispatcher& table);
+void AddRecurrent(Dispatcher& table);
+void AddReductions(Dispatcher& table);
+void AddResampling(Dispatcher& table);
+void AddScatters(Dispatcher& table);
+void AddSizes(Dispatcher& table);
+void AddSpectral(Dispatcher& table);
+void AddViews(Dispatcher& table);
+// Last, since it wraps the others.
+void AddComplex(Dispatcher& table);
+
+// What several families need.
+Tensor SizeOperator(std::string_view name, Tensors operands);  // See size_expression.h.
+Tensor Atan2(Tensor y, Tensor x);
+Tensor Log1p(Tensor x);
+Tensor Expm1(Tensor x);
+Tensor MatMul(Tensor a, Tensor b);
+Tensor Norm(Tensor x, double order, const Ints& axes, bool keep);
+Tensor PadAs(Tensor x, const Operands& pairs, const std::string& mode, const Operand& fill = 0);
+
+// A tensor as PyTorch's advanced indexing sees it.
+struct Indexed {
+  Ints axes;        // Those that have an index.
+  Tensors indices;  // Integers, one for each of them.
+  Ints order;       // These axes, then the others.
+  int place = 0;    // Where the indices' axes are in the result.
+
+  Indexed(Tensor x, const Tensors& given);
+  Tensor Coordinates() const;  // The indices, broadcast and stacked on a last axis.
+};
+
+// The places in its storage that as_strided reads, and `self` in the order of that storage.
+struct StridedView {
+  Ints order;
+  Tensor places;
+
+  explicit StridedView(const Call& call);
+};
+
+}  // namespace cairn::exporter

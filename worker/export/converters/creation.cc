@@ -1,0 +1,132 @@
+// New tensors, copies and casts.
+#include <numbers>
+
+#include "worker/export/converters/converters.h"
+
+namespace cairn::exporter {
+namespace {
+
+// `like` says that the sizes are those of `self`.
+Tensor SizesOf(const Call& c, bool like) {
+  return like ? ShapeOf(c.Self()) : Pack(c.builder, c.Sizes("size"));
+}
+
+DType TypeOf(const Call& c) {
+  return c.ResultType(c.Has("self") ? c.Self().dtype() : DType::kFloat32);
+}
+
+Tensor Arange(Call& c) {
+  const Tensor zero = c.builder.Scalar(DType::kInt64, 0), one = c.builder.Scalar(DType::kInt64, 1);
+  Tensors in = {c.Has("start") ? c.Get("start") : zero, c.Get("end"),
+                c.Has("step") ? c.Get("step") : one};
+  const bool real = IsFloat(Promote(in));
+  const DType dtype = c.ResultType(real ? DType::kFloat32 : DType::kInt64);
+  for (Tensor& it : in) it = Cast(it, real && IsFloat(dtype) ? DType::kFloat64 : DType::kInt64);
+  if (!IsFloat(in[0].dtype())) return Cast(Op("Range", {in[0], in[1], in[2]}), dtype);
+  // Range would add up the steps' rounding errors.
+  const Tensor count = Cast(Op("Ceil", {(in[1] - in[0]) / in[2]}), DType::kInt64);
+  return Cast(Cast(Range(count), DType::kFloat64) * in[2] + in[0], dtype);
+}
+
+Tensor Linspace(Call& c) {
+  const Tensor steps = c.Get("steps", DType::kInt64), start = c.Get("start", DType::kFloat64);
+  const Tensor step =
+      (c.Get("end", DType::kFloat64) - start) / Cast(Max(steps - 1, 1), DType::kFloat64);
+  return Cast(Range(steps), DType::kFloat64) * step + start;
+}
+
+// a - b cos(x) + c cos(2 x)
+Tensor CosineWindow(const Call& c, double a, double b, double second) {
+  const Tensor length = c.Get("window_length", DType::kInt64);
+  const Tensor period = Cast(c.Flag("periodic", true) ? length : length - 1, DType::kFloat64);
+  const Tensor angle = Cast(Range(length), DType::kFloat64) * (2 * std::numbers::pi / period);
+  Tensor window = a - Op("Cos", {angle}) * b;
+  if (second != 0) window = window + Op("Cos", {angle * 2}) * second;
+  return Where(Equal(length, 1), 1, window);
+}
+
+Tensor Random(const char* op, Tensor sizes) {
+  return Op(op, {Full(sizes.builder(), {sizes}, DType::kFloat32, 0)});
+}
+
+Tensor RandomIntegers(const Call& c, bool like) {
+  const Tensor low =
+      c.Has("low") ? c.Get("low", DType::kFloat64) : c.builder.Scalar(DType::kFloat64, 0);
+  const Tensor unit = Cast(Random("RandomUniformLike", SizesOf(c, like)), DType::kFloat64);
+  return Op("Floor", {unit * (c.Get("high", DType::kFloat64) - low) + low});
+}
+
+void AddFilled(Dispatcher& t) {
+  const std::pair<std::string, int> kinds[] = {{"zeros", 0}, {"ones", 1}, {"empty", 0}};
+  for (const auto& [name, element] : kinds) {
+    const auto fill = [element](bool like) {
+      return [=](Call& c) { return Full(c.builder, {SizesOf(c, like)}, TypeOf(c), element); };
+    };
+    t.Add(name == "empty" ? "empty.memory_format empty_strided empty_permuted" : name, "size",
+          fill(false));
+    t.Add(name == "empty" ? "new_empty new_empty_strided" : "new_" + name, "self size",
+          fill(false));
+    t.Add(name + (name == "zeros" ? "_like zero" : "_like"), "self", fill(true));
+  }
+  const auto full = [](bool like) {
+    return [=](Call& c) { return Expand(c.Get("fill_value", TypeOf(c)), {SizesOf(c, like)}); };
+  };
+  t.Add("full", "size fill_value", full(false));
+  t.Add("new_full", "self size fill_value", full(false));
+  t.Add("full_like fill.Scalar fill.Tensor", "self fill_value", full(true));
+  t.Add("scalar_tensor", "s", [](Call& c) { return c.Get("s", TypeOf(c)); });
+}
+
+void AddRandom(Dispatcher& t) {
+  for (const auto& [name, op] : {std::pair<std::string, const char*>{"rand", "RandomUniformLike"},
+                                 {"randn", "RandomNormalLike"}}) {
+    t.Add(name, "size", [op](Call& c) { return Random(op, SizesOf(c, false)); });
+    t.Add(name + "_like", "self", [op](Call& c) { return Random(op, SizesOf(c, true)); });
+  }
+  t.Add("randint", "high size", [](Call& c) { return RandomIntegers(c, false); });
+  t.Add("randint.low", "low high size", [](Call& c) { return RandomIntegers(c, false); });
+  t.Add("randint_like", "self high", [](Call& c) { return RandomIntegers(c, true); });
+  t.Add("randperm", "size", [](Call& c) {
+    const Tensor count = SizesOf(c, false);
+    return Ops("TopK", {Random("RandomUniformLike", count), count}, {}, 2)[1];
+  });
+  t.Add("bernoulli bernoulli.p", "self p", [](Call& c) {
+    return Less(Random("RandomUniformLike", SizesOf(c, true)),
+                c.Get(c.Has("p") ? "p" : "self", DType::kFloat32));
+  });
+}
+
+}  // namespace
+
+void AddCreation(Dispatcher& t) {
+  AddFilled(t);
+  AddRandom(t);
+  t.Add("arange", "end", Arange);
+  t.Add("arange.start arange.start_step", "start end step", Arange);
+  t.Add("linspace", "start end steps", Linspace);
+  t.Add("logspace", "start end steps base",
+        [](Call& c) { return Op("Pow", {c.Float("base", 10), Linspace(c)}); });
+  t.Add("eye eye.m", "n m", [](Call& c) {
+    return Equal(Unsqueeze(Range(c.Get("n")), {1}), Range(c.Get(c.Has("m") ? "m" : "n")));
+  });
+  t.Add("hann_window hann_window.periodic", "window_length periodic",
+        [](Call& c) { return CosineWindow(c, 0.5, 0.5, 0); });
+  t.Add(
+      "hamming_window hamming_window.periodic hamming_window.periodic_alpha "
+      "hamming_window.periodic_alpha_beta",
+      "window_length periodic alpha beta",
+      [](Call& c) { return CosineWindow(c, c.Float("alpha", 0.54), c.Float("beta", 0.46), 0); });
+  t.Add("blackman_window blackman_window.periodic", "window_length periodic",
+        [](Call& c) { return CosineWindow(c, 0.42, 0.5, 0.08); });
+
+  t.Add(
+      "clone alias alias_copy detach detach_ detach_copy contiguous lift_fresh lift_fresh_copy "
+      "positive resolve_conj resolve_neg",
+      "self", [](Call& c) { return c.Self(); });
+  t.Add("_to_copy to.dtype to.dtype_layout to.device to.other type_as prims::convert_element_type",
+        "self dtype", [](Call& c) { return c.Get("self", c.ResultType(c.Self().dtype())); });
+  t.Add("copy", "self src",
+        [](Call& c) { return Expand(c.Get("src", c.Self().dtype()), {ShapeOf(c.Self())}); });
+}
+
+}  // namespace cairn::exporter

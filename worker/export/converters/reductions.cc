@@ -1,0 +1,190 @@
+// Reductions, running reductions and sorting.
+#include <algorithm>
+#include <cmath>
+
+#include "worker/export/converters/converters.h"
+
+namespace cairn::exporter {
+namespace {
+
+// `self` in the type that sums are made in.
+Tensor Summands(const Call& c) {
+  const DType own = c.Self().dtype();
+  const Tensor x = c.Get("self", c.ResultType(IsFloat(own) ? own : DType::kInt64));
+  return IsHalf(x.dtype()) ? Widened(x) : x;
+}
+
+Tensor Over(const Call& c, const std::string& op, Tensor x) {
+  return Reduce(op, x, c.Axes("dim"), c.Flag("keepdim"));
+}
+
+// ONNX Runtime's largest element skips NaN, and PyTorch's is NaN.
+Tensor Extreme(const Call& c, const std::string& op) {
+  const Tensor x = c.Self(), extreme = Over(c, op, x);
+  if (!IsFloat(x.dtype()) || x.rank() == 0) return extreme;
+  const Tensor magnitude = Over(c, "L1", x);
+  return Where(Op("IsNaN", {magnitude}), magnitude, extreme);
+}
+
+Tensor AnyOrAll(const Call& c, bool all) {
+  const Tensor truth = c.Get("self", DType::kBool);
+  if (c.Has("dim") && c.IntList("dim").empty()) return truth;
+  const Tensor hits = Over(c, "Sum", Cast(all ? Not(truth) : truth, DType::kInt64));
+  return all ? Equal(hits, 0) : Less(0, hits);
+}
+
+Tensor ArgExtreme(const Call& c, const std::string& op) {
+  const Tensor x = c.Self();
+  if (c.Has("dim") && x.rank() > 0) {
+    return Op("Arg" + op, {x}, {{"axis", c.Axis("dim")}, {"keepdims", c.Int("keepdim", 0)}});
+  }
+  const Tensor place = Op("Arg" + op, {Flatten(x)}, {{"keepdims", 0}});
+  return Unsqueeze(place, Iota(0, c.Flag("keepdim") ? x.rank() : 0));
+}
+
+Tensors Spread(const Call& c, bool root) {
+  const Tensor x = Widened(c.Self());
+  const Ints axes = c.Axes("dim");
+  const Tensor mean = Reduce("Mean", x, axes, true), centred = x - mean;
+  Tensor variance = Over(c, "Mean", centred * centred);
+  const double correction = c.Has("unbiased") ? c.Float("unbiased") : c.Float("correction", 1);
+  if (correction != 0) {
+    const Tensor count = Cast(Item(Count(x, axes)), x.dtype());
+    variance = variance * (count / Max(count - correction, 0));
+  }
+  return {root ? Op("Sqrt", {variance}) : variance, c.Flag("keepdim") ? mean : Squeeze(mean, axes)};
+}
+
+Tensor LogSumExp(Call& c) {
+  const Tensor x = Widened(c.Self()), largest = Reduce("Max", x, c.Axes("dim"), true);
+  const Tensor shift = Where(Op("IsInf", {largest}), 0, largest);
+  const Tensor result =
+      Op("Log", {Reduce("Sum", Op("Exp", {x - shift}), c.Axes("dim"), true)}) + shift;
+  return c.Flag("keepdim") ? result : Squeeze(result, c.Axes("dim"));
+}
+
+Tensors TopK(Tensor x, int axis, Tensor count, bool largest) {
+  if (x.rank() == 0) return {x, x.builder().Scalar(DType::kInt64, 0)};
+  const Tensors top = Ops("TopK", {x, Pack(x.builder(), {count})},
+                          {{"axis", axis}, {"largest", int64_t{largest}}}, 2);
+  for (const Tensor it : top) {
+    if (it->shape && it.dim(axis).fixed >= 0) continue;
+    it->shape = x.shape();
+    (*it->shape)[axis] = x.builder().UnknownDim();
+  }
+  return top;
+}
+
+Tensors Sort(const Call& c) {
+  const Tensor x = c.Self();
+  const int axis = c.Axis("dim", -1);
+  return TopK(x, axis, x.rank() == 0 ? Tensor() : Size(x, axis), c.Flag("descending"));
+}
+
+// The k-th smallest, counted from 1, and its index.
+Tensors Kth(Tensor x, int axis, Tensor k, bool keep) {
+  Tensors top = TopK(x, axis, k, false);
+  for (Tensor& it : top) {
+    if (x.rank() > 0) it = keep ? Slice(it, axis, -1, kEnd) : Select(it, axis, -1);
+  }
+  return top;
+}
+
+// `step` gives the new states from the old ones, a slice of `x` and its position.
+Tensors Running(Tensor x, int axis, Real start,
+                const std::function<Tensors(const Tensors&)>& step) {
+  if (x.rank() == 0) return {x, x.builder().Scalar(DType::kInt64, 0)};
+  const Tensor rows = MoveAxis(x, axis, 0);
+  const Operands sizes = {ShapeOf(rows, 1)};
+  const Tensors results =
+      Scan({Full(x.builder(), sizes, x.dtype(), start), Full(x.builder(), sizes, DType::kInt64, 0)},
+           {rows, Range(Size(rows, 0))}, [&](const Tensors& in) -> Tensors {
+             const Tensors next = step(in);
+             return {next[0], next[1], next[0], next[1]};
+           });
+  return {MoveAxis(results[2], 0, axis), MoveAxis(results[3], 0, axis)};
+}
+
+void AddRunning(Dispatcher& t) {
+  t.Add("cumsum", "self dim", [](Call& c) {
+    const Tensor x = Summands(c);
+    return x.rank() == 0 ? x : Op("CumSum", {x, c.builder.Scalar(DType::kInt64, c.Axis("dim"))});
+  });
+  t.Add("cumprod", "self dim", [](Call& c) {
+    return Running(Summands(c), c.Axis("dim"), 1,
+                   [](const Tensors& in) { return Tensors{in[0] * in[2], in[1]}; })[0];
+  });
+  t.Add("logcumsumexp", "self dim", [](Call& c) {
+    return Running(c.Self(), c.Axis("dim"), -kInfinity, [](const Tensors& in) {
+      const Tensor gap = Where(Equal(in[0], in[2]), 0, Op("Abs", {in[0] - in[2]}));
+      return Tensors{Max(in[0], in[2]) + Log1p(Op("Exp", {-gap})), in[1]};
+    })[0];
+  });
+  for (const bool max : {false, true}) {
+    t.Add(max ? "cummax" : "cummin", "self dim", [max](Call& c) {
+      const DType dtype = c.Self().dtype();
+      return Running(
+          c.Self(), c.Axis("dim"), max ? Lowest(dtype) : Highest(dtype), [&](const Tensors& in) {
+            const Tensor better = Op(max ? "GreaterOrEqual" : "LessOrEqual", {in[2], in[0]});
+            return Tensors{Where(better, in[2], in[0]), Where(better, in[3], in[1])};
+          });
+    });
+  }
+}
+
+void AddStatistics(Dispatcher& t) {
+  for (const std::string name : {"var", "std", "var_mean", "std_mean"}) {
+    const auto spread = [root = name.starts_with("std")](Call& c) { return Spread(c, root); };
+    t.Add(name, "self unbiased", spread);
+    t.Add(name + ".dim", "self dim unbiased keepdim", spread);
+    t.Add(name + ".correction", "self dim", spread);
+  }
+  t.Add("linalg_vector_norm norm.Scalar norm.ScalarOpt_dim", "self ord dim keepdim", [](Call& c) {
+    return Norm(Summands(c), c.Float("ord", 2), c.Axes("dim"), c.Flag("keepdim"));
+  });
+  t.Add("logsumexp", "self dim keepdim", LogSumExp);
+  t.Add("topk", "self k dim largest", [](Call& c) {
+    return TopK(c.Self(), c.Axis("dim", -1), c.Get("k"), c.Flag("largest", true));
+  });
+  t.Add("sort sort.stable", "self dim descending", Sort);
+  t.Add("argsort argsort.stable", "self dim descending", [](Call& c) { return Sort(c)[1]; });
+  t.Add("kthvalue", "self k dim keepdim",
+        [](Call& c) { return Kth(c.Self(), c.Axis("dim", -1), c.Get("k"), c.Flag("keepdim")); });
+  t.Add("median median.dim", "self dim keepdim", [](Call& c) {
+    const Tensor x = c.Has("dim") && c.Self().rank() > 0 ? c.Self() : Flatten(c.Self());
+    const bool keep = c.Flag("keepdim") && c.Self().rank() > 0;
+    return Kth(x, c.Axis("dim"), (Size(x, c.Axis("dim")) + 1) / 2, keep);
+  });
+}
+
+}  // namespace
+
+Tensor Norm(Tensor x, double order, const Ints& axes, bool keep) {
+  if (order == 2 && !axes.empty()) return Reduce("L2", x, axes, keep);
+  if (order == 0) return Reduce("Sum", Cast(Cast(x, DType::kBool), x.dtype()), axes, keep);
+  const Tensor size = Op("Abs", {x});
+  if (std::isinf(order)) return Reduce(order > 0 ? "Max" : "Min", size, axes, keep);
+  if (order == 1) return Reduce("Sum", size, axes, keep);
+  return Op("Pow", {Reduce("Sum", Op("Pow", {size, order}), axes, keep), 1 / order});
+}
+
+void AddReductions(Dispatcher& t) {
+  constexpr char kSignature[] = "self dim keepdim";
+  t.Add("sum sum.dim_IntList", kSignature, [](Call& c) { return Over(c, "Sum", Summands(c)); });
+  t.Add("prod prod.dim_int", kSignature, [](Call& c) { return Over(c, "Prod", Summands(c)); });
+  t.Add("mean mean.dim", kSignature, [](Call& c) { return Over(c, "Mean", Summands(c)); });
+  t.Add("any any.dim any.dims", kSignature, [](Call& c) { return AnyOrAll(c, false); });
+  t.Add("all all.dim all.dims", kSignature, [](Call& c) { return AnyOrAll(c, true); });
+  for (const auto& [name, op] :
+       {std::pair<std::string, std::string>{"max", "Max"}, {"min", "Min"}}) {
+    t.Add(name + " a" + name, kSignature, [op](Call& c) { return Extreme(c, op); });
+    t.Add("arg" + name, kSignature, [op](Call& c) { return ArgExtreme(c, op); });
+    t.Add(name + ".dim", kSignature, [op](Call& c) {
+      return Tensors{Extreme(c, op), c.Wants(1) ? ArgExtreme(c, op) : Tensor()};
+    });
+  }
+  AddRunning(t);
+  AddStatistics(t);
+}
+
+}  // namespace cairn::exporter

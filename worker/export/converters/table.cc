@@ -1,0 +1,19 @@
+#include "worker/export/converters/converters.h"
+
+namespace cairn::exporter {
+
+const Dispatcher& BuiltInConverters() {
+  static const Dispatcher table = [] {
+    Dispatcher all;
+    for (const auto add :
+         {AddActivations, AddArithmetic, AddAttention, AddControlFlow, AddConvolutions, AddCreation,
+          AddIndexing, AddNormalization, AddPooling, AddProducts, AddRecurrent, AddReductions,
+          AddResampling, AddScatters, AddSizes, AddSpectral, AddViews, AddComplex}) {
+      add(all);
+    }
+    return all;
+  }();
+  return table;
+}
+
+}  // namespace cairn::exporter
