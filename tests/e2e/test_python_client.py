@@ -10,7 +10,7 @@ from pathlib import Path
 
 import cairn as api
 import pytest
-from harness import command, emit, eventually, is_alive, until_exists
+from harness import ROOT, command, emit, eventually, is_alive, until_exists
 
 
 @pytest.fixture
@@ -203,3 +203,41 @@ def test_a_graph_of_many_pieces_arrives_whole(experiment):
     for n in range(1, 5000):
         job = experiment.command(run=["cp", job.out, "out"], outputs={"out": "out"}, at={"n": n})
     assert len({job.id for job in experiment.plan().jobs}) == 5000
+
+
+def test_checkpoints_are_found_in_either_format(experiment):
+    files = ROOT / "tests/data/returnn-files"
+    torch, tf = (
+        experiment.average_checkpoints(name, model_dir=files / name / "models", epochs=[1, 2])
+        for name in ("torch", "tf")
+    )
+    publish = emit("publish", output="checkpoints.3", path="third")
+    training = experiment.command(
+        run=f'mkdir third; cp "$MODELS"/epoch.003.* third; touch config; {publish}',
+        env={"MODELS": files / "tf/models"},
+        outputs={"returnn_config_file": "config"},
+        parts=["checkpoints"],
+    )
+    experiment.run()
+    assert Path(api.PtCheckpoint.of(torch.checkpoint)).name == "average.pt"
+    assert Path(api.Checkpoint.of(tf.checkpoint)) == tf.checkpoint.path()
+    assert api.Checkpoint.of(training.checkpoints[3]).ckpt_path.name == "epoch.003"
+    assert api.ReturnnModel.of(training, 3).model.name == "epoch.003.meta"
+    with pytest.raises(api.UsageError, match="not PyTorch's"):
+        api.PtCheckpoint.of(tf.checkpoint)
+    with pytest.raises(api.UsageError, match="not TensorFlow's"):
+        api.Checkpoint.of(torch.checkpoint)
+
+
+def test_a_later_cell_of_a_notebook_replaces_a_job(client):
+    scope = {"api": api, "client": client}
+    cells = [
+        "e = api.Experiment('e', client=client)",
+        "for _ in range(2): e.command(run='false')",
+        "e.command(run='true')",
+    ]
+    for number, cell in enumerate(cells):
+        exec(compile(cell, f"<cell {number}>", "exec"), scope)
+    assert scope["e"].run().counts == {"done": 1}
+    with pytest.raises(api.UsageError, match="already"):
+        exec(compile("for n in 1, 2: e.command('n', run=['echo', n])", "<last>", "exec"), scope)

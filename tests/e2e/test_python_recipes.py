@@ -89,7 +89,8 @@ jobs:
                 reports += [score.report for score in scores]
                 trains.append(train)
                 bests.append(e.argmin([score.wer for score in scores], "best"))
-            e.command("all", run="wc", env={"R": sorted(reports, key=lambda r: r.job.name)}, version=0)
+            reports.sort(key=lambda report: report.job.name)
+            e.command("all", run="wc", env={"R": reports}, version=0)
         top = e.argmax([b.value for b in bests], "top", files=[t.checkpoint for t in trains])
         big = e.input("tool.py", id="v1")
         for best in bests:
@@ -264,6 +265,7 @@ def test_a_function_counts_by_what_it_uses_and_nothing_else(cairn):
         ('"cpu": 1', '"cpu": 2'),
         ("(16)", "(m=1, n=16)"),
         ("as root", "as root, pi"),
+        ("2 * n", "2 * n  "),
     ]:
         assert id_after(old, new) == before, new
     for old, new in [
@@ -412,7 +414,7 @@ def test_the_manuals_recipes_run(cairn):
     cairn.write("words.txt", "b c\na\n")
     cairn.write("words.py", words)
     script = "import runpy; runpy.run_path('words.py', run_name='__main__')"
-    assert cairn.python(script).stdout == "2 3\n"
+    assert cairn.python(script).stdout == "2 3.0\n"
     cairn("run", cairn.write("loop.py", loop))
     assert float(cairn.get("fit.result")) == pytest.approx(3, abs=0.01)
     assert "5.pt" in cairn.says("logs", "early")

@@ -5,6 +5,7 @@ first call to a server. `cairn.ops`, `cairn.export` and `cairn.sisyphus` are imp
 """
 
 from . import job, kinds, params
+from ._checkpoints import Checkpoint, PtCheckpoint, ReturnnModel
 from ._client import Client
 from ._errors import Error, JobsFailed, Unavailable, UsageError
 from ._experiment import Experiment, Winner
@@ -16,6 +17,7 @@ from ._settings import setting
 __all__ = [
     "Attempt",
     "Call",
+    "Checkpoint",
     "Client",
     "Curve",
     "Error",
@@ -33,6 +35,8 @@ __all__ = [
     "Parts",
     "Plot",
     "Progress",
+    "PtCheckpoint",
+    "ReturnnModel",
     "Status",
     "Table",
     "Unavailable",

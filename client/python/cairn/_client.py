@@ -201,11 +201,12 @@ class Client:
         output = _replies.read_output(self._ask("GetOutput", address=address)[0].output)
         return output.path or output.value
 
-    def path(self, address: str) -> Path:
-        found = self.get(address)
-        if not isinstance(found, Path):
+    def path(self, address: str, *, unfinished: bool = False) -> Path:
+        """With `unfinished`, also of a file that a running job is still writing."""
+        [reply] = self._ask("GetOutput", address=address, allow_unfinished=unfinished)
+        if not reply.output.path:
             raise UsageError(f"{address} is a value, and has no path; use get()")
-        return found
+        return Path(reply.output.path)
 
     def read(self, address: str) -> bytes:
         """A file's bytes, also for a client that does not see the workspace."""

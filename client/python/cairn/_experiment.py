@@ -60,12 +60,13 @@ class Experiment(Kinds):
             raise UsageError('give the experiment a name, as in cairn.Experiment("digits")')
         self.name = text(name, "name") if name is not None else Path(str(file)).stem
         self._folder = os.path.dirname(os.path.abspath(str(file))) if in_file else os.getcwd()
+        self._in_file = in_file
         self._place = user_place()
         self._client = client
         self._inputs: dict[Input, Message] = {}
         self._input_names: set[str] = set()
         self._jobs: dict[str, Job] = {}
-        self._specs: list[Message] = []
+        self._specs: dict[str, Message] = {}
         if collected is not None:
             collected.append(self)
 
@@ -167,29 +168,48 @@ class Experiment(Kinds):
         # A server that is older than this package need not know a parameter that is not used.
         defaults = getattr(Kinds, job_type.kind).__kwdefaults__ or {}
         given = {key: value for key, value in params.items() if value is not defaults.get(key)}
+        if isinstance(given.get("model"), Mapping):
+            given["model"] = self._locate_model(given["model"], options)
         fields = encode_fields(given, "", lambda value: self._refer(value, producers))
         place = user_place()
         labels = _labels(producers, options)
         job = job_type(self, text(name, "name"), labels, place)
-        if (earlier := self._jobs.get(job.name)) is not None:
+        if isinstance(job, DeclaringJob):
+            job._forms = _declared_forms(params)
+        spec = {
+            "name": name,
+            "labels": [{"axis": axis, "value": label} for axis, label in labels.items()],
+            "kind": job.kind,
+            "params": fields,
+            "source": _source(place),
+            **self._settings(options),
+        }
+        self._check_redefinition(job, spec)
+        self._specs[job.name] = spec
+        self._jobs[job.name] = job
+        return job
+
+    def _check_redefinition(self, job: Job, spec: Message) -> None:
+        """A helper may add one job twice, and a notebook's cell may be edited and run again."""
+        earlier = self._jobs.get(job.name)
+        if earlier is None or self._specs[job.name] == spec | {"source": _source(earlier._place)}:
+            return
+        if self._in_file or earlier._place.file == job._place.file:
             raise UsageError(
                 f"there is a job '{job.name}' already, from line {earlier._place.line}; "
                 'give this one another name, or labels as in at={"size": 128}'
             )
-        if isinstance(job, DeclaringJob):
-            job._forms = _declared_forms(params)
-        self._specs.append(
-            {
-                "name": name,
-                "labels": [{"axis": axis, "value": label} for axis, label in labels.items()],
-                "kind": job.kind,
-                "params": fields,
-                "source": _source(place),
-                **self._settings(options),
-            }
-        )
-        self._jobs[job.name] = job
-        return job
+
+    def _locate_model(self, model: Mapping[str, Any], options: Options) -> Mapping[str, Any]:
+        """The FILE of FILE:FUNCTION is a path like any other, unless it names a part of `code`."""
+        python = model.get("python")
+        if not isinstance(python, str) or ".py:" not in python:
+            return model
+        file, _, function = python.rpartition(":")
+        path = self._absolute(file)
+        if options.get("code") and not os.path.exists(path):
+            return model
+        return {**model, "python": f"{path}:{function}"}
 
     def _settings(self, options: Options) -> Message:
         given: Message = {key: value for key, value in options.items() if value is not None}
@@ -240,8 +260,9 @@ class Experiment(Kinds):
 
     def _pieces(self) -> Iterator[Message]:
         yield {"name": self.name, "inputs": list(self._inputs.values())}
-        for start in range(0, len(self._specs), _JOBS_PER_PIECE):
-            yield {"jobs": self._specs[start : start + _JOBS_PER_PIECE]}
+        specs = list(self._specs.values())
+        for start in range(0, len(specs), _JOBS_PER_PIECE):
+            yield {"jobs": specs[start : start + _JOBS_PER_PIECE]}
 
     # Running and looking: Client's methods, for this experiment
 

@@ -14,6 +14,7 @@ import importlib.util
 import inspect
 import linecache
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -65,6 +66,15 @@ def _parse(statement: str, line: int = 1) -> ast.Module:
     indented = statement[:1].isspace()
     tree = ast.parse("if 1:\n" + statement if indented else statement)
     return ast.increment_lineno(tree, line - 1 - indented)
+
+
+def _trim(statement: str) -> str:
+    """Without the spaces at the ends of lines, which editors remove unasked, unless they matter."""
+    trimmed = re.sub(r"[ \t]+\n", "\n", statement)
+    try:
+        return trimmed if ast.dump(_parse(trimmed)) == ast.dump(_parse(statement)) else statement
+    except SyntaxError:
+        return statement
 
 
 @functools.lru_cache(maxsize=32)
@@ -186,7 +196,7 @@ class _Collector:
                 first = [*node.decorator_list, node][i + 1].lineno
         if (first, file) in self._definitions:
             return node
-        statement = "".join(lines[first - 1 : node.end_lineno]).rstrip() + "\n"
+        statement = _trim("".join(lines[first - 1 : node.end_lineno]).rstrip() + "\n")
         self._definitions[first, file] = statement
         try:
             names = dict.fromkeys(_global_names(compile_statement(statement, file, first)))

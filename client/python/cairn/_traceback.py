@@ -8,7 +8,7 @@ from ._errors import Error, is_ours
 def describe(error: BaseException) -> str:
     """`FILE:LINE: what went wrong`, at the user's innermost line."""
     what = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-    if isinstance(error, SyntaxError):
+    if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}"
     places = [
         f"{frame.f_code.co_filename}:{line}: "
