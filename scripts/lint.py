@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -47,6 +48,17 @@ def analysis_key(entry: dict[str, str]) -> str:
     return key.hexdigest()
 
 
+def is_batch(entry: dict[str, str]) -> bool:
+    """Whether it is one of CMake's unity files, which include several sources."""
+    return Path(entry["file"]).parent.name == "Unity"
+
+
+def sources_of(entry: dict[str, str]) -> set[str]:
+    if not is_batch(entry):
+        return {entry["file"]}
+    return set(re.findall(r'#include "(.*)"', Path(entry["file"]).read_text()))
+
+
 def tidy_one(entry: dict[str, str], verdicts: Path) -> bool:
     clean = verdicts / analysis_key(entry)
     if clean.exists():
@@ -54,6 +66,8 @@ def tidy_one(entry: dict[str, str], verdicts: Path) -> bool:
     # g++ searches the environment's headers by itself, so the compile command does not name them.
     headers = f"--extra-arg=-isystem{sys.prefix}/include"
     command = ["clang-tidy", "--quiet", headers, "-p", str(BUILD), entry["file"]]
+    if is_batch(entry):
+        command.append(f"--header-filter=^({re.escape(str(ROOT))}|\\.\\.)/")
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -67,7 +81,7 @@ def tidy(files: list[str]) -> bool:
     verdicts.mkdir(parents=True, exist_ok=True)
     wanted = {str(ROOT / name) for name in files if name.endswith(".cc")}
     compiled = json.loads((BUILD / "compile_commands.json").read_text())
-    entries = {entry["file"]: entry for entry in compiled if entry["file"] in wanted}
+    entries = {entry["file"]: entry for entry in compiled if wanted & sources_of(entry)}
     jobs = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", len(os.sched_getaffinity(0))))
     with ThreadPoolExecutor(jobs) as pool:
         verdict_per_file = list(pool.map(lambda entry: tidy_one(entry, verdicts), entries.values()))

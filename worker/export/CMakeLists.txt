@@ -5,15 +5,20 @@ set(converters activations arithmetic attention complex control_flow convolution
                spectral table views)
 list(TRANSFORM converters REPLACE ".+" "converters/\\0.cc")
 
+# Headers take most of each file's compile time, so the files are compiled in a few batches.
+# Converters and patterns never touch the weights, and optimising them would triple that time.
+add_library(cairn_export_converters OBJECT ${converters} clean_up.cc functions.cc fusions.cc)
+target_link_libraries(cairn_export_converters PRIVATE cairn_graph)
+target_compile_options(cairn_export_converters PRIVATE -O0)
+set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+
 cairn_library(cairn_export
-  SOURCES builder.cc call.cc clean_up.cc constants.cc convert.cc functions.cc fusions.cc model.cc
-          onnx_types.cc ops.cc passes.cc write.cc ${converters}
+  SOURCES builder.cc call.cc convert.cc model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
+          $<TARGET_OBJECTS:cairn_export_converters>
   DEPS cairn_graph absl::cord)
 target_link_libraries(cairn_export PRIVATE ONNX::onnx protobuf::libprotobuf)
-# Only constants.cc touches the weights. Optimising the converters would triple their compile time.
-# GCC 15 takes temporaries in a conditional expression for dangling.
-target_compile_options(cairn_export PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-Wno-dangling-pointer>)
-set_source_files_properties(${converters} clean_up.cc functions.cc fusions.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(cairn_export PRIVATE -Og)
+set_target_properties(cairn_export PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 set_source_files_properties(constants.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # What cairn.export loads.

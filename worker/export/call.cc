@@ -51,7 +51,7 @@ DType Wider(DType a, DType b) {
   return a_size > b_size ? a : b;
 }
 
-const graph::ValueInfo* InfoOf(const graph::Graph& graph, graph::Value value) {
+const graph::ValueInfo* Recorded(const graph::Graph& graph, graph::Value value) {
   if (value.id < 0 || value.id >= std::ssize(graph.infos)) return nullptr;
   const graph::ValueInfo& info = graph.infos[value.id];
   return info.kind == graph::ValueInfo::Kind::kUnknown ? nullptr : &info;
@@ -139,12 +139,12 @@ DType Call::ResultType(DType fallback) const {
 }
 
 const graph::ValueInfo* Call::ResultInfo(size_t result) const {
-  return result < node.results.size() ? InfoOf(graph, node.results[result]) : nullptr;
+  return result < node.results.size() ? Recorded(graph, node.results[result]) : nullptr;
 }
 
 const graph::ValueInfo* Call::ArgumentInfo(size_t index) const {
   const auto* value = std::get_if<graph::Value>(&node.arguments.at(index).content);
-  return value ? InfoOf(graph, *value) : nullptr;
+  return value ? Recorded(graph, *value) : nullptr;
 }
 
 bool Call::HasComplexArgument() const {

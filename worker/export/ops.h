@@ -10,6 +10,11 @@
 
 #include "worker/export/builder.h"
 
+// GCC 15 takes the operand lists within a conditional expression for dangling.
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wdangling-pointer"
+#endif
+
 namespace cairn::exporter {
 
 inline constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();

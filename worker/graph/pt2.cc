@@ -165,7 +165,7 @@ class ArchiveReader {
         const std::string name = spec.at(kind + "_name");
         const bool in_state_dict = kind != "tensor_constant" && spec.value("persistent", true);
         CAIRN_RETURN_IF_ERROR(WithContext(AddWeight(name, all[i], in_state_dict), name));
-      } else {
+      } else if (kind != "token") {  // A token only orders calls that have side effects.
         return Invalid("it has an input of the unsupported kind ", kind);
       }
     }
@@ -223,7 +223,7 @@ class ArchiveReader {
       if (const size_t end = kind.find("_mutation"); end != std::string::npos) {
         const std::string target = specs[i].front().at(kind.substr(0, end) + "_name");
         graph().updates.push_back({targets_.at(target), all[i]});
-      } else {
+      } else if (kind != "token") {
         graph().outputs.push_back(all[i]);
       }
     }

@@ -65,7 +65,18 @@ void AddActivations(Dispatcher& t) {
     return Where(Less(0, x), x, Expm1(x / c.Float("alpha", 1)) * c.Float("alpha", 1));
   });
   t.Add("gelu", "self approximate", Gelu);
-  t.Add("silu", "self", [](Call& c) { return c.Self() * Op("Sigmoid", {c.Self()}); });
+  t.Add("silu", "self", [](Call& c) {
+    const Tensor x = c.Self();
+    // ONNX Runtime fuses x * sigmoid(x) into an operator that it lacks for float64.
+    return x.dtype() == DType::kFloat64 ? x / (Op("Exp", {-x}) + 1) : x * Op("Sigmoid", {x});
+  });
+  const auto rrelu = [](Call& c) {
+    if (c.Flag("training")) Refuse("the module is training; call eval() first");
+    const double slope = (c.Float("lower", 1.0 / 8) + c.Float("upper", 1.0 / 3)) / 2;
+    return Tensors{Op("LeakyRelu", {c.Self()}, {{"alpha", slope}}), c.Get("noise")};
+  };
+  t.Add("rrelu", "self lower upper training", rrelu);
+  t.Add("rrelu_with_noise_functional", "self noise lower upper training", rrelu);
   t.Add("mish", "self",
         [](Call& c) { return c.Self() * Op("Tanh", {Op("Softplus", {c.Self()})}); });
   t.Add("hardswish", "self", [](Call& c) { return Op("HardSwish", {c.Self()}); });

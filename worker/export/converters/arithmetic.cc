@@ -96,7 +96,7 @@ void AddUnary(Dispatcher& t) {
     return Op("Round", {c.Self() * scale}) / scale;
   });
   t.Add("abs", "self", [](Call& c) { return Op("Abs", {c.Self()}); });
-  t.Add("neg", "self", [](Call& c) { return -c.Self(); });
+  t.Add("neg _neg_view", "self", [](Call& c) { return -c.Self(); });
   t.Add("sign sgn", "self", [](Call& c) { return Op("Sign", {c.Self()}); });
   t.Add("square", "self", [](Call& c) { return c.Self() * c.Self(); });
   t.Add("signbit", "self", [](Call& c) { return IsNegative(ToFloat(c.Self())); });
@@ -137,6 +137,9 @@ void AddBinary(Dispatcher& t) {
     return IsFloat(a.dtype()) ? Op("Mod", {a, b}, {{"fmod", 1}}) : a - a / b * b;
   });
   plain("maximum max.other", Max);
+  plain("fmax", [](Tensor a, Tensor b) { return Where(Or(IsNan(a), Less(a, b)), b, a); });
+  plain("fmin", [](Tensor a, Tensor b) { return Where(Or(IsNan(a), Less(b, a)), b, a); });
+  real("ldexp.Tensor", [](Tensor a, Tensor b) { return a * PowerOfTwo(b); });
   plain("minimum min.other", Min);
   t.Add("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", "self exponent", [](Call& c) {
     const Tensors in = Promoted({c.Self(), c.Get("exponent")});
@@ -213,6 +216,22 @@ void AddArithmetic(Dispatcher& t) {
   t.Add("masked_fill.Scalar masked_fill.Tensor", "self mask value", [](Call& c) {
     return Where(c.Get("mask", DType::kBool), c.Get("value", c.Self().dtype()), c.Self());
   });
+  const auto fake_quantize = [](Call& c) {
+    const Tensor x = Widened(c.Self());
+    const auto per_channel = [&](const char* name) {
+      const Tensor it = c.Get(name, x.dtype());
+      return c.Has("axis") ? AlongAxis(it, c.Axis("axis"), x.rank()) : Item(it);
+    };
+    const Tensor scale = per_channel("scale"), zero = per_channel("zero_point");
+    const Tensor level = Op("Round", {x * (1 / scale)}) + zero;
+    return (Op("Clip", {level, c.Int("quant_min"), c.Int("quant_max")}) - zero) * scale;
+  };
+  t.Add(
+      "fake_quantize_per_tensor_affine fake_quantize_per_tensor_affine.tensor_qparams "
+      "fake_quantize_per_tensor_affine_cachemask",
+      "self scale zero_point quant_min quant_max", fake_quantize);
+  t.Add("fake_quantize_per_channel_affine fake_quantize_per_channel_affine_cachemask",
+        "self scale zero_point axis quant_min quant_max", fake_quantize);
   t.Add("lerp.Scalar lerp.Tensor", "self end weight", [](Call& c) {
     const Tensors in = Promoted({c.Self(), c.Get("end"), c.Get("weight")});
     return in[0] + (in[1] - in[0]) * in[2];

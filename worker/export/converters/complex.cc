@@ -55,7 +55,7 @@ Tensors OnEachPart(const Converter& converter, const std::string& name, const Ca
   return parts[0];
 }
 
-Tensor Product(Tensor a, Tensor b, const std::function<Tensor(Tensor, Tensor)>& times) {
+Tensor Bilinear(Tensor a, Tensor b, const std::function<Tensor(Tensor, Tensor)>& times) {
   const Tensor p = RealPart(a), r = RealPart(b);
   if (!a.imaginary) return Complex(times(p, r), times(p, ImaginaryPart(b)));
   if (!b.imaginary) return Complex(times(p, r), times(ImaginaryPart(a), r));
@@ -64,7 +64,7 @@ Tensor Product(Tensor a, Tensor b, const std::function<Tensor(Tensor, Tensor)>& 
 }
 
 Tensor Times(Tensor a, Tensor b) {
-  return Product(a, b, [](Tensor x, Tensor y) { return x * y; });
+  return Bilinear(a, b, [](Tensor x, Tensor y) { return x * y; });
 }
 Tensor SquaredSize(Tensor z) {
   return RealPart(z) * RealPart(z) + ImaginaryPart(z) * ImaginaryPart(z);
@@ -108,7 +108,7 @@ Dispatcher ComplexArithmetic() {
         [](Tensor z) { return Times(z, Where(Equal(SquaredSize(z), 0), 0, 1 / Magnitude(z))); });
   binary("mul.Tensor mul.Scalar", Times);
   binary("div.Tensor div.Scalar", [](Tensor a, Tensor b) { return Times(a, Reciprocal(b)); });
-  binary("matmul mm bmm mv dot", [](Tensor a, Tensor b) { return Product(a, b, MatMul); });
+  binary("matmul mm bmm mv dot", [](Tensor a, Tensor b) { return Bilinear(a, b, MatMul); });
   t.Add("pow.Tensor_Scalar", "self exponent", [](Call& c) {
     if (c.Get("exponent").imaginary) Refuse("a complex exponent is not supported");
     return Raise(c.Self(), c.Float("exponent"));

@@ -10,6 +10,13 @@ Ints Twice(Ints sizes) {
   return sizes;
 }
 
+// ONNX infers none if the kernel's size varies.
+void GiveRank(Tensor y, int rank) {
+  if (y->shape) return;
+  y->shape = Shape(rank);
+  for (Dim& dim : *y->shape) dim = y.builder().UnknownDim();
+}
+
 Tensor Convolve(const Call& c, bool transposed) {
   const Tensor weight = c.Get("weight"), given = c.Get("input");
   const int axes = weight.rank() - 2;
@@ -33,15 +40,12 @@ Tensor Convolve(const Call& c, bool transposed) {
   if (transposed) attributes.push_back({"output_padding", c.PerAxis("output_padding", axes, 0)});
   const Tensor y = Op(transposed ? "ConvTranspose" : "Conv",
                       {batched ? given : Unsqueeze(given, {0}), weight, c.Get("bias")}, attributes);
-  if (!y->shape) {
-    y->shape = Shape(weight.rank());
-    for (Dim& dim : *y->shape) dim = c.builder.UnknownDim();
-  }
+  GiveRank(y, weight.rank());
   return batched ? y : Squeeze(y, {0});
 }
 
 // [N, C, spatial...] to [N, C, kernel..., positions...].
-Tensor Patches(Tensor x, const Ints& kernel, const Call& c) {
+Tensor Patches(Tensor x, const Operands& kernel, const Call& c) {
   const int axes = static_cast<int>(kernel.size());
   const Ints padding = c.PerAxis("padding", axes, 0), stride = c.PerAxis("stride", axes, 1);
   x = Pad(x, {padding.begin(), padding.end()}, {padding.begin(), padding.end()});
@@ -57,7 +61,7 @@ Tensor Patches(Tensor x, const Ints& kernel, const Call& c) {
 Tensor Im2Col(Call& c) {
   const bool batched = c.Self().rank() == 4;
   const Tensor patches =
-      Patches(batched ? c.Self() : Unsqueeze(c.Self(), {0}), c.PerAxis("kernel_size", 2, 1), c);
+      Patches(batched ? c.Self() : Unsqueeze(c.Self(), {0}), c.Sizes("kernel_size"), c);
   const Tensor columns = Flatten(Flatten(patches, 4), 1, 3);
   return batched ? columns : Squeeze(columns, {0});
 }
@@ -79,14 +83,16 @@ Tensors ConvolutionBackward(Call& c) {
   const int axes = weight.rank() - 2;
   const int64_t groups = c.Int("groups");
   const Ints padding = c.PerAxis("padding", axes, 0);
-  Ints kernel, summed = Iota(1, x.rank());
+  Operands kernel;
+  Ints summed = Iota(1, x.rank());
   summed[0] = 0;
-  for (int i = 0; i < axes; ++i) kernel.push_back(weight.dim(i + 2).fixed);
+  for (int i = 0; i < axes; ++i) kernel.emplace_back(Size(weight, i + 2));
   Tensor to_input = Op(transposed ? "Conv" : "ConvTranspose", {gradient, weight},
                        {{"strides", c.PerAxis("stride", axes, 1)},
                         {"dilations", c.PerAxis("dilation", axes, 1)},
                         {"pads", Twice(transposed ? padding : Ints(axes, 0))},
                         {"group", groups}});
+  GiveRank(to_input, x.rank());
   // The last positions of the input may have been in no window.
   Operands before, after;
   for (int i = 0; i < axes; ++i) {

@@ -1,4 +1,5 @@
 // New tensors, copies and casts.
+#include <cmath>
 #include <numbers>
 
 #include "worker/export/converters/converters.h"
@@ -45,8 +46,34 @@ Tensor CosineWindow(const Call& c, double a, double b, double second) {
   return Where(Equal(length, 1), 1, window);
 }
 
+// From -1 to 1 across a window.
+Tensor WindowPlaces(const Call& c) {
+  const Tensor length = c.Get("window_length", DType::kInt64);
+  const Tensor period = Cast(c.Flag("periodic", true) ? length : length - 1, DType::kFloat64);
+  return Where(Equal(length, 1), 0, Cast(Range(length), DType::kFloat64) * 2 / period - 1);
+}
+
+// The modified Bessel function I0, by its series, for arguments up to `largest`.
+Tensor BesselI0(Tensor x, double largest) {
+  const Tensor quarter = x * x / 4;
+  Tensor sum = FullLike(x, 1);
+  for (int k = 15 + static_cast<int>(largest); k > 0; --k) sum = sum * quarter / (k * k) + 1;
+  return sum;
+}
+
+Tensor KaiserWindow(Call& c) {
+  const double beta = std::abs(c.Float("beta", 12));
+  const Tensor places = WindowPlaces(c);
+  return BesselI0(Op("Sqrt", {Max(1 - places * places, 0)}) * beta, beta) /
+         std::cyl_bessel_i(0.0, beta);
+}
+
 Tensor Random(const char* op, Tensor sizes) {
   return Op(op, {Full(sizes.builder(), {sizes}, DType::kFloat32, 0)});
+}
+
+Tensor Exponential(Tensor sizes) {
+  return Max(-Op("Log", {1 - Random("RandomUniformLike", sizes)}), 1e-30);
 }
 
 Tensor RandomIntegers(const Call& c, bool like) {
@@ -86,6 +113,33 @@ void AddRandom(Dispatcher& t) {
   t.Add("randint", "high size", [](Call& c) { return RandomIntegers(c, false); });
   t.Add("randint.low", "low high size", [](Call& c) { return RandomIntegers(c, false); });
   t.Add("randint_like", "self high", [](Call& c) { return RandomIntegers(c, true); });
+  t.Add("uniform", "self from to", [](Call& c) {
+    const double from = c.Float("from", 0);
+    return Random("RandomUniformLike", SizesOf(c, true)) * (c.Float("to", 1) - from) + from;
+  });
+  const auto normal = [](Call& c) {
+    const Tensor one = c.builder.Scalar(DType::kFloat32, 1);
+    const Tensor mean = c.Has("mean") ? c.Get("mean", DType::kFloat32) : one - 1;
+    const Tensor deviation = c.Has("std") ? c.Get("std", DType::kFloat32) : one;
+    const Tensor sizes =
+        c.Has("self") || c.Has("size") ? SizesOf(c, c.Has("self")) : ShapeOf(mean + deviation);
+    return Random("RandomNormalLike", sizes) * deviation + mean;
+  };
+  t.Add("normal_functional", "self mean std", normal);
+  t.Add("normal.Tensor_float normal.float_Tensor normal.Tensor_Tensor normal.float_float",
+        "mean std size", normal);
+  t.Add("exponential", "self lambd",
+        [](Call& c) { return Exponential(SizesOf(c, true)) / c.Float("lambd", 1); });
+  // Each class waits for a random time, at its own rate; the first to arrive are drawn.
+  t.Add("multinomial", "self num_samples replacement", [](Call& c) {
+    const Tensor rates = Widened(c.Self()), count = Pack(c.builder, c.Sizes("num_samples"));
+    const auto arrivals = [&](Tensor it) {
+      return it / Cast(Exponential(ShapeOf(it)), it.dtype());
+    };
+    if (!c.Flag("replacement")) return Ops("TopK", {arrivals(rates), count}, {}, 2)[1];
+    return Op("ArgMax", {arrivals(Expand(Unsqueeze(rates, {-2}), {count, 1}))},
+              {{"axis", -1}, {"keepdims", 0}});
+  });
   t.Add("randperm", "size", [](Call& c) {
     const Tensor count = SizesOf(c, false);
     return Ops("TopK", {Random("RandomUniformLike", count), count}, {}, 2)[1];
@@ -116,6 +170,17 @@ void AddCreation(Dispatcher& t) {
       "hamming_window.periodic_alpha_beta",
       "window_length periodic alpha beta",
       [](Call& c) { return CosineWindow(c, c.Float("alpha", 0.54), c.Float("beta", 0.46), 0); });
+  t.Add("bartlett_window bartlett_window.periodic", "window_length periodic",
+        [](Call& c) { return 1 - Op("Abs", {WindowPlaces(c)}); });
+  t.Add("kaiser_window kaiser_window.periodic kaiser_window.beta", "window_length periodic beta",
+        KaiserWindow);
+  for (const bool onesided : {false, true}) {
+    t.Add(onesided ? "fft_rfftfreq" : "fft_fftfreq", "n d", [onesided](Call& c) {
+      const Tensor n = c.Get("n"), half = n / 2;
+      const Tensor bins = onesided ? Range(half + 1) : Remainder(Range(n) + half, n) - half;
+      return Cast(bins, DType::kFloat64) / (Cast(n, DType::kFloat64) * c.Float("d", 1));
+    });
+  }
   t.Add("blackman_window blackman_window.periodic", "window_length periodic",
         [](Call& c) { return CosineWindow(c, 0.42, 0.5, 0.08); });
 

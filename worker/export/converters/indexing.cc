@@ -15,6 +15,7 @@ Tensor Index(Call& c) {
   if (by.axes.size() == 1) return Gather(x, by.indices[0], by.axes[0]);
   const Tensor coordinates = by.Coordinates();
   const Tensor found = Op("GatherND", {Permute(x, by.order), coordinates});
+  if (!found->shape) found->shape = Shape();  // ONNX infers none for a single element.
   Ints order = Iota(0, found.rank());
   const auto indexed_end = order.begin() + coordinates.rank() - 1;
   std::rotate(order.begin(), indexed_end, indexed_end + by.place);

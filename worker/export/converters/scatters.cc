@@ -137,6 +137,20 @@ Tensor MaxUnpool(Call& c) {
       {kept, all});
 }
 
+Tensor Histogram(Call& c) {
+  const Tensor x = Widened(Flatten(c.Self()));
+  const int64_t bins = c.Int("bins", 100);
+  const bool given = c.Float("min", 0) != c.Float("max", 0);
+  Tensor low = given ? c.builder.Scalar(x.dtype(), c.Float("min", 0)) : Reduce("Min", x, {0});
+  Tensor high = given ? c.builder.Scalar(x.dtype(), c.Float("max", 0)) : Reduce("Max", x, {0});
+  const Tensor margin = Cast(Equal(low, high), x.dtype());
+  low = low - margin;
+  high = high + margin;
+  const Tensor inside = And(Op("LessOrEqual", {low, x}), Op("LessOrEqual", {x, high}));
+  const Tensor bin = Cast(Where(inside, (x - low) * bins / (high - low), 0), DType::kInt64);
+  return Scatter(Full(c.builder, {bins}, x.dtype(), 0), 0, Min(bin, bins - 1), inside, "add");
+}
+
 Tensor Bincount(Call& c) {
   const Tensor x = c.Get("self", DType::kInt64);
   const Tensor bins = Max(Reduce("Max", Pad(x, {0}, {1}, -1), {0}) + 1, c.Int("minlength", 0));
@@ -178,6 +192,12 @@ void AddScatters(Dispatcher& t) {
     return Reshape(Scatter(Flatten(x), 0, places, values, ""), {ShapeOf(x)});
   });
   t.Add("max_unpool2d max_unpool3d", "self indices output_size", MaxUnpool);
+  t.Add("put", "self index source accumulate", [](Call& c) {
+    const Tensor flat = Scatter(Flatten(c.Self()), 0, Flatten(c.Get("index")),
+                                Flatten(c.Get("source")), c.Flag("accumulate") ? "add" : "");
+    return Reshape(flat, {ShapeOf(c.Self())});
+  });
+  t.Add("histc", "self bins min max", Histogram);
   t.Add("bincount", "self weights minlength", Bincount);
   t.Add("embedding_dense_backward",
         "grad_output indices num_weights padding_idx scale_grad_by_freq", [](Call& c) {

@@ -54,7 +54,7 @@ class Dispatcher:
 
     A converter is called as `f(g, sts, outputs, *args, **kwargs)`. `g` is a GraphBuilder, `outputs`
     the names for its results, and tensors among the operator's arguments are names. `sts` has the
-    first result's `dtype` and `shape`, and for a module the `module`. It returns its results' names.
+    first result's `dtype` and `shape`, and for a module the `module`. It returns the names it made.
     """
 
     def __init__(self, registered_functions: Mapping[Any, Converter], verbose: int = 0) -> None:

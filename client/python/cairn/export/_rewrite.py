@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental import _config as fx_config
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import _rnn
+from . import _pooling, _rnn
 
 aten = torch.ops.aten
 Table = dict[Any, Callable[..., Any]]
@@ -91,6 +91,7 @@ def apply_decompositions(
     with (
         size_oblivious(bool(backed_size_oblivious)),
         _rnn.rnn_shape_rules(),
+        _pooling.pooling_shape_rules(),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.

@@ -19,7 +19,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from . import _rewrite, _rnn, _running
+from . import _pooling, _rewrite, _rnn, _running
 from ._axes import Inputs
 from ._errors import CaptureError, explain, is_users
 from ._guards import GuardLog, input_nodes
@@ -102,6 +102,7 @@ def _capturing() -> Iterator[None]:
     with (
         _without_logs(),
         _rnn.whole_rnns(),
+        _pooling.pooling_shape_rules(),
         _running.without_fast_attention(),
         patch.object(transformer, "_detect_is_causal_mask", trust_hint),
         # It would print the whole partial graph before the error that matters.

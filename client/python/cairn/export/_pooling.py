@@ -1,0 +1,31 @@
+"""Keeps the time axis dynamic through max_pool1d, whose own shape rule fixes every size."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+
+def _as_image(
+    x: Tensor,
+    kernel_size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Tensor:
+    window = [1, *kernel_size], [1, *(stride or kernel_size)], [0, *padding], [1, *dilation]
+    return torch.max_pool2d(x.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
+@contextlib.contextmanager
+def pooling_shape_rules() -> Iterator[None]:
+    op = torch.ops.aten.max_pool1d.default
+    with patch.dict(op.py_kernels, {torch._C.DispatchKey.CompositeImplicitAutograd: _as_image}):
+        op._dispatch_cache.clear()
+        try:
+            yield
+        finally:
+            op._dispatch_cache.clear()

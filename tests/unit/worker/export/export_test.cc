@@ -1,0 +1,65 @@
+#include "worker/export/export.h"
+
+#include <gtest/gtest.h>
+
+#include "worker/export/call.h"
+#include "worker/graph/size_expression.h"
+
+namespace cairn::exporter {
+namespace {
+
+// y = op(x, 2), for an x of [time, 3].
+graph::Program OneCall(const std::string& op) {
+  graph::Program program;
+  graph::Graph& graph = program.graph;
+  graph.inputs = {graph.NewValue()};
+  graph.outputs = {graph.NewValue()};
+  graph.infos = {{"x", graph::ValueInfo::Kind::kTensor, DType::kFloat32, {{-1, "time"}, {3}}}};
+  graph.nodes.push_back({op, {graph.inputs[0], 2}, graph.outputs, "layers.0"});
+  return program;
+}
+
+TEST(ExportTest, ADispatcherAddsAConverter) {
+  const graph::Program program = OneCall("mylib::swish");
+  const absl::Status refused = Convert(program, {}).status();
+  EXPECT_EQ(refused.code(), absl::StatusCode::kUnimplemented);
+  EXPECT_NE(refused.message().find("in layers.0"), std::string::npos) << refused;
+
+  Dispatcher mine;
+  mine.Add("mylib::swish", "self beta",
+           [](Call& c) { return c.Self() * Op("Sigmoid", {c.Self() * c.Float("beta", 1)}); });
+  const absl::StatusOr<Exported> model = Convert(program, {.dispatcher = &mine});
+  ASSERT_TRUE(model.ok()) << model.status();
+  EXPECT_EQ(model->report.nodes, 3);
+  EXPECT_EQ(Serialize(*model).status(), absl::OkStatus());
+}
+
+TEST(ExportTest, AGuardThatCannotBeEnforcedIsAnError) {
+  graph::Program program = OneCall("aten::mul.Scalar");
+  program.guards = {"x.shape[0] % 2 == 0"};
+  EXPECT_EQ(Convert(program, {})->report.guards, program.guards);
+  program.guards = {"other.shape[0] > 4"};
+  EXPECT_EQ(Convert(program, {}).status().code(), absl::StatusCode::kInvalidArgument);
+}
+
+TEST(SizeExpressionTest, ReadsSympyAndPythonWithPythonsMeaning) {
+  const std::pair<const char*, int64_t> cases[] = {
+      {"FloorDiv(Add(Symbol('s0', positive=True), Integer(-9)), Integer(4))", -1},
+      {"-(-s0 // 3)", 3},
+      {"-s0 % 4", 1},
+      {"max(2, L['x'].size()[1]) - 2 ** 2 * 3", -5},
+      {"1 if 2 < s0 < 5 else 0", 0}};
+  for (const auto& [text, expected] : cases) {
+    const auto parsed = graph::SizeExpression::Parse(text);
+    ASSERT_TRUE(parsed.ok()) << text;
+    const auto again = graph::SizeExpression::Parse(parsed->ToText());
+    const auto value = again->Evaluate([](auto&) { return graph::Number(int64_t{7}); });
+    EXPECT_EQ(std::get<int64_t>(*value), expected) << text;
+  }
+  for (const char* text : {"", "(s0", "s0 +", "Symbol(", "s0 s1"}) {
+    EXPECT_FALSE(graph::SizeExpression::Parse(text).ok()) << text;
+  }
+}
+
+}  // namespace
+}  // namespace cairn::exporter
