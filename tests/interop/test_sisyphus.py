@@ -29,7 +29,8 @@ pytestmark = pytest.mark.skipif(
 SETTINGS = """
 def engine():
     from cairn.sisyphus import Engine
-    return Engine({engine})
+    from sisyphus.engine import EngineSelector
+    return {engine}
 
 WAIT_PERIOD_JOB_FS_SYNC = WAIT_PERIOD_JOB_CLEANUP = WAIT_PERIOD_MTIME_OF_INPUTS = 0
 WAIT_PERIOD_CACHE = PLOGGING_UPDATE_FILE_PERIOD = 0
@@ -62,7 +63,7 @@ class Setup:
     def __init__(self, cairn):
         self.cairn = cairn
 
-    def write(self, jobs, config, engine=""):
+    def write(self, jobs, config, engine="Engine()"):
         (self.cairn.folder / "work").mkdir()
         self.cairn.write("settings.py", SETTINGS.format(engine=engine))
         self.cairn.write("recipe/jobs.py", JOBS + textwrap.dedent(jobs))
@@ -134,7 +135,9 @@ class Squares(Job):
 
 
 def test_arrays_and_mini_tasks_run_once_through_restarts_of_manager_and_server(cairn, setup):
-    setup.write(ARRAY, "tk.register_output('sum', Squares().out)", "mini_task_labels=['head']")
+    setup.write(
+        ARRAY, "tk.register_output('sum', Squares().out)", "Engine(mini_task_labels=['head'])"
+    )
     manager = setup.manager()
     eventually(lambda: "start `cairn server`" in manager.log.read_text(), "the manager's advice")
     server = cairn.server()
@@ -179,14 +182,16 @@ def test_a_task_that_raises_fails_here_too_and_runs_again_when_cleared(cairn, se
             def run(self):
                 Path(self.out.get_path()).write_text(Path(os.environ["T"], "mended").read_text())
         """
-    setup.write(jobs, "tk.register_output('out', Fragile().out)")
-    setup.manager()
+    inside_a_selector = "EngineSelector({'long': Engine()}, 'long')"
+    setup.write(jobs, "tk.register_output('out', Fragile().out)", inside_a_selector)
+    setup.manager().wait(60)
     [failed] = eventually(lambda: [job for job in setup.jobs() if job["state"] == "failed"])
     assert "error.run.1" in failed["detail"]
     assert "FileNotFoundError" in cairn.says("logs", failed["id"])
     cairn.write("mended", "fine")
     for name in ("log.run.1", "error.run.1"):
         (setup.job_folder("Fragile") / name).unlink()
+    setup.manager()
     assert setup.await_output("out").read_text() == "fine"
     cairn("wait")
     assert [job["state"] for job in setup.jobs()] == ["done"]
@@ -238,7 +243,7 @@ def test_a_task_that_cannot_start_is_not_submitted_for_ever(cairn, setup, cluste
     setup.write(
         ARRAY.replace('"gpu": 1', '"gpu": 0'),
         "tk.register_output('sum', Squares().out)",
-        "environment={'PYTHONHOME': '/absent'}",
+        "Engine(environment={'PYTHONHOME': '/absent'})",
     )
     manager = setup.manager()
     eventually(lambda: "queue_error(1)" in manager.log.read_text())

@@ -6,7 +6,6 @@ to one release of protobuf, and TensorFlow or ONNX in the same Python have their
 
 from __future__ import annotations
 
-import functools
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
@@ -20,15 +19,22 @@ from ._endpoint import Endpoint
 from ._errors import Error, Unavailable, UsageError
 
 _OWN_CERTIFICATE_NAME = "cairn-server"
+_SERVICE = "cairn.v1.ClientService"
 
 
-@functools.cache
-def _service() -> Any:
+def _load_classes() -> dict[str, Any]:
+    """All at once and for good: protobuf 4 crashes if a nested message's class is collected."""
     files = resources.files(__package__).joinpath("api.binpb").read_bytes()
-    pool = descriptor_pool.DescriptorPool()
+    classes = {}
     for file in descriptor_pb2.FileDescriptorSet.FromString(files).file:
-        pool.Add(file)
-    return pool.FindServiceByName("cairn.v1.ClientService")
+        _pool.Add(file)
+        for message in _pool.FindFileByName(file.name).message_types_by_name.values():
+            classes[message.full_name] = message_factory.GetMessageClass(message)
+    return classes
+
+
+_pool: Any = descriptor_pool.DescriptorPool()
+_classes = _load_classes()
 
 
 def _open(endpoint: Endpoint) -> Any:
@@ -81,12 +87,12 @@ class Channel:
         self, name: str, requests: Iterable[Mapping[str, Any]], timeout: float | None = None
     ) -> Iterator[Any]:
         """On the wire, every call is a stream each way."""
-        method = _service().methods_by_name[name]
-        request = message_factory.GetMessageClass(method.input_type)
-        reply = message_factory.GetMessageClass(method.output_type)
+        method = _pool.FindServiceByName(_SERVICE).methods_by_name[name]
+        request = _classes[method.input_type.full_name]
+        reply = _classes[method.output_type.full_name]
         # Here, as gRPC would hide an error in its own thread.
         sent = [request(**fields).SerializeToString() for fields in requests]
-        path = f"/{method.containing_service.full_name}/{name}"
+        path = f"/{_SERVICE}/{name}"
         options = {
             "metadata": [("authorization", f"Bearer {self.endpoint.token}")],
             "timeout": timeout,
