@@ -86,11 +86,14 @@ end=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue --noheader --jobs="$SLUR
   if (!pool.setup.empty()) {
     absl::StrAppend(&script, "\nset -e\n", absl::StripTrailingAsciiWhitespace(pool.setup), "\n");
   }
-  // The variables are set again inside the wrapper, which may clear the environment.
+  // The variables are set again inside the wrapper, which may clear the environment. Libraries
+  // such as Lightning would take the workers' count and ranks for those of a job.
   absl::StrAppend(&script, "\nexec srun --cpus-per-task=", shape.cpu,
                   " --export=ALL --kill-on-bad-exit=1 --wait=0 \\\n  ",
                   pool.wrapper.empty() ? "" : Words(pool.wrapper) + " \\\n  ",
-                  "/usr/bin/env CAIRN_HOME=", ForShell(origin.workspace),
+                  "/usr/bin/env -u SLURM_NTASKS -u SLURM_NPROCS -u SLURM_PROCID -u SLURM_LOCALID "
+                  "\\\n  CAIRN_HOME=",
+                  ForShell(origin.workspace),
                   " SLURM_JOB_ID=\"$SLURM_JOB_ID\" SLURM_JOB_END_TIME=\"$cairn_end\" \\\n  ",
                   WorkerCommand(origin, pool, shape), "\n");
   return script;

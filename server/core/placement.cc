@@ -16,6 +16,14 @@ int64_t FreeGpuCount(const Worker& worker) {
   return std::ssize(worker.offer.gpus) - std::ssize(worker.used_gpus);
 }
 
+// The workers of a gang's allocation join one by one, and the first must not be given away.
+bool MayAwaitPeers(const Worker& worker, const Settings& needs) {
+  constexpr Time kJoiningTime = std::chrono::seconds(30);
+  return needs.nodes > 1 && worker.offer.IsOnDemand() && worker.offer.deadline &&
+         worker.offer.span - worker.time_left < kJoiningTime && worker.TakesJobs() &&
+         FreeCpu(worker) >= needs.cpu && Cluster::CouldFit(worker, needs);
+}
+
 }  // namespace
 
 void Placer::Update(JobIndex job, WorkerId avoided) {
@@ -118,10 +126,15 @@ bool Placer::Reserve(const Key& key, Reservations& reservations) const {
     candidates.emplace_back(std::max<int64_t>(needs.gpu - FreeGpuCount(worker), 0),
                             std::max<int64_t>(needs.cpu - FreeCpu(worker), 0), id);
   }
-  if (candidates.size() < needs.nodes) return false;
-  std::ranges::partial_sort(candidates, candidates.begin() + needs.nodes);
+  if (candidates.size() < needs.nodes) {
+    std::erase_if(candidates, [&](const auto& candidate) {
+      return !MayAwaitPeers(cluster_.workers().at(std::get<WorkerId>(candidate)), needs);
+    });
+  }
+  const size_t count = std::min<size_t>(candidates.size(), needs.nodes);
+  std::ranges::partial_sort(candidates, candidates.begin() + count);
   bool keeps_room = false;
-  for (uint32_t node = 0; node < needs.nodes; ++node) {
+  for (size_t node = 0; node < count; ++node) {
     const WorkerId id = std::get<WorkerId>(candidates[node]);
     reservations[id] = &needs;
     keeps_room = keeps_room || FreeCpu(cluster_.workers().at(id)) > 0;
@@ -153,6 +166,13 @@ void Placer::Place(absl::FunctionRef<void(const Placement&)> start) {
   std::vector<Entry> order;
   order.reserve(queues_.size());
   for (auto queue = queues_.begin(); queue != queues_.end(); ++queue) {
+    if (const Settings& needs = graph_.settings(queue->first.settings);
+        needs.nodes > 1 && queue->second.overtaken == 0 &&
+        std::ranges::any_of(cluster_.workers(), [&](const auto& entry) {
+          return MayAwaitPeers(entry.second, needs);
+        })) {
+      queue->second.overtaken = ++overtakings_;
+    }
     order.emplace_back(Rank(*queue, capacity), queue);
   }
   std::ranges::make_heap(order, later);

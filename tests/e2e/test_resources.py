@@ -3,10 +3,9 @@
 import json
 import resource
 import signal
-import subprocess
 
 import pytest
-from harness import ROOT, command, eventually, is_alive, until_exists
+from harness import command, eventually, is_alive, until_exists
 
 OUT = {"out": "out"}
 

@@ -115,7 +115,8 @@ def test_a_gang_and_a_sweep_start_from_nothing_survive_scancel_and_leave_nothing
 def test_a_job_goes_on_in_the_next_allocation_when_time_is_up(cairn, slurm):
     job = f"""
     [ -z "$CAIRN_RESUME" ] || exec cp "$CAIRN_RESUME" out
-    save() {{ squeue -h -j $SLURM_JOB_ID -o "%T $WRAPPED $SET_UP" > state; {emit("resume", path="state")}; exit; }}
+    save() {{ squeue -h -j $SLURM_JOB_ID -o "%T $WRAPPED $SET_UP$SLURM_NTASKS" > state
+      {emit("resume", path="state")}; exit; }}
     trap save TERM
     while :; do sleep 0.05; done
     """

@@ -119,6 +119,33 @@ TEST_F(Scheduling, AJobThatDeadlinesKeepCuttingShortAsksForMoreTimeAndThenFails)
   EXPECT_THAT(JobOf("job").history.failure, testing::HasSubstr("ask for longer allocations"));
 }
 
+TEST_F(Scheduling, TheFirstWorkerOfAGangsAllocationWaitsAWhileForItsPeers) {
+  const auto join = [&](const char* name) {
+    const Time span(3'600'000);
+    return scheduler_.Join({.instance = name,
+                            .name = name,
+                            .cpu = 1,
+                            .allocation = "7",
+                            .deadline = span,
+                            .span = span,
+                            .idle_limit = span},
+                           {}, false, {});
+  };
+  Submit("e", {{"small"}, {"gang", {.nodes = 2}}, {"next gang", {.nodes = 2}}});
+  const WorkerId first = join("a");
+  EXPECT_THAT(Starts(), IsEmpty());
+  const WorkerId second = join("b");
+  EXPECT_THAT(Starts(), ElementsAre("gang"));
+  const WorkerId alone = join("c");
+  EXPECT_THAT(Starts(), IsEmpty());
+  scheduler_.Cancel({{IndexOf("next gang")}});
+  Submit("large", {{"too large", {.nodes = 4}}});
+  EXPECT_THAT(Starts(), IsEmpty());
+  for (const WorkerId worker : {first, second, alone}) scheduler_.Renew(worker, Time(31'000));
+  scheduler_.Dispatch(Time(31'000));
+  EXPECT_EQ(JobOf("small").state, State::kRunning);
+}
+
 TEST_F(Scheduling, TheWorkersOfAnAllocationLeaveTogetherOnceAllAreIdle) {
   for (const char* name : {"a", "b"}) {
     scheduler_.Join(
