@@ -46,6 +46,7 @@ add_subdirectory(client/site)
 add_subdirectory(deploy/slurm)
 add_subdirectory(client/cli)
 add_subdirectory(client/python)
+add_subdirectory(deploy/package)
 
 enable_testing()
 add_subdirectory(tests)

@@ -1,5 +1,6 @@
 #include "ops/maker/build.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/file.h>
@@ -83,6 +84,18 @@ Command LinkedFrom(const fs::path& folder) {
   return {"-Xlinker", "-rpath", "-Xlinker", folder, "-L" + folder.string()};
 }
 
+// An installation has it in lib/cairn, where this code is too unless it is in a program.
+fs::path HighwayFolder() {
+  Dl_info own{};
+  dladdr(reinterpret_cast<const void*>(&HighwayFolder), &own);
+  std::error_code ignored;
+  for (const fs::path& folder : {ProgramFolder().parent_path() / "lib/cairn",
+                                 fs::path(own.dli_fname ? own.dli_fname : "").parent_path()}) {
+    if (folder.is_absolute() && fs::exists(folder / "libhwy.so", ignored)) return folder;
+  }
+  return CAIRN_HIGHWAY_FOLDER;
+}
+
 struct Recipe {
   std::map<std::string, std::string> files;
   Command command;
@@ -134,7 +147,7 @@ absl::StatusOr<Recipe> Plan(const Description& description, const BuildOptions& 
   if (products) command.emplace_back("-DCAIRN_OP_PRODUCTS");
   if (builtin) {
     recipe.files[kArchive] = BuiltinArchive();
-    Append(libraries, LinkedFrom(CAIRN_HIGHWAY_FOLDER));
+    Append(libraries, LinkedFrom(HighwayFolder()));
     Append(libraries,
            {absl::StrCat(kFolder, kArchive), "-Wl,--exclude-libs,ALL", "-lhwy", "-fopenmp"});
   }

@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 
+from .._installation import native_part
+
 ReceiveText = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
 def load(name: str) -> ctypes.CDLL:
-    path = Path(__file__).with_name(f"lib{name}.so")
-    if not path.exists():
-        raise ImportError(f"{path} is missing; build it with `./dev build {name}`")
-    return ctypes.CDLL(str(path))
+    return ctypes.CDLL(str(native_part(f"lib{name}.so", Path(__file__).parent)))
 
 
 class Text:

@@ -1,0 +1,99 @@
+"""Gathers the shared libraries that programs need into one folder, which may then be moved."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ENVIRONMENT = Path(sys.prefix)
+
+# These belong to the machine: the C library, and the GPU's driver.
+OF_THE_MACHINE = re.compile(
+    r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda|nvidia-\w+))\.so.*"
+)
+
+# What a library opens while it runs, and so does not declare.
+COMPANIONS = {
+    "libmkl_core.": ["libmkl_def.*", "libmkl_mc*", "libmkl_avx*", "libmkl_vml_*"],
+    "libonnxruntime.": ["libonnxruntime_providers_*"],
+    "libtorch_cuda.": ["libtorch_cuda_linalg.*", "libcaffe2_nvrtc.*"],
+    "libcudnn.": ["libcudnn_*.so.*"],
+    "libnvrtc.": ["libnvrtc-builtins.so.*"],
+}
+
+
+def dynamic_section(file: Path) -> tuple[list[str], list[str]]:
+    """The names that `file` needs, and the folders in which it looks for them."""
+    text = subprocess.check_output(["readelf", "--dynamic", file], text=True, env=_plain_locale())
+    search = ":".join(re.findall(r"\(R(?:UN)?PATH\).*?\[(.*)\]", text))
+    return re.findall(r"\(NEEDED\).*?\[(.*)\]", text), list(filter(None, search.split(":")))
+
+
+def _plain_locale() -> dict[str, str]:
+    return {"PATH": str(ENVIRONMENT / "bin"), "LC_ALL": "C"}
+
+
+def set_search_path(file: Path, folder: str) -> None:
+    # RPATH goes before LD_LIBRARY_PATH, in which a cluster's modules put their own versions.
+    subprocess.run(["patchelf", "--force-rpath", "--set-rpath", folder, file], check=True)
+
+
+def needed_by(files: list[Path]) -> dict[str, Path]:
+    """All that `files` load, directly or not: the real file for each name."""
+    found: dict[str, Path] = {}
+    waiting = list(files)
+    while waiting:
+        file = waiting.pop()
+        names, search = dynamic_section(file)
+        folders = [Path(folder.replace("$ORIGIN", str(file.parent))) for folder in search]
+        for start, patterns in COMPANIONS.items():
+            if file.name.startswith(start):
+                names += [path.name for pattern in patterns for path in file.parent.glob(pattern)]
+        for name in names:
+            if name in found or OF_THE_MACHINE.fullmatch(name):
+                continue
+            places = [folder / name for folder in (*folders, ENVIRONMENT / "lib")]
+            path = next(filter(Path.exists, places), None)
+            if path is None:
+                raise FileNotFoundError(f"{file} needs {name}, which is not in the environment")
+            found[name] = path.resolve()
+            waiting.append(found[name])
+    return found
+
+
+def gather(libraries: dict[str, Path], folder: Path) -> None:
+    # Names of one file stay one file, or a process would load it twice.
+    first_names: dict[Path, str] = {}
+    for name, source in sorted(libraries.items()):
+        target = folder / name
+        if target.exists():
+            continue
+        if first_names.setdefault(source, name) != name:
+            target.symlink_to(first_names[source])
+            continue
+        shutil.copyfile(source, target)
+        target.chmod(0o755)
+        names, search = dynamic_section(target)
+        relocatable = search and set(search) <= {"$ORIGIN", "$ORIGIN/.", "$ORIGIN/"}
+        if not relocatable and any(name in libraries for name in names):
+            set_search_path(target, "$ORIGIN")
+
+
+def write_notices(files: set[Path], folder: Path) -> None:
+    """Lists the packages that `files` come from, and copies their licences."""
+    folder.mkdir(parents=True)
+    wanted = {
+        str(file.relative_to(ENVIRONMENT)) for file in files if file.is_relative_to(ENVIRONMENT)
+    }
+    lines = ["This installation holds files of these conda-forge packages.", ""]
+    for record in sorted((ENVIRONMENT / "conda-meta").glob("*.json")):
+        package = json.loads(record.read_text())
+        if wanted.isdisjoint(package["files"]):
+            continue
+        lines.append(f"{package['name']} {package['version']}: {package.get('license', 'unknown')}")
+        texts = Path(package.get("extracted_package_dir") or "/nowhere") / "info" / "licenses"
+        if texts.is_dir():
+            shutil.copytree(texts, folder / package["name"])
+    (folder / "README.txt").write_text("\n".join(lines) + "\n")
