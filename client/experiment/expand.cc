@@ -53,6 +53,7 @@ class Expander {
         CAIRN_RETURN_IF_ERROR(ReadSetting(entry.key, *node, spec));
       }
     }
+    CAIRN_RETURN_IF_ERROR(LocatePythonModel(spec));
     return bytes_;
   }
 
@@ -67,6 +68,28 @@ class Expander {
     if (job_.is_select && !job_.over.empty() &&
         std::ranges::count(with.entries, "labels", &Entry::key) == 0) {
       AddCandidateLabels(*params.add_fields());
+    }
+    return absl::OkStatus();
+  }
+
+  // The FILE of `model: {python: FILE:FUNCTION}` is a path like any other in an experiment file,
+  // unless it only names a part of the job's code.
+  absl::Status LocatePythonModel(v1::JobSpec& spec) const {
+    if (!spec.has_params()) return absl::OkStatus();
+    for (v1::Field& model : *spec.mutable_params()->mutable_fields()) {
+      if (model.name() != "model" || !model.value().has_map()) continue;
+      for (v1::Field& field : *model.mutable_value()->mutable_map()->mutable_fields()) {
+        v1::Value& value = *field.mutable_value();
+        const std::string text = value.has_text() ? value.text() : value.plain();
+        const size_t end = text.rfind(".py:");
+        if (field.name() != "python" || end == std::string::npos) continue;
+        const Node file = {.line = value.line(), .text = text.substr(0, end + 3)};
+        CAIRN_ASSIGN_OR_RETURN(const std::string path, outline_.PathOf(file));
+        if (std::error_code ignored;
+            spec.code().empty() || std::filesystem::exists(path, ignored)) {
+          value.set_text(path + text.substr(end + 3));
+        }
+      }
     }
     return absl::OkStatus();
   }

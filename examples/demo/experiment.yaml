@@ -71,3 +71,14 @@ jobs:
   test_score:
     kind: score
     with: {reference: $test_corpus.corpus, hypotheses: $test_recognize.hypotheses}
+
+  # The same model in ONNX Runtime: onnx_score.wer equals test_score.wer.
+  export:
+    kind: onnx_export
+    with: {checkpoint: $average.checkpoint}
+  onnx_recognize:
+    kind: recognize
+    with: {model: $export.model, features: $test_features.features}
+  onnx_score:
+    kind: score
+    with: {reference: $test_corpus.corpus, hypotheses: $onnx_recognize.hypotheses}

@@ -9,6 +9,7 @@
 #include "proto/spec/kinds.h"
 #include "proto/spec/names.h"
 #include "proto/spec/param_reader.h"
+#include "proto/spec/python_model.h"
 #include "storage/files/digest.h"
 
 namespace cairn::spec {
@@ -133,12 +134,19 @@ absl::Status Compiler::Add(const v1::Experiment& piece) {
     return reference->has_input() ? inputs_.contains(reference->input())
                                   : job_index_.contains(reference->output().job());
   };
+  const auto add = [&](const v1::JobSpec& spec) {
+    if (std::ranges::all_of(ReferencesOf(spec), is_known)) return Compile(spec, NameOf(spec));
+    deferred_.emplace_back(NameOf(spec), spec);
+    return absl::OkStatus();
+  };
   for (const v1::JobSpec& spec : piece.jobs()) {
-    if (std::ranges::all_of(ReferencesOf(spec), is_known)) {
-      CAIRN_RETURN_IF_ERROR(Compile(spec, NameOf(spec)));
-    } else {
-      deferred_.emplace_back(NameOf(spec), spec);
+    if (!HasPythonModel(spec)) {
+      CAIRN_RETURN_IF_ERROR(add(spec));
+      continue;
     }
+    const absl::StatusOr<std::vector<v1::JobSpec>> expanded = ExpandPythonModel(spec);
+    CAIRN_RETURN_IF_ERROR(AtJob(spec, spec.source().line(), NameOf(spec), expanded.status()));
+    for (const v1::JobSpec& part : *expanded) CAIRN_RETURN_IF_ERROR(add(part));
   }
   return absl::OkStatus();
 }

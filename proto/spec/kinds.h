@@ -22,7 +22,18 @@ std::vector<Kind> GeneralKinds();
 std::vector<Kind> SpeechKinds();
 std::vector<Kind> TrainKinds();
 std::vector<Kind> CheckpointKinds();
+std::vector<Kind> ExportKinds();
 std::vector<Kind> OpKinds();
 std::vector<Kind> ReturnnKinds();
+
+// Parameters that several of those files declare.
+Param PythonFunction();
+Param PythonArguments();
+Param ReturnnPython();
+Param ReturnnRoot();
+// A config's parts in the order in which they are written, followed by `more`.
+std::vector<Param> ReturnnConfigParams(std::vector<Param> more);
+bool HasReturnnConfig(const Json& params);
+absl::Status CheckReturnnConfig(const Json& params);
 
 }  // namespace cairn::spec

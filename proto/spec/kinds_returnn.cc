@@ -9,48 +9,12 @@ Param Settings(std::string name, std::string help) {
   return Map(std::move(name), std::move(help), String("", "")).Default(Json::object());
 }
 
-Param Python() {
-  return String("returnn_python_exe", "The Python to run RETURNN with; by default python3")
-      .Optional();
-}
-
-Param Root() {
-  return Path("returnn_root", "RETURNN's sources; by default it is the package that Python has")
-      .Optional();
-}
-
 Param Verbosity(std::string name) {
   return Int(std::move(name), "RETURNN's, from 1 to 5").AtLeast(0).AtMost(5).Unhashed();
 }
 
-// A config's parts in the order in which they are written, followed by `more`.
-std::vector<Param> ConfigParams(std::vector<Param> more) {
-  more.insert(
-      more.begin(),
-      {
-          String("python_prolog", "Python code that the config starts with").Optional(),
-          Path("returnn_config", "A config file, which comes next").Optional(),
-          Settings("config", "Then these settings; a value is a Python literal, or else a string"),
-          Settings("post_config", "Then these, which do not change the result").Unhashed(),
-          String("python_epilog", "Then this Python code").Optional(),
-      });
-  return more;
-}
-
-absl::Status CheckConfig(const Json& params) {
-  if (params["returnn_config"].is_null() && params["config"].empty() &&
-      params["python_prolog"].is_null() && params["python_epilog"].is_null()) {
-    return Invalid("returnn_config: give a config file, or settings in `config`");
-  }
-  for (const auto& [key, value] : params["post_config"].items()) {
-    if (params["config"].contains(key))
-      return Invalid("post_config: '", key, "' is in `config` too");
-  }
-  return absl::OkStatus();
-}
-
 absl::Status CheckTraining(const Json& params) {
-  CAIRN_RETURN_IF_ERROR(CheckConfig(params));
+  CAIRN_RETURN_IF_ERROR(CheckReturnnConfig(params));
   for (const char* part : {"config", "post_config"}) {
     for (const char* key :
          {"log_verbosity", "device", "num_epochs", "save_interval", "keep_epochs"}) {
@@ -94,7 +58,7 @@ Kind TrainingKind() {
       .name = "returnn_training",
       .help = "Train with RETURNN",
       .program = "cairn-task",
-      .params = ConfigParams({
+      .params = ReturnnConfigParams({
           Int("num_epochs", "How far to train; raising it continues the same job")
               .Default(1)
               .AtLeast(1)
@@ -112,8 +76,8 @@ Kind TrainingKind() {
               .Optional()
               .Unhashed(),
           Verbosity("log_verbosity").Default(3),
-          Python(),
-          Root(),
+          ReturnnPython(),
+          ReturnnRoot(),
       }),
       .outputs = TrainingOutputs(),
       .length_param = "num_epochs",
@@ -144,8 +108,8 @@ Kind FromFileKind() {
                    "It must take `model` from ext_model, and `learning_rate_file` from "
                    "ext_learning_rate_file"),
               Settings("parameter_dict", "Given to RETURNN as ++KEY VALUE, without a shell"),
-              Python(),
-              Root(),
+              ReturnnPython(),
+              ReturnnRoot(),
           },
       .outputs = TrainingOutputs(),
       .uses_gpus = true,
@@ -154,7 +118,7 @@ Kind FromFileKind() {
 }
 
 absl::Status CheckGraph(const Json& params) {
-  CAIRN_RETURN_IF_ERROR(CheckConfig(params));
+  CAIRN_RETURN_IF_ERROR(CheckReturnnConfig(params));
   if (!params["output_format"].is_string() || !params["rec_json_info"].is_boolean()) {
     return Invalid(
         "output_format: this and rec_json_info decide the outputs, so they cannot be references");
@@ -182,7 +146,7 @@ Kind GraphKind() {
       .name = "compile_tf_graph",
       .help = "Write a RETURNN network as a TensorFlow graph, the output `graph`",
       .program = "cairn-task",
-      .params = ConfigParams({
+      .params = ReturnnConfigParams({
           Int("train", "1 builds it for training, and -1 with a flag for that")
               .Default(0)
               .AtLeast(-1)
@@ -207,7 +171,7 @@ Kind GraphKind() {
               .AtMost(5)
               .Optional()
               .Unhashed(),
-          Python(),
+          ReturnnPython(),
           Path("returnn_root", "RETURNN's sources; its wheel lacks the tool that this needs"),
       }),
       .outputs =
@@ -223,6 +187,45 @@ Kind GraphKind() {
 }
 
 }  // namespace
+
+Param ReturnnPython() {
+  return String("returnn_python_exe", "The Python to run RETURNN with; by default python3")
+      .Optional();
+}
+
+Param ReturnnRoot() {
+  return Path("returnn_root", "RETURNN's sources; by default it is the package that Python has")
+      .Optional();
+}
+
+std::vector<Param> ReturnnConfigParams(std::vector<Param> more) {
+  more.insert(
+      more.begin(),
+      {
+          String("python_prolog", "Python code that the config starts with").Optional(),
+          Path("returnn_config", "A config file, which comes next").Optional(),
+          Settings("config", "Then these settings; a value is a Python literal, or else a string"),
+          Settings("post_config", "Then these, which do not change the result").Unhashed(),
+          String("python_epilog", "Then this Python code").Optional(),
+      });
+  return more;
+}
+
+bool HasReturnnConfig(const Json& params) {
+  return !params["returnn_config"].is_null() || !params["config"].empty() ||
+         !params["python_prolog"].is_null() || !params["python_epilog"].is_null();
+}
+
+absl::Status CheckReturnnConfig(const Json& params) {
+  if (!HasReturnnConfig(params)) {
+    return Invalid("returnn_config: give a config file, or settings in `config`");
+  }
+  for (const auto& [key, value] : params["post_config"].items()) {
+    if (params["config"].contains(key))
+      return Invalid("post_config: '", key, "' is in `config` too");
+  }
+  return absl::OkStatus();
+}
 
 std::vector<Kind> ReturnnKinds() { return {TrainingKind(), FromFileKind(), GraphKind()}; }
 

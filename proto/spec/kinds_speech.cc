@@ -81,7 +81,8 @@ std::vector<Param> ScoringParams(std::vector<Param> more) {
   more.insert(
       more.begin(),
       {
-          Path("checkpoint", "From a `train` job, also by way of picking or averaging"),
+          Path("checkpoint", "From a `train` job, also by way of picking or averaging").Optional(),
+          Path("model", "Instead, what onnx_export made of such a checkpoint").Optional(),
           Path("features", "Computed with the settings that the model was trained on"),
           Float("prior_scale", "The scores are divided by the outputs' prior to this power")
               .Default(0.0)
@@ -91,7 +92,10 @@ std::vector<Param> ScoringParams(std::vector<Param> more) {
   return more;
 }
 
-absl::Status CheckPrior(const Json& params) {
+absl::Status CheckScoring(const Json& params) {
+  if (params["checkpoint"].is_null() == params["model"].is_null()) {
+    return Invalid("checkpoint: give either `checkpoint` or an ONNX `model`");
+  }
   if (params["prior_scale"] != 0 && params["prior_features"].is_null()) {
     return Invalid("prior_scale: needs prior_features, which are usually the training data");
   }
@@ -115,7 +119,7 @@ Kind RecognizeKind() {
                .Default({{"type", "greedy"}})}),
       .outputs = {FileOutput("hypotheses", "hypotheses.jsonl", "Each utterance's id and text")},
       .uses_gpus = true,
-      .check = CheckPrior,
+      .check = CheckScoring,
   };
 }
 
@@ -131,7 +135,7 @@ Kind AlignKind() {
               ValueOutput("left_out", "How many utterances are too short for their labels"),
           },
       .uses_gpus = true,
-      .check = CheckPrior,
+      .check = CheckScoring,
   };
 }
 

@@ -231,7 +231,14 @@ Param SpecAugment() {
 }
 
 absl::Status CheckTrain(const Json& params) {
-  const Json& layers = params["model"]["layers"];
+  const Json& model = params["model"];
+  const Json& layers = model["layers"];
+  if (!layers.is_null() + !model["python"].is_null() + !model["captured"].is_null() != 1) {
+    return Invalid("model: give one of `layers`, `python` and `captured`");
+  }
+  if (model["python"].is_null() && !model["args"].empty()) {
+    return Invalid("model: `args` are for the function in `python`");
+  }
   for (size_t i = 1; layers.is_array() && i < layers.size(); ++i) {
     if (layers[i].value("type", "") == "normalize") {
       return Invalid("model: `normalize` measures the features, so it must be the first layer");
@@ -274,8 +281,15 @@ Kind TrainKind() {
               Path("train", "The features to learn from"),
               Path("dev", "The features to evaluate on after each epoch").Optional(),
               Record(
-                  "model", "The network",
-                  {List("layers", "In order; a linear layer onto the labels is added", Layer())}),
+                  "model", "The network: built-in layers, or a PyTorch module",
+                  {
+                      List("layers", "In order; a linear layer onto the labels is added", Layer())
+                          .Optional(),
+                      PythonFunction().Optional(),
+                      PythonArguments(),
+                      Path("captured", "A `capture` job's model; `python` adds such a job")
+                          .Optional(),
+                  }),
               Record("start_from", "Start from another training's weights",
                      {
                          Path("checkpoint", "A torch checkpoint"),
@@ -353,8 +367,26 @@ Kind TrainKind() {
   };
 }
 
+Kind CaptureKind() {
+  return {
+      .name = "capture",
+      .help = "Turn a PyTorch module into graphs that `train` runs without Python",
+      .program = "cairn-torch",
+      .params =
+          {
+              Record("model", "The module", {PythonFunction(), PythonArguments()}),
+              Path("train", "The training's features, which decide the sizes and the labels"),
+              Path("dev", "Its dev features").Optional(),
+              Labels(),
+              Loss(),
+              Int("seed", "Decides the first weights").Default(1),
+          },
+      .outputs = {FileOutput("model", "model", "For `train`, as model.captured")},
+  };
+}
+
 }  // namespace
 
-std::vector<Kind> TrainKinds() { return {TrainKind()}; }
+std::vector<Kind> TrainKinds() { return {TrainKind(), CaptureKind()}; }
 
 }  // namespace cairn::spec

@@ -29,6 +29,7 @@ def test_a_tiny_demo(cairn):
     wrong = errors["substitutions"] + errors["insertions"] + errors["deletions"]
     assert float(cairn.get("test_score.wer")) == pytest.approx(100 * wrong / errors["length"])
     assert "dev_loss_ctc" in cairn.says("plot", "train")
+    assert cairn.get("onnx_score.wer") == cairn.get("test_score.wer")
 
 
 def test_raising_num_epochs_continues_and_keeps_earlier_results(cairn):

@@ -4,7 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include "absl/status/statusor.h"
-#include "worker/graph/graph.h"
+#include "worker/graph/program.h"
 
 namespace cairn::graph {
 
@@ -20,7 +20,9 @@ struct Network {
   // Padding never changes a result. Both graphs have the same weights in the same order.
   Graph training;
   Graph inference;
-  int64_t subsampling = 1;
+  int64_t subsampling = 1;  // 0 if a captured module's lengths follow no such rule.
+  // If it was captured: each weight's first value, or null if only a checkpoint has one.
+  std::vector<Bytes> captured_weights;
 };
 
 // `layers` is the `train` kind's model.layers, with defaults filled in. Checkpoints store it, so a

@@ -1,43 +1,13 @@
 #include "worker/returnn/python.h"
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
-#include <chrono>
-#include <csignal>
-#include <cstdlib>
-#include <cstring>
-#include <thread>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "worker/job/child.h"
 
 namespace cairn::returnn {
-namespace {
-
-constexpr int kCannotStart = 127;
-
-[[noreturn]] void BecomeChild(const job::Job& job, std::vector<std::string> command, pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(kCannotStart);
-  for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}) {
-    setenv(name, absl::StrCat(job.cpus()).c_str(), /*replace=*/1);
-  }
-  setenv("PYTHONUNBUFFERED", "1", /*replace=*/1);
-  // returnn_root counts by its content, which byte code written into it would change.
-  setenv("PYTHONDONTWRITEBYTECODE", "1", /*replace=*/1);
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  execvp(words[0], words.data());
-  absl::FPrintF(stderr, "cannot start %s: %s\n", command[0], std::strerror(errno));
-  _exit(kCannotStart);
-}
-
-}  // namespace
 
 absl::Status RunPython(const job::Job& job, const std::vector<std::string>& arguments,
                        const std::function<absl::Status()>& poll) {
@@ -45,21 +15,11 @@ absl::Status RunPython(const job::Job& job, const std::vector<std::string>& argu
   std::vector<std::string> command = {python.is_null() ? "python3" : python.get<std::string>()};
   command.insert(command.end(), arguments.begin(), arguments.end());
   absl::PrintF("running %s\n", absl::StrJoin(command, " "));
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) return FileError(errno, "start", command[0]);
-  if (child == 0) BecomeChild(job, command, parent);
-
-  int ending = 0;
-  for (bool ended = false; !ended;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(250));
-    ended = waitpid(child, &ending, WNOHANG) == child;
-    CAIRN_RETURN_IF_ERROR(poll());
-  }
+  CAIRN_ASSIGN_OR_RETURN(const int ending, job::RunChild(job, command, poll));
   if (WIFSIGNALED(ending)) {
     return absl::AbortedError(absl::StrCat("RETURNN was killed by signal ", WTERMSIG(ending)));
   }
-  if (WEXITSTATUS(ending) == kCannotStart) {
+  if (WEXITSTATUS(ending) == job::kCannotStart) {
     return Invalid("cannot start ", command[0],
                    "; set returnn_python_exe to a Python that can run RETURNN");
   }

@@ -16,13 +16,16 @@ struct Description {
   Json loss;
   data::InputType input;
   data::Vocabulary vocabulary;
+  std::string captured;  // For a PyTorch module, its inference.pt2 (see captured_network.h).
 
+  static absl::StatusOr<Description> Parse(const std::string& text);
   static absl::StatusOr<Description> Of(const formats::TorchCheckpoint& checkpoint);
   std::string ToText() const;
 
   std::string loss_type() const { return loss.at("type"); }
   // The names of the model's outputs: the labels, and what the loss adds to them.
   std::vector<std::string> OutputNames() const;
+  // A captured module's is for inference only.
   absl::StatusOr<graph::Network> BuildNetwork() const;
 };
 

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
 
 #include <vector>
 
 #include "worker/graph/graph.h"
 
 namespace cairn::train {
+
+using Values = std::vector<c10::IValue>;
 
 // Operators are looked up and constants converted once. Failures are exceptions, as LibTorch's
 // are, and name the layer.
@@ -17,11 +20,14 @@ class Interpreter {
   Interpreter(const graph::Graph& graph, at::Device device);
   ~Interpreter();
 
+  // Also carries out the graph's updates.
   std::vector<at::Tensor> Run(const std::vector<at::Tensor>& weights,
                               const std::vector<at::Tensor>& inputs) const;
 
  private:
   struct Step;
+
+  Values Call(const std::vector<at::Tensor>& weights, const Values& inputs) const;
 
   const graph::Graph& graph_;
   at::Device device_;
@@ -29,5 +35,6 @@ class Interpreter {
 };
 
 at::ScalarType ToScalarType(formats::DType dtype);
+formats::DType ToDType(at::ScalarType type);
 
 }  // namespace cairn::train

@@ -6,6 +6,8 @@
 namespace cairn::train {
 
 absl::Status RunTrain(job::Job& job);
+absl::Status RunCapture(job::Job& job);
+absl::Status RunOnnxExport(job::Job& job);
 absl::Status RunRecognize(job::Job& job);
 absl::Status RunAlign(job::Job& job);
 

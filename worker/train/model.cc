@@ -20,10 +20,12 @@ namespace {
 using formats::PyValue;
 using Start = graph::Weight::Start;
 
-// Each weight starts at a cache line.
-int64_t PaddedSize(const graph::Weight& weight) {
-  return (c10::multiply_integers(weight.shape) + 15) / 16 * 16;
+int64_t ByteSize(const graph::Weight& weight) {
+  return c10::multiply_integers(weight.shape) * formats::InfoOf(weight.dtype).size;
 }
+
+// Each weight starts at a cache line.
+int64_t PaddedBytes(const graph::Weight& weight) { return (ByteSize(weight) + 63) / 64 * 64; }
 
 class Autocast {
  public:
@@ -81,7 +83,7 @@ absl::Status TensorTable::Write(const fs::path& path, const PyValue& root) const
   std::vector<formats::TensorType> types;
   types.reserve(tensors_.size());
   for (const at::Tensor& tensor : tensors_)
-    types.push_back({formats::DType::kFloat32, tensor.sizes().vec()});
+    types.push_back({ToDType(tensor.scalar_type()), tensor.sizes().vec()});
   return formats::WriteTorchCheckpoint(path, root, types, [&](size_t index) {
     const at::Tensor dense = tensors_[index].detach().cpu().contiguous();
     return std::string(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
@@ -100,6 +102,18 @@ absl::Status LoadTensor(const formats::TensorFile& file, size_t index, std::stri
   return absl::OkStatus();
 }
 
+void ModelOutput::Check(const data::Batch& batch) const {
+  TORCH_CHECK(
+      logits.dim() == 3 && logits.size(0) == batch.size() && std::ssize(lengths) == batch.size(),
+      "for ", batch.size(), " sequences the model gives logits of ", logits.sizes(), " and ",
+      lengths.size(), " lengths");
+  for (int64_t row = 0; row < batch.size(); ++row) {
+    TORCH_CHECK(lengths[row] >= 0 && lengths[row] <= logits.size(1), "the model gives '",
+                batch.ids[row], "' the length ", lengths[row], ", but only ", logits.size(1),
+                " frames");
+  }
+}
+
 at::Tensor Model::Parameter::In(const at::Tensor& flat) const {
   return flat.narrow(0, offset, tensor.numel()).view(tensor.sizes());
 }
@@ -109,22 +123,31 @@ Model::Model(Description description, graph::Network network, at::Device device)
       network_(std::move(network)),
       training_(network_.training, device),
       inference_(network_.inference, device) {
-  int64_t parameter_end = 0, buffer_end = 0;
+  int64_t parameter_end = 0, buffer_end = 0;  // In bytes.
   for (const graph::Weight& weight : network_.training.weights) {
-    (weight.trainable ? parameter_end : buffer_end) += PaddedSize(weight);
+    (weight.trainable ? parameter_end : buffer_end) += PaddedBytes(weight);
   }
-  parameters_ = at::zeros({std::exchange(parameter_end, 0)}, at::TensorOptions(device));
-  buffers_ = at::zeros({std::exchange(buffer_end, 0)}, at::TensorOptions(device));
+  constexpr int64_t kFloatBytes = sizeof(float);
+  parameters_ = at::zeros({std::exchange(parameter_end, 0) / kFloatBytes}, at::device(device));
+  buffers_ = at::zeros({std::exchange(buffer_end, 0)}, at::device(device).dtype(at::kByte));
   for (const graph::Weight& weight : network_.training.weights) {
     int64_t& offset = weight.trainable ? parameter_end : buffer_end;
     // Autograd must not see them as views, or one's change would count as a change of all.
-    weights_.push_back((weight.trainable ? parameters_ : buffers_)
-                           .narrow(0, offset, c10::multiply_integers(weight.shape))
+    weights_.push_back((weight.trainable ? parameters_.view(at::kByte) : buffers_)
+                           .narrow(0, offset, ByteSize(weight))
+                           .view(ToScalarType(weight.dtype))
                            .view(weight.shape)
                            .variable_data()
                            .set_requires_grad(weight.trainable));
-    if (weight.trainable) trainable_.push_back({weight.name, weights_.back(), offset});
-    offset += PaddedSize(weight);
+    if (weight.trainable)
+      trainable_.push_back({weight.name, weights_.back(), offset / kFloatBytes});
+    offset += PaddedBytes(weight);
+  }
+  for (size_t i = 0; i < network_.captured_weights.size(); ++i) {
+    if (const graph::Bytes& bytes = network_.captured_weights[i]) {
+      weights_[i].detach().copy_(at::from_blob(const_cast<char*>(bytes->data()),
+                                               weights_[i].sizes(), weights_[i].scalar_type()));
+    }
   }
 }
 
@@ -145,6 +168,7 @@ absl::Status Model::Initialize(int64_t seed, const data::Dataset& training_data)
   data::FeatureStatistics statistics;
   for (size_t i = 0; i < weights_.size(); ++i) {
     const graph::Weight& weight = network_.training.weights[i];
+    if (weight.start == Start::kCaptured) continue;
     at::Tensor values = at::empty(weight.shape);
     if (weight.start == Start::kConstant) {
       values.fill_(weight.scale);
@@ -168,13 +192,18 @@ absl::Status Model::LoadWeights(const formats::TensorFile& file,
                                 std::span<const std::string> skipped) {
   std::vector<bool> skips_any(skipped.size());
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const std::string& name = network_.training.weights[i].name;
+    const graph::Weight& weight = network_.training.weights[i];
+    if (!weight.in_state_dict) continue;
+    const std::string& name = weight.name;
     bool skip = false;
     for (size_t j = 0; j < skipped.size(); ++j) {
       if (name == skipped[j] || name.starts_with(skipped[j] + ".")) skips_any[j] = skip = true;
     }
     if (skip) continue;
-    const auto found = file.weights().find(name);
+    auto found = file.weights().find(name);
+    for (const std::string& other : weight.tied_names) {
+      if (found == file.weights().end()) found = file.weights().find(other);
+    }
     if (found == file.weights().end()) return Invalid("it has no weight '", name, "'");
     CAIRN_RETURN_IF_ERROR(LoadTensor(file, found->second, name, weights_[i]));
   }
@@ -188,7 +217,11 @@ absl::Status Model::LoadWeights(const formats::TensorFile& file,
 PyValue Model::StateDict(TensorTable& table) const {
   PyValue dict = PyValue::Dict();
   for (size_t i = 0; i < weights_.size(); ++i) {
-    dict.Add(PyValue::String(network_.training.weights[i].name), table.Add(weights_[i]));
+    const graph::Weight& weight = network_.training.weights[i];
+    if (!weight.in_state_dict) continue;
+    const PyValue tensor = table.Add(weights_[i]);
+    dict.Add(PyValue::String(weight.name), tensor);
+    for (const std::string& name : weight.tied_names) dict.Add(PyValue::String(name), tensor);
   }
   return dict;
 }
@@ -205,7 +238,15 @@ ModelOutput Model::Forward(const data::Batch& batch, bool training, bool bfloat1
           .Run(weights_, {frames, at::tensor(batch.lengths).to(device())});
   const at::Tensor lengths = outputs[1].cpu().contiguous();
   const auto* first = lengths.const_data_ptr<int64_t>();
-  return {outputs[0], {first, first + lengths.numel()}};
+  ModelOutput output{outputs[0].to(at::kFloat), {first, first + lengths.numel()}};
+  output.Check(batch);
+  const int64_t factor = network_.subsampling;
+  for (int64_t row = 0; description_.loss_type() == "cross_entropy" && row < batch.size(); ++row) {
+    TORCH_CHECK(factor == 0 || output.lengths[row] == (batch.lengths[row] + factor - 1) / factor,
+                "the model makes ", output.lengths[row], " frames of the ", batch.lengths[row],
+                " of '", batch.ids[row], "', but cross_entropy needs one for every ", factor);
+  }
+  return output;
 }
 
 }  // namespace cairn::train

@@ -18,7 +18,7 @@ absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, int local_rank = 0);
 // Collects tensors for a checkpoint.
 class TensorTable {
  public:
-  formats::PyValue Add(at::Tensor tensor);  // A float32 one.
+  formats::PyValue Add(at::Tensor tensor);
   absl::Status Write(const fs::path& path, const formats::PyValue& root) const;
 
  private:
@@ -32,6 +32,10 @@ absl::Status LoadTensor(const formats::TensorFile& file, size_t index, std::stri
 struct ModelOutput {
   at::Tensor logits;  // [sequence, time, output], float32.
   std::vector<int64_t> lengths;
+
+  // Throws unless it has a length within the logits for each sequence, which a user's module may
+  // fail to give.
+  void Check(const data::Batch& batch) const;
 };
 
 class Model {
@@ -45,17 +49,17 @@ class Model {
     at::Tensor In(const at::Tensor& flat) const;
   };
 
-  // With all weights zero.
+  // With all weights zero, or as they were captured.
   Model(Description description, graph::Network network, at::Device device);
   Model(const Model&) = delete;
   static absl::StatusOr<std::unique_ptr<Model>> Load(const fs::path& checkpoint, at::Device device);
 
   const Description& description() const { return description_; }
-  int64_t subsampling() const { return network_.subsampling; }
+  const graph::Network& network() const { return network_; }
   at::Device device() const { return parameters_.device(); }
   // Trainable weights are views of one tensor, so that each update, norm or exchange is one call.
   const at::Tensor& parameters() const { return parameters_; }
-  const at::Tensor& buffers() const { return buffers_; }
+  const at::Tensor& buffers() const { return buffers_; }  // The other weights, as bytes.
   const std::vector<Parameter>& trainable() const { return trainable_; }
 
   absl::Status Initialize(int64_t seed, const data::Dataset& training_data);

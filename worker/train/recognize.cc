@@ -10,6 +10,7 @@
 #include "worker/tasks/progress_meter.h"
 #include "worker/train/criterion.h"
 #include "worker/train/jobs.h"
+#include "worker/train/onnx_model.h"
 
 namespace cairn::train {
 namespace {
@@ -27,9 +28,7 @@ class Scorer {
   static absl::StatusOr<Scorer> Open(job::Job& job) {
     const Json& params = job.params();
     Scorer scorer(job);
-    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus()));
-    CAIRN_ASSIGN_OR_RETURN(scorer.model_,
-                           Model::Load(params.at("checkpoint").get<std::string>(), device));
+    CAIRN_RETURN_IF_ERROR(scorer.OpenModel());
     CAIRN_ASSIGN_OR_RETURN(scorer.features_, scorer.OpenFeatures("features"));
     if (!params.at("prior_features").is_null()) {
       CAIRN_ASSIGN_OR_RETURN(const auto features, scorer.OpenFeatures("prior_features"));
@@ -39,7 +38,9 @@ class Scorer {
     return scorer;
   }
 
-  const Description& description() const { return model_->description(); }
+  const Description& description() const {
+    return model_ ? model_->description() : onnx_->description();
+  }
   const data::Dataset& features() const { return *features_; }
 
   // The scores are log probabilities, less the scaled log prior.
@@ -49,6 +50,23 @@ class Scorer {
 
  private:
   explicit Scorer(job::Job& job) : job_(job) {}
+
+  absl::Status OpenModel() {
+    const Json& checkpoint = job_.params().at("checkpoint");
+    if (checkpoint.is_null() && job_.gpus() > 0) {
+      return Invalid("model: an ONNX model is run on the CPU; set needs.gpu to 0");
+    }
+    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job_.cpus(), job_.gpus()));
+    if (checkpoint.is_null()) {
+      const std::string path = job_.params().at("model");
+      CAIRN_ASSIGN_OR_RETURN(onnx_, OnnxModel::Open(path, job_.cpus()));
+    } else if (checkpoint.get<std::string>().ends_with(".onnx")) {
+      return Invalid("checkpoint: this is an ONNX model; give it as `model`");
+    } else {
+      CAIRN_ASSIGN_OR_RETURN(model_, Model::Load(checkpoint.get<std::string>(), device));
+    }
+    return absl::OkStatus();
+  }
 
   absl::StatusOr<std::unique_ptr<data::Dataset>> OpenFeatures(const char* name) const {
     CAIRN_ASSIGN_OR_RETURN(auto features,
@@ -65,7 +83,8 @@ class Scorer {
     int64_t done = 0;
     for (const std::vector<data::Piece>& pieces : plan) {
       CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
-      ModelOutput output = model_->Forward(batch, /*training=*/false);
+      ModelOutput output =
+          model_ ? model_->Forward(batch, /*training=*/false) : onnx_->Forward(batch);
       output.logits = output.logits.log_softmax(2).cpu().contiguous();
       for (int64_t row = 0; row < batch.size(); ++row) {
         if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())
@@ -94,7 +113,8 @@ class Scorer {
   }
 
   job::Job& job_;
-  std::unique_ptr<Model> model_;
+  std::unique_ptr<Model> model_;  // One of these two.
+  std::unique_ptr<OnnxModel> onnx_;
   std::unique_ptr<data::Dataset> features_;
   at::Tensor scaled_prior_;
 };

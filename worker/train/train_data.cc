@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "storage/formats/hdf.h"
+#include "worker/train/captured_network.h"
 
 namespace cairn::train {
 namespace {
@@ -35,6 +36,17 @@ absl::StatusOr<data::Vocabulary> MakeVocabulary(const Json& labels, const DataSp
     return data::Vocabulary::FromSentencePiece(labels.at("model").get<std::string>());
   }
   return data::Vocabulary::Collect(labels["type"], *train.dataset);
+}
+
+absl::StatusOr<graph::Network> MakeNetwork(const Json& model, Description& description) {
+  if (!model.at("layers").is_null()) {
+    description.model = {{"layers", model["layers"]}};
+    return description.BuildNetwork();
+  }
+  if (model.at("captured").is_null()) {
+    return Invalid("model: by hand, run a `capture` job first and give its output as `captured`");
+  }
+  return TrainingNetwork(model["captured"].get<std::string>(), description);
 }
 
 absl::Status ApplyChunking(const Json& loss, int64_t subsampling, DataSplit& train) {
@@ -73,7 +85,7 @@ absl::Status ReadBatchOptions(const Json& params, TrainData& all) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TrainData>> TrainData::Open(const Json& params) {
+absl::StatusOr<std::unique_ptr<TrainData>> TrainData::OpenSplits(const Json& params) {
   auto all = std::make_unique<TrainData>();
   DataSplit& train = all->train;
   DataSplit& dev = all->dev;
@@ -86,9 +98,16 @@ absl::StatusOr<std::unique_ptr<TrainData>> TrainData::Open(const Json& params) {
     }
   }
   CAIRN_ASSIGN_OR_RETURN(data::Vocabulary vocabulary, MakeVocabulary(params["labels"], train));
-  const Description& description = all->description.emplace(
-      params.at("model"), params.at("loss"), train.dataset->type(), std::move(vocabulary));
-  CAIRN_ASSIGN_OR_RETURN(all->network, description.BuildNetwork());
+  all->description.emplace(Json(), params.at("loss"), train.dataset->type(), std::move(vocabulary));
+  return all;
+}
+
+absl::StatusOr<std::unique_ptr<TrainData>> TrainData::Open(const Json& params) {
+  CAIRN_ASSIGN_OR_RETURN(auto all, OpenSplits(params));
+  DataSplit& train = all->train;
+  DataSplit& dev = all->dev;
+  Description& description = *all->description;
+  CAIRN_ASSIGN_OR_RETURN(all->network, MakeNetwork(params.at("model"), description));
   const bool framewise = description.loss_type() == "cross_entropy";
   for (DataSplit* split : {&train, &dev}) {
     if (!split->targets) split->targets.emplace(description.vocabulary);

@@ -18,6 +18,8 @@ struct DataSplit {
 // Not movable, since the targets refer to the description's vocabulary.
 struct TrainData {
   static absl::StatusOr<std::unique_ptr<TrainData>> Open(const Json& params);
+  // Only the splits, and the description without its model.
+  static absl::StatusOr<std::unique_ptr<TrainData>> OpenSplits(const Json& params);
 
   std::optional<Description> description;
   graph::Network network;

@@ -105,10 +105,12 @@ class Trainer {
   absl::Status StartFrom(const fs::path& checkpoint, const std::vector<std::string>& except) {
     CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
     CAIRN_ASSIGN_OR_RETURN(const auto file, formats::TorchCheckpoint::Open(path));
+    const bool is_captured = !data_.description->captured.empty();
     if (const absl::StatusOr<Description> other = Description::Of(*file);
         other.ok() && other->OutputNames() != data_.description->OutputNames() &&
-        std::ranges::find(except, "output") == except.end()) {
-      return Invalid("its outputs stand for other labels; add `except: [output]`");
+        (is_captured ? except.empty() : std::ranges::count(except, "output") == 0)) {
+      return Invalid("its outputs stand for other labels; add `except: [",
+                     is_captured ? "the last layer's name" : "output", "]`");
     }
     const absl::Status status = model_.LoadWeights(*file, except);
     if (status.ok()) return absl::OkStatus();

@@ -122,6 +122,13 @@ class TrainJob(Job):
     """Each epoch's checkpoint, usable as soon as it exists."""
 
 
+class CaptureJob(Job):
+    kind = "capture"
+    _forms = MappingProxyType({"model": File})
+    model: File
+    """For `train`, as model.captured."""
+
+
 class BestEpochJob(Job):
     kind = "best_epoch"
     _forms = MappingProxyType({"epoch": Value})
@@ -147,6 +154,15 @@ class AverageCheckpointsJob(Job):
     """A file for torch.load, or a TensorFlow prefix."""
     model_dir: File
     """The folder with all of its files."""
+
+
+class OnnxExportJob(Job):
+    kind = "onnx_export"
+    _forms = MappingProxyType({"model": File, "report": Value})
+    model: File
+    """Beyond 2 GB, its weights lie beside it."""
+    report: Value
+    """largest_difference, the sizes checked, inputs and outputs."""
 
 
 class ReturnnTrainingJob(Job):
@@ -396,7 +412,8 @@ class Kinds:
         self,
         name: str = "recognize",
         *,
-        checkpoint: PathParam,
+        checkpoint: PathParam | None = None,
+        model: PathParam | None = None,
         features: PathParam,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
@@ -406,6 +423,7 @@ class Kinds:
         """Transcribe features with a CTC model.
 
         checkpoint: From a `train` job, also by way of picking or averaging.
+        model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
@@ -416,6 +434,7 @@ class Kinds:
             name,
             {
                 "checkpoint": checkpoint,
+                "model": model,
                 "features": features,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
@@ -428,7 +447,8 @@ class Kinds:
         self,
         name: str = "align",
         *,
-        checkpoint: PathParam,
+        checkpoint: PathParam | None = None,
+        model: PathParam | None = None,
         features: PathParam,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
@@ -437,6 +457,7 @@ class Kinds:
         """Find each frame's output on the best path that spells the transcript.
 
         checkpoint: From a `train` job, also by way of picking or averaging.
+        model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
@@ -446,6 +467,7 @@ class Kinds:
             name,
             {
                 "checkpoint": checkpoint,
+                "model": model,
                 "features": features,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
@@ -476,7 +498,7 @@ class Kinds:
         *,
         train: PathParam,
         dev: PathParam | None = None,
-        model: params.TrainModel,
+        model: params.TrainModel | None = None,
         start_from: params.TrainStartFrom | None = None,
         labels: params.TrainLabels | None = None,
         loss: params.TrainLoss | None = None,
@@ -504,7 +526,7 @@ class Kinds:
 
         train: The features to learn from.
         dev: The features to evaluate on after each epoch.
-        model: The network.
+        model: The network: built-in layers, or a PyTorch module.
         start_from: Start from another training's weights.
         labels: What the model's outputs stand for.
         loss: What is minimised.
@@ -557,6 +579,41 @@ class Kinds:
                 "keep_epochs": keep_epochs,
                 "keep_last": keep_last,
                 "keep_best": keep_best,
+            },
+            options,
+        )
+
+    def capture(
+        self,
+        name: str = "capture",
+        *,
+        model: params.CaptureModel,
+        train: PathParam,
+        dev: PathParam | None = None,
+        labels: params.CaptureLabels | None = None,
+        loss: params.CaptureLoss | None = None,
+        seed: IntParam = 1,
+        **options: Unpack[Options],
+    ) -> CaptureJob:
+        """Turn a PyTorch module into graphs that `train` runs without Python.
+
+        model: The module.
+        train: The training's features, which decide the sizes and the labels.
+        dev: Its dev features.
+        labels: What the model's outputs stand for.
+        loss: What is minimised.
+        seed: Decides the first weights.
+        """
+        return self._add(
+            CaptureJob,
+            name,
+            {
+                "model": model,
+                "train": train,
+                "dev": dev,
+                "labels": labels,
+                "loss": loss,
+                "seed": seed,
             },
             options,
         )
@@ -659,6 +716,70 @@ class Kinds:
                 "learning_rates": learning_rates,
                 "key": key,
                 "only_saved": only_saved,
+            },
+            options,
+        )
+
+    def onnx_export(
+        self,
+        name: str = "onnx_export",
+        *,
+        checkpoint: PathParam,
+        model: params.OnnxExportModel | None = None,
+        inputs: Sequence[params.OnnxExportInput] | None = None,
+        input_names: Sequence[TextParam] | None = None,
+        output_names: Sequence[TextParam] | None = None,
+        opset: IntParam = 21,
+        tolerance: FloatParam | None = None,
+        python_prolog: TextParam | None = None,
+        returnn_config: PathParam | None = None,
+        config: Mapping[str, TextParam] | None = None,
+        post_config: Mapping[str, TextParam] | None = None,
+        python_epilog: TextParam | None = None,
+        device: Literal["cpu", "gpu"] | Value | None = None,
+        returnn_python_exe: TextParam | None = None,
+        returnn_root: PathParam | None = None,
+        **options: Unpack[Options],
+    ) -> OnnxExportJob:
+        """Write a model as ONNX, and check it in ONNX Runtime at several sizes.
+
+        checkpoint: A torch checkpoint; one from a `train` job needs nothing else.
+        model: The PyTorch module that the checkpoint is for.
+        inputs: The arguments of that module's forward, in order.
+        input_names: Names for the inputs; with a RETURNN config, their order.
+        output_names: The same for the outputs.
+        opset: ONNX's version of the operators.
+        tolerance: The largest difference allowed; by default, what rounding explains (not in
+            the id).
+        python_prolog: Python code that the config starts with.
+        returnn_config: A config file, which comes next.
+        config: Then these settings; a value is a Python literal, or else a string.
+        post_config: Then these, which do not change the result (not in the id).
+        python_epilog: Then this Python code.
+        device: Where RETURNN's module runs; as needs.gpu says, with which it must agree (not
+            in the id).
+        returnn_python_exe: The Python to run RETURNN with; by default python3.
+        returnn_root: RETURNN's sources; by default it is the package that Python has.
+        """
+        return self._add(
+            OnnxExportJob,
+            name,
+            {
+                "checkpoint": checkpoint,
+                "model": model,
+                "inputs": inputs,
+                "input_names": input_names,
+                "output_names": output_names,
+                "opset": opset,
+                "tolerance": tolerance,
+                "python_prolog": python_prolog,
+                "returnn_config": returnn_config,
+                "config": config,
+                "post_config": post_config,
+                "python_epilog": python_epilog,
+                "device": device,
+                "returnn_python_exe": returnn_python_exe,
+                "returnn_root": returnn_root,
             },
             options,
         )

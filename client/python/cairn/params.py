@@ -5,7 +5,7 @@ Written by `./dev generate` from the declarations in proto/spec.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 from ._graph import (
@@ -165,12 +165,18 @@ TrainModelLayer: TypeAlias = (
 
 
 class TrainModel(TypedDict):
-    """The network.
+    """The network: built-in layers, or a PyTorch module.
 
     layers: In order; a linear layer onto the labels is added.
+    python: FILE:FUNCTION, which returns a torch.nn.Module.
+    args: The function's keyword arguments; a value may be a list or a map.
+    captured: A `capture` job's model; `python` adds such a job.
     """
 
-    layers: Sequence[TrainModelLayer]
+    layers: NotRequired[Sequence[TrainModelLayer] | None]
+    python: NotRequired[TextParam | None]
+    args: NotRequired[Mapping[str, TextParam] | None]
+    captured: NotRequired[PathParam | None]
 
 
 TrainStartFrom = TypedDict(
@@ -451,3 +457,130 @@ class TrainSpecAugment(TypedDict):
     max_time_fraction: NotRequired[FloatParam | None]
     feature_masks: NotRequired[IntParam | None]
     max_feature_width: NotRequired[IntParam | None]
+
+
+class CaptureModel(TypedDict):
+    """The module.
+
+    python: FILE:FUNCTION, which returns a torch.nn.Module.
+    args: The function's keyword arguments; a value may be a list or a map.
+    """
+
+    python: TextParam
+    args: NotRequired[Mapping[str, TextParam] | None]
+
+
+class CaptureLabelsCharacters(TypedDict):
+    """The characters of the training transcripts."""
+
+    type: Literal["characters"]
+
+
+class CaptureLabelsWords(TypedDict):
+    """The words of the training transcripts."""
+
+    type: Literal["words"]
+
+
+class CaptureLabelsSentencepiece(TypedDict):
+    """The pieces of a SentencePiece model.
+
+    model: Its .model file.
+    """
+
+    type: Literal["sentencepiece"]
+    model: PathParam
+
+
+class CaptureLabelsClasses(TypedDict):
+    """The class indices in HDF data.
+
+    stream: The stream that holds them.
+    """
+
+    type: Literal["classes"]
+    stream: NotRequired[TextParam | None]
+
+
+class CaptureLabelsAlignments(TypedDict):
+    """The class indices in other HDF files, such as `align` writes.
+
+    train: For the training data.
+    dev: For the dev data.
+    """
+
+    type: Literal["alignments"]
+    train: PathParam
+    dev: NotRequired[PathParam | None]
+
+
+CaptureLabels: TypeAlias = (
+    CaptureLabelsCharacters
+    | CaptureLabelsWords
+    | CaptureLabelsSentencepiece
+    | CaptureLabelsClasses
+    | CaptureLabelsAlignments
+)
+
+
+class CaptureLossCtc(TypedDict):
+    """Connectionist temporal classification, with the blank as the last output."""
+
+    type: Literal["ctc"]
+
+
+class CaptureLossFullSum(TypedDict):
+    """The sum over all paths through a left-to-right HMM of the labels.
+
+    states_per_label: Each is an output of the model.
+    loop_probability: Of staying in a state.
+    silence: Where a path may be silent: nowhere, at its ends, or between labels too.
+    """
+
+    type: Literal["full_sum"]
+    states_per_label: NotRequired[IntParam | None]
+    loop_probability: NotRequired[FloatParam | None]
+    silence: NotRequired[Literal["none", "edges", "between"] | Value | None]
+
+
+class CaptureLossCrossEntropy(TypedDict):
+    """Against one class for each frame.
+
+    chunk_size: Train on chunks of this many input frames.
+    chunk_step: Frames from one chunk's start to the next; by default chunk_size.
+    """
+
+    type: Literal["cross_entropy"]
+    chunk_size: NotRequired[IntParam | None]
+    chunk_step: NotRequired[IntParam | None]
+
+
+CaptureLoss: TypeAlias = CaptureLossCtc | CaptureLossFullSum | CaptureLossCrossEntropy
+
+
+class OnnxExportModel(TypedDict):
+    """The PyTorch module that the checkpoint is for.
+
+    python: FILE:FUNCTION, which returns a torch.nn.Module.
+    args: The function's keyword arguments; a value may be a list or a map.
+    """
+
+    python: TextParam
+    args: NotRequired[Mapping[str, TextParam] | None]
+
+
+class OnnxExportInput(TypedDict):
+    """name: Its name in the ONNX model.
+    shape: A number for each fixed axis, and a name for each other.
+    dtype: By default float32, or int64 with lengths_of or classes.
+    lengths_of: It holds the lengths along this axis.
+    classes: It holds indices below this.
+    """
+
+    name: TextParam
+    shape: Sequence[TextParam]
+    dtype: NotRequired[
+        Literal["float32", "float64", "float16", "int64", "int32", "bool"] | Value | None
+    ]
+    lengths_of: NotRequired[TextParam | None]
+    classes: NotRequired[IntParam | None]

@@ -1,6 +1,7 @@
 """Capture alone: the program is run by PyTorch, so no converter is involved."""
 
 import dataclasses
+import math
 
 import pytest
 import torch
@@ -84,6 +85,38 @@ def test_a_shape_rules_guard_stays_only_if_the_graph_needs_it():
     assert_same(captured, frames(2, 14))
     with pytest.raises(RuntimeError, match="captured only for"):
         run(captured, frames(2, 16))
+
+
+def test_len_does_not_fix_an_axis():
+    captured = capture(Applying(lambda x: x.reshape(len(x), -1) / len(x)), (frames(),), None, (BT,))
+    assert_same(captured, frames(5, 2))
+    assert "len" not in globals()
+
+
+def test_python_numbers_made_of_sizes_stay_symbolic():
+    module = Applying(lambda x: x[:, : int(x.shape[1] / 2)] / math.sqrt(x.shape[1]))
+    assert_same(capture(module, (frames(),), None, (BT,)), frames(5, 31))
+    assert "int" not in globals()
+
+
+def test_a_branch_after_unpacking_needs_a_sequence_without_padding():
+    class Branching(Recurrent):
+        def forward(self, x, lengths):
+            packed = pack_padded_sequence(x, lengths.tolist(), True, enforce_sorted=False)
+            return long_ones_doubled(pad_packed_sequence(self.layer(packed)[0], True)[0])
+
+    example = (frames(), torch.tensor([4, 12, 7]))
+    captured = capture(Branching(nn.GRU(4, 2)), example, None, (BT, {0: "batch"}))
+    assert_same(captured, frames(2, 9), torch.tensor([9, 3]))
+    with pytest.raises(RuntimeError, match="longest sequence has no padding"):
+        run(captured, frames(2, 9), torch.tensor([7, 3]))
+
+
+def test_many_least_lengths_become_one_guard():
+    convolutions = nn.Sequential(*(nn.Conv1d(4, 4, 3, 2) for _ in range(3)))
+    captured = capture(convolutions, (torch.randn(2, 4, 50),), None, ({0: "batch", 2: "time"},))
+    assert [it.text(captured.example) for it in captured.guards.needed] == ["15 <= input.shape[2]"]
+    assert_same(captured, torch.randn(1, 4, 15))
 
 
 def test_a_declared_range_is_enforced():

@@ -1,6 +1,7 @@
 """Turns a module into a program that is right at every size that it accepts."""
 
 import contextlib
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,8 +11,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from . import _guards, _probes, _running, _strategies
+from . import _guards, _probes, _python, _rnn, _running, _strategies
 from ._axes import VALUE, Inputs, Place, Sizes, size_at
 from ._errors import CaptureError, explain
 from ._kept import keeping_whole
@@ -103,14 +105,44 @@ def capture(
                     return captured
         return attempt(options, example)
 
+    def attempt_with_help(options: ExportOptions) -> Captured:
+        return _with_help(lambda: attempt_at_any_size(options), mod, options)
+
     with unset_fake_temporarily():
         _try_example(mod, example)
-        captured = _strategies.first_success(export_options, mod, attempt_at_any_size, verbose)
+        captured = _strategies.first_success(export_options, mod, attempt_with_help, verbose)
     captured.seconds = time.perf_counter() - start
     if verbose:
         for guard in captured.guards.needed:
             print(f"the model will require {guard.describe(example)}")
     return captured
+
+
+def _with_help(
+    attempt: Callable[[], Captured], mod: torch.nn.Module, options: ExportOptions
+) -> Captured:
+    """If the module as it is fails or is limited, tries again with more of it kept symbolic."""
+    if options.strict or options.dynamo or options.jit or options.tracing:
+        return attempt()
+
+    def helped() -> Captured:
+        with _python.symbolic_numbers(mod):
+            try:
+                return attempt()
+            except GuardOnDataDependentSymNode:
+                with _rnn.longest_filling_time():
+                    return attempt()
+
+    try:
+        plain = attempt()
+    except Exception:
+        with contextlib.suppress(Exception):
+            return helped()
+        raise
+    if any(re.search(r"\b(int|float)\(", guard.origin) for guard in plain.guards.limiting):
+        with contextlib.suppress(Exception):
+            return min(plain, helped(), key=lambda it: len(it.guards.limiting))
+    return plain
 
 
 def _try_example(mod: torch.nn.Module, example: Inputs) -> None:
@@ -159,14 +191,18 @@ def _judge_by_tests(
         return Verdict(needed=guards if space.groups else [])
     example = _probes.with_data(inputs)
 
+    def fault(inputs: Inputs, expected: list[torch.Tensor]) -> str | None:
+        try:
+            got = _running.run_program(program, inputs)
+        except Exception as error:
+            return explain(error)
+        return _running.Comparison(mod).fault(inputs, expected, got)
+
     def is_right(sizes: Sizes) -> bool | None:
         probe = _probes.probe(mod, example, sizes)
-        if probe.expected is None:
-            return None
-        try:
-            got = _running.run_program(program, probe.inputs)
-        except Exception:
-            return False
-        return _running.Comparison(mod).fault(probe.inputs, probe.expected, got) is None
+        return None if probe.expected is None else fault(probe.inputs, probe.expected) is None
 
+    # Or a guard would get the blame.
+    if not inputs.are_fake() and (found := fault(example, _running.run_module(mod, example))):
+        raise CaptureError(f"its graph is wrong on the example: {found}")
     return judge(space, guards, is_right)

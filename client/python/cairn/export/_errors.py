@@ -39,8 +39,8 @@ _REMEDIES = {
         "Write it with torch.where, torch.cond or torch.while_loop."
     ),
     "specialized it to be a constant|inferred a static shape": (
-        "The module fixes an axis that dynamic_shapes says may vary, as a Python loop over it, "
-        "int() or len() does. Use x.shape[i] and torch.while_loop, or leave that axis out."
+        "The module fixes an axis that dynamic_shapes says may vary, as a Python loop over it "
+        "does. Use x.shape[i] and torch.while_loop, or leave that axis out."
     ),
     "is not a known type": (
         "Return only tensors in tuples, lists and dicts. A model from transformers needs "

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import math
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -165,6 +166,18 @@ def _is_of_input_sizes(node: Any) -> bool:
     return is_size and all(map(_is_of_input_sizes, node.all_input_nodes))
 
 
+def _is_inherited_minimum(test: Any) -> bool:
+    """A size from data that must equal an input's is also asserted to be no 0 or 1, as that is."""
+    if test.target is not operator.ge or test.args[1] != 2:
+        return False
+    return any(
+        user.target is operator.eq
+        and any(map(_is_of_input_sizes, user.all_input_nodes))
+        and any(it.target is aten._assert_scalar.default for it in user.users)
+        for user in test.args[0].users
+    )
+
+
 def _erase(node: Node) -> None:
     sources = node.all_input_nodes
     node.graph.erase_node(node)
@@ -175,8 +188,9 @@ def _erase(node: Node) -> None:
 
 def remove_guards(program: ExportedProgram) -> None:
     for node in _rewrite.calls(program.graph_module):
-        if node.target is aten._assert_scalar.default and _is_of_input_sizes(node.args[0]):
-            _erase(node)
+        if node.target is aten._assert_scalar.default:
+            if _is_of_input_sizes(node.args[0]) or _is_inherited_minimum(node.args[0]):
+                _erase(node)
         elif node.target is aten._assert_tensor_metadata.default:
             node.graph.erase_node(node)
     for module in _rewrite.graph_modules(program.graph_module):
@@ -185,6 +199,18 @@ def remove_guards(program: ExportedProgram) -> None:
     for symbol in program.range_constraints:
         if not free_unbacked_symbols(symbol):
             program.range_constraints[symbol] = ValueRanges(0, int_oo)
+
+
+class _Arithmetic(PythonReferenceAnalysis):
+    """Adds what PyTorch's cannot record."""
+
+    @staticmethod
+    def int_truediv(a: Any, b: Any) -> Any:
+        return a / b
+
+    @staticmethod
+    def trunc_to_int(x: Any, dtype: Any) -> Any:
+        return x.tracer.create_proxy("call_function", math.trunc, (x,), {})
 
 
 def enforce(program: ExportedProgram, inputs: Inputs, guards: Sequence[Guard]) -> None:
@@ -203,7 +229,7 @@ def enforce(program: ExportedProgram, inputs: Inputs, guards: Sequence[Guard]) -
     with _rewrite.adding_nodes(program.graph_module), graph.inserting_before(first):
         for guard in guards:
             sizes = {it: Proxy(size(*place), tracer) for it, place in guard.places.items()}
-            test = sympy_interp(PythonReferenceAnalysis, sizes, guard.condition).node
+            test = sympy_interp(_Arithmetic, sizes, guard.condition).node
             if isinstance(test.meta["val"], bool):  # The inputs' declared shapes say it already.
                 _erase(test)
                 size.cache_clear()

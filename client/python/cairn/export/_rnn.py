@@ -5,6 +5,7 @@ packed sequences at all. Here a packed sequence stays padded, and carries its le
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +21,17 @@ from ._errors import CaptureError
 
 aten = torch.ops.aten
 WHOLE = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
+
+
+_longest_fills_time = False
+
+
+def longest_filling_time() -> contextlib.AbstractContextManager[Any]:
+    """Unpacking gives as many frames as the longest length, a size that not all operators take.
+
+    Within this, it gives all frames, and asserts that this is the same.
+    """
+    return patch.object(sys.modules[__name__], "_longest_fills_time", True)
 
 
 def run_with_lengths(
@@ -79,7 +91,8 @@ class _Layout:
         raise CaptureError("a packed sequence's batch_sizes cannot be read; use the lengths")
 
     def packed(self) -> packing.PackedSequence:
-        return packing.PackedSequence(self.data, self, None, None)  # type: ignore[arg-type]
+        order = torch.arange(self.frames.shape[1], device=self.data.device)  # Nothing is sorted.
+        return packing.PackedSequence(self.data, self, order, order)  # type: ignore[arg-type]
 
     def frames_of(self, data: Tensor) -> Tensor:
         """The module may have changed the data, as with dropout between two layers."""
@@ -94,7 +107,11 @@ def pack(input: Tensor, lengths: Any, batch_first: bool) -> packing.PackedSequen
 def pad(sequence: Any, batch_first: bool, value: float, time: Any) -> tuple[Tensor, Tensor]:
     layout = sequence.batch_sizes
     frames = layout.frames_of(sequence.data)
-    if time is None:
+    if time is None and _longest_fills_time:
+        time = frames.shape[0]
+        message = "the model was captured only for batches whose longest sequence has no padding"
+        torch._assert_async(layout.lengths.max() == time, message)
+    elif time is None:
         time = layout.lengths.max().item()
         torch._check(time >= 1)
         torch._check(time <= frames.shape[0])
@@ -152,6 +169,22 @@ def _taking_packed(forward: Callable[..., Any]) -> Callable[..., Any]:
     return patched
 
 
+def _taking_packed_data(kernel: Callable[..., Any], mode: str) -> Callable[..., Any]:
+    """For code that calls torch.lstm and its like without a module, as RETURNN's does."""
+
+    def patched(*args: Any, **kwargs: Any) -> Any:
+        if len(args) < 4 or not isinstance(args[1], _Layout):
+            return kernel(*args, **kwargs)
+        data, layout, hx, params, *settings = args
+        states = [hx] if isinstance(hx, Tensor) else list(hx)
+        output, *states = torch.ops.cairn_capture.rnn(
+            mode, layout.frames_of(data), layout.lengths, states, list(params), *settings, **kwargs
+        )
+        return output.flatten(0, 1), *states
+
+    return patched
+
+
 @contextlib.contextmanager
 def rnn_shape_rules() -> Iterator[None]:
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -171,6 +204,9 @@ def whole_rnns() -> Iterator[None]:
         stack.enter_context(rnn_shape_rules())
         for kind in (nn.LSTM, nn.GRU, nn.RNN):
             stack.enter_context(patch.object(kind, "forward", _taking_packed(kind.forward)))
+        for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+            kernel = _taking_packed_data(getattr(torch, name), name.upper())
+            stack.enter_context(patch.object(torch, name, kernel))
         for function, stand_in in (
             (packing.pack_padded_sequence, _pack_code),
             (packing.pad_packed_sequence, _pad_code),

@@ -137,8 +137,10 @@ def _rounding(expected: Tensor, precision: float) -> Tensor:
 class Comparison:
     """Decides whether results are the module's, given how exactly it defines them itself."""
 
-    def __init__(self, mod: torch.nn.Module, tolerance: float | None = None) -> None:
-        self._mod, self._tolerance = mod, tolerance
+    def __init__(
+        self, mod: torch.nn.Module, tolerance: float | None = None, may_be_random: bool = True
+    ) -> None:
+        self._mod, self._tolerance, self._may_be_random = mod, tolerance, may_be_random
         self.largest_difference = 0.0
         self.random_outputs: set[int] = set()
 
@@ -156,6 +158,8 @@ class Comparison:
             gaps = differences(wanted, given)
             allowed = _rounding(wanted, precision) if self._tolerance is None else self._tolerance
             if (gaps > allowed).any():
+                if not self._may_be_random:
+                    return f"output {i} differs by up to {largest(gaps):.3g}"
                 if self._spread(i, wanted, lambda: run_module(self._mod, inputs, seed=1)):
                     self.random_outputs.add(i)
                     continue

@@ -1,5 +1,6 @@
 """Chooses the sizes to test at, and finds by such tests which guards are needed."""
 
+import functools
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ class SizeSpace:
 
     def __init__(self, inputs: Inputs, shared: dict[Place, str]) -> None:
         self.example = inputs.sizes()
+        self._breaking: dict[Guard, list[Sizes]] = {}
         groups: list[set[Place]] = []
         for place, symbol in shared.items():
             name = inputs.axes[place].name
@@ -45,13 +47,32 @@ class SizeSpace:
         spread = (int(_DENSE_SIZES * 1.2**power) for power in range(50))
         return sorted(it for it in {*range(_DENSE_SIZES), *near, *spread} if it > 0)
 
+    def resized(self, group: Group, value: int) -> Sizes:
+        return self._with(self.example, group, value)
+
+    def parting(self, guard: Guard) -> list[Sizes]:
+        """Sizes at which the guard is false, and axes of one group differ."""
+        shared = [at for group in self.groups if len(group) > 1 for at in group]
+        places = [at for at in guard.places.values() if at in shared]
+        apart = (self.example | {at: self.example[at] + 1} for at in places)
+        return [sizes for sizes in apart if not guard.holds(sizes)]
+
+    def excludes_few(self, guard: Guard) -> bool:
+        changes = [it.items() - self.example.items() for it in self.breaking(guard)]
+        return bool(changes) and all(size <= _FEW for it in changes for _, size in it)
+
     def breaking(self, guard: Guard) -> list[Sizes]:
         """Sizes at which the guard is false, nearest to the example first."""
+        if guard not in self._breaking:
+            self._breaking[guard] = self._search(guard)
+        return self._breaking[guard]
+
+    def _search(self, guard: Guard) -> list[Sizes]:
         found = [
             (abs(value - self.example[group[0]]), sizes)
             for group in self._groups_of(guard)
             for value in self._values(group, guard)
-            if not guard.holds(sizes := self._with(self.example, group, value))
+            if not guard.holds(sizes := self.resized(group, value))
         ]
         if found:
             return [sizes for _, sizes in sorted(found, key=lambda it: it[0])]
@@ -104,7 +125,7 @@ class SizeSpace:
 
     def ones(self) -> list[Sizes]:
         """Capture takes for granted, without a guard, that no varying size is 1."""
-        single = [self._with(self.example, group, 1) for group in self.groups]
+        single = [self.resized(group, 1) for group in self.groups]
         return unique([*single, self._each(lambda number, size: 1)])
 
     def ordinary(self, guards: Sequence[Guard]) -> list[Sizes]:
@@ -143,25 +164,18 @@ def judge(
     other code, about which a sample proves nothing, so its guard is dropped only if it excludes so
     few sizes that all are tested.
     """
-    breaking = {guard: space.breaking(guard) for guard in guards}
-
-    def is_doubtful(guard: Guard) -> bool:
-        if guard.declared or not guard.origin:
-            return not guard.declared
-        changed = (set(it.items()) - set(space.example.items()) for it in breaking[guard])
-        return bool(breaking[guard]) and all(size <= _FEW for it in changed for _, size in it)
-
-    doubtful = [guard for guard in guards if is_doubtful(guard)]
-    needed = [guard for guard in guards if guard not in doubtful]
-    trials = space.ones()
+    declared = [guard for guard in guards if guard.declared]
+    doubtful, trials = [], space.ones()
     for guard in guards:
-        if not guard.declared:
-            trials += breaking[guard] if guard.origin and guard in doubtful else space.beyond(guard)
-    outcomes = []
-    for sizes in unique(trials):
-        if not all_hold((guard for guard in guards if guard.declared), sizes):
-            continue
-        outcomes.append((sizes, outcome := is_right(sizes)))
+        if guard.origin and not guard.declared and space.excludes_few(guard):
+            doubtful.append(guard)
+            trials += space.breaking(guard)
+        elif not guard.declared:
+            doubtful += [] if guard.origin else [guard]
+            trials += space.beyond(guard)
+    needed = [guard for guard in guards if guard not in doubtful]
+    outcomes = [(it, is_right(it)) for it in unique(trials) if all_hold(declared, it)]
+    for sizes, outcome in outcomes:
         if outcome is not False or not all_hold(needed, sizes):
             continue
         if ones := [at for at, *_ in space.groups if sizes[at] == 1 != space.example[at]]:
@@ -174,22 +188,35 @@ def judge(
         return {outcome for sizes, outcome in outcomes if not guard.holds(sizes)}
 
     verdict = Verdict(needed)
-    for guard in doubtful:
-        if guard in needed:
-            continue
-        if breaking[guard]:
-            is_moot = not any(all_hold(needed, sizes) for sizes in breaking[guard])
-        else:  # It is always true, unless it ties axes that only change together here.
-            apart = (space.example | {at: space.example[at] + 1} for at in guard.places.values())
-            is_moot = all(map(guard.holds, apart))
+    for guard in [guard for guard in doubtful if guard not in needed]:
+        is_moot = not any(all_hold(needed, sizes) for sizes in space.breaking(guard))
+        is_moot = is_moot and not space.parting(guard)
         (verdict.needless if is_moot or True in beyond(guard) else needed).append(guard)
     verdict.limiting = [
         guard
         for guard in needed
-        if not guard.declared and breaking.get(guard, True) and beyond(guard) != {None}
+        if not guard.declared and space.breaking(guard) and beyond(guard) != {None}
     ]
+    verdict.needed = _shortened(space, needed, keep=[*declared, *verdict.limiting])
     return verdict
 
 
 def _not_all_one(*sizes: sympy.Symbol) -> sympy.Basic:
     return sympy.Ne(sympy.Mul(*sizes), 1)
+
+
+def _shortened(space: SizeSpace, guards: list[Guard], keep: list[Guard]) -> list[Guard]:
+    """Fewer guards for the same sizes: each convolution, for one, leaves its own least length."""
+    others = [guard for guard in guards if guard not in keep]
+    result = list(keep)
+    for group in space.groups:
+        own = [guard for guard in others if set(guard.places.values()) <= set(group)]
+        sizes = range(1, min(space.example[group[0]], _DENSE_SIZES) + 1)
+        least = next((it for it in sizes if all_hold(own, space.resized(group, it))), 1)
+        if least > 1:
+            result.append(guard_on(group[:1], functools.partial(sympy.Le, least), "", False))
+    for guard in sorted(others, key=lambda it: sympy.count_ops(it.condition)):
+        excluded = [*space.breaking(guard), *space.parting(guard)]
+        if not excluded or any(all_hold(result, sizes) for sizes in excluded):
+            result.append(guard)
+    return result

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from unittest.mock import patch
 
 import torch
+import torch.export._trace
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
-from . import _pooling, _rewrite, _rnn, _running
+from . import _pooling, _python, _rewrite, _rnn, _running
 from ._axes import Inputs
 from ._errors import CaptureError, explain, is_users
 from ._guards import GuardLog, input_nodes
@@ -106,7 +107,7 @@ def _capturing() -> Iterator[None]:
         _running.without_fast_attention(),
         patch.object(transformer, "_detect_is_causal_mask", trust_hint),
         # It would print the whole partial graph before the error that matters.
-        patch.object(GraphModule, "print_readable", lambda *args, **kwargs: ""),
+        patch.object(torch.export._trace, "print", lambda *args, **kwargs: None, create=True),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", r"(?s).*_flat_weights")
@@ -230,7 +231,8 @@ class Tracer:
 
     def _export(self, mod: torch.nn.Module, inputs: Inputs, strict: bool) -> ExportedProgram:
         args, kwargs = inputs.arguments()
-        with self._tracing(), _naming_keywords(mod, kwargs):
+        lengths = contextlib.nullcontext() if strict else _python.symbolic_len(mod)
+        with self._tracing(), lengths, _naming_keywords(mod, kwargs):
             program = torch.export.export(
                 mod,
                 args,

@@ -1,0 +1,147 @@
+"""Finds what a captured graph would do differently in training, without any error to show it."""
+
+import gc
+import inspect
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+
+from . import _probes, _running
+from ._axes import Inputs
+from ._capture import Captured
+from ._errors import CaptureError
+from ._sizes import all_hold
+
+# These stand for operators that the graph keeps.
+_CONTROL_FLOW = ("torch._higher_order_ops", "torch._functorch")
+_GRADIENT_PRECISION = 1e-3
+
+
+def _forward(mod: torch.nn.Module, inputs: Inputs) -> list[Tensor]:
+    args, kwargs = inputs.copy().arguments()
+    with _running.seeded(0), _running.without_fast_attention():
+        return _running.flatten(mod(*args, **kwargs))
+
+
+def _generator_states() -> dict[int, str]:
+    states = {}
+    for it in gc.get_objects():
+        if issubclass(type(it), numpy.random.BitGenerator):
+            with numpy.printoptions(threshold=1000):
+                states[id(it)] = repr(it.state)
+        elif issubclass(type(it), random.Random) and not isinstance(it, random.SystemRandom):
+            states[id(it)] = repr(it.getstate())
+    return states
+
+
+def _attributes(mod: torch.nn.Module) -> dict[str, Any]:
+    return {
+        f"{path or 'self'}.{name}": value.detach().clone() if isinstance(value, Tensor) else value
+        for path, module in mod.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float | str | Tensor)
+    }
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    first, second = (
+        torch.as_tensor(it) if not isinstance(it, str) else it for it in (first, second)
+    )
+    if isinstance(first, str) or isinstance(second, str):
+        return bool(first == second)
+    return first.shape == second.shape and not _running.differences(first, second).any()
+
+
+def _custom_functions(outputs: list[Tensor]) -> Iterator[type]:
+    seen, stack = set(), [output.grad_fn for output in outputs]
+    while stack:
+        node: Any = stack.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        stack += [source for source, _ in node.next_functions]
+        if isinstance(node, BackwardCFunction):
+            yield node._forward_cls  # type: ignore[attr-defined]
+
+
+def _where(kind: type) -> str:
+    try:
+        return f" ({Path(inspect.getfile(kind)).name}:{inspect.getsourcelines(kind)[1]})"
+    except (OSError, TypeError):
+        return ""
+
+
+def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
+    """Watches a call of the module, after one in which it may fill its caches."""
+    with _running.restoring_buffers(mod):
+        first = _forward(mod, example)
+    generators, attributes = _generator_states(), _attributes(mod)
+    with (
+        _running.restoring_buffers(mod),
+        patch.object(Tensor, "register_hook", autospec=True) as register_hook,
+    ):
+        outputs = _forward(mod, example)
+    if any(generators.get(key, state) != state for key, state in _generator_states().items()):
+        raise CaptureError(
+            "it draws from Python's `random` or NumPy's, and a graph would keep one draw for ever; "
+            "use torch.rand with torch.where"
+        )
+    for name, value in _attributes(mod).items():
+        if not _is_same(attributes.get(name, value), value):
+            raise CaptureError(
+                f"{name} changes with each call, and a graph would keep one value for ever; keep it "
+                "in a buffer (register_buffer)"
+            )
+    hooked = (it._backward_hooks or it._post_accumulate_grad_hooks for it in mod.parameters())
+    if register_hook.called or any(hooked):
+        raise CaptureError("it has a hook on a gradient, which a graph would lose")
+    for function in _custom_functions(outputs):
+        if function.__name__ == "BackwardHookFunction":
+            raise CaptureError("it has a backward hook, which a graph would lose")
+        if not function.__module__.startswith(_CONTROL_FLOW):
+            raise CaptureError(
+                f"{function.__name__}{_where(function)} has a custom backward, which a graph would "
+                "lose; write it with detach(), as in 2 * x.detach() - x for gradient reversal"
+            )
+    if _running.Comparison(mod, None, may_be_random=False).fault(example, first, outputs):
+        raise CaptureError("two calls give different results, though PyTorch's seed is the same")
+
+
+def _gradients(outputs: list[Tensor], weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    loss = torch.stack([it.float().sin().sum() for it in outputs if it.requires_grad]).sum()
+    found = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+    return dict(zip(weights, found, strict=True))
+
+
+def refuse_differences(captured: Captured) -> None:
+    """Compares outputs and gradients with the module's, at several sizes."""
+    mod, program = captured.module, captured.program
+    trainable = {name: it for name, it in mod.named_parameters() if it.requires_grad}
+    for seed, sizes in enumerate(captured.space.ordinary(captured.guards.needed)):
+        probe = _probes.probe(mod, captured.example, sizes, seed)
+        if probe.expected is None or not all_hold(captured.guards.needed, sizes):
+            continue
+        where = f"at {probe.inputs.describe()}"
+        comparison = _running.Comparison(mod)
+        with _running.seeded(0), torch.set_grad_enabled(seed == 0):
+            got = _running.call_program(program, probe.inputs, _running.weights_of(program))
+        if fault := comparison.fault(probe.inputs, probe.expected, got):
+            raise CaptureError(f"its graph is wrong {where}: {fault}")
+        if seed > 0 or comparison.random_outputs or not mod.training:
+            continue
+        if not any(output.requires_grad for output in got):
+            raise CaptureError("its result depends on no trainable parameter")
+        with _running.restoring_buffers(mod):
+            wanted = _gradients(_forward(mod, probe.inputs), trainable)
+        scale = max(_running.largest(it.abs().nan_to_num(0, 0)) for it in wanted.values())
+        for name, gradient in _gradients(got, trainable).items():
+            gap = _running.largest(_running.differences(wanted[name], gradient))
+            if gap > _GRADIENT_PRECISION * scale:
+                raise CaptureError(f"its graph gives {name} another gradient {where}")

@@ -1,0 +1,100 @@
+// Exporting a model to ONNX.
+#include "base/status.h"
+#include "proto/spec/kinds.h"
+
+namespace cairn::spec {
+namespace {
+
+Param Inputs() {
+  return List("inputs", "The arguments of that module's forward, in order",
+              Record("", "",
+                     {
+                         String("name", "Its name in the ONNX model"),
+                         List("shape", "A number for each fixed axis, and a name for each other",
+                              String("", "")),
+                         Choice("dtype", "By default float32, or int64 with lengths_of or classes",
+                                {"float32", "float64", "float16", "int64", "int32", "bool"})
+                             .Optional(),
+                         String("lengths_of", "It holds the lengths along this axis").Optional(),
+                         Int("classes", "It holds indices below this").AtLeast(1).Optional(),
+                     }))
+      .AtLeast(1)
+      .Optional();
+}
+
+absl::Status CheckExport(const Json& params) {
+  const bool is_module = !params["model"].is_null();
+  const bool is_returnn = HasReturnnConfig(params);
+  if (is_module && is_returnn) return Invalid("model: give this or a RETURNN config, not both");
+  if (is_module == params["inputs"].is_null()) {
+    return Invalid("inputs: describes the arguments of `model`, so give both or neither");
+  }
+  if (is_returnn) return CheckReturnnConfig(params);
+  for (const char* name : {"returnn_python_exe", "returnn_root", "device"}) {
+    if (!params[name].is_null()) return Invalid(name, ": is only for a RETURNN config");
+  }
+  if (!params["post_config"].empty()) return Invalid("post_config: is only for a RETURNN config");
+  if (is_module && !params["input_names"].is_null()) {
+    return Invalid("input_names: the inputs of `model` are named in `inputs`");
+  }
+  return absl::OkStatus();
+}
+
+Kind ExportKind() {
+  std::vector<Param> params = {
+      Path("checkpoint", "A torch checkpoint; one from a `train` job needs nothing else"),
+      Record("model", "The PyTorch module that the checkpoint is for",
+             {PythonFunction(), PythonArguments()})
+          .Optional(),
+      Inputs(),
+      List("input_names", "Names for the inputs; with a RETURNN config, their order",
+           String("", ""))
+          .Optional(),
+      List("output_names", "The same for the outputs", String("", "")).Optional(),
+      Int("opset", "ONNX's version of the operators").Default(21).AtLeast(18).AtMost(23),
+      Float("tolerance", "The largest difference allowed; by default, what rounding explains")
+          .AtLeast(0)
+          .Optional()
+          .Unhashed(),
+  };
+  for (Param& param : ReturnnConfigParams({
+           Choice("device",
+                  "Where RETURNN's module runs; as needs.gpu says, with which it must agree",
+                  {"cpu", "gpu"})
+               .Optional()
+               .Unhashed(),
+           ReturnnPython(),
+           ReturnnRoot(),
+       })) {
+    params.push_back(std::move(param));
+  }
+  return {
+      .name = "onnx_export",
+      .help = "Write a model as ONNX, and check it in ONNX Runtime at several sizes",
+      .program = "cairn-torch",
+      .params = std::move(params),
+      .outputs =
+          {
+              FileOutput("model", "model.onnx", "Beyond 2 GB, its weights lie beside it"),
+              ValueOutput("report", "largest_difference, the sizes checked, inputs and outputs"),
+          },
+      .uses_gpus = true,
+      .check = CheckExport,
+  };
+}
+
+}  // namespace
+
+Param PythonFunction() {
+  return String("python", "FILE:FUNCTION, which returns a torch.nn.Module");
+}
+
+Param PythonArguments() {
+  return Map("args", "The function's keyword arguments; a value may be a list or a map",
+             String("", ""))
+      .Default(Json::object());
+}
+
+std::vector<Kind> ExportKinds() { return {ExportKind()}; }
+
+}  // namespace cairn::spec

@@ -1,0 +1,147 @@
+#include "proto/spec/python_model.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "base/status.h"
+#include "base/text.h"
+#include "proto/spec/kinds.h"
+#include "proto/spec/names.h"
+
+namespace cairn::spec {
+namespace {
+
+namespace fs = std::filesystem;
+
+const v1::Value* Find(const v1::ValueMap& map, std::string_view name) {
+  const auto found = std::ranges::find(map.fields(), name, &v1::Field::name);
+  const bool given = found != map.fields().end() && found->value().kind_case() != 0;
+  return given ? &found->value() : nullptr;
+}
+
+v1::Value* Find(v1::ValueMap* map, std::string_view name) {
+  return const_cast<v1::Value*>(Find(*map, name));
+}
+
+absl::StatusOr<Json> ToJson(const v1::Value& value) {
+  if (value.has_input() || value.has_output()) {
+    return Invalid("a reference must be a whole argument, not a part of one");
+  }
+  Json json = value.has_list() ? Json::array() : value.has_map() ? Json::object() : Json();
+  for (const v1::Value& item : value.list().items()) {
+    CAIRN_ASSIGN_OR_RETURN(json.emplace_back(), ToJson(item));
+  }
+  for (const v1::Field& field : value.map().fields()) {
+    CAIRN_ASSIGN_OR_RETURN(json[field.name()], ToJson(field.value()));
+  }
+  if (value.has_boolean()) json = value.boolean();
+  if (value.has_integer()) json = value.integer();
+  if (value.has_number()) json = value.number();
+  if (value.has_text()) json = value.text();
+  if (!value.has_plain()) return json;
+  const std::string& text = value.plain();
+  if (text == "true" || text == "True") return Json(true);
+  if (text == "false" || text == "False") return Json(false);
+  const bool is_whole = text.find_first_of(".eE") == std::string::npos;
+  if (const auto number = ParseInteger(text); number && is_whole) return Json(*number);
+  if (const auto number = ParseFloat(text)) return Json(*number);
+  return Json(text);
+}
+
+absl::Status SpellArguments(v1::ValueMap& args) {
+  for (v1::Field& field : *args.mutable_fields()) {
+    if (field.value().has_input() || field.value().has_output()) continue;
+    const absl::StatusOr<Json> json = ToJson(field.value());
+    CAIRN_RETURN_IF_ERROR(WithContext(json.status(), "model.args." + field.name()));
+    const bool as_it_is = json->is_string() && !Json::accept(json->get<std::string>());
+    field.mutable_value()->set_text(as_it_is ? json->get<std::string>() : json->dump());
+  }
+  return absl::OkStatus();
+}
+
+// Gives FILE's name in the snapshot of the code.
+absl::StatusOr<std::string> AddToCode(fs::path file, v1::JobSpec& spec) {
+  if (file.is_relative()) {
+    if (!spec.code().empty() && CheckInnerPath(file.native()).ok()) return file.native();
+    return Invalid("give ", file.native(), " as an absolute path, or list it under `code`");
+  }
+  file = file.lexically_normal();
+  for (const std::string& given : spec.code()) {
+    fs::path path = fs::path(given).lexically_normal();
+    if (!path.has_filename()) path = path.parent_path();
+    if (std::ranges::mismatch(path, file).in1 == path.end()) {
+      return file.lexically_relative(path.parent_path()).native();
+    }
+  }
+  spec.add_code(file.native());
+  return file.filename().native();
+}
+
+absl::Status PlaceFunction(v1::Value& python, v1::JobSpec& spec) {
+  const std::string text = python.has_text() ? python.text() : python.plain();
+  const size_t colon = text.rfind(':');
+  if (colon == std::string::npos || colon == 0 || colon + 1 == text.size()) {
+    return Invalid("expected FILE:FUNCTION, as in model.py:build");
+  }
+  const std::string file = text.substr(0, colon);
+  if (!file.ends_with(".py")) return absl::OkStatus();  // A module that Python can import.
+  CAIRN_ASSIGN_OR_RETURN(const std::string name, AddToCode(file, spec));
+  python.set_text(name + text.substr(colon));
+  return absl::OkStatus();
+}
+
+v1::JobSpec CaptureFor(const v1::JobSpec& training) {
+  v1::JobSpec capture = training;
+  capture.set_name(training.name() + "_capture");
+  capture.set_kind("capture");
+  capture.clear_ranks();
+  capture.clear_needs();
+  *capture.mutable_needs()->mutable_labels() = training.needs().labels();
+  capture.mutable_needs()->set_memory_bytes(training.needs().memory_bytes());
+  capture.clear_params();
+  const std::vector<Param>& wanted = (*FindKind("capture"))->params;
+  for (const v1::Field& field : training.params().fields()) {
+    if (std::ranges::count(wanted, field.name(), &Param::name) > 0) {
+      *capture.mutable_params()->add_fields() = field;
+    }
+  }
+  return capture;
+}
+
+}  // namespace
+
+bool HasPythonModel(const v1::JobSpec& spec) {
+  if (spec.kind() != "train" && spec.kind() != "capture" && spec.kind() != "onnx_export") {
+    return false;
+  }
+  const v1::Value* model = Find(spec.params(), "model");
+  return model != nullptr && Find(model->map(), "python") != nullptr;
+}
+
+absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
+  v1::ValueMap* model = Find(spec.mutable_params(), "model")->mutable_map();
+  if (spec.kind() == "train" && (Find(model, "layers") || Find(model, "captured"))) {
+    return Invalid("model: give only one of `layers`, `python` and `captured`");
+  }
+  CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*Find(model, "python"), spec), "model.python"));
+  if (v1::Value* args = Find(model, "args"); args != nullptr && args->has_map()) {
+    CAIRN_RETURN_IF_ERROR(SpellArguments(*args->mutable_map()));
+  }
+  if (spec.kind() != "train") return std::vector{std::move(spec)};
+
+  v1::JobSpec capture = CaptureFor(spec);
+  FullName name = {.name = capture.name()};
+  for (const v1::Label& label : spec.labels())
+    name.labels.emplace_back(label.axis(), label.value());
+  model->clear_fields();
+  v1::Field& captured = *model->add_fields();
+  captured.set_name("captured");
+  captured.mutable_value()->mutable_output()->set_job(name.ToString());
+  captured.mutable_value()->mutable_output()->set_output("model");
+  spec.clear_code();
+  spec.clear_version();
+  return std::vector{std::move(capture), std::move(spec)};
+}
+
+}  // namespace cairn::spec

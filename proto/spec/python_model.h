@@ -1,0 +1,20 @@
+// What `model: {python: FILE:FUNCTION, args: ...}` stands for, whichever client sent it.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cairn/v1/graph.pb.h"
+
+namespace cairn::spec {
+
+bool HasPythonModel(const v1::JobSpec& spec);
+
+// The jobs to run in its place, producers first:
+// - FILE joins the job's code, and is named from there, so that its content counts and not its
+// path.
+// - Each of the args becomes one text: JSON, or as it is if it does not read as JSON.
+// - A training gets a `capture` job of its own, named NAME_capture, which takes over the code.
+absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec);
+
+}  // namespace cairn::spec
