@@ -104,7 +104,8 @@ double Call::Float(std::string_view name, std::optional<double> fallback) const 
 
 std::string Call::Text(std::string_view name, std::string fallback) const {
   const auto* text = std::get_if<std::string>(&(*this)[name].content);
-  return text ? *text : std::move(fallback);
+  if (text != nullptr) return *text;
+  return fallback;
 }
 
 Ints Call::IntList(std::string_view name) const {

@@ -25,8 +25,9 @@ std::optional<Ints> ConstantSizes(Tensor x, const Shape& wanted) {
   for (int i = 0; i < std::ssize(wanted); ++i) {
     if (wanted[i].fixed == 0) return std::nullopt;
     const bool copies = wanted[i].fixed < 0 && varying > 1 && i < x.rank() && x.dim(i) == wanted[i];
-    // Sizes that depend on the data are "u0", "u1" and so on.
-    may_copy_zero |= copies && wanted[i].expression.find_first_of("u?") != std::string::npos;
+    // Sizes that depend on the data are "u0", "u1" and so on. A difference or quotient may be 0
+    // too.
+    may_copy_zero |= copies && wanted[i].expression.find_first_of("u?-/%") != std::string::npos;
     sizes.push_back(copies ? 0 : wanted[i].fixed);
   }
   const auto remaining = std::ranges::count(sizes, -1);

@@ -1,5 +1,6 @@
 """What the export tests share."""
 
+import numpy as np
 import onnx
 import onnxruntime
 import torch
@@ -28,6 +29,7 @@ def run(model, *inputs):
 def assert_same(model, module, *inputs):
     with torch.no_grad():
         expected = torch.utils._pytree.tree_leaves(module(*inputs))
+    expected = [it if torch.is_tensor(it) else torch.tensor(np.array(it)) for it in expected]
     torch.testing.assert_close(run(model, *inputs), expected, rtol=1e-4, atol=1e-4)
 
 

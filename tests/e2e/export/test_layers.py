@@ -68,6 +68,17 @@ def transformer(net, x):
     )
 
 
+def control_flow(x):
+    def step(i, h):
+        return i + 1, h * 0.5 + i
+
+    return (
+        torch.while_loop(lambda i, h: i < x.shape[1], step, (0, x[:, 0].clone()))[1],
+        torch._higher_order_ops.map(lambda row: row.sin().sum(0), x),
+        torch.ops.higher_order.associative_scan(lambda a, b: [a + b], [x], ())[0],
+    )
+
+
 def losses(x):
     labels, other = x.argmin(-1).flatten(), x.flip(2)
     return [
@@ -147,6 +158,8 @@ LAYERS = {
         ),
         Lambda(lambda bag, x: bag(x.argmax(-1)), nn.EmbeddingBag(8, 3)),
     ),
+    "control_flow": lambda: Lambda(control_flow),
+    "numbers": lambda: Lambda(lambda x: (x / x.shape[1] ** 0.5, x.shape[1], x.shape[0] / 3)),
     "losses": lambda: Lambda(losses),
     "writes": lambda: Lambda(writes),
     "sizes_from_data": lambda: Lambda(

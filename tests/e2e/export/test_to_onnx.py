@@ -19,6 +19,7 @@ from cairn.export import (
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from zoo import ZOO
 
 from .running import Lambda, assert_same, operators, run
 
@@ -231,6 +232,36 @@ def test_dispatcher_adds_operators_and_modules():
     assert to_onnx(module, (X,), dispatcher=Dispatcher(table)).graph.node[1].name == "mine"
     with pytest.warns(UserWarning, match="'aten::rleu' names no operator"):
         to_onnx(module, (X,), dispatcher=Dispatcher({**table, "aten::rleu": squash}))
+
+
+def test_a_node_of_ones_own_domain_is_exported_with_a_warning():
+    def convert(g, sts, outputs, x):
+        return g.make_node("Twice", [x], outputs, domain="mine", exact=1)
+
+    table, opsets = Dispatcher({twice: convert}), {"mine": 3}
+    with pytest.warns(UserWarning, match="ONNX Runtime lacks mine:Twice"):
+        model = to_onnx(Lambda(twice), (X,), dispatcher=table, target_opset=opsets)
+    assert {it.domain: it.version for it in model.opset_import} == {"": 21, "mine": 3}
+    assert axes(model.graph.output[0]) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("name", ["conv_bn", "cond", "scan"])
+def test_functions_with_sizes_that_vary(name):
+    case = ZOO[name]()
+    wrapped = Lambda(lambda module, *inputs: module(*inputs), case.module)
+    model = to_onnx(
+        wrapped, case.args, dynamic_shapes=(case.dynamic_shapes,), export_modules_as_functions=True
+    )
+    assert type(case.module).__name__ in operators(model)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_other_types(dtype):
+    module = nn.Sequential(
+        nn.Conv1d(3, 3, 1), nn.BatchNorm1d(3), nn.GELU(), nn.LayerNorm(4), Block()
+    )
+    model = to_onnx(module.eval().to(dtype), (X.to(dtype),))
+    assert run(model, X.to(dtype))[0].dtype == dtype
 
 
 def test_fallback_sees_every_call_and_can_wrap_it(net):

@@ -156,7 +156,7 @@ void AddCreation(Dispatcher& t) {
   AddFilled(t);
   AddRandom(t);
   t.Add("arange", "end", Arange);
-  t.Add("arange.start arange.start_step", "start end step", Arange);
+  t.Add("arange.start arange.start_step", "start end step dtype", Arange);
   t.Add("linspace", "start end steps", Linspace);
   t.Add("logspace", "start end steps base",
         [](Call& c) { return Op("Pow", {c.Float("base", 10), Linspace(c)}); });

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.serde.serialize import SerializeError
 
 from ._capture import Captured
 from ._dispatcher import Chooser, Dispatcher, operator_name, spellings
+from ._errors import CaptureError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
 
@@ -75,6 +77,22 @@ def progress(verbose: int, bar: bool) -> Callable[[int, int, str, str], None] | 
     return show if bar or verbose > 1 else None
 
 
+def _give_nodes_to_carried_numbers(program: torch.export.ExportedProgram) -> None:
+    """A .pt2 cannot hold a list of numbers and tensors, as in `while_loop(..., (0, x))`."""
+    for module in program.graph_module.modules():
+        graph: Any = module.graph
+        for loop in graph.find_nodes(op="call_function", target=torch.ops.higher_order.while_loop):
+            carried = list(loop.args[2])
+            for i, start in enumerate(carried):
+                if isinstance(start, int):
+                    with graph.inserting_before(loop):
+                        node = graph.call_function(torch.ops.aten.full.default, ([], start))
+                    node.meta = loop.meta | {"val": torch.full([], start)}
+                    node.meta.pop("unbacked_bindings", None)
+                    carried[i] = node
+            loop.update_arg(2, tuple(carried))
+
+
 def convert(
     captured: Captured,
     dispatcher: Dispatcher | None = None,
@@ -85,7 +103,12 @@ def convert(
     chooser = Chooser(dispatcher, captured.kept_modules) if dispatcher else None
     with tempfile.TemporaryDirectory(prefix="cairn-export-") as folder:
         path = Path(folder, "model.pt2")
-        captured.save(path)
+        _give_nodes_to_carried_numbers(captured.program)
+        try:
+            captured.save(path)
+        except SerializeError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise CaptureError(f"PyTorch cannot store the captured program: {cause}") from error
         return native.convert(
             str(path),
             chooser,

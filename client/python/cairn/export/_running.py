@@ -65,7 +65,12 @@ def restoring_buffers(mod: torch.nn.Module) -> Iterator[None]:
 def flatten(result: Any) -> list[Tensor]:
     """Numbers become tensors; None and other constants are left out."""
     leaves = [it for it in pytree.tree_leaves(result) if isinstance(it, Tensor | int | float)]
-    return [it.clone() if isinstance(it, Tensor) else torch.tensor(it) for it in leaves]
+    return [
+        it.clone()
+        if isinstance(it, Tensor)
+        else torch.tensor(it, dtype=torch.float64 if isinstance(it, float) else None)
+        for it in leaves
+    ]
 
 
 def run_module(mod: torch.nn.Module, inputs: Inputs, seed: int = 0) -> list[Tensor]:
@@ -148,7 +153,7 @@ class Comparison:
         if len(got) != len(expected):
             return f"there are {len(got)} outputs, but the module has {len(expected)}"
         tensors = [*expected, *(it for it in inputs.leaves if isinstance(it, Tensor))]
-        dtypes = {it.dtype for it in tensors if it.is_floating_point()}
+        dtypes = {it.dtype for it in (*tensors, *self._mod.parameters()) if it.is_floating_point()}
         precision = max((_PRECISION.get(it, _FLOAT32_PRECISION) for it in dtypes), default=1e-4)
         for i, (wanted, given) in enumerate(
             zip(map(_real, expected), map(_real, got), strict=True)

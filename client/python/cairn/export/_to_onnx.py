@@ -1,6 +1,7 @@
 """to_onnx: capture, convert, check, write."""
 
 import os
+import re
 import tempfile
 import time
 import warnings
@@ -17,7 +18,7 @@ from . import _conversion, _dispatcher, _verify
 from ._builder import GraphBuilder, to_array
 from ._capture import Captured, capture
 from ._dispatcher import Dispatcher
-from ._errors import ExportError
+from ._errors import ExportError, VerificationError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
 from ._options import ExportOptions
@@ -260,7 +261,16 @@ def _check_and_save(
     def check(it: Any) -> dict[str, Any] | None:
         if verify is False:
             return None
-        return _verify.verify(captured, it, None if verify is True else float(verify))
+        try:
+            return _verify.verify(captured, it, None if verify is True else float(verify))
+        except VerificationError as error:
+            # Only a user's converter makes a node that ONNX Runtime has never heard of.
+            if not (
+                foreign := re.search(r"(\S+)\(-?\d+\) is not a registered function", str(error))
+            ):
+                raise
+        warnings.warn(f"the model was not run, since ONNX Runtime lacks {foreign[1]}", stacklevel=4)
+        return None
 
     if filename is None and (verify is False or isinstance(model, onnx.ModelProto)):
         return check(model)
