@@ -74,6 +74,8 @@ class Records:
             return f"Literal[{', '.join(map(json.dumps, param['choices']))}] | Value"
         if param["type"] == "list":
             return f"Sequence[{self.type_of(children[0], name.removesuffix('s'), prefix)}]"
+        if param["type"] == "map" and param["name"] == "args":
+            return "Mapping[str, Any]"  # A model's: the server turns lists and maps into text.
         if param["type"] == "map":
             return f"Mapping[str, {self.type_of(children[0], name + 'Entry', prefix)}]"
         if param["type"] == "record":

@@ -105,6 +105,15 @@ jobs:
     assert ids(cairn, file) == expected
 
 
+def test_a_model_of_ones_own_is_found_beside_the_recipe(cairn):
+    cairn.write("sub/model.py", "")
+    model = {"python": "model.py:Net", "args": {"sizes": [1, 2.0], "name": "7", "bias": True}}
+    job = {"kind": "train", "with": {"train": "$data", "model": model}}
+    cairn.write("sub/y.yaml", json.dumps({"inputs": {"data": "model.py"}, "jobs": {"train": job}}))
+    file = recipe(cairn, f"e.train(train=Path('model.py'), model={model})", "sub/p.py")
+    assert ids(cairn, file) == ids(cairn, "sub/y.yaml")
+
+
 def test_the_starter_runs_unedited_on_a_python_without_packages(cairn):
     bare = cairn.write("bare", f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
     bare.chmod(0o755)

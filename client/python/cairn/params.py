@@ -6,7 +6,7 @@ Written by `./dev generate` from the declarations in proto/spec.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from ._graph import (
     BoolParam,
@@ -175,7 +175,7 @@ class TrainModel(TypedDict):
 
     layers: NotRequired[Sequence[TrainModelLayer] | None]
     python: NotRequired[TextParam | None]
-    args: NotRequired[Mapping[str, TextParam] | None]
+    args: NotRequired[Mapping[str, Any] | None]
     captured: NotRequired[PathParam | None]
 
 
@@ -467,7 +467,7 @@ class CaptureModel(TypedDict):
     """
 
     python: TextParam
-    args: NotRequired[Mapping[str, TextParam] | None]
+    args: NotRequired[Mapping[str, Any] | None]
 
 
 class CaptureLabelsCharacters(TypedDict):
@@ -566,7 +566,7 @@ class OnnxExportModel(TypedDict):
     """
 
     python: TextParam
-    args: NotRequired[Mapping[str, TextParam] | None]
+    args: NotRequired[Mapping[str, Any] | None]
 
 
 class OnnxExportInput(TypedDict):
