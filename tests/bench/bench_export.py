@@ -1,6 +1,7 @@
 """Measures the exporter beside torch.onnx: ./dev bench export [MODEL]...
 
-Both start from one captured program and end with a serialised model.
+Both start from one captured program and end with a serialised model. All of it runs on one
+thread, so times are CPU time, which other work on the machine disturbs less.
 """
 
 import logging
@@ -36,9 +37,9 @@ def theirs(captured):
 
 
 def timed(function, *args):
-    start = time.perf_counter()
+    start = time.process_time()
     result = function(*args)
-    return time.perf_counter() - start, result
+    return time.process_time() - start, result
 
 
 def runner(model, inputs):
@@ -70,8 +71,8 @@ def measure(name):
     except Exception as error:
         print(f"{name}: not compared, as torch.onnx has no equal model ({type(error).__name__})")
         return None
-    times, end = [], time.perf_counter() + 1
-    while time.perf_counter() < end:
+    times, end = [], time.process_time() + 1
+    while time.process_time() < end:
         times.append([timed(run)[0] for run in runners])
     run, peer_run = (statistics.median(column) for column in zip(*times, strict=True))
     (conversion, _), (peer_conversion, _) = conversions

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch._library.custom_ops import CustomOpDef
 
 from ._builder import GraphBuilder, Name
 from ._errors import ExportError
@@ -17,10 +18,10 @@ _METHOD = "aten_meth_"
 def operator_name(operator: Any) -> str:
     """As the converter table spells it: "aten::add.Tensor", "aten::relu"."""
     if isinstance(operator, torch._ops.OpOverload):
-        return str(operator.name())
+        return str(operator._name)
     if isinstance(operator, torch._ops.OpOverloadPacket):
         return str(operator._qualified_op_name)
-    if isinstance(operator, torch.library.CustomOpDef):
+    if isinstance(operator, CustomOpDef):
         return str(operator._qualname)
     return str(operator)
 
