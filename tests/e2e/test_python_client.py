@@ -69,7 +69,7 @@ def test_tables_pictures_and_the_list_of_experiments(client, experiment, tmp_pat
     experiment.run()
     table = experiment.table("fit", format="latex")
     assert sorted(table.rows, key=str) == [{"rate": "3", "loss": 1}, {"rate": "6", "loss": 2}]
-    assert table.constants == {"size": "8"}
+    assert table.constants == {"experiment": "e", "job": "fit", "size": "8"}
     assert r"\begin{tabular}" in str(table)
     experiment.plot(format="png").save(tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
