@@ -136,8 +136,8 @@ class Reader {
   }
 
   absl::Status Set(const std::string& key, const Node& node, Pool& pool) const {
-    const auto into = [](auto& field, auto value) {
-      if (value.ok()) field = *std::move(value);
+    const auto into = [](auto& field, const auto& value) {
+      if (value.ok()) field = *value;
       return value.status();
     };
     if (key == "partition") return into(pool.partition, Line(key, node));

@@ -131,7 +131,7 @@ def package() -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         staged, archive = Path(scratch, name), Path(scratch, f"{name}.tar.gz")
         assemble(staged)
-        # Higher levels take three times as long, for a tenth less.
+        # A quick level, as there is a gigabyte to compress.
         options = ["--use-compress-program=gzip -3", "--owner=0", "--group=0", "--mode=a+rX,go-w"]
         subprocess.run(["tar", "-cf", archive, *options, "-C", scratch, name], check=True)
         for file in (archive, *staged.glob("share/cairn/*.whl")):

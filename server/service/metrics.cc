@@ -145,7 +145,7 @@ class ExposedMetrics final : public Metrics {
 absl::StatusOr<std::unique_ptr<Metrics>> Metrics::Serve(Engine& engine, const std::string& host,
                                                         int port) {
   const std::string address = absl::StrCat(host, ":", port);
-  const absl::Status refused = absl::FailedPreconditionError(absl::StrCat(
+  absl::Status refused = absl::FailedPreconditionError(absl::StrCat(
       "cannot serve metrics on ", address, "; choose an address of this machine and a free port"));
   if (host.find(',') != std::string::npos) return refused;  // The library would take it for a list.
   try {

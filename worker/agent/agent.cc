@@ -71,7 +71,7 @@ class RunningAgent final : public Agent {
     Clock::time_point last_of_use = Clock::now();
     for (Clock::duration pause = 5ms; !IsFinished(/*connected=*/false);) {
       welcomed_ = false;
-      const absl::Status ended = Converse();
+      absl::Status ended = Converse();
       if (absl::IsFailedPrecondition(ended) || absl::IsInvalidArgument(ended) ||
           absl::IsUnauthenticated(ended)) {
         // Jobs may have run for days; a server that refuses us now may be put right.
