@@ -50,9 +50,12 @@ def test_wav2vec2_transcribes_as_the_original_does(speak):
     name = "facebook/wav2vec2-base-960h"
     model, processor = load("Wav2Vec2ForCTC", name), load("Wav2Vec2Processor", name)
     run = export(model, {"input_values": torch.randn(2, 2400)}, {"input_values": BT})
-    for text in ("the weather is fine today", "please call me"):
+    for text in ("the weather is fine", "please call me"):
         audio = processor(speak(text), sampling_rate=16000, return_tensors="pt").input_values
-        assert processor.batch_decode(run(input_values=audio).argmax(-1)) == [text.upper()]
+        with torch.no_grad():
+            original = processor.batch_decode(model(audio).logits.argmax(-1))
+        assert processor.batch_decode(run(input_values=audio).argmax(-1)) == original
+        assert original == [text.upper()]
 
 
 def test_whisper_transcribes_with_both_halves_exported(speak):

@@ -16,7 +16,8 @@ from returnn.tensor import Dim, batch_dim
 
 backend, behavior_version = "torch", 21
 time, out_time = Dim(None, name="time"), Dim(None, name="out_time")
-features, hidden, classes = Dim(8), Dim(6), Dim(5)
+features, hidden, classes = Dim(8, name="in"), Dim(6, name="hidden"), Dim(5, name="classes")
+keys, values = Dim(4, name="keys"), Dim(4, name="values")
 extern_data = {
     "data": {"dims": [batch_dim, time, features], "dtype": "float32"},
     "classes": {"dim": 5, "sparse": True, "available_for_inference": False},
@@ -28,7 +29,7 @@ class Model(rf.Module):
         super().__init__()
         self.conv = rf.Conv1d(features, hidden, 3, padding="same", strides=2)
         self.attention = rf.RelPosSelfAttention(
-            hidden, hidden, key_dim_total=Dim(4), value_dim_total=Dim(4), num_heads=2
+            hidden, hidden, key_dim_total=keys, value_dim_total=values, num_heads=2
         )
         self.lstm = rf.LSTM(hidden, classes)
 

@@ -58,7 +58,7 @@ def test_no_way_loses_a_branch():
     with pytest.raises(RuntimeError, match="<= 20"):
         run(capture(module, (frames(),), None, (BT,), ExportOptions(dynamo=True)), frames(2, 21))
     for strategy in ("jit", "tracing"):
-        with pytest.raises(CaptureError, match="test_capture.py"):
+        with pytest.raises(CaptureError, match=r"test_capture\.py"):
             capture(module, (frames(),), None, (BT,), strategy)
 
 
@@ -176,7 +176,7 @@ def test_save_ep(tmp_path):
 def test_validate_ep():
     module = Applying(lambda x: x + (1e-3 if torch.compiler.is_exporting() else 0))
     export(module, frames(), validate_ep=1e-2)
-    with pytest.raises(CaptureError, match="validate_ep.*by up to 0.001"):
+    with pytest.raises(CaptureError, match=r"validate_ep.*by up to 0\.001"):
         export(module, frames(), validate_ep=True)
 
 

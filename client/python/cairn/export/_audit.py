@@ -96,8 +96,8 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
     for name, value in _attributes(mod).items():
         if not _is_same(attributes.get(name, value), value):
             raise CaptureError(
-                f"{name} changes with each call, and a graph would keep one value for ever; keep it "
-                "in a buffer (register_buffer)"
+                f"{name} changes with each call, and a graph would keep one value for ever; keep "
+                "it in a buffer (register_buffer)"
             )
     hooked = (it._backward_hooks or it._post_accumulate_grad_hooks for it in mod.parameters())
     if register_hook.called or any(hooked):
@@ -123,7 +123,9 @@ def _gradients(outputs: list[Tensor], weights: dict[str, Tensor]) -> dict[str, T
 def refuse_differences(captured: Captured) -> None:
     """Compares outputs and gradients with the module's, at several sizes."""
     mod, program = captured.module, captured.program
-    trainable = {name: it for name, it in mod.named_parameters() if it.requires_grad}
+    trainable: dict[str, Tensor] = {
+        name: it for name, it in mod.named_parameters() if it.requires_grad
+    }
     for seed, sizes in enumerate(captured.space.ordinary(captured.guards.needed)):
         probe = _probes.probe(mod, captured.example, sizes, seed)
         if probe.expected is None or not all_hold(captured.guards.needed, sizes):

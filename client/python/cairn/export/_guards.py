@@ -221,7 +221,7 @@ def enforce(program: ExportedProgram, inputs: Inputs, guards: Sequence[Guard]) -
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
 
     @functools.cache
-    def size(leaf: int, axis: int) -> Node:
+    def size(leaf: int, axis: int) -> Any:
         if axis == VALUE:
             return nodes[leaf]
         return graph.call_function(aten.sym_size.int, (nodes[leaf], axis))

@@ -1,4 +1,4 @@
-"""What the jobs `capture` and `onnx_export` ask of Python; worker/train/python_jobs.cc starts it."""
+"""What the jobs `capture` and `onnx_export` ask of Python (worker/train/python_jobs.cc)."""
 
 import importlib
 import importlib.util
@@ -124,7 +124,7 @@ def _export(request: Request, module: torch.nn.Module, args: Any, **options: Any
         **options,
     )
     names = {"inputs": model.graph.input, "outputs": model.graph.output}
-    return report["verification"] | {key: [it.name for it in names[key]] for key in names}
+    return dict(report["verification"]) | {key: [it.name for it in names[key]] for key in names}
 
 
 def _load(request: Request) -> Any:
@@ -165,7 +165,7 @@ def main() -> None:
         "export_returnn": _export_returnn,
     }
     try:
-        reply = {"result": tasks[request["task"]](request)}
+        reply: Request = {"result": tasks[request["task"]](request)}
     except Exception as error:
         traceback.print_exc()
         reply = {"error": explain(error)}

@@ -12,7 +12,7 @@ from . import _rewrite, _rnn, _running, _strategies
 from ._axes import Inputs
 from ._errors import CaptureError
 
-_TABLES = {
+_TABLES: dict[str, dict[str, Any]] = {
     "": {},
     "-dec": {"decomposition_table": "default"},
     "-decall": {"decomposition_table": "all"},

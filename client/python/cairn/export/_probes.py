@@ -100,7 +100,7 @@ class _Resizer:
         noise = torch.randn(shape, generator=self._generator)
         if values.is_complex():
             return self._draw(values, shape) * (1 + 0.1 * noise)
-        distinct = len(values.unique())
+        distinct = len(torch.unique(values))
         if distinct == 1 and values.numel() > 1 and self._boldness == 2:
             return noise
         if (distinct <= 2 and values.numel() > 2) or not values.isfinite().all():
@@ -120,7 +120,7 @@ class _Resizer:
             stretched = self._stretch(values, shape).long()
             longest = max(int(stretched.max()), 1)
             return (stretched * self._sizes[axis] + longest - 1) // longest
-        ordered = len(values.unique()) <= 2 or values.dim() == 1
+        ordered = len(torch.unique(values)) <= 2 or values.dim() == 1
         made = self._stretch(values, shape) if ordered else self._draw(values, shape)
         if self._boldness == 0 and self._sizes:
             return made.clamp(max=min(self._sizes.values()) - 1)

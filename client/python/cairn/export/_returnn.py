@@ -1,6 +1,7 @@
-"""A RETURNN config's get_model and forward_step as one module, with RETURNN's names for its tensors."""
+"""A RETURNN config's get_model and forward_step as one module, under RETURNN's names."""
 
 import contextlib
+import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -56,6 +57,9 @@ class ForwardStep(torch.nn.Module):
         self._inputs, self._outputs = (
             self._templates(it) for it in ("extern_data", "model_outputs")
         )
+        # A step defines these, and RETURNN would keep the first step's definition for all others.
+        own = [it for it in self._outputs.all_dims() if it not in self._inputs.all_dims()]
+        self._open_dims = [(it, _state_of(it)) for it in own if it.dimension is None]
         data = self._inputs.copy_template()
         varying = [dim for dim in data.all_dims() if dim.dimension is None]
         most = {dim: 3 if dim.is_batch_dim() else 64 + 8 * i for i, dim in enumerate(varying)}
@@ -92,6 +96,9 @@ class ForwardStep(torch.nn.Module):
     def _step(self, tensors: Any) -> dict[str, Tensor]:
         import returnn.frontend as rf
 
+        for dim, state in self._open_dims:
+            for name, value in state.items():
+                setattr(dim, name, _copied(value))
         data = self._inputs.copy_template()
         data.reset_content()
         self._outputs.reset_content()
@@ -107,7 +114,14 @@ class ForwardStep(torch.nn.Module):
         rf.init_forward_step_run_ctx(expected_outputs=self._outputs, **self._position)
         self._config.typed_value("forward_step")(model=self._model[0], extern_data=data)
         rf.get_run_ctx().check_outputs_complete()
-        return dict(rf.get_run_ctx().outputs.as_raw_tensor_dict(include_scalar_dyn_sizes=False))
+        outputs = rf.get_run_ctx().outputs
+        for dim in outputs.all_dims():
+            if dim.dimension is None and not dim.is_batch_dim():
+                dim.complete_dyn_size()
+        raw: dict[str, Tensor] = outputs.as_raw_tensor_dict(include_scalar_dyn_sizes=False)
+        if missing := [name for name, tensor in raw.items() if tensor is None]:
+            raise ExportError(f"returnn_config: forward_step gives {missing[0]} no value")
+        return raw
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         with _symbolic_dims() if torch.compiler.is_exporting() else contextlib.nullcontext():
@@ -155,6 +169,14 @@ def _symbolic_dims() -> Iterator[None]:
         patch.object(Cache, "set", lambda cache, key, value: None),
     ):
         yield
+
+
+def _state_of(dim: Any) -> dict[str, Any]:
+    return {name: _copied(getattr(dim, name)) for name in ("dyn_size_ext", "_extra")}
+
+
+def _copied(value: Any) -> Any:
+    return value.copy_template() if hasattr(value, "copy_template") else copy.copy(value)
 
 
 def _name_of(dim: Any) -> str:

@@ -40,8 +40,8 @@ def calls(root: GraphModule) -> list[Node]:
 def operator_name(target: Any) -> str | None:
     """As the C++ graph spells it; None for Python's arithmetic on sizes."""
     if isinstance(target, HigherOrderOperator):
-        return f"higher_order::{target.name()}"
-    return target.name() if isinstance(target, OpOverload) else None
+        return f"higher_order::{target.name()}"  # type: ignore[no-untyped-call]
+    return target.name() if isinstance(target, OpOverload) else None  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager
@@ -95,7 +95,8 @@ def apply_decompositions(
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
-        return exported_program.run_decompositions(dict(decomposition_table))
+        result: ExportedProgram = exported_program.run_decompositions(dict(decomposition_table))
+    return result
 
 
 def insert_contiguous_between_transpose_and_view(
@@ -122,7 +123,7 @@ def insert_contiguous_between_transpose_and_view(
 
 def _storage(node: Any) -> StorageWeakRef | None:
     value = node.meta.get("val") if isinstance(node, Node) else None
-    return StorageWeakRef(value.untyped_storage()) if isinstance(value, torch.Tensor) else None
+    return StorageWeakRef(value.untyped_storage()) if isinstance(value, torch.Tensor) else None  # type: ignore[no-untyped-call]
 
 
 def _may_alias(node: Node, source: Node) -> bool:
@@ -197,7 +198,7 @@ def decompose_for(
     remove_unused(program.graph_module)
     further = torch._decomp.decomposition_table
     if rest := {op: further[op] for op in missing(program) if op in further}:
-        # These rules may fail, or end in primitives; the user's own operator is then the one to name.
+        # These rules may fail, or end in primitives; then the user's operator is the one to name.
         with contextlib.suppress(Exception):
             deeper = apply_decompositions(program, table | rest, oblivious)
             if missing(deeper) <= missing(program):

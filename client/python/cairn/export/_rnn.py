@@ -113,8 +113,8 @@ def pad(sequence: Any, batch_first: bool, value: float, time: Any) -> tuple[Tens
         torch._assert_async(layout.lengths.max() == time, message)
     elif time is None:
         time = layout.lengths.max().item()
-        torch._check(time >= 1)
-        torch._check(time <= frames.shape[0])
+        torch._check(time >= 1)  # type: ignore[no-untyped-call]
+        torch._check(time <= frames.shape[0])  # type: ignore[no-untyped-call]
         frames = frames.narrow(0, 0, time)
     elif not statically_known_true(time == frames.shape[0]):
         frames = nn.functional.pad(

@@ -65,7 +65,6 @@ def save(program: ExportedProgram, path: str | Path) -> None:
 
 
 def rename_inputs(captured: ExportedProgram | GraphModule, names: Sequence[str]) -> None:
-    is_program = isinstance(captured, ExportedProgram)
     module = captured.graph_module if isinstance(captured, ExportedProgram) else captured
     if isinstance(captured, ExportedProgram):
         nodes = input_nodes(captured)
@@ -78,8 +77,8 @@ def rename_inputs(captured: ExportedProgram | GraphModule, names: Sequence[str])
         if name != old:
             node._rename(name)
             node.target = node.name
-        if is_program:
-            captured.graph_signature.replace_all_uses(old, node.name)  # type: ignore[union-attr]
+        if isinstance(captured, ExportedProgram):
+            captured.graph_signature.replace_all_uses(old, node.name)
     module.recompile()
 
 
@@ -252,7 +251,7 @@ class Tracer:
         inputs = self._example.copy()
         flat = inputs.flat()
         with _capturing(), warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always", torch.jit.TracerWarning)
+            warnings.simplefilter("always", torch.jit.TracerWarning)  # type: ignore[attr-defined]
             with _running.restoring_buffers(self._mod), torch.no_grad():
                 traced = torch.jit.trace(  # type: ignore[no-untyped-call]
                     _Flat(self._mod, inputs), tuple(flat.leaves), check_trace=False

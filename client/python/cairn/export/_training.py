@@ -72,7 +72,7 @@ def _subsampling(mod: torch.nn.Module, request: dict[str, Any], frames: int) -> 
 
 
 def _check_weights(mod: torch.nn.Module) -> None:
-    tensors = dict(mod.named_parameters(remove_duplicate=False))
+    tensors: dict[str, Tensor] = dict(mod.named_parameters(remove_duplicate=False))
     for name, weight in tensors.items():
         if weight.requires_grad and weight.dtype != torch.float32:
             raise CaptureError(f"{name} is {weight.dtype}, but the trainer's weights are float32")

@@ -111,8 +111,8 @@ def _remarks(
         yield f"the exported model runs only where {' and '.join(limits)}"
     if comparison.random_outputs:
         yield (
-            f"the outputs {sorted(comparison.random_outputs)} are random, so only their shapes were "
-            "checked" + ("; call eval() on the module" if captured.module.training else "")
+            f"the outputs {sorted(comparison.random_outputs)} are random, so only their shapes "
+            "were checked" + ("; call eval() on the module" if captured.module.training else "")
         )
     for group in captured.space.groups if checked else ():
         if len({inputs.sizes()[group[0]] for inputs in checked}) == 1:
