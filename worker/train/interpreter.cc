@@ -121,6 +121,7 @@ Interpreter::Interpreter(const graph::Graph& graph, at::Device device)
   std::vector<int> last_user(graph.value_count, -1);
   for (const graph::Node& node : graph.nodes) {
     std::vector<Function> functions;
+    functions.reserve(node.subgraphs.size());
     for (const graph::Graph& subgraph : node.subgraphs) {
       functions.emplace_back([inner = std::make_shared<Interpreter>(subgraph, device)](
                                  const Values& inputs) { return inner->Call({}, inputs); });
