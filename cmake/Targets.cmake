@@ -39,3 +39,29 @@ function(cairn_test name)
     DISCOVERY_TIMEOUT 60
     PROPERTIES LABELS ${arg_LABEL})
 endfunction()
+
+# cairn_embed(TARGET FUNCTION FILE...): compiles files into TARGET, which gets
+# `std::string_view FUNCTION(std::string_view name)`: a file's bytes by its last name, or nothing.
+function(cairn_embed target function)
+  set(cases "")
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file)
+    cmake_path(GET file FILENAME name)
+    string(APPEND cases "  if (name == \"${name}\") {\n"
+      "    static const unsigned char bytes[] = {\n#embed \"${file}\"\n    };\n"
+      "    return {reinterpret_cast<const char*>(bytes), sizeof bytes};\n  }\n")
+  endforeach()
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cc)
+  file(CONFIGURE OUTPUT ${source} @ONLY CONTENT "#include <string_view>\nnamespace cairn {
+std::string_view @function@(std::string_view name) {\n@cases@  return {};\n}\n}\n")
+  target_sources(${target} PRIVATE ${source})
+endfunction()
+
+# cairn_test_tool(NAME SOURCES ... DEPS ...): a program in tests/bin that the Python tests run.
+function(cairn_test_tool name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
+  add_executable(${name} ${arg_SOURCES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(${name} PRIVATE ${arg_DEPS})
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()

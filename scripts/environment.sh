@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2154
 # Creates and enters the conda-forge environment. Sourced by ./dev, which sets $root and $build.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cairn
@@ -37,11 +38,11 @@ create_once() {
 install_rattler() { python3 -m pip install --quiet --target "$1" py-rattler pyyaml; }
 
 create_environment() {
-  local prefix=$1 file=$root/environment.yml tool
+  local prefix=$1 file=$2 tool
   tool=$(command -v micromamba || command -v mamba || command -v conda) ||
     create_once "$cache/rattler" install_rattler "$cache/rattler" 2>/dev/null ||
     die "install micromamba, mamba or conda (or python3 with pip and access to PyPI), then run this again"
-  echo "dev: creating the build environment (about 4 GB, once) in $prefix"
+  echo "dev: creating the environment of ${file#"$root"/} in $prefix; this is done once"
   case $tool in
     *micromamba) "$tool" create --yes --quiet --prefix "$prefix" --file "$file" ;;
     "") PYTHONPATH=$cache/rattler python3 "$root/scripts/create_environment.py" "$file" "$prefix" ;;
@@ -50,13 +51,22 @@ create_environment() {
 }
 
 enter_environment() {
-  local home
-  home=$cache/$(content_key "$root/environment.yml")
-  create_once "$home/env" create_environment "$home/env" || exit
+  local home file=${CAIRN_ENVIRONMENT:-$root/environment.yml}
+  [[ -f $file ]] || die "CAIRN_ENVIRONMENT names $file, which is not a file" 2
+  home=$cache/$(content_key "$file")
+  create_once "$home/env" create_environment "$home/env" "$file" || exit
   export CONDA_PREFIX=$home/env
   export PATH=$build/bin:$CONDA_PREFIX/bin:$PATH
   export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
   export CCACHE_DIR=$home/ccache CAIRN_LINT_CACHE=$home/lint
+}
+
+# Adds the programs that only tests and linters need.
+add_tools() {
+  local folder
+  folder=$cache/tools-$(content_key "$root/scripts/tools.yml")
+  create_once "$folder" create_environment "$folder" "$root/scripts/tools.yml" || exit
+  export PATH=$PATH:$folder/bin
 }
 
 create_peers() {

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -49,9 +50,15 @@ def command(run, *, env=None, outputs=None, values=None, parts=None, **job):
     return {"kind": "command", "with": {k: v for k, v in params.items() if v is not None}, **job}
 
 
+def bare(text):
+    """For `emit`: text that stands in the event without quotes, as a number in a variable does."""
+    return f"<bare>{text}</bare>"
+
+
 def emit(event, **fields):
     """A line of sh that reports an event; variables in it are expanded."""
-    line = json.dumps({"event": event, **fields}).replace('"', '\\"')
+    line = json.dumps({"event": event, **fields})
+    line = line.replace('"<bare>', "").replace('</bare>"', "").replace('"', '\\"')
     return f'echo "{line}" >> "$CAIRN_EVENTS"'
 
 
@@ -102,6 +109,11 @@ class Cairn:
 
     def get(self, address):
         return self("get", address).stdout.strip()
+
+    def typed(self, *arguments):
+        """The lines of tests/unit/client/lib/typed_output.cc; it needs a server."""
+        tool = Path(shutil.which("cairn")).parents[1] / "tests/bin/typed_output"
+        return subprocess.check_output([tool, *arguments], env=self.env, text=True).splitlines()
 
     def path(self, address):
         return Path(self("path", address).stdout.rstrip("\n"))

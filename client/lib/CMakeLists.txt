@@ -1,3 +1,3 @@
 cairn_library(cairn_client
-  SOURCES client.cc
+  SOURCES checkpoints.cc client.cc
   DEPS cairn_channel)

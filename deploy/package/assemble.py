@@ -20,6 +20,7 @@ FILE_LIST = Path("share/cairn/installed-files.txt")
 PUBLIC_HEADERS = [
     "base/status.h",
     "client/experiment/experiment_file.h",
+    "client/lib/checkpoints.h",
     "client/lib/client.h",
     "ops/kernels/backend.h",
     "ops/kernels/dump_file.h",

@@ -9,5 +9,5 @@ cairn_library(cairn_describe
   SOURCES describe.cc
   DEPS cairn_kinds cairn_messages)
 cairn_library(cairn_spec
-  SOURCES compiler.cc param_reader.cc params.cc python_model.cc recipe.cc settings.cc
+  SOURCES compiler.cc param_reader.cc params.cc python_model.cc recipe.cc requirements.cc settings.cc
   DEPS cairn_kinds cairn_files cairn_messages absl::flat_hash_map)

@@ -10,6 +10,7 @@
 #include "proto/spec/names.h"
 #include "proto/spec/param_reader.h"
 #include "proto/spec/python_model.h"
+#include "proto/spec/requirements.h"
 #include "storage/files/digest.h"
 
 namespace cairn::spec {
@@ -67,8 +68,8 @@ bool TakesFiles(const Param& param) {
          param.type != Type::kChoice;
 }
 
-absl::StatusOr<Settings> ReadSettings(const v1::JobSpec& spec, const Kind& kind) {
-  const v1::Needs& needs = spec.needs();
+absl::StatusOr<Settings> ReadSettings(const v1::JobSpec& spec, const v1::Needs& needs,
+                                      const Kind& kind) {
   for (const double seconds :
        {needs.time_seconds(), needs.silence_seconds(), needs.min_time_seconds()}) {
     if (!(seconds >= 0 && seconds < 1e10))
@@ -230,15 +231,7 @@ absl::Status Compiler::Build(const v1::JobSpec& spec, Draft& draft) {
   CAIRN_ASSIGN_OR_RETURN(job.kind, FindKind(spec.kind()));
   const Kind& kind = *job.kind;
 
-  CAIRN_ASSIGN_OR_RETURN(const Settings settings, ReadSettings(spec, kind));
-  const auto [known, is_new] = settings_index_.emplace(settings, experiment_.settings.size());
-  if (is_new) experiment_.settings.push_back(settings);
-  job.settings = known->second;
-
-  recipe = {.kind = &kind,
-            .ranks = spec.ranks() == 0 ? settings.nodes : spec.ranks(),
-            .salt = spec.salt()};
-  CAIRN_RETURN_IF_ERROR(CheckRanks(recipe.ranks, settings.nodes, kind));
+  recipe = {.kind = &kind, .ranks = spec.ranks(), .salt = spec.salt()};
   if (spec.has_version()) recipe.version = spec.version();
   CAIRN_ASSIGN_OR_RETURN(recipe.code, CodeDigest(spec));
   const auto read_reference = [&](const Param& param, const v1::Value& value) {
@@ -247,6 +240,16 @@ absl::Status Compiler::Build(const v1::JobSpec& spec, Draft& draft) {
   };
   CAIRN_ASSIGN_OR_RETURN(recipe.params,
                          ReadParams(kind, spec.params(), read_reference, draft.line));
+
+  draft.line = spec.source().line();
+  v1::Needs needs = spec.needs();
+  CAIRN_RETURN_IF_ERROR(MoveRequirements(recipe.params, needs, recipe.ranks));
+  CAIRN_ASSIGN_OR_RETURN(const Settings settings, ReadSettings(spec, needs, kind));
+  const auto [known, is_new] = settings_index_.emplace(settings, experiment_.settings.size());
+  if (is_new) experiment_.settings.push_back(settings);
+  job.settings = known->second;
+  if (recipe.ranks == 0) recipe.ranks = settings.nodes;
+  CAIRN_RETURN_IF_ERROR(CheckRanks(recipe.ranks, settings.nodes, kind));
 
   if (!kind.length_param.empty()) {
     const int64_t length = recipe.params[kind.length_param];

@@ -1,14 +1,35 @@
 // Compiling an op into shared libraries.
 #include "base/status.h"
+#include "base/text.h"
 #include "proto/spec/kinds.h"
 
 namespace cairn::spec {
 namespace {
 
-absl::Status CheckOneSource(const Json& params) {
-  if (params.at("native_op").is_null() != params.at("description").is_null())
+absl::Status CheckOp(const Json& params) {
+  const Json& name = params.at("native_op");
+  if (name.is_null() == params.at("description").is_null()) {
+    return Invalid("native_op: give either a built-in op's name here, or a file as description");
+  }
+  if (!params.at("returnn_root").is_null()) {
+    if (!name.is_null() && params.at("cuda") == false) return absl::OkStatus();
+    return Invalid("returnn_root: RETURNN takes only a native_op, and finds CUDA by itself");
+  }
+  if (!params.at("returnn_python_exe").is_null()) {
+    return Invalid("returnn_python_exe: is used only with returnn_root");
+  }
+  const std::vector<std::string> built_in = {"NativeLstm2",
+                                             "LstmGenericBase",
+                                             "LstmLowMem",
+                                             "FastBaumWelchOp",
+                                             "FastViterbiOp",
+                                             "EditDistanceOp",
+                                             "OptimalCompletionEditDistanceOp"};
+  if (!name.is_string() || std::ranges::count(built_in, name.get<std::string>()) > 0) {
     return absl::OkStatus();
-  return Invalid("native_op: give either a built-in op's name here, or a file as description");
+  }
+  return Invalid("native_op: there is no built-in op ", name.dump(), "; ",
+                 Suggest(name.get<std::string>(), built_in));
 }
 
 }  // namespace
@@ -20,10 +41,7 @@ std::vector<Kind> OpKinds() {
       .program = "cairn-task",
       .params =
           {
-              Choice("native_op", "A built-in op",
-                     {"NativeLstm2", "LstmGenericBase", "LstmLowMem", "FastBaumWelchOp",
-                      "FastViterbiOp", "EditDistanceOp", "OptimalCompletionEditDistanceOp"})
-                  .Optional(),
+              String("native_op", "A built-in op, such as NativeLstm2").Optional(),
               Path("description", "Instead, a YAML or JSON file that describes your own")
                   .Optional(),
               Bool("cuda", "Compile the described op for GPUs, with nvcc").Default(false),
@@ -32,6 +50,12 @@ std::vector<Kind> OpKinds() {
                   .Default(true),
               String("blas_lib", "The BLAS library for the op's products, instead of a search")
                   .Optional(),
+              Path("returnn_root",
+                   "RETURNN's sources, to build its TensorFlow op of that name instead")
+                  .Optional(),
+              String("returnn_python_exe",
+                     "With those, a Python that has TensorFlow; by default python3")
+                  .Optional(),
           },
       .outputs =
           {
@@ -39,7 +63,7 @@ std::vector<Kind> OpKinds() {
               FileOutput("grad_op", "grad_op.so",
                          "Its gradient; if it has none, a library that says so when run"),
           },
-      .check = CheckOneSource,
+      .check = CheckOp,
   }};
 }
 

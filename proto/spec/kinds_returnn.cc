@@ -9,6 +9,13 @@ Param Settings(std::string name, std::string help) {
   return Map(std::move(name), std::move(help), String("", "")).Default(Json::object());
 }
 
+// requirements.cc turns these into `needs` and `ranks`.
+Param Requirement(Param param) { return std::move(param).AtMost(65'536).Optional().Unhashed(); }
+Param Hours() { return Requirement(Float("time_rqmt", "needs.time, in hours").AtLeast(0)); }
+Param Gibibytes() {
+  return Requirement(Float("mem_rqmt", "needs.mem, in GiB for each rank").AtLeast(0));
+}
+
 Param Verbosity(std::string name) {
   return Int(std::move(name), "RETURNN's, from 1 to 5").AtLeast(0).AtMost(5).Unhashed();
 }
@@ -72,9 +79,20 @@ Kind TrainingKind() {
                Int("", "").AtLeast(1))
               .Optional()
               .Unhashed(),
-          Choice("device", "By default as needs.gpu says, with which it must agree", {"cpu", "gpu"})
+          Choice("device", "gpu asks for one for each rank, unless needs.gpu is given",
+                 {"cpu", "gpu"})
               .Optional()
               .Unhashed(),
+          Choice("distributed_launch_cmd",
+                 "How ranks start; by default mpirun if the settings name TensorFlow or Horovod",
+                 {"torchrun", "mpirun"})
+              .Optional()
+              .Unhashed(),
+          Hours(),
+          Gibibytes(),
+          Requirement(Int("cpu_rqmt", "needs.cpu, for each rank").AtLeast(1)),
+          Requirement(Int("horovod_num_processes", "Another name for `ranks`").AtLeast(1)),
+          Requirement(Int("multi_node_slots", "Another name for needs.nodes").AtLeast(1)),
           Verbosity("log_verbosity").Default(3),
           ReturnnPython(),
           ReturnnRoot(),
@@ -108,6 +126,8 @@ Kind FromFileKind() {
                    "It must take `model` from ext_model, and `learning_rate_file` from "
                    "ext_learning_rate_file"),
               Settings("parameter_dict", "Given to RETURNN as ++KEY VALUE, without a shell"),
+              Hours(),
+              Gibibytes(),
               ReturnnPython(),
               ReturnnRoot(),
           },

@@ -12,6 +12,7 @@
 #include "server/service/content_source.h"
 #include "server/service/engine.h"
 #include "server/service/summaries.h"
+#include "server/service/wishes.h"
 #include "storage/files/digest.h"
 
 namespace cairn::server {
@@ -350,6 +351,7 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
   };
   CAIRN_ASSIGN_OR_RETURN(Intake intake,
                          TakeIn<v1::SubmitRequest>(engine, next, /*keep_code=*/true));
+  CAIRN_RETURN_IF_ERROR(RecordWantedEpochs(engine.workspace(), intake.experiment));
   Notes notes(*response.mutable_notes());
   NoteIntake(intake, notes);
   core::Submission submission = ToSubmission(intake, request_id);

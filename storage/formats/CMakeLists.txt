@@ -5,7 +5,7 @@ find_library(HDF5_LIBRARY hdf5 REQUIRED)
 
 # The server links this one, so it needs no heavy library.
 cairn_library(cairn_manifest
-  SOURCES kaldi_folder.cc manifest.cc text_file.cc
+  SOURCES kaldi_folder.cc manifest.cc text_file.cc wanted_epochs.cc
   DEPS cairn_files nlohmann_json::nlohmann_json)
 
 cairn_library(cairn_formats

@@ -76,43 +76,6 @@ def test_the_users_own_certificate(cairn):
     cairn("status", env=remote(cairn, CAIRN_TRUST=str(cairn.folder / "ours.pem")))
 
 
-@pytest.fixture
-def two_hosts(tmp_path):
-    """Two network namespaces joined by a cable: the prefix that runs a program in each."""
-    names = [f"cairn-{tmp_path.stat().st_ino}-{side}" for side in "ab"]
-
-    def ip(*arguments):
-        subprocess.run(["ip", *arguments], check=True, capture_output=True)
-
-    try:
-        for name in names:
-            ip("netns", "add", name)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("network namespaces need root and iproute2")
-    try:
-        ip(
-            "link",
-            "add",
-            "cable",
-            "netns",
-            names[0],
-            "type",
-            "veth",
-            "peer",
-            "cable",
-            "netns",
-            names[1],
-        )
-        for number, name in enumerate(names, 1):
-            ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "cable")
-            ip("-n", name, "link", "set", "cable", "up")
-            ip("-n", name, "link", "set", "lo", "up")
-        yield [["ip", "netns", "exec", name] for name in names]
-    finally:
-        for name in names:
-            ip("netns", "delete", name)
-
-
 MEET = """
 import os, socket, time
 address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])

@@ -156,3 +156,17 @@ def test_damage_is_named_and_leaves_no_output(tmp_path, kind, damage, file):
     job = Job(tmp_path / "job", kind, **params | ({} if kind == "best_checkpoint" else {"best": 2}))
     assert path.name in job.error()
     assert not (job / "model").exists()
+
+
+def test_the_client_library_tells_the_frameworks_apart(cairn):
+    jobs = {
+        name: {"kind": "average_checkpoints", "with": {"model_dir": f"${name}_in", "epochs": [3]}}
+        for name in ("tf", "torch")
+    }
+    inputs = {f"{name}_in": str(FILES / name / "models") for name in jobs}
+    cairn("run", cairn.experiment(jobs, inputs=inputs))
+    cairn.server()
+    assert cairn.typed("tensorflow", "tf.checkpoint") == [str(cairn.path("tf.checkpoint"))]
+    assert cairn.typed("torch", "torch.checkpoint") == [f"{cairn.path('torch.checkpoint')}.pt"]
+    assert "not a PyTorch checkpoint" in cairn.typed("torch", "tf.checkpoint")[0]
+    assert "not a TensorFlow checkpoint" in cairn.typed("tensorflow", "torch.checkpoint")[0]

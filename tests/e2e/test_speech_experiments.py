@@ -79,3 +79,44 @@ def test_a_gang_lives_through_a_killed_server_and_a_killed_worker(cairn):
     cairn("wait")
     assert cairn.jobs("broken")["broken"]["attempts"] > 1
     assert results(cairn, "broken") == results(cairn, "unbroken")
+
+
+def test_two_ranks_on_two_hosts_give_the_weights_of_one(cairn, two_hosts):
+    write_features(cairn.folder / "features", toy_speech(40, seed=1))
+    training = {"train": "$data", "model": {"layers": MODEL["layers"][:1]}, "num_epochs": 2}
+    jobs = {f"on{n}": {"kind": "train", "with": training, "needs": {"nodes": n}} for n in (1, 2)}
+    server = cairn.server("--listen", "10.77.0.1", prefix=two_hosts[0])
+    for number, host in enumerate(two_hosts, 1):
+        cairn.worker("--address", f"10.77.0.{number}", prefix=host)
+    file = cairn.experiment(jobs, inputs={"data": "features"})
+    assert cairn.start("run", file, prefix=two_hosts[1]).wait(120) == 0
+    server.terminate()
+    server.wait()
+    assert len(set(cairn.json("info", "on2")["attempts"][0]["workers"])) == 2
+    one, two = (torch.load(cairn.path(f"{name}.checkpoint"))["model"] for name in jobs)
+    torch.testing.assert_close(one, two, rtol=0, atol=1e-5)
+
+
+def test_clean_up_spares_what_other_jobs_want(cairn):
+    write_features(cairn.folder / "features", toy_speech(40, seed=1))
+    training = {"train": "$data", "model": MODEL, "num_epochs": 9, "learning_rate": 0.01}
+    train = {
+        "kind": "train",
+        "with": training | {"keep_epochs": [], "keep_last": 1, "keep_best": 0},
+    }
+    folder = {"model_dir": "$train.model_dir"}
+    ranking = folder | {"learning_rates": "$train.learning_rates", "key": "train_loss_ctc"}
+    mine = {
+        "third": {"kind": "best_epoch", "with": ranking | {"index": 2}},
+        "mean": {"kind": "average_checkpoints", "with": folder | {"epochs": [1, "$third.epoch"]}},
+    }
+    early = {"checkpoint": "$train.checkpoints.3", "features": "$data"}
+    theirs = {"early": {"kind": "recognize", "with": early}}
+    for verb, name, jobs in [
+        ("submit", "theirs", theirs),
+        ("run", "mine", mine),
+        ("run", "theirs", theirs),
+    ]:
+        cairn(verb, cairn.experiment({"train": train, **jobs}, name, inputs={"data": "features"}))
+    kept = sorted(int(file.name[6:9]) for file in cairn.path("train.model_dir").glob("*[0-9].pt"))
+    assert kept == [1, 3, 7, 8, 9]

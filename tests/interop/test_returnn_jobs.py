@@ -1,6 +1,7 @@
 """The jobs that run RETURNN's torch backend, and RETURNN on the files that cairn writes."""
 
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -191,3 +192,81 @@ def test_returnn_carries_on_from_the_built_in_trainer(tmp_path, params):
     assert "start epoch 3" in job.log and "start epoch 2" not in job.log
     assert read_scores(job / "learning_rates")[2] == before[2]
     assert torch.load(job / "models/epoch.003.opt.pt")["optimizer"]["state"][0]["step"] == 2 + 4
+
+
+def training(**params):
+    given = {"returnn_config": "$config", "returnn_python_exe": sys.executable}
+    return {"kind": "returnn_training", "with": given | params}
+
+
+def submit(cairn, verb, jobs, **options):
+    cairn.write("given.config", CONFIG)
+    return cairn.says(verb, cairn.experiment(jobs, inputs={"config": "given.config"}), **options)
+
+
+def test_i6_cores_spellings_give_the_same_job(cairn):
+    theirs = {"horovod_num_processes": 4, "multi_node_slots": 2, "device": "gpu"}
+    theirs |= {"cpu_rqmt": 3, "mem_rqmt": 1.5, "time_rqmt": 0.5}
+    submit(cairn, "submit", {"theirs": training(**theirs)})
+    info = cairn.json("info", "theirs")
+    needs = [info["needs"][key] for key in ("nodes", "cpu", "gpu", "memory_bytes", "time_seconds")]
+    assert (info["ranks"], needs) == (4, [2, 6, 2, 3 << 30, 1800])
+    submit(cairn, "submit", {"ours": training(log_verbosity=5) | {"ranks": 4}})
+    assert cairn.json("info", "ours")["id"] == info["id"]
+    both = training(cpu_rqmt=3) | {"needs": {"cpu": 2}}
+    assert "cpu_rqmt: disagrees with `needs.cpu`" in submit(cairn, "plan", {"a": both}, status=2)
+
+
+def test_returnns_clean_up_spares_what_other_jobs_want(cairn):
+    cleanup = {"cleanup_old_models": "{'keep_last_n': 1, 'keep_best_n': 0}"}
+    mean = {"model_dir": "$train.model_dir", "epochs": [2, 5]}
+    jobs = {
+        "train": training(num_epochs=5, keep_epochs=[], post_config=cleanup),
+        "mean": {"kind": "average_checkpoints", "with": mean},
+    }
+    submit(cairn, "run", jobs)
+    kept = sorted(file.name for file in cairn.path("train.model_dir").glob("epoch.???.pt"))
+    assert kept == ["epoch.002.pt", "epoch.005.pt"]
+    cairn.server()
+    assert cairn.typed("model", "train", "2") == [
+        str(cairn.path(f"train.{name}")) for name in ("returnn_config_file", "checkpoints.2")
+    ]
+
+
+# In place of Horovod: the ranks meet through MPI itself, and only the first goes on to train.
+MEET_OVER_MPI = """
+import ctypes, os, shutil
+mpi = ctypes.CDLL(os.path.dirname(shutil.which("mpirun")) + "/../lib/libmpi.so", ctypes.RTLD_GLOBAL)
+assert mpi.MPI_Init(None, None) == 0
+rank, size = (os.environ["OMPI_COMM_WORLD_" + name] for name in ("RANK", "SIZE"))
+print("met:", rank, size, os.environ["WORKER"], flush=True)
+assert mpi.MPI_Finalize() == 0
+if rank != "0":
+    os._exit(0)
+use_horovod = False
+"""
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
+def test_mpirun_starts_each_rank_under_its_own_worker(cairn, two_hosts):
+    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    cairn.server("--listen", "10.77.0.1", prefix=two_hosts[0])
+    for number, host in enumerate(two_hosts, 1):
+        env = as_root | {"WORKER": f"worker-{number}", "OMPI_MCA_btl": "tcp,self"}
+        cairn.worker("--address", f"10.77.0.{number}", prefix=host, env=env)
+    job = training(
+        python_prolog=MEET_OVER_MPI,
+        distributed_launch_cmd="mpirun",
+        horovod_num_processes=4,
+        multi_node_slots=2,
+    )
+    cairn.write("given.config", CONFIG)
+    file = cairn.experiment({"train": job}, inputs={"config": "given.config"})
+    run = cairn.start("run", file, prefix=two_hosts[0])
+    assert run.wait(180) == 0
+    [log] = cairn.home.glob("store/*/*/attempt-1.log")
+    ranks, sizes, workers = zip(
+        *sorted(re.findall(r"^met: (\d) (\d) (\S+)", log.read_text(), re.M)), strict=True
+    )
+    assert (ranks, sizes) == (tuple("0123"), tuple("4444"))
+    assert workers[0] == workers[1] != workers[2] == workers[3]

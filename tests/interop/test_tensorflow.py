@@ -81,3 +81,20 @@ def test_step_by_step_graph(tmp_path, tools):
     for name in ("model_params", "state_vars"):
         assert job.value(name) == (FILES / f"decoder.{name}").read_text().split()
     assert "decode_ops" in (job / "graph.metatxt").read_text()
+
+
+def test_the_example(cairn, tools):
+    env = {"PATH": f"{tools['returnn_python_exe'].parent}:{os.environ['PATH']}"}
+    root = f"inputs.returnn.path={tools['returnn_root']}"
+    cairn("run", ROOT / "examples/returnn/experiment.yaml", "--set", root, env=env, timeout=600)
+    assert cairn.path("average.checkpoint").with_suffix(".index").is_file()
+    assert "hidden/W" in cairn.get("graph.model_params")
+
+
+def test_returnns_own_op_is_compiled(tmp_path, tools):
+    job = Job(tmp_path, "compile_native_op", native_op="NativeLstm2", **tools).ok()
+    load = """import sys, tensorflow as tf
+assert tf.load_op_library(sys.argv[1]).native_lstm2
+assert tf.load_op_library(sys.argv[2]).grad_of_native_lstm2"""
+    files = [job / "op.so", job / "grad_op.so"]
+    subprocess.run([tools["returnn_python_exe"], "-c", load, *files], check=True)

@@ -9,4 +9,7 @@ absl::Status RunTraining(job::Job& job);
 absl::Status RunTrainingFromFile(job::Job& job);
 absl::Status RunCompileGraph(job::Job& job);
 
+// The paths of the op's library and, if it has one, its gradient's.
+absl::StatusOr<std::vector<std::string>> CompileTensorFlowOp(const job::Job& job);
+
 }  // namespace cairn::returnn

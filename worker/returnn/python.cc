@@ -5,15 +5,24 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "worker/job/child.h"
 
 namespace cairn::returnn {
 
-absl::Status RunPython(const job::Job& job, const std::vector<std::string>& arguments,
-                       const std::function<absl::Status()>& poll) {
+int64_t NumberInEnvironment(const char* name, int64_t fallback) {
+  const char* text = std::getenv(name);
+  return ParseInteger(text == nullptr ? "" : text).value_or(fallback);
+}
+
+std::vector<std::string> PythonCommand(const job::Job& job, std::vector<std::string> arguments) {
   const job::Json& python = job.params().at("returnn_python_exe");
-  std::vector<std::string> command = {python.is_null() ? "python3" : python.get<std::string>()};
-  command.insert(command.end(), arguments.begin(), arguments.end());
+  arguments.insert(arguments.begin(), python.is_null() ? "python3" : python.get<std::string>());
+  return arguments;
+}
+
+absl::Status RunCommand(const job::Job& job, const std::vector<std::string>& command,
+                        const std::function<absl::Status()>& poll) {
   absl::PrintF("running %s\n", absl::StrJoin(command, " "));
   CAIRN_ASSIGN_OR_RETURN(const int ending, job::RunChild(job, command, poll));
   if (WIFSIGNALED(ending)) {
@@ -21,7 +30,9 @@ absl::Status RunPython(const job::Job& job, const std::vector<std::string>& argu
   }
   if (WEXITSTATUS(ending) == job::kCannotStart) {
     return Invalid("cannot start ", command[0],
-                   "; set returnn_python_exe to a Python that can run RETURNN");
+                   command[0] == "mpirun" || command[0] == "/bin/sh"
+                       ? "; Open MPI must be on the PATH of every worker"
+                       : "; set returnn_python_exe to a Python that can run RETURNN");
   }
   if (WEXITSTATUS(ending) == 0) return absl::OkStatus();
   return absl::UnknownError(absl::StrCat("RETURNN failed with exit status ", WEXITSTATUS(ending),

@@ -9,10 +9,19 @@
 
 namespace cairn::returnn {
 
-// Runs returnn_python_exe with `arguments`, calling `poll` a few times a second and once after it
-// has ended. It shares this process's log, and does not outlive it.
-absl::Status RunPython(const job::Job& job, const std::vector<std::string>& arguments,
-                       const std::function<absl::Status()>& poll = absl::OkStatus);
+// Calls `poll` a few times a second and once after the command has ended. The command shares this
+// process's log, and does not outlive it.
+absl::Status RunCommand(const job::Job& job, const std::vector<std::string>& command,
+                        const std::function<absl::Status()>& poll = absl::OkStatus);
+
+// returnn_python_exe with `arguments`.
+std::vector<std::string> PythonCommand(const job::Job& job, std::vector<std::string> arguments);
+
+inline absl::Status RunPython(const job::Job& job, const std::vector<std::string>& arguments) {
+  return RunCommand(job, PythonCommand(job, arguments));
+}
+
+int64_t NumberInEnvironment(const char* name, int64_t fallback);
 
 // The path of `name` in returnn_root, which must exist.
 absl::StatusOr<std::string> ReturnnScript(const job::Job& job, const char* name);

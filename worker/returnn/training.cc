@@ -1,14 +1,14 @@
 // The jobs returnn_training and returnn_training_from_file.
-#include <cstdlib>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "storage/formats/model_dir.h"
 #include "storage/formats/py_literal.h"
+#include "storage/formats/wanted_epochs.h"
 #include "worker/returnn/config.h"
 #include "worker/returnn/jobs.h"
+#include "worker/returnn/mpi.h"
 #include "worker/returnn/python.h"
 #include "worker/returnn/watcher.h"
 
@@ -17,9 +17,33 @@ namespace {
 
 using job::Json;
 
-int64_t NumberInEnvironment(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return ParseInteger(text == nullptr ? "" : text).value_or(fallback);
+bool UsesMpi(const Json& params) {
+  const Json launcher = params.value("distributed_launch_cmd", Json());
+  if (NumberInEnvironment("WORLD_SIZE", 1) == 1) return false;
+  if (!launcher.is_null()) return launcher == "mpirun";
+  Json settings = params.at("config");
+  settings.update(params.at("post_config"));
+  const auto is_set = [&](const char* key) {
+    return PythonValue(settings.value(key, "")) == "True";
+  };
+  return is_set("use_horovod") || is_set("use_tensorflow") ||
+         settings.value("backend", "").find("tensorflow") != std::string::npos;
+}
+
+// RETURNN's own list of epochs to keep gives way to any other. Without keep_epochs, every
+// checkpoint is published and stays on disk anyway, so its clean-up may as well be off.
+std::string SpareWanted() {
+  const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
+  if (wanted == formats::WantedEpochs()) return "";
+  if (wanted.all) return "cleanup_old_models = False\n";
+  return absl::StrCat("_wanted, _best = ", Json(wanted.epochs).dump(), ", ", wanted.best, R"(
+if globals().get("cleanup_old_models"):
+    _cleanup = {} if cleanup_old_models is True else dict(cleanup_old_models)
+    _cleanup["keep_best_n"] = max(_cleanup.get("keep_best_n", 4), _best)
+    if "keep" in _cleanup:
+        _cleanup["keep"] = [*_cleanup["keep"], *_wanted]
+    cleanup_old_models = _cleanup if "keep" in _cleanup or not _wanted else False
+)");
 }
 
 // The end of the config. Its checks are Python, since the parts before it may set anything.
@@ -42,9 +66,11 @@ device = ")",
       device, "\"\nnum_epochs = ", params.at("num_epochs").dump(),
       "\nsave_interval = ", params.at("save_interval").dump(),
       "\nlog_verbosity = ", params.at("log_verbosity").dump(), "\n");
-  if (NumberInEnvironment("WORLD_SIZE", 1) > 1) {
+  if (UsesMpi(params)) {
+    text += "use_horovod = globals().get(\"use_horovod\", True)\n";
+  } else if (NumberInEnvironment("WORLD_SIZE", 1) > 1) {
     text += R"(if globals().get("torch_distributed") is None:
-    raise SystemExit("several ranks need torch_distributed in the config; cairn does not launch Horovod")
+    raise SystemExit("several ranks need torch_distributed in the config, or distributed_launch_cmd: mpirun")
 )";
   }
   if (!params.at("keep_epochs").is_null()) {
@@ -53,9 +79,9 @@ cleanup_old_models = {} if cleanup_old_models is True else cleanup_old_models
 if not isinstance(cleanup_old_models, dict) or "keep" in cleanup_old_models:
     raise SystemExit("with keep_epochs, cleanup_old_models must be True or a dict without 'keep'")
 cleanup_old_models["keep"] = )",
-                    params["keep_epochs"].dump());
+                    params["keep_epochs"].dump(), "\n");
   }
-  return text;
+  return text + SpareWanted();
 }
 
 absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::string>& options) {
@@ -66,9 +92,17 @@ absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::strin
   }
   arguments.emplace_back(kConfigName);
   arguments.insert(arguments.end(), options.begin(), options.end());
-  // Each rank is a process of its own with torchrun's variables, and only the first writes files.
-  if (NumberInEnvironment("RANK", 0) > 0) return RunPython(job, arguments);
-  CAIRN_RETURN_IF_ERROR(RunPython(job, arguments, [&] { return watcher.Poll(); }));
+  std::vector<std::string> command = PythonCommand(job, arguments);
+  const bool leads = NumberInEnvironment("RANK", 0) == 0;
+  if (UsesMpi(job.params()) && leads) {
+    CAIRN_ASSIGN_OR_RETURN(const std::vector<std::string> mpirun, PrepareMpirun());
+    command.insert(command.begin(), mpirun.begin(), mpirun.end());
+  } else if (UsesMpi(job.params())) {
+    CAIRN_ASSIGN_OR_RETURN(command, AwaitMpiDaemon());
+  }
+  // Only the first rank writes files.
+  if (!leads) return command.empty() ? absl::OkStatus() : RunCommand(job, command);
+  CAIRN_RETURN_IF_ERROR(RunCommand(job, command, [&] { return watcher.Poll(); }));
   CAIRN_ASSIGN_OR_RETURN(const auto saved, formats::SavedEpochs(kModels));
   if (std::error_code ignored; saved.empty() || !fs::exists(kScores, ignored)) {
     return Invalid(
@@ -105,8 +139,10 @@ absl::Status RunTraining(job::Job& job) {
   CAIRN_RETURN_IF_ERROR(WriteConfig(params, settings));
   const int64_t num_epochs = params.at("num_epochs");
   std::optional<std::set<int64_t>> keep_epochs;
-  if (!params["keep_epochs"].is_null())
+  if (!params["keep_epochs"].is_null()) {
     keep_epochs = params["keep_epochs"].get<std::set<int64_t>>();
+    keep_epochs->merge(formats::ReadOwnWantedEpochs().epochs);
+  }
   Watcher watcher(job, num_epochs, keep_epochs);
   CAIRN_ASSIGN_OR_RETURN(const int64_t trained, watcher.Restore());
   if (trained <= num_epochs) return Train(job, watcher, {});

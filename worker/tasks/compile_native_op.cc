@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "ops/maker/build.h"
+#include "worker/returnn/jobs.h"
 #include "worker/tasks/tasks.h"
 
 namespace cairn::tasks {
@@ -22,14 +23,12 @@ absl::StatusOr<Description> ReadDescription(const Json& params) {
 }
 
 // A job's outputs are fixed before it runs, so an op without a gradient has a second library too.
-absl::StatusOr<Description> GradientOrRefusal(const Description& description) {
-  if (description.has_gradient()) return description.Gradient();
+absl::StatusOr<Description> Refusal(const std::string& name) {
   const Json scalar = Json::array({Json{{"ndim", 0}}});
-  return Description::FromJson(
-      {{"name", "GradOf" + description.name()},
-       {"in_info", scalar},
-       {"out_info", scalar},
-       {"c_fw_code", "op_fail(\"" + description.name() + " has no gradient\");"}});
+  return Description::FromJson({{"name", "GradOf" + name},
+                                {"in_info", scalar},
+                                {"out_info", scalar},
+                                {"c_fw_code", "op_fail(\"" + name + " has no gradient\");"}});
 }
 
 absl::Status BuildAs(const Description& description, const maker::BuildOptions& options,
@@ -39,12 +38,22 @@ absl::Status BuildAs(const Description& description, const maker::BuildOptions& 
   return Copy(built.library, output);
 }
 
+absl::Status BuildWithReturnn(const job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const auto libraries, returnn::CompileTensorFlowOp(job));
+  CAIRN_RETURN_IF_ERROR(Copy(libraries[0], "op.so"));
+  if (libraries.size() > 1) return Copy(libraries[1], "grad_op.so");
+  CAIRN_ASSIGN_OR_RETURN(const Description refusal, Refusal(job.params().at("native_op")));
+  return BuildAs(refusal, {.cache = "sources"}, "grad_op.so");
+}
+
 }  // namespace
 
 absl::Status RunCompileNativeOp(job::Job& job) {
   const Json& params = job.params();
+  if (!params.at("returnn_root").is_null()) return BuildWithReturnn(job);
   CAIRN_ASSIGN_OR_RETURN(const Description forward, ReadDescription(params));
-  CAIRN_ASSIGN_OR_RETURN(const Description gradient, GradientOrRefusal(forward));
+  CAIRN_ASSIGN_OR_RETURN(const Description gradient,
+                         forward.has_gradient() ? forward.Gradient() : Refusal(forward.name()));
   // The store is this job's cache. The sources stay beside the outputs, for a debugger.
   maker::BuildOptions options{.cache = "sources", .cuda = params.at("cuda")};
   if (!params.at("blas_lib").is_null())

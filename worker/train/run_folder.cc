@@ -63,11 +63,12 @@ absl::StatusOr<Snapshot> ReadState(const fs::path& folder) {
 }  // namespace
 
 bool Retention::Saves(int64_t epoch) const {
-  return epoch % save_interval == 0 || epoch == num_epochs ||
+  return epoch % save_interval == 0 || epoch == num_epochs || wanted.epochs.contains(epoch) ||
          (keep_epochs && keep_epochs->contains(epoch));
 }
 
 bool Retention::Publishes(int64_t epoch) const {
+  if (wanted.epochs.contains(epoch)) return true;
   return keep_epochs ? epoch == num_epochs || keep_epochs->contains(epoch) : Saves(epoch);
 }
 
@@ -78,17 +79,19 @@ std::set<int64_t> Retention::Kept(const LearningRates& scores) const {
   if (saved.empty()) return kept;
   int64_t from_last = 0;
   for (const int64_t epoch : saved | std::views::keys | std::views::reverse) {
-    if (from_last++ < keep_last || Publishes(epoch)) kept.insert(epoch);
+    if (from_last++ < keep_last || wanted.all || Publishes(epoch)) kept.insert(epoch);
   }
   for (const auto& score : saved.rbegin()->second.scores) {
     const auto ranked = formats::RankEpochs(saved, score.first).value_or(std::vector<int64_t>());
-    kept.insert(ranked.begin(), ranked.begin() + std::min(keep_best, std::ssize(ranked)));
+    kept.insert(ranked.begin(),
+                ranked.begin() + std::min(std::max(keep_best, wanted.best), std::ssize(ranked)));
   }
   return kept;
 }
 
 absl::StatusOr<std::optional<Snapshot>> RunFolder::Restore() {
   CAIRN_RETURN_IF_ERROR(MakeFolders(kModels));
+  retention_.wanted = formats::ReadOwnWantedEpochs();
   CAIRN_ASSIGN_OR_RETURN(const auto present, formats::SavedEpochs(kModels));
   if (!job_.resume_state()) return RestoreByHand();
   for (const auto& entry : present) published_.insert(entry.first);
@@ -121,9 +124,14 @@ absl::StatusOr<std::optional<Snapshot>> RunFolder::RestoreByHand() {
                  "; to start afresh, use an empty folder");
 }
 
-absl::Status RunFolder::Publish(int64_t epoch) {
-  published_.insert(epoch);
-  return job_.Publish(absl::StrCat("checkpoints.", epoch), WeightsOf(epoch));
+absl::Status RunFolder::PublishUpTo(int64_t last) {
+  for (int64_t epoch = 1; epoch <= last; ++epoch) {
+    if (published_.contains(epoch) || !retention_.Publishes(epoch) || !Exists(WeightsOf(epoch)))
+      continue;
+    published_.insert(epoch);
+    CAIRN_RETURN_IF_ERROR(job_.Publish(absl::StrCat("checkpoints.", epoch), WeightsOf(epoch)));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status RunFolder::HandOver(const Snapshot& snapshot) {
@@ -149,7 +157,9 @@ absl::Status RunFolder::CleanUp(const LearningRates& scores) {
   const int64_t last = LastEpoch(scores);
   CAIRN_RETURN_IF_ERROR(RemoveAll(kInterrupted));
   CAIRN_RETURN_IF_ERROR(RemoveAll(OptimizerOf(last - 1)));
-  if (only_for_resuming_) CAIRN_RETURN_IF_ERROR(RemoveAll(WeightsOf(*only_for_resuming_)));
+  if (only_for_resuming_ && !retention_.Saves(*only_for_resuming_)) {
+    CAIRN_RETURN_IF_ERROR(RemoveAll(WeightsOf(*only_for_resuming_)));
+  }
   only_for_resuming_ = retention_.Saves(last) ? std::nullopt : std::optional(last);
   if (!retention_.keep_epochs) return absl::OkStatus();
   const std::set<int64_t> kept = retention_.Kept(scores);
@@ -165,7 +175,9 @@ absl::Status RunFolder::SaveEpoch(const LearningRates& scores, const Writer& wri
     CAIRN_RETURN_IF_ERROR(write(WeightsOf(epoch), OptimizerOf(epoch)));
     return WriteScores(kScores, scores);  // From here on, a run by hand resumes from this epoch.
   }));
-  if (retention_.Publishes(epoch)) CAIRN_RETURN_IF_ERROR(Publish(epoch));
+  retention_.wanted.Add(formats::ReadOwnWantedEpochs());  // Jobs are submitted at any time.
+  published_.erase(epoch);  // A killed attempt may have got as far as publishing it.
+  CAIRN_RETURN_IF_ERROR(PublishUpTo(epoch));
   CAIRN_RETURN_IF_ERROR(CleanUp(scores));
   return HandOver({WeightsOf(epoch), OptimizerOf(epoch), scores});
 }
@@ -203,11 +215,7 @@ absl::Status RunFolder::Finish(LearningRates scores) {
     }
     scores.erase(scores.upper_bound(last), scores.end());
     CAIRN_RETURN_IF_ERROR(Retry([&] { return WriteScores(kScores, scores); }));
-    for (int64_t epoch = 1; epoch <= last; ++epoch) {
-      if (published_.contains(epoch) || !retention_.Publishes(epoch) || !Exists(WeightsOf(epoch)))
-        continue;
-      CAIRN_RETURN_IF_ERROR(Publish(epoch));
-    }
+    CAIRN_RETURN_IF_ERROR(PublishUpTo(last));
   }
   CAIRN_RETURN_IF_ERROR(RemoveAll(kLastCheckpoint));
   return LinkOrCopy(WeightsOf(last), kLastCheckpoint);

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "storage/formats/learning_rates.h"
+#include "storage/formats/wanted_epochs.h"
 #include "worker/job/job.h"
 
 namespace cairn::train {
@@ -18,6 +19,7 @@ struct Retention {
   std::optional<std::set<int64_t>> keep_epochs;  // Turns clean-up on.
   int64_t keep_last = 2;
   int64_t keep_best = 4;
+  formats::WantedEpochs wanted;  // By other jobs.
 
   bool Saves(int64_t epoch) const;
   // A published checkpoint is one that clean-up will never remove.
@@ -53,10 +55,10 @@ class RunFolder {
   absl::StatusOr<std::optional<Snapshot>> RestoreByHand();
   absl::Status HandOver(const Snapshot& snapshot);
   absl::Status CleanUp(const formats::LearningRates& scores);
-  absl::Status Publish(int64_t epoch);
+  absl::Status PublishUpTo(int64_t last);
 
   job::Job& job_;
-  const Retention retention_;
+  Retention retention_;
   std::set<int64_t> published_;
   std::optional<int64_t> only_for_resuming_;  // The newest epoch, if save_interval passes over it.
   int states_ = 0;

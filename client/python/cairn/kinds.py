@@ -797,6 +797,12 @@ class Kinds:
         save_interval: IntParam = 1,
         keep_epochs: Sequence[IntParam] | None = None,
         device: Literal["cpu", "gpu"] | Value | None = None,
+        distributed_launch_cmd: Literal["torchrun", "mpirun"] | Value | None = None,
+        time_rqmt: FloatParam | None = None,
+        mem_rqmt: FloatParam | None = None,
+        cpu_rqmt: IntParam | None = None,
+        horovod_num_processes: IntParam | None = None,
+        multi_node_slots: IntParam | None = None,
         log_verbosity: IntParam = 3,
         returnn_python_exe: TextParam | None = None,
         returnn_root: PathParam | None = None,
@@ -813,7 +819,14 @@ class Kinds:
         save_interval: Save every so many epochs, and the last (not in the id).
         keep_epochs: Turns clean-up on, which spares these; only they and the last are
             `checkpoints` (not in the id).
-        device: By default as needs.gpu says, with which it must agree (not in the id).
+        device: gpu asks for one for each rank, unless needs.gpu is given (not in the id).
+        distributed_launch_cmd: How ranks start; by default mpirun if the settings name
+            TensorFlow or Horovod (not in the id).
+        time_rqmt: needs.time, in hours (not in the id).
+        mem_rqmt: needs.mem, in GiB for each rank (not in the id).
+        cpu_rqmt: needs.cpu, for each rank (not in the id).
+        horovod_num_processes: Another name for `ranks` (not in the id).
+        multi_node_slots: Another name for needs.nodes (not in the id).
         log_verbosity: RETURNN's, from 1 to 5 (not in the id).
         returnn_python_exe: The Python to run RETURNN with; by default python3.
         returnn_root: RETURNN's sources; by default it is the package that Python has.
@@ -831,6 +844,12 @@ class Kinds:
                 "save_interval": save_interval,
                 "keep_epochs": keep_epochs,
                 "device": device,
+                "distributed_launch_cmd": distributed_launch_cmd,
+                "time_rqmt": time_rqmt,
+                "mem_rqmt": mem_rqmt,
+                "cpu_rqmt": cpu_rqmt,
+                "horovod_num_processes": horovod_num_processes,
+                "multi_node_slots": multi_node_slots,
                 "log_verbosity": log_verbosity,
                 "returnn_python_exe": returnn_python_exe,
                 "returnn_root": returnn_root,
@@ -844,6 +863,8 @@ class Kinds:
         *,
         returnn_config_file: PathParam,
         parameter_dict: Mapping[str, TextParam] | None = None,
+        time_rqmt: FloatParam | None = None,
+        mem_rqmt: FloatParam | None = None,
         returnn_python_exe: TextParam | None = None,
         returnn_root: PathParam | None = None,
         **options: Unpack[Options],
@@ -853,6 +874,8 @@ class Kinds:
         returnn_config_file: It must take `model` from ext_model, and `learning_rate_file`
             from ext_learning_rate_file.
         parameter_dict: Given to RETURNN as ++KEY VALUE, without a shell.
+        time_rqmt: needs.time, in hours (not in the id).
+        mem_rqmt: needs.mem, in GiB for each rank (not in the id).
         returnn_python_exe: The Python to run RETURNN with; by default python3.
         returnn_root: RETURNN's sources; by default it is the package that Python has.
         """
@@ -862,6 +885,8 @@ class Kinds:
             {
                 "returnn_config_file": returnn_config_file,
                 "parameter_dict": parameter_dict,
+                "time_rqmt": time_rqmt,
+                "mem_rqmt": mem_rqmt,
                 "returnn_python_exe": returnn_python_exe,
                 "returnn_root": returnn_root,
             },
@@ -943,30 +968,24 @@ class Kinds:
         self,
         name: str = "compile_native_op",
         *,
-        native_op: Literal[
-            "NativeLstm2",
-            "LstmGenericBase",
-            "LstmLowMem",
-            "FastBaumWelchOp",
-            "FastViterbiOp",
-            "EditDistanceOp",
-            "OptimalCompletionEditDistanceOp",
-        ]
-        | Value
-        | None = None,
+        native_op: TextParam | None = None,
         description: PathParam | None = None,
         cuda: BoolParam = False,
         search_numpy_blas: BoolParam = True,
         blas_lib: TextParam | None = None,
+        returnn_root: PathParam | None = None,
+        returnn_python_exe: TextParam | None = None,
         **options: Unpack[Options],
     ) -> CompileNativeOpJob:
         """Compile an op and its gradient into shared libraries with a C interface.
 
-        native_op: A built-in op.
+        native_op: A built-in op, such as NativeLstm2.
         description: Instead, a YAML or JSON file that describes your own.
         cuda: Compile the described op for GPUs, with nvcc.
         search_numpy_blas: Prefer the BLAS of the conda environment, which NumPy uses.
         blas_lib: The BLAS library for the op's products, instead of a search.
+        returnn_root: RETURNN's sources, to build its TensorFlow op of that name instead.
+        returnn_python_exe: With those, a Python that has TensorFlow; by default python3.
         """
         return self._add(
             CompileNativeOpJob,
@@ -977,6 +996,8 @@ class Kinds:
                 "cuda": cuda,
                 "search_numpy_blas": search_numpy_blas,
                 "blas_lib": blas_lib,
+                "returnn_root": returnn_root,
+                "returnn_python_exe": returnn_python_exe,
             },
             options,
         )

@@ -1,0 +1,14 @@
+// i6_core's spellings of a RETURNN training's resources.
+#pragma once
+
+#include "absl/status/status.h"
+#include "cairn/v1/graph.pb.h"
+#include "proto/spec/schema.h"
+
+namespace cairn::spec {
+
+// Moves time_rqmt and its like, where `params` has them, into `needs` and `ranks`, so that either
+// spelling gives the same job.
+absl::Status MoveRequirements(Json& params, v1::Needs& needs, uint32_t& ranks);
+
+}  // namespace cairn::spec

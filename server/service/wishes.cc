@@ -1,0 +1,71 @@
+#include "server/service/wishes.h"
+
+#include <map>
+
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "storage/formats/wanted_epochs.h"
+
+namespace cairn::server {
+namespace {
+
+using formats::WantedEpochs;
+using spec::CompiledJob;
+using spec::Json;
+
+bool Ranks(const CompiledJob& job) {
+  return job.kind->name == "best_epoch" || job.kind->name == "best_checkpoint";
+}
+
+// A choice that is not known yet, or that counts from the highest score, could be any.
+WantedEpochs Best(const Json& count, int64_t more) {
+  if (!count.is_number() || count < 0) return {.all = true};
+  return {.best = count.get<int64_t>() + more};
+}
+
+WantedEpochs WantedOfFolder(const spec::CompiledExperiment& experiment, const CompiledJob& job) {
+  if (!Ranks(job) && job.kind->name != "average_checkpoints") return {};
+  const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(job.recipe);
+  if (!recipe.ok()) return {.all = true};
+  const Json& params = recipe->params;
+  if (Ranks(job)) return Best(params.at("index"), 1);
+  if (!params.at("best").is_null()) return Best(params.at("best"), 0);
+  // An epoch that a ranking job gives is spared on that job's account.
+  const auto is_ranked = [&](const Json& reference) {
+    return std::ranges::any_of(job.uses, [&](const spec::CompiledUse& use) {
+      const CompiledJob& producer = experiment.jobs[use.producer];
+      return Ranks(producer) && reference.is_object() && reference.value("$job", "") == producer.id;
+    });
+  };
+  WantedEpochs wanted;
+  for (const Json& epoch : params.at("epochs")) {
+    if (epoch.is_number()) wanted.epochs.insert(epoch.get<int64_t>());
+    wanted.all = wanted.all || !(epoch.is_number() || is_ranked(epoch));
+  }
+  return wanted;
+}
+
+}  // namespace
+
+absl::Status RecordWantedEpochs(const Workspace& workspace,
+                                const spec::CompiledExperiment& experiment) {
+  std::map<uint32_t, WantedEpochs> by_training;
+  for (const CompiledJob& job : experiment.jobs) {
+    for (const spec::CompiledUse& use : job.uses) {
+      if (experiment.jobs[use.producer].length == 0) continue;
+      std::string_view output = spec::NameWithoutLength(use.output);
+      if (output == "model_dir") by_training[use.producer].Add(WantedOfFolder(experiment, job));
+      if (absl::ConsumePrefix(&output, "checkpoints.")) {
+        by_training[use.producer].epochs.insert(ParseInteger(output).value_or(1));
+      }
+    }
+  }
+  for (const auto& [training, wanted] : by_training) {
+    CAIRN_RETURN_IF_ERROR(formats::AddWantedEpochs(
+        workspace.store() / AttemptPaths::JobFolder(experiment.jobs[training].id), wanted));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace cairn::server

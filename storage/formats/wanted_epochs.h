@@ -1,0 +1,30 @@
+// Which of a training's checkpoints other jobs need or may choose. The server writes this into the
+// training's folder in the store, and the training's clean-up reads it.
+#pragma once
+
+#include <cstdint>
+#include <set>
+
+#include "storage/files/file.h"
+
+namespace cairn::formats {
+
+struct WantedEpochs {
+  std::set<int64_t> epochs;
+  int64_t best = 0;  // So many of the lowest in each score.
+  bool all = false;
+
+  void Add(const WantedEpochs& other);
+  bool operator==(const WantedEpochs&) const = default;
+};
+
+// Without the file nothing is wanted. If it cannot be understood, everything is.
+WantedEpochs ReadWantedEpochs(const fs::path& job_folder);
+
+// For a job, which works in a folder inside that one.
+inline WantedEpochs ReadOwnWantedEpochs() { return ReadWantedEpochs(".."); }
+
+// What was wanted before stays so. Any thread may call.
+absl::Status AddWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted);
+
+}  // namespace cairn::formats
