@@ -44,6 +44,7 @@ add_subdirectory(client/experiment)
 add_subdirectory(client/lib)
 add_subdirectory(client/site)
 add_subdirectory(deploy/slurm)
+add_subdirectory(server/web)  # The dashboard is a client too.
 add_subdirectory(client/cli)
 add_subdirectory(client/python)
 add_subdirectory(deploy/package)

@@ -23,6 +23,13 @@ def project_files(paths: list[str]) -> list[str]:
     return [name for name in listed.split("\0") if Path(name).is_file()]
 
 
+def is_shell(name: str) -> bool:
+    with open(name, "rb") as file:
+        first_line = file.readline(80).rstrip()
+    is_script = first_line.startswith(b"#!") and first_line.endswith((b"/sh", b"bash"))
+    return is_script or name.endswith((".sh", ".bash"))
+
+
 def passes(command: list[str], files: list[str]) -> bool:
     return not files or subprocess.run([*command, *files], check=False).returncode == 0
 
@@ -98,12 +105,14 @@ def main() -> int:
     files = project_files(paths)
     cpp = [name for name in files if name.endswith(CPP_SUFFIXES)]
     python = [name for name in files if name.endswith(".py")]
+    web = [name for name in files if name.endswith((".js", ".css"))]
     protos = ["proto"] if any(name.endswith(".proto") for name in files) else []
     if options.format:
         results = {
             "clang-format": passes(["clang-format", "-i"], cpp),
             "ruff format": passes(["ruff", "format", "--quiet"], python),
             "buf format": passes(["buf", "format", "--write"], protos),
+            "biome format": passes(["biome", "format", "--write"], web),
         }
     else:
         results = {
@@ -113,6 +122,8 @@ def main() -> int:
             "mypy": passes(["mypy"], [name for name in python if not name.startswith("tests/")]),
             "buf format": passes(["buf", "format", "--diff", "--exit-code"], protos),
             "buf lint": passes(["buf", "lint"], protos),
+            "biome": passes(["biome", "check", "--error-on-warnings"], web),
+            "shellcheck": passes(["shellcheck", "--external-sources"], [*filter(is_shell, files)]),
             "clang-tidy": tidy(cpp),
         }
     failed = [tool for tool, passed in results.items() if not passed]

@@ -5,13 +5,13 @@ cairn_library(cairn_console
 
 cairn_program(cairn
   SOURCES
-    embed.cc info.cc keep.cc kinds.cc logging.cc logs.cc main.cc outputs.cc run.cc serve.cc session.cc
-    status.cc steer.cc
+    completion.cc debug.cc embed.cc info.cc init.cc keep.cc kinds.cc logging.cc logs.cc main.cc
+    outputs.cc reports.cc run.cc scale.cc serve.cc session.cc status.cc steer.cc ui.cc
   DEPS
-    cairn_agent cairn_server cairn_console cairn_describe cairn_experiment CLI11::CLI11
-    spdlog::spdlog)
-target_sources(cairn PRIVATE scale.cc)
-target_link_libraries(cairn PRIVATE cairn_slurm)
+    cairn_agent cairn_server cairn_web cairn_console cairn_describe cairn_experiment cairn_slurm
+    CLI11::CLI11 spdlog::spdlog)
+file(GLOB printed CONFIGURE_DEPENDS shells/completion.* starters/*.*)
+cairn_embed(cairn EmbeddedFile ${printed})
 # CLI11 runs once, and optimising it takes most of the compile time.
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_OPTIONS -O0

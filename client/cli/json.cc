@@ -1,7 +1,6 @@
 #include "client/cli/json.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
@@ -9,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/display.h"
+#include "base/json_number.h"
 #include "base/text.h"
 #include "client/cli/terminal.h"
 #include "client/cli/wording.h"
@@ -38,11 +38,6 @@ std::string Dump(const Json& value, bool ascii = true) {
   return value.dump(-1, ' ', ascii, Json::error_handler_t::replace);
 }
 
-std::string Number(double number) {
-  if (std::isfinite(number)) return ShortestText(number);
-  return std::isnan(number) ? R"("NaN")" : number > 0 ? R"("Infinity")" : R"("-Infinity")";
-}
-
 bool HoldsJson(const FieldDescriptor& field) { return field.name().ends_with("json"); }
 
 // One element of a repeated field, or with a negative `index` a singular field.
@@ -61,9 +56,9 @@ std::string Element(const Message& message, const FieldDescriptor& field, int in
     case FieldDescriptor::CPPTYPE_UINT64:
       return absl::StrCat(CAIRN_FIELD(UInt64));
     case FieldDescriptor::CPPTYPE_DOUBLE:
-      return Number(CAIRN_FIELD(Double));
+      return NumberJson(CAIRN_FIELD(Double));
     case FieldDescriptor::CPPTYPE_FLOAT:
-      return Number(CAIRN_FIELD(Float));
+      return NumberJson(CAIRN_FIELD(Float));
     case FieldDescriptor::CPPTYPE_BOOL:
       return CAIRN_FIELD(Bool) ? "true" : "false";
     case FieldDescriptor::CPPTYPE_ENUM:

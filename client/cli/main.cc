@@ -5,8 +5,10 @@
 #include <sstream>
 
 #include "absl/strings/str_replace.h"
+#include "base/display.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "client/cli/completion.h"
 #include "client/cli/json.h"
 #include "client/cli/logging.h"
 #include "client/cli/terminal.h"
@@ -113,6 +115,7 @@ class CommandLine {
     app_.get_formatter()->label("REQUIRED", "");
     AddRunning();
     AddLooking();
+    AddReporting();
     AddSteering();
     AddKeeping();
     AddServing();
@@ -123,6 +126,8 @@ class CommandLine {
   }
 
   absl::Status Run(std::vector<std::string> words) {
+    if (words.size() > 1 && words[0] == "complete")
+      return Complete({words.begin() + 1, words.end()});
     // `cairn help run` and `cairn --json status` mean what they seem to.
     if (!words.empty() && words[0] == "help") words[0] = "--help";
     if (!words.empty() && (words[0] == "--help" || words[0] == "--json")) {
@@ -165,6 +170,36 @@ class CommandLine {
     return app;
   }
 
+  // Prints what the last of `words` could become, for the scripts in shells/.
+  absl::Status Complete(std::vector<std::string> words) {
+    const std::string start = words.back();
+    words.pop_back();
+    const CLI::App* app = &app_;
+    const CLI::Option* awaits_value = nullptr;
+    for (const std::string& word : words) {
+      if (const CLI::App* verb = app->get_subcommand_no_throw(word)) app = verb;
+      const CLI::Option* option = word.starts_with('-') ? app->get_option_no_throw(word) : nullptr;
+      awaits_value = option != nullptr && option->get_items_expected() > 0 ? option : nullptr;
+    }
+    if (awaits_value != nullptr) return absl::OkStatus();
+    std::vector<std::string> found;
+    for (const CLI::App* verb : app->get_subcommands({})) {
+      if (!verb->get_group().empty()) found.push_back(verb->get_name());
+    }
+    const bool wants_option = start.starts_with('-');
+    for (const CLI::Option* option : app->get_options()) {
+      if (wants_option) {
+        for (const std::string& name : option->get_lnames()) found.push_back("--" + name);
+      } else if (option->get_positional() && found.empty()) {
+        found = CandidatesFor(option->get_name(), start);
+      }
+    }
+    for (const std::string& word : found) {
+      if (word.starts_with(start) && word == Printable(word)) PrintLine(word);
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status UsageError(const CLI::ParseError& error) const {
     const CLI::App& app = *Chosen();
     const std::string help = absl::StrCat(
@@ -204,6 +239,9 @@ class CommandLine {
 
   void AddRunning() {
     group_ = "Run";
+    Add("init", Init, "Write a commented starter that runs as it is", {"init", "init recipe.py"})
+        .Option("FILE", arguments_.subject, "",
+                "A new .yaml or .py file (default: experiment.yaml)");
     Add("run", cli::Run, "Submit an experiment and wait for it, with live progress",
         {"run asr.yaml", "run asr.yaml --set inputs.audio.path=data/ --cpus 8"})
         .File()
@@ -215,6 +253,15 @@ class CommandLine {
         .Listing()
         .Json();
     Add("submit", Submit, "Submit an experiment and return", {"submit asr.yaml"}).File().Json();
+    auto& debug = arguments_.debug;
+    Add("debug", Debug, "Run a job in the foreground, in its own environment and off the record",
+        {"debug train", "debug train --code . --shell"})
+        .Job()
+        .Flag("--shell", debug.shell, "Open a shell there instead")
+        .Flag("--fresh", debug.fresh, "Start from the beginning, not from its saved state")
+        .Option("--code", debug.code, "FOLDER", "Use this as CAIRN_CODE, in place of the snapshot")
+        .Option("--gpus", arguments_.worker.gpus, "LIST",
+                "As in 2,3 (default: the first it needs)");
     Add("wait", Wait, "Wait until nothing can progress; exit 1 if a job failed", {"wait asr"})
         .Targets(false)
         .Patience()
@@ -233,6 +280,7 @@ class CommandLine {
         .Targets(false)
         .List("--state", arguments_.states, "List only jobs in these states")
         .Flag("--values", arguments_.values, "Also give the values that jobs reported")
+        .Flag("-w,--watch", arguments_.watch, "Keep it up to date until nothing runs or is ready")
         .Listing()
         .Json();
     Add("info", Info, "Give a job's progress, parameters, outputs and attempts", {"info train"})
@@ -252,21 +300,6 @@ class CommandLine {
         .Job()
         .Required("OTHER", arguments_.other, "The job to compare it with")
         .Json();
-    auto& plot = arguments_.plot;
-    CLI::App* app = Add("plot", Plot, "Draw the scores and learning rate of jobs, also mid-run",
-                        {"plot train", "plot train --curve dev_loss_ctc --log -o loss.svg"})
-                        .Targets(false)
-                        .List("--curve", plot.curves, "Draw only these curves")
-                        .Flag("--log", plot.log_scale, "Draw scores on a logarithmic axis")
-                        .Option("-o,--output", plot.output, "FILE", "Write to a .svg or .txt file")
-                        .Flag("--svg", plot.svg, "Draw as SVG")
-                        .Count("--width", plot.width, "In characters, or pixels for SVG")
-                        .Count("--height", plot.height, "In lines, or pixels for SVG")
-                        .Flag("--json", arguments_.json, "Print the points as JSON instead")
-                        .app();
-    for (const char* drawing : {"--log", "--output", "--svg", "--width", "--height"}) {
-      app->get_option("--json")->excludes(drawing);
-    }
     Add("get", Get, "Print a value, or the bytes of a file", {"get test_score.wer"})
         .Output()
         .Json();
@@ -277,6 +310,47 @@ class CommandLine {
         .Json();
     Add("kinds", Kinds, "List the job kinds, or describe one", {"kinds", "kinds train"})
         .Option("KIND", arguments_.subject, "", "The kind to describe")
+        .Json();
+  }
+
+  void AddReporting() {
+    group_ = "Report";
+    auto& plot = arguments_.plot;
+    CLI::App* app =
+        Add("plot", Plot, "Draw the scores and learning rate of jobs, overlaid, also mid-run",
+            {"plot train", "plot train --curve dev_loss_ctc --log -o loss.png",
+             "plot asr --tensorboard runs"})
+            .Targets(false)
+            .List("--curve", plot.curves, "Draw only these curves")
+            .Flag("--log", plot.log_scale, "Draw scores on a logarithmic axis")
+            .Option("-o,--output", arguments_.output, "FILE", "Write to a .png, .svg or .txt file")
+            .Flag("--svg", plot.svg, "Draw as SVG")
+            .Count("--width", plot.width, "In characters, or pixels for a picture")
+            .Count("--height", plot.height, "In lines, or pixels for a picture")
+            .Option("--tensorboard", plot.tensorboard, "FOLDER", "Write event files there instead")
+            .Flag("--json", arguments_.json, "Print the points as JSON instead")
+            .app();
+    for (const char* drawing : {"--log", "--output", "--svg", "--width", "--height"}) {
+      app->get_option("--json")->excludes(drawing);
+      app->get_option("--tensorboard")->excludes(drawing);
+    }
+    app->get_option("--json")->excludes("--tensorboard");
+    auto& table = arguments_.table;
+    Add("table", Tabulate, "Put the values of sweeps beside their labels, and mark the best",
+        {"table asr", "table dev_score test_score --value wer --decimals 1 -o wer.tex"})
+        .Targets(false)
+        .List("--value", table.values, "Only these values or curves, as NAME or JOB.NAME")
+        .List("--max", table.maximize, "Values of which the highest is best, not the lowest")
+        .Option("--format", table.format, "FORMAT", "text, markdown, csv, latex or json")
+        .Option("--decimals", table.decimals, "N", "Round to so many (default: 4 digits in all)")
+        .Option("-o,--output", arguments_.output, "FILE",
+                "Write to a .txt, .md, .csv, .tex or .json file")
+        .Json()
+        .app()
+        ->get_option("--json")
+        ->excludes("--format");
+    Add("ui", Ui, "Print a link to the dashboard; serve it, if no `cairn server` does", {"ui"})
+        .Option("--listen", arguments_.server.ui, "HOST[:PORT]", "Serve it there in any case")
         .Json();
   }
 
@@ -316,6 +390,9 @@ class CommandLine {
         .Option("FILE", arguments_.subject, "",
                 "A new file (default: under backups/ in the workspace)")
         .Json();
+    Add("completion", Completion, "Print the script that completes verbs and jobs in a shell",
+        {"completion bash >> ~/.bashrc"})
+        .Required("SHELL", arguments_.subject, "bash, fish or zsh");
     Add("doctor", Doctor, "Check the health of the workspace", {"doctor"})
         .Flag("--rebuild", arguments_.rebuild,
               "Set a damaged database aside; finished outputs are kept")
@@ -337,6 +414,8 @@ class CommandLine {
         .Option("--tls-key", server.tls_key, "FILE", "Its key")
         .Option("--tls-trust", server.tls_trust, "FILE",
                 "What clients trust (default: the certificate)")
+        .Option("--ui", server.ui, "HOST[:PORT]",
+                "Where the dashboard listens, or none (default: 127.0.0.1)")
         .Option("--lease", server.lease, "TIME",
                 "How long a silent worker keeps its jobs (default: 30s)");
     auto& worker = arguments_.worker;

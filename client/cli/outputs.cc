@@ -1,7 +1,4 @@
-// get, path and plot.
-#include <algorithm>
-
-#include "absl/strings/match.h"
+// get and path.
 #include "base/display.h"
 #include "base/status.h"
 #include "client/cli/json.h"
@@ -22,44 +19,6 @@ absl::Status PrintFile(const fs::path& path) {
     CAIRN_RETURN_IF_ERROR(Flush());
     if (bytes.size() < kBlockBytes) return absl::OkStatus();
   }
-}
-
-absl::StatusOr<v1::PlotRequest> PlotRequestFrom(const Arguments& arguments) {
-  const auto& flags = arguments.plot;
-  const std::string extension = fs::path(flags.output).extension();
-  const bool svg = flags.svg || absl::EqualsIgnoreCase(extension, ".svg");
-  if (!svg && !extension.empty() && extension != ".txt") {
-    return Invalid("a plot cannot be written as ", extension, "; name the file .svg or .txt");
-  }
-  v1::PlotRequest request;
-  request.mutable_targets()->Assign(arguments.targets.begin(), arguments.targets.end());
-  request.mutable_curves()->Assign(flags.curves.begin(), flags.curves.end());
-  request.set_format(svg ? v1::PLOT_FORMAT_SVG : v1::PLOT_FORMAT_TEXT);
-  request.set_log_scale(flags.log_scale);
-  request.set_width(flags.width);
-  request.set_height(flags.height);
-  if (!svg && flags.output.empty() && IsTerminal()) {
-    const Screen screen = ScreenSize();
-    request.set_color(UsesColor());
-    if (flags.width == 0) request.set_width(std::clamp(screen.columns - 1, 30, 140));
-    if (flags.height == 0) request.set_height(std::clamp(screen.rows - 2, 18, 40));
-  }
-  return request;
-}
-
-absl::Status PrintCurves(const Arguments& arguments) {
-  CAIRN_ASSIGN_OR_RETURN(v1::GetCurvesResponse curves,
-                         Session().client().GetCurves(arguments.targets));
-  const std::vector<std::string>& wanted = arguments.plot.curves;
-  for (v1::JobCurves& job : *curves.mutable_jobs()) {
-    auto& list = *job.mutable_curves();
-    const auto unwanted = [&](const v1::Curve& curve) {
-      return !wanted.empty() && std::ranges::count(wanted, curve.name()) == 0;
-    };
-    list.erase(std::remove_if(list.begin(), list.end(), unwanted), list.end());
-  }
-  PrintLine(ToJson(curves));
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -96,19 +55,6 @@ absl::Status Path(const Arguments& arguments) {
   PrintLine(arguments.json ? ToJson(output, "stamp")
             : IsTerminal() ? Printable(output.path())
                            : output.path());
-  return absl::OkStatus();
-}
-
-absl::Status Plot(const Arguments& arguments) {
-  if (arguments.json) return PrintCurves(arguments);
-  CAIRN_ASSIGN_OR_RETURN(const v1::PlotRequest request, PlotRequestFrom(arguments));
-  CAIRN_ASSIGN_OR_RETURN(const std::string drawing, Session().client().Plot(request));
-  if (arguments.plot.output.empty()) {
-    Write(drawing);
-    return absl::OkStatus();
-  }
-  CAIRN_RETURN_IF_ERROR(WriteFile(arguments.plot.output, drawing));
-  PrintLine("Wrote ", Printable(arguments.plot.output));
   return absl::OkStatus();
 }
 

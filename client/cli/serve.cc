@@ -10,6 +10,7 @@
 #include "client/cli/session.h"
 #include "client/cli/signals.h"
 #include "client/cli/terminal.h"
+#include "client/cli/ui.h"
 #include "client/cli/verbs.h"
 #include "client/cli/wording.h"
 #include "client/site/site.h"
@@ -45,17 +46,30 @@ absl::StatusOr<server::Options> ServerOptions(const Arguments& arguments) {
 }  // namespace
 
 absl::Status Serve(const Arguments& arguments) {
-  CAIRN_ASSIGN_OR_RETURN(const server::Options options, ServerOptions(arguments));
+  CAIRN_ASSIGN_OR_RETURN(server::Options options, ServerOptions(arguments));
   const Workspace workspace = Workspace::Locate();
   std::counting_semaphore<> signalled(0);
   std::atomic<bool> started = false;
   const SignalWatch signals([&] { started ? signalled.release() : AbandonStart(); });
+  std::unique_ptr<web::Dashboard> dashboard;
+  if (arguments.server.ui != "none") {
+    options.open_dashboard = [&](const Connection& connection) -> absl::StatusOr<std::string> {
+      const auto client = std::make_shared<client::Client>([connection] { return connection; },
+                                                           client::Client::Seconds{0});
+      CAIRN_ASSIGN_OR_RETURN(dashboard,
+                             StartDashboard(arguments, workspace, connection.token,
+                                            [client](const auto& use) { return use(*client); }));
+      return dashboard->url();
+    };
+  }
   CAIRN_ASSIGN_OR_RETURN(const auto server, server::Server::Start(workspace, options));
   started = true;
   PrintLine("Serving ", Printable(workspace.root().native()), " at ", Printable(server->address()),
-            "; `cairn worker` adds a worker.");
+            "; `cairn worker` adds a worker",
+            dashboard ? ", and `cairn ui` prints a link to the dashboard." : ".");
   Flush().IgnoreError();
   signalled.acquire();
+  dashboard.reset();
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "absl/hash/hash.h"
 #include "base/display.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -54,10 +55,12 @@ class Listing {
     if (head_.empty()) {
       head_ = ToJson(piece, "jobs");
       counts_ = piece.counts();
+      essence_ = absl::HashOf(DescribeCounts(counts_));
     }
     notes_.MergeFrom(piece.notes());
     if (arguments_.summary) return true;
     for (const v1::JobSummary& job : piece.jobs()) {
+      essence_ = absl::HashOf(essence_, job.state(), job.attempts(), job.progress().done());
       if (arguments_.json) {
         absl::StrAppend(&json_, json_.empty() ? "\n" : ",\n", ToJson(job));
       } else {
@@ -67,7 +70,10 @@ class Listing {
     return true;
   }
 
-  void Print() {
+  // Changes when a job moves on, but not as time merely passes.
+  size_t essence() const { return essence_; }
+
+  void Print(size_t rows_on_terminal = kRowsOnTerminal) {
     if (arguments_.json) {
       head_.pop_back();
       Write(head_);
@@ -77,16 +83,16 @@ class Listing {
       return;
     }
     WarnOf(notes_);
-    PrintTable();
+    PrintTable(rows_on_terminal);
     PrintLine(DescribeCounts(counts_));
   }
 
  private:
-  void PrintTable() {
+  void PrintTable(size_t rows_on_terminal) {
     const size_t all = jobs_.size();
-    if (IsTerminal() && !arguments_.all && all > kRowsOnTerminal) {
+    if (IsTerminal() && !arguments_.all && all > rows_on_terminal) {
       std::ranges::stable_sort(jobs_, {}, Urgency);
-      jobs_.resize(kRowsOnTerminal);
+      jobs_.resize(rows_on_terminal);
     }
     std::set<std::string_view> experiments;
     for (const v1::JobSummary& job : jobs_) experiments.insert(job.experiment());
@@ -109,10 +115,37 @@ class Listing {
   const Arguments& arguments_;
   std::string head_;  // JSON.
   std::string json_;
+  size_t essence_ = 0;
   Counts counts_;
   Notes notes_;
   std::vector<v1::JobSummary> jobs_;
 };
+
+// One look at the jobs. The database is not held while it is shown.
+struct Sight {
+  Listing listing;
+  uint64_t pending = 0;
+  std::string alarm;
+  std::string footnote;
+};
+
+absl::StatusOr<Sight> Look(const Arguments& arguments, const v1::GetStatusRequest& request) {
+  Session session;
+  Sight sight = {Listing(arguments)};
+  CAIRN_RETURN_IF_ERROR(
+      session.client().GetStatus(request, [&](const v1::GetStatusResponse& piece) {
+        sight.alarm += piece.alarm();
+        sight.pending += CountOf(piece.counts(), {v1::JOB_STATE_READY, v1::JOB_STATE_RUNNING});
+        return sight.listing.Take(piece);
+      }));
+  if (session.is_scratch()) {
+    sight.footnote = absl::StrCat("There is no workspace at ", session.workspace().root().native(),
+                                  " yet; `cairn run FILE` makes one.");
+  } else if (session.owns_server() && sight.pending > 0) {
+    sight.footnote = "No server is running, so no job will start.";
+  }
+  return sight;
+}
 
 }  // namespace
 
@@ -125,24 +158,23 @@ absl::Status Status(const Arguments& arguments) {
     CAIRN_ASSIGN_OR_RETURN(const v1::JobState state, ParseState(word));
     request.add_states(state);
   }
-  Session session;
-  Listing listing(arguments);
-  uint64_t pending = 0;
-  CAIRN_RETURN_IF_ERROR(
-      session.client().GetStatus(request, [&](const v1::GetStatusResponse& piece) {
-        if (!piece.alarm().empty()) Warn(piece.alarm());
-        pending += CountOf(piece.counts(), {v1::JOB_STATE_READY, v1::JOB_STATE_RUNNING});
-        return listing.Take(piece);
-      }));
-  listing.Print();
-  if (arguments.json) return absl::OkStatus();
-  if (session.is_scratch()) {
-    PrintLine("There is no workspace at ", Printable(session.workspace().root().native()),
-              " yet; `cairn run FILE` makes one.");
-  } else if (session.owns_server() && pending > 0) {
-    PrintLine("No server is running, so no job will start.");
+  const bool redraws = arguments.watch && IsTerminal() && !arguments.json;
+  for (std::optional<size_t> shown;;) {
+    const auto start = std::chrono::steady_clock::now();
+    CAIRN_ASSIGN_OR_RETURN(Sight sight, Look(arguments, request));
+    if (redraws) Write("\x1b[H\x1b[J");
+    if (redraws || shown != sight.listing.essence()) {
+      shown = sight.listing.essence();
+      sight.listing.Print(redraws ? std::max(ScreenSize().rows - 6, 3) : kRowsOnTerminal);
+      if (!arguments.json && !sight.footnote.empty()) PrintLine(Printable(sight.footnote));
+      CAIRN_RETURN_IF_ERROR(Flush());
+      if (!sight.alarm.empty()) Warn(sight.alarm);
+    }
+    if (!arguments.watch || sight.pending == 0) return absl::OkStatus();
+    // A large workspace is asked less often.
+    std::this_thread::sleep_for(std::chrono::seconds(1) +
+                                4 * (std::chrono::steady_clock::now() - start));
   }
-  return absl::OkStatus();
 }
 
 absl::Status Plan(const Arguments& arguments) {

@@ -21,7 +21,10 @@ struct Arguments {
   std::vector<std::string> targets;
   std::vector<std::string> overrides;
 
+  std::string output;  // A file to write instead of printing.
+
   bool quiet = false;
+  bool watch = false;
   bool all = false;
   bool summary = false;
   bool values = false;
@@ -41,16 +44,28 @@ struct Arguments {
 
   struct {
     std::vector<std::string> curves;
-    std::string output;
+    std::string tensorboard;
     bool svg = false;
     bool log_scale = false;
     uint32_t width = 0;
     uint32_t height = 0;
   } plot;
 
+  struct {
+    std::vector<std::string> values, maximize;
+    std::string format;
+    std::optional<uint32_t> decimals;
+  } table;
+
+  struct {
+    bool shell = false;
+    bool fresh = false;
+    std::string code;
+  } debug;
+
   // Empty means the default.
   struct {
-    std::string listen, advertise, tls_certificate, tls_key, tls_trust, lease, metrics, health;
+    std::string listen, advertise, tls_certificate, tls_key, tls_trust, lease, metrics, health, ui;
   } server;
 
   struct {
@@ -82,7 +97,14 @@ absl::Status Logs(const Arguments& arguments);
 
 absl::Status Get(const Arguments& arguments);
 absl::Status Path(const Arguments& arguments);
+
 absl::Status Plot(const Arguments& arguments);
+absl::Status Tabulate(const Arguments& arguments);
+
+absl::Status Ui(const Arguments& arguments);
+absl::Status Debug(const Arguments& arguments);
+absl::Status Init(const Arguments& arguments);
+absl::Status Completion(const Arguments& arguments);
 
 absl::Status Kinds(const Arguments& arguments);
 

@@ -276,6 +276,26 @@ absl::Status Client::GetStatus(const v1::GetStatusRequest& request,
   });
 }
 
+absl::StatusOr<v1::ListExperimentsResponse> Client::ListExperiments() {
+  return line_->Unary(&Stub::ListExperiments, v1::ListExperimentsRequest());
+}
+
+absl::StatusOr<v1::GetGraphResponse> Client::GetGraph(const std::string& experiment) {
+  v1::GetGraphRequest request;
+  request.set_experiment(experiment);
+  return line_->Unary(&Stub::GetGraph, request);
+}
+
+absl::StatusOr<v1::GetTableResponse> Client::GetTable(const v1::GetTableRequest& request) {
+  return line_->Unary(&Stub::GetTable, request);
+}
+
+absl::StatusOr<v1::GetAssignmentResponse> Client::GetAssignment(const std::string& job) {
+  v1::GetAssignmentRequest request;
+  request.set_job(job);
+  return line_->Unary(&Stub::GetAssignment, request);
+}
+
 absl::StatusOr<v1::GetJobResponse> Client::GetJob(const std::string& job) {
   v1::GetJobRequest request;
   request.set_job(job);
@@ -309,8 +329,12 @@ absl::Status Client::ReadLog(const v1::ReadLogRequest& request,
   });
 }
 
-absl::StatusOr<v1::GetCurvesResponse> Client::GetCurves(const std::vector<std::string>& targets) {
-  return line_->Unary(&Stub::GetCurves, WithTargets<v1::GetCurvesRequest>(targets));
+absl::StatusOr<v1::GetCurvesResponse> Client::GetCurves(const std::vector<std::string>& targets,
+                                                        uint32_t max_jobs, uint32_t max_points) {
+  auto request = WithTargets<v1::GetCurvesRequest>(targets);
+  request.set_max_jobs(max_jobs);
+  request.set_max_points(max_points);
+  return line_->Unary(&Stub::GetCurves, request);
 }
 
 absl::StatusOr<std::string> Client::Plot(const v1::PlotRequest& request) {

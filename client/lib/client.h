@@ -63,12 +63,18 @@ class Client {
   absl::Status GetStatus(const v1::GetStatusRequest& request,
                          const Receiver<v1::GetStatusResponse>& receive);
 
+  absl::StatusOr<v1::ListExperimentsResponse> ListExperiments();
+  absl::StatusOr<v1::GetGraphResponse> GetGraph(const std::string& experiment);
+  absl::StatusOr<v1::GetTableResponse> GetTable(const v1::GetTableRequest& request);
+  absl::StatusOr<v1::GetAssignmentResponse> GetAssignment(const std::string& job);
+
   absl::StatusOr<v1::GetJobResponse> GetJob(const std::string& job);
   absl::StatusOr<v1::ExplainResponse> Explain(const std::string& job);
   absl::StatusOr<v1::DiffResponse> Diff(const std::string& first, const std::string& second);
   absl::Status ReadLog(const v1::ReadLogRequest& request,
                        const Receiver<v1::ReadLogResponse>& receive);
-  absl::StatusOr<v1::GetCurvesResponse> GetCurves(const std::vector<std::string>& targets);
+  absl::StatusOr<v1::GetCurvesResponse> GetCurves(const std::vector<std::string>& targets,
+                                                  uint32_t max_jobs = 0, uint32_t max_points = 0);
   absl::StatusOr<std::string> Plot(const v1::PlotRequest& request);
 
   // `address` is JOB.OUTPUT or JOB.OUTPUT.KEY.

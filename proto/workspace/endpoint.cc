@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
+#include "base/text.h"
 
 namespace cairn {
 namespace {
@@ -26,6 +27,24 @@ bool IsLoopback(std::string_view address) {
   in_addr v4{};
   if (inet_pton(AF_INET, host.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == 127;
   return host == "localhost" || host == "[::1]";
+}
+
+std::string HostAndPort::Reachable(const std::string& name) const {
+  if (host != "0.0.0.0" && host != "[::]") return host;
+  return name.empty() ? HostName() : name;
+}
+
+absl::StatusOr<HostAndPort> ParseListen(const std::string& text) {
+  const size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
+  const std::string host = text.substr(0, colon);
+  const int64_t port =
+      colon == std::string::npos ? 0 : ParseInteger(text.substr(colon + 1)).value_or(-1);
+  if (host.empty() || port < 0 || port > 65535 ||
+      (host.find(':') != std::string::npos && host[0] != '[')) {
+    return Invalid("cannot listen on '", text,
+                   "'; write HOST or HOST:PORT, as in 0.0.0.0:7000 or [::]");
+  }
+  return HostAndPort{host, static_cast<int>(port)};
 }
 
 absl::StatusOr<std::optional<Endpoint>> EndpointFromEnvironment() {
@@ -61,7 +80,8 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace) {
   Endpoint endpoint = {.address = file.value("address", ""),
                        .tls = file.value("tls", false),
                        .trust_file = file.value("trust_file", ""),
-                       .embedded = file.value("embedded", false)};
+                       .embedded = file.value("embedded", false),
+                       .dashboard = file.value("dashboard", "")};
   if (const std::string host = file.value("host", "");
       IsLoopback(endpoint.address) && host != HostName()) {
     return absl::FailedPreconditionError(
@@ -73,10 +93,14 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace) {
 }
 
 absl::Status AnnounceEndpoint(const Workspace& workspace, const Endpoint& endpoint) {
-  const nlohmann::json file = {{"format", kEndpointFormat},    {"address", endpoint.address},
-                               {"tls", endpoint.tls},          {"trust_file", endpoint.trust_file},
-                               {"host", HostName()},           {"pid", getpid()},
-                               {"embedded", endpoint.embedded}};
+  const nlohmann::json file = {{"format", kEndpointFormat},
+                               {"address", endpoint.address},
+                               {"tls", endpoint.tls},
+                               {"trust_file", endpoint.trust_file},
+                               {"host", HostName()},
+                               {"pid", getpid()},
+                               {"embedded", endpoint.embedded},
+                               {"dashboard", endpoint.dashboard}};
   return WriteFileAtomically(workspace.endpoint_file(), file.dump(2) + "\n");
 }
 

@@ -15,6 +15,7 @@ struct Endpoint {
   bool tls = false;
   std::string trust_file;  // The certificates to trust; empty means the system's.
   bool embedded = false;   // It lasts only as long as someone's `cairn run`.
+  std::string dashboard;   // Its URL, if the server has one.
 };
 
 // The name in every certificate that cairn makes. Such a certificate is trusted as a whole, so
@@ -22,6 +23,17 @@ struct Endpoint {
 inline constexpr char kOwnCertificateName[] = "cairn-server";
 
 bool IsLoopback(std::string_view address);
+
+struct HostAndPort {
+  std::string host;
+  int port = 0;  // 0 if none was given.
+
+  // The host; for one that means "everywhere", `name` or else this machine's.
+  std::string Reachable(const std::string& name) const;
+};
+
+// HOST or HOST:PORT.
+absl::StatusOr<HostAndPort> ParseListen(const std::string& text);
 
 // From CAIRN_SERVER, CAIRN_TOKEN and CAIRN_TRUST, for a client without the workspace; nothing if
 // CAIRN_SERVER is unset.

@@ -26,6 +26,7 @@ class Workspace {
   fs::path database() const { return root_ / "cairn.db"; }
   fs::path store() const { return root_ / "store"; }
   fs::path results() const { return root_ / "results"; }
+  fs::path debug_folder() const { return root_ / "debug"; }
   fs::path token_file() const { return root_ / "token"; }
   fs::path identity_file() const { return root_ / "identity"; }
   fs::path endpoint_file() const { return root_ / "server.json"; }

@@ -34,7 +34,6 @@ struct Chart {
 // More series than this are drawn, but only counted in the legend.
 inline constexpr size_t kLegendLength = 24;
 
-// Both from 0 to 1, from the lower left.
 struct Position {
   double x;
   double y;
@@ -45,13 +44,13 @@ std::string Summarize(const Series& series, bool logarithmic);
 Axis StepAxis(const Chart& chart);
 Axis ValueAxis(const Panel& panel);
 
-// The lines of a series, which break at values that cannot be drawn. Of the points in each of
+// The lines of a series, from 0 to 1 from the lower left, which break at values that cannot be
+// drawn. Of the points in each of
 // `columns` columns only the first, lowest, highest and last stay, which looks the same.
 std::vector<std::vector<Position>> Trace(const Series& series, bool logarithmic, const Axis& steps,
                                          const Axis& values, int columns);
 
-// Sizes are in characters and pixels.
+// The size is in characters.
 std::string DrawText(const Chart& chart, int width, int height, bool color);
-std::string DrawSvg(const Chart& chart, int width, int height);
 
 }  // namespace cairn::report

@@ -1,6 +1,7 @@
 #include "server/report/plot.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 #include <vector>
@@ -9,7 +10,7 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "server/report/chart.h"
+#include "server/report/canvas.h"
 
 namespace cairn::report {
 namespace {
@@ -27,18 +28,6 @@ absl::StatusOr<int> Choose(uint32_t given, Size size, std::string_view what) {
   if (given >= size.least && given <= size.most) return given;
   return Invalid("this plot's ", what, " must be from ", size.least, " to ", size.most, ", not ",
                  given);
-}
-
-absl::Status CheckCurveNames(const v1::PlotRequest& request, const v1::GetCurvesResponse& curves) {
-  std::set<std::string> names;
-  for (const v1::JobCurves& job : curves.jobs()) {
-    for (const v1::Curve& curve : job.curves()) names.insert(curve.name());
-  }
-  for (const std::string& name : request.curves()) {
-    if (names.empty() || names.contains(name)) continue;
-    return Invalid("there is no curve '", name, "'; ", Suggest(name, {names.begin(), names.end()}));
-  }
-  return absl::OkStatus();
 }
 
 std::string NameOf(const v1::JobSummary& job, bool with_experiment) {
@@ -94,22 +83,63 @@ Chart MakeChart(const v1::PlotRequest& request, const v1::GetCurvesResponse& cur
 
 }  // namespace
 
+absl::Status CheckCurveNames(const std::vector<std::string>& wanted,
+                             const v1::GetCurvesResponse& curves) {
+  std::set<std::string> names;
+  for (const v1::JobCurves& job : curves.jobs()) {
+    for (const v1::Curve& curve : job.curves()) names.insert(curve.name());
+  }
+  for (const std::string& name : wanted) {
+    if (names.empty() || names.contains(name)) continue;
+    return Invalid("there is no curve '", name, "'; ", Suggest(name, {names.begin(), names.end()}));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> RenderPlot(const v1::PlotRequest& request,
                                        const v1::GetCurvesResponse& curves) {
-  const bool svg = request.format() == v1::PLOT_FORMAT_SVG;
+  const MakeCanvas canvas = request.format() == v1::PLOT_FORMAT_SVG   ? MakeSvgCanvas
+                            : request.format() == v1::PLOT_FORMAT_PNG ? MakePngCanvas
+                                                                      : nullptr;
+  const bool picture = canvas != nullptr;
   CAIRN_ASSIGN_OR_RETURN(
       const int width,
-      Choose(request.width(), svg ? Size{900, 300, 10'000} : Size{80, 30, 1000}, "width"));
+      Choose(request.width(), picture ? Size{900, 300, 10'000} : Size{80, 30, 1000}, "width"));
   CAIRN_ASSIGN_OR_RETURN(
       const int height,
-      Choose(request.height(), svg ? Size{600, 250, 10'000} : Size{30, 10, 1000}, "height"));
-  CAIRN_RETURN_IF_ERROR(CheckCurveNames(request, curves));
+      Choose(request.height(), picture ? Size{600, 250, 10'000} : Size{30, 10, 1000}, "height"));
+  CAIRN_RETURN_IF_ERROR(
+      CheckCurveNames({request.curves().begin(), request.curves().end()}, curves));
   const Chart chart = MakeChart(request, curves);
   if (chart.panels.empty()) {
     return absl::FailedPreconditionError(
         "there is nothing to plot yet: no matching job has reported a metric");
   }
-  return svg ? DrawSvg(chart, width, height) : DrawText(chart, width, height, request.color());
+  return picture ? DrawPicture(chart, width, height, canvas)
+                 : DrawText(chart, width, height, request.color());
+}
+
+void Thin(v1::Curve& curve, size_t most) {
+  const size_t length = curve.values_size();
+  if (most == 0 || length <= most) return;
+  const size_t stretch = 2 * length / most + 1;
+  std::set<size_t> kept = {0, length - 1};
+  const auto values = curve.values().begin();
+  for (size_t begin = 0; begin < length; begin += stretch) {
+    // NaN counts as highest, so that a divergence stays in sight.
+    const auto [low, high] = std::minmax_element(
+        values + begin, values + std::min(begin + stretch, length),
+        [](double a, double b) { return std::isnan(b) ? !std::isnan(a) : a < b; });
+    kept.insert(low - values);
+    kept.insert(high - values);
+  }
+  int count = 0;
+  for (const size_t i : kept) {
+    curve.set_steps(count, curve.steps(i));
+    curve.set_values(count++, curve.values(i));
+  }
+  curve.mutable_steps()->Truncate(count);
+  curve.mutable_values()->Truncate(count);
 }
 
 }  // namespace cairn::report

@@ -1,7 +1,7 @@
 cairn_library(cairn_server
   SOURCES
     addresses.cc assignment.cc client_service.cc content_source.cc engine.cc exporter.cc inspect.cc
-    logs.cc outputs.cc server.cc status.cc steer.cc submit.cc summaries.cc tls.cc upkeep.cc
+    logs.cc outputs.cc overview.cc server.cc status.cc steer.cc submit.cc summaries.cc tls.cc upkeep.cc
     wishes.cc worker_desk.cc worker_service.cc
   DEPS
     cairn_channel cairn_core cairn_describe cairn_manifest cairn_report gRPC::grpc++_reflection

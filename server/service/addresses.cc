@@ -22,18 +22,6 @@ size_t NameStart(std::string_view address) {
   return slash == std::string_view::npos ? 0 : slash + 1;
 }
 
-// Latest submission first.
-std::vector<ExperimentIndex> LiveExperiments(const core::Graph& graph) {
-  std::vector<ExperimentIndex> live;
-  for (ExperimentIndex index = 0; index < graph.experiments().size(); ++index) {
-    if (graph.experiments()[index].record.submission != 0) live.push_back(index);
-  }
-  std::ranges::sort(live, std::greater(), [&](ExperimentIndex index) {
-    return graph.experiments()[index].record.submission;
-  });
-  return live;
-}
-
 std::vector<Named> MatchIn(const core::Graph& graph, ExperimentIndex experiment,
                            const std::string& name) {
   const std::optional<spec::FullName> pattern = spec::FullName::Parse(name);
@@ -98,17 +86,9 @@ absl::StatusOr<std::vector<Named>> Match(const Ledger& ledger, const std::string
   const size_t start = NameStart(address);
   const std::string name = address.substr(start);
   if (start > 0) {
-    const std::string experiment = address.substr(0, start - 1);
-    const std::optional<ExperimentIndex> only = graph.FindExperiment(experiment);
-    if (!only) {
-      std::vector<std::string> names;
-      names.reserve(searched.size());
-      for (const ExperimentIndex index : searched)
-        names.push_back(graph.experiments()[index].record.name);
-      return absl::NotFoundError(
-          absl::StrCat("there is no experiment '", experiment, "'; ", Suggest(experiment, names)));
-    }
-    searched = {*only};
+    CAIRN_ASSIGN_OR_RETURN(const ExperimentIndex only,
+                           FindExperiment(graph, address.substr(0, start - 1)));
+    searched = {only};
   }
   for (const ExperimentIndex experiment : searched) {
     if (auto matches = MatchIn(graph, experiment, name); !matches.empty()) return matches;
@@ -124,6 +104,27 @@ absl::StatusOr<std::vector<Named>> Match(const Ledger& ledger, const std::string
 }
 
 }  // namespace
+
+std::vector<ExperimentIndex> LiveExperiments(const core::Graph& graph) {
+  std::vector<ExperimentIndex> live;
+  for (ExperimentIndex index = 0; index < graph.experiments().size(); ++index) {
+    if (graph.experiments()[index].record.submission != 0) live.push_back(index);
+  }
+  std::ranges::sort(live, std::greater(), [&](ExperimentIndex index) {
+    return graph.experiments()[index].record.submission;
+  });
+  return live;
+}
+
+absl::StatusOr<ExperimentIndex> FindExperiment(const core::Graph& graph, const std::string& name) {
+  if (const std::optional<ExperimentIndex> found = graph.FindExperiment(name)) return *found;
+  std::vector<std::string> names;
+  for (const ExperimentIndex index : LiveExperiments(graph)) {
+    names.push_back(graph.experiments()[index].record.name);
+  }
+  return absl::NotFoundError(
+      absl::StrCat("there is no experiment '", name, "'; ", Suggest(name, names)));
+}
 
 Named Named::Of(const core::Graph& graph, core::ClaimRef ref) {
   return {graph.claim(ref).job, graph.claim(ref).length, ref};

@@ -31,6 +31,11 @@ struct Selection {
   bool Contains(core::ClaimRef ref) const;
 };
 
+// The one submitted last comes first.
+std::vector<core::ExperimentIndex> LiveExperiments(const core::Graph& graph);
+absl::StatusOr<core::ExperimentIndex> FindExperiment(const core::Graph& graph,
+                                                     const std::string& name);
+
 using Targets = google::protobuf::RepeatedPtrField<std::string>;
 
 // No targets means every experiment.

@@ -33,6 +33,15 @@ absl::Status Watch(Engine&, const v1::WatchRequest&, Replies<v1::WatchResponse>)
 absl::Status ListWorkers(Engine&, const v1::ListWorkersRequest&, v1::ListWorkersResponse&);
 absl::Status GetDemand(Engine&, const v1::GetDemandRequest&, v1::GetDemandResponse&);
 
+// overview.cc
+absl::Status ListExperiments(Engine&, const v1::ListExperimentsRequest&,
+                             v1::ListExperimentsResponse&);
+absl::Status GetGraph(Engine&, const v1::GetGraphRequest&, v1::GetGraphResponse&);
+absl::Status GetTable(Engine&, const v1::GetTableRequest&, v1::GetTableResponse&);
+
+// assignment.cc
+absl::Status GetAssignment(Engine&, const v1::GetAssignmentRequest&, v1::GetAssignmentResponse&);
+
 // inspect.cc
 absl::Status GetJob(Engine&, const v1::GetJobRequest&, v1::GetJobResponse&);
 absl::Status Explain(Engine&, const v1::ExplainRequest&, v1::ExplainResponse&);

@@ -136,9 +136,13 @@ absl::Status GetCurves(Engine& engine, const v1::GetCurvesRequest& request,
     CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
     const Summarizer summarize(ledger, /*with_stale=*/false);
     selection.ForEach(ledger.graph(), [&](const Named& named) {
-      if (ledger.graph().job(named.job).history.starts == 0) return;
+      if (ledger.graph().job(named.job).history.starts == 0 || response.has_more()) return;
       const std::vector<db::Point> points = ledger.db.Points(named.job);
       if (points.empty()) return;
+      if (request.max_jobs() > 0 && std::cmp_equal(response.jobs_size(), request.max_jobs())) {
+        response.set_has_more(true);
+        return;
+      }
       v1::JobCurves& curves = *response.add_jobs();
       *curves.mutable_job() = summarize(named);
       curves.set_step_unit(ledger.db.StepUnit(named.job));
@@ -152,6 +156,7 @@ absl::Status GetCurves(Engine& engine, const v1::GetCurvesRequest& request,
         curve->add_steps(point.step);
         curve->add_values(point.value);
       }
+      for (v1::Curve& whole : *curves.mutable_curves()) report::Thin(whole, request.max_points());
     });
     return absl::OkStatus();
   });

@@ -9,7 +9,6 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "proto/spec/kinds.h"
 #include "server/service/engine.h"
 #include "server/service/metrics.h"
@@ -21,24 +20,6 @@ namespace cairn::server {
 namespace {
 
 using namespace std::chrono_literals;
-
-struct HostAndPort {
-  std::string host;
-  int64_t port = 0;
-};
-
-absl::StatusOr<HostAndPort> ParseListen(const std::string& text) {
-  const size_t colon = text.ends_with(']') ? std::string::npos : text.rfind(':');
-  const std::string host = text.substr(0, colon);
-  const int64_t port =
-      colon == std::string::npos ? 0 : ParseInteger(text.substr(colon + 1)).value_or(-1);
-  if (host.empty() || port < 0 || port > 65535 ||
-      (host.find(':') != std::string::npos && host[0] != '[')) {
-    return Invalid("cannot listen on '", text,
-                   "'; write HOST or HOST:PORT, as in 0.0.0.0:7000 or [::]");
-  }
-  return HostAndPort{host, port};
-}
 
 absl::Status AlreadyServed(const Workspace& workspace) {
   const absl::StatusOr<Endpoint> endpoint = ReadEndpoint(workspace);
@@ -156,17 +137,17 @@ class RunningServer final : public Server {
           absl::StrCat("cannot listen on ", wanted,
                        "; choose an address of this machine and a port that is free"));
     }
-    const bool everywhere = listen.host == "0.0.0.0" || listen.host == "[::]";
-    endpoint_.address = absl::StrCat(!options.advertise.empty() ? options.advertise
-                                     : everywhere               ? HostName()
-                                                                : listen.host,
-                                     ":", port);
+    endpoint_.address = absl::StrCat(
+        options.advertise.empty() ? listen.Reachable("") : options.advertise, ":", port);
     endpoint_.embedded = options.mode == Mode::kEmbedded;
     if (!options.metrics.empty()) {
       CAIRN_ASSIGN_OR_RETURN(const HostAndPort at, ParseListen(options.metrics));
       CAIRN_ASSIGN_OR_RETURN(metrics_, Metrics::Serve(*engine_, at.host, at.port));
     }
     if (!options.health.empty()) CAIRN_RETURN_IF_ERROR(AnswerProbes(options.health));
+    if (options.open_dashboard) {
+      CAIRN_ASSIGN_OR_RETURN(endpoint_.dashboard, options.open_dashboard(Connect()));
+    }
     return AnnounceEndpoint(workspace_, endpoint_);
   }
 

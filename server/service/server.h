@@ -1,6 +1,7 @@
 // A workspace's server, as the `cairn` program starts it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -37,6 +38,8 @@ struct Options {
   std::string tls_certificate;
   std::string tls_key;
   std::string tls_trust;
+  // Called before the server announces itself, with a way to it. Gives the dashboard's URL.
+  std::function<absl::StatusOr<std::string>(const Connection&)> open_dashboard;
   // How long a silent worker keeps its jobs. One whose connection closed gets a third of it.
   double lease_seconds = 30;
   // For kBrief: also answer on a loopback port, which is not announced.

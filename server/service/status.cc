@@ -14,16 +14,6 @@ using core::State;
 
 constexpr int kMostRunningShown = 50;
 
-void AddValues(const Ledger& ledger, const Named& named, v1::JobSummary& summary) {
-  if (summary.state() != v1::JOB_STATE_DONE || ledger.graph().job(named.job).outputs.empty())
-    return;
-  for (const db::Output& output : ledger.db.Outputs(named.job)) {
-    if (output.path.empty() && IsAtLength(output, named.length)) {
-      *summary.add_values() = ForClient(ledger, output);
-    }
-  }
-}
-
 void AddNotes(const Ledger& ledger, v1::GetStatusResponse& reply) {
   for (const auto& [job, attempt] : ledger.scheduler.attempts()) {
     if (!ledger.graph().job(job).claims.empty() || attempt.stopping || reply.notes_size() >= 10)
@@ -117,9 +107,12 @@ absl::Status GetStatus(Engine& engine, const v1::GetStatusRequest& request,
     AddNotes(ledger, pieces[0]);
     if (request.summary()) return absl::OkStatus();
     const Summarizer summarize(ledger, /*with_stale=*/true);
+    uint64_t matches = 0;
     selection.ForEach(ledger.graph(), [&](const Named& named) {
       const int state = static_cast<int>(StateOf(ledger, named));
       if (!request.states().empty() && std::ranges::count(request.states(), state) == 0) return;
+      if (++matches <= request.offset()) return;
+      if (request.limit() > 0 && matches - request.offset() > request.limit()) return;
       if (pieces.back().jobs_size() == kJobsPerReply) pieces.emplace_back();
       v1::JobSummary& summary = *pieces.back().add_jobs() = summarize(named);
       if (request.with_values()) AddValues(ledger, named, summary);

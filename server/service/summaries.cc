@@ -106,6 +106,16 @@ v1::Output ForClient(const Ledger& ledger, const db::Output& output) {
   return message;
 }
 
+void AddValues(const Ledger& ledger, const Named& named, v1::JobSummary& summary) {
+  if (summary.state() != v1::JOB_STATE_DONE || ledger.graph().job(named.job).outputs.empty())
+    return;
+  for (const db::Output& output : ledger.db.Outputs(named.job)) {
+    if (output.path.empty() && IsAtLength(output, named.length)) {
+      *summary.add_values() = ForClient(ledger, output);
+    }
+  }
+}
+
 void AddCounts(const core::StateCounts& counts,
                google::protobuf::RepeatedPtrField<v1::StateCount>& message) {
   for (int state = v1::JOB_STATE_NEW; state <= v1::JobState_MAX; ++state) {

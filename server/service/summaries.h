@@ -25,6 +25,7 @@ std::string DescribeUnmet(const Ledger& ledger, const core::Use& use);
 v1::Needs ToMessage(const spec::Settings& settings);
 v1::Point ToMessage(const db::Point& point);
 v1::Output ForClient(const Ledger& ledger, const db::Output& output);
+void AddValues(const Ledger& ledger, const Named& named, v1::JobSummary& summary);
 void AddCounts(const core::StateCounts& counts,
                google::protobuf::RepeatedPtrField<v1::StateCount>& message);
 core::StateCounts CountStates(const Ledger& ledger, const Selection& selection);

@@ -62,7 +62,7 @@ absl::Status MakeCertificate(const fs::path& chain_file, const fs::path& key_fil
 }  // namespace
 
 absl::StatusOr<Certificate> ReadCertificate(const fs::path& chain_file, const fs::path& key_file) {
-  Certificate read = {.chain_file = fs::absolute(chain_file)};
+  Certificate read = {.chain_file = fs::absolute(chain_file), .key_file = fs::absolute(key_file)};
   CAIRN_ASSIGN_OR_RETURN(read.chain_pem, ReadFile(chain_file));
   CAIRN_ASSIGN_OR_RETURN(read.key_pem, ReadFile(key_file));
   std::string no_password;

@@ -12,6 +12,7 @@ struct Certificate {
   std::string chain_pem;
   std::string key_pem;
   fs::path chain_file;
+  fs::path key_file;
 };
 
 // Checks that both are PEM, and that they belong together.

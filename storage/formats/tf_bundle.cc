@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "absl/crc/crc32c.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "storage/formats/bytes.h"
+#include "storage/formats/tf_checksum.h"
 
 namespace cairn::formats {
 namespace {
@@ -21,10 +21,6 @@ constexpr uint64_t kMaxShards = 99999;
 enum HeaderField { kShardCount = 1, kEndianness, kVersion };
 enum EntryField { kDType = 1, kShape, kShard, kOffset, kSize, kChecksum, kSlices };
 enum WireType { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
-
-uint32_t Checksum(std::string_view bytes) {
-  return std::rotr(static_cast<uint32_t>(absl::ComputeCrc32c(bytes)), 15) + 0xa282ead8;
-}
 
 std::string ShardSuffix(uint64_t shard, uint64_t shards) {
   return absl::StrFormat(".data-%05d-of-%05d", shard, shards);
@@ -81,7 +77,7 @@ absl::StatusOr<Rows> ParseBlock(std::string_view file, ByteReader& handles) {
   [[maybe_unused]] const auto checksum = at.Fixed<uint32_t>();
   if (handles.failed() || at.failed() || size < 4) return Damaged();
 #ifndef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION  // A fuzzer would never get past it.
-  if (checksum != Checksum(block)) return Damaged();
+  if (checksum != TfChecksum(block)) return Damaged();
 #endif
   if (block.back() != 0) return Invalid("it is compressed; save it again with TensorFlow's Saver");
   const uint64_t restarts = ByteReader(block.substr(size - 4)).Fixed<uint32_t>();
@@ -156,7 +152,7 @@ std::string AppendBlock(const std::map<std::string, std::string>& rows, std::str
   block += restarts;
   std::string handle = Varint(file.size()) + Varint(block.size());
   block += '\0';  // Not compressed.
-  AppendNumber(Checksum(block), block);
+  AppendNumber(TfChecksum(block), block);
   file += block;
   return handle;
 }
@@ -252,7 +248,7 @@ absl::StatusOr<std::string> TfBundle::Read(size_t index) const {
   const BundleEntry& entry = index_.entries[index];
   const std::string shard = prefix_ + ShardSuffix(entry.shard, index_.shards);
   CAIRN_ASSIGN_OR_RETURN(std::string bytes, ReadRange(shard, entry.offset, *entry.type.ByteSize()));
-  if (Checksum(bytes) != entry.checksum) {
+  if (TfChecksum(bytes) != entry.checksum) {
     return Invalid(shard, " is damaged: '", ToValidUtf8(entry.name), "' has the wrong checksum");
   }
   return bytes;
@@ -269,7 +265,7 @@ absl::Status WriteTfBundle(const fs::path& index_file,
   for (const auto& [name, type] : tensors) {
     CAIRN_ASSIGN_OR_RETURN(const std::string bytes, source(index.entries.size()));
     CAIRN_RETURN_IF_ERROR(data.Append(bytes));
-    index.entries.push_back({name, type, 0, offset, Checksum(bytes)});
+    index.entries.push_back({name, type, 0, offset, TfChecksum(bytes)});
     offset += bytes.size();
   }
   CAIRN_RETURN_IF_ERROR(data.Commit());

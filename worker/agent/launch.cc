@@ -119,11 +119,14 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
 }  // namespace
 
 absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
-                                                         const v1::Assignment& job) {
+                                                         const v1::Assignment& job,
+                                                         const fs::path& elsewhere) {
   const Json params = Json::parse(job.params_json());
   std::vector<supervisor::Process> processes;
   for (uint32_t rank = FirstRank(job); processes.size() < LocalRanks(job); ++rank) {
-    const AttemptPaths paths(job.key().job_id(), job.key().number(), rank);
+    AttemptPaths paths(job.key().job_id(), job.key().number(), rank);
+    // An absolute path stays as it is when it is joined to the store's.
+    if (!elsewhere.empty()) paths.stem = fs::absolute(elsewhere) / paths.work().filename();
     CAIRN_RETURN_IF_ERROR(MakeWorkFolder(store / paths.work()));
     if (rank == 0) CAIRN_RETURN_IF_ERROR(Inherit(store, job, store / paths.work()));
     CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.job_file(), JobFile(job, params, rank)));

@@ -18,9 +18,11 @@ inline uint32_t FirstRank(const v1::Assignment& job) { return job.node() * Local
 // command might, so its files are copied.
 inline bool MayShareFiles(const v1::Assignment& job) { return !job.program().empty(); }
 
+// The attempt's own files go to `elsewhere` if that is given, and the store is then only read.
 // kAlreadyExists: an attempt of this number has been here before, under another database.
 absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
-                                                         const v1::Assignment& job);
+                                                         const v1::Assignment& job,
+                                                         const fs::path& elsewhere = {});
 
 // Takes back what Prepare made, for a job that never started.
 void Unprepare(const fs::path& store, const v1::Assignment& job);

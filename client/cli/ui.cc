@@ -1,0 +1,91 @@
+#include "client/cli/ui.h"
+
+#include <mutex>
+#include <semaphore>
+
+#include "base/display.h"
+#include "base/status.h"
+#include "client/cli/json.h"
+#include "client/cli/session.h"
+#include "client/cli/signals.h"
+#include "client/cli/terminal.h"
+#include "server/service/tls.h"
+
+namespace cairn::cli {
+namespace {
+
+absl::Status PrintLink(const Arguments& arguments, const std::string& url,
+                       const std::string& token) {
+  const std::string link = web::LinkTo(url, token);
+  PrintLine(arguments.json ? R"({"url": )" + JsonString(link) + "}" : Printable(link));
+  return Flush();
+}
+
+absl::StatusOr<std::string> FindToken(const Workspace& workspace) {
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
+  if (remote) return remote->token;
+  absl::StatusOr<std::string> token = ReadSecret(workspace.token_file());
+  if (!absl::IsNotFound(token.status())) return token;
+  return absl::FailedPreconditionError(
+      absl::StrCat("there is no workspace at ", workspace.root().native(),
+                   " yet; `cairn run FILE` or `cairn server` makes one"));
+}
+
+// Each request has a session of its own, so that a server or a `cairn run` can come and go.
+absl::Status ServeUntilSignalled(const Arguments& arguments, const Workspace& workspace) {
+  CAIRN_ASSIGN_OR_RETURN(const std::string token, FindToken(workspace));
+  std::binary_semaphore signalled(0);
+  std::once_flag once;
+  const SignalWatch signals([&] { std::call_once(once, [&] { signalled.release(); }); });
+  std::mutex one_at_a_time;
+  CAIRN_ASSIGN_OR_RETURN(
+      const auto dashboard,
+      StartDashboard(arguments, workspace, token, [&](const web::ClientUse& use) {
+        const std::lock_guard lock(one_at_a_time);
+        return use(Session().client());
+      }));
+  CAIRN_RETURN_IF_ERROR(PrintLink(arguments, dashboard->url(), token));
+  Warn("this process serves the dashboard until Ctrl-C");
+  signalled.acquire();
+  // It has nothing to save, and a request may be waiting for a server.
+  std::_Exit(0);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<web::Dashboard>> StartDashboard(
+    const Arguments& arguments, const Workspace& workspace, const std::string& token,
+    std::function<absl::Status(const web::ClientUse&)> with_client) {
+  const auto& flags = arguments.server;
+  web::Options options = {.listen = flags.ui.empty() ? "127.0.0.1" : flags.ui,
+                          .advertise = flags.advertise,
+                          .token = token,
+                          .workspace_path = workspace.root(),
+                          .with_client = std::move(with_client)};
+  CAIRN_ASSIGN_OR_RETURN(const HostAndPort listen, ParseListen(options.listen));
+  if (!IsLoopback(listen.host + ":0")) {
+    CAIRN_ASSIGN_OR_RETURN(const server::Certificate certificate,
+                           flags.tls_certificate.empty()
+                               ? server::OwnCertificate(workspace)
+                               : server::ReadCertificate(flags.tls_certificate, flags.tls_key));
+    options.certificate_file = certificate.chain_file;
+    options.key_file = certificate.key_file;
+  }
+  return web::Dashboard::Start(std::move(options));
+}
+
+absl::Status Ui(const Arguments& arguments) {
+  const Workspace workspace = Workspace::Locate();
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
+  if (!remote && arguments.server.ui.empty() && workspace.HasServer()) {
+    // This waits for a server that is starting.
+    CAIRN_RETURN_IF_ERROR(Session().client().ListWorkers().status());
+    const absl::StatusOr<Endpoint> endpoint = ReadEndpoint(workspace);
+    if (endpoint.ok() && !endpoint->dashboard.empty()) {
+      return PrintLink(arguments, endpoint->dashboard, endpoint->token);
+    }
+  }
+  return ServeUntilSignalled(arguments, workspace);
+}
+
+}  // namespace cairn::cli

@@ -1,0 +1,39 @@
+# shellcheck shell=bash disable=SC2154
+# `./dev test sanitize`: the server's, worker's and kernels' tests under sanitizers, each set in a
+# build folder of its own. Sourced by ./dev.
+
+# Usage: run_sanitized FOLDER_NAME SANITIZERS RUNTIME
+run_sanitized() (
+  local folder=$build/$1 reports=$build/$1/reports program
+  local unit_tests=(core_test report_test files_test kernels_test simulation_test)
+  cmake --preset default -B "$folder" --log-level=WARNING -DCAIRN_SANITIZE="$2" -DCAIRN_CUDA=OFF >/dev/null
+  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+    --target cairn cairn-supervisor cairn_ops cairn_vector_width cairn_emulated_ops "${unit_tests[@]}"
+  ln -sf "$build/bin/cairn-task" "$folder/bin/"
+
+  # A process that is meant to fail or to be killed would hide its report, so all go to files.
+  rm -rf "$reports" && mkdir "$reports"
+  export ASAN_OPTIONS=log_path=$reports/address:detect_leaks=0:allocator_may_return_null=1
+  export UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1
+  export TSAN_OPTIONS=log_path=$reports/thread:ignore_noninstrumented_modules=1:allocator_may_return_null=1
+  TSAN_OPTIONS+=:suppressions=$root/tests/thread-sanitizer.txt:exitcode=0:atexit_sleep_ms=0
+  export PATH=$folder/bin:$PATH PYTHONPATH=$folder/python CAIRN_SANITIZED=$1
+  local status=0
+  for program in "${unit_tests[@]}"; do "$folder/tests/bin/$program" --gtest_brief=1 || status=1; done
+  python -m pytest tests/e2e/test_{faults,job_protocol,steering,resources,tables,dashboard_access}.py ||
+    status=1
+  # The sanitizers cannot follow the emulator as it switches stacks.
+  LD_PRELOAD="$CONDA_PREFIX/lib/$3 $CONDA_PREFIX/lib/libstdc++.so.6" python -m pytest \
+    tests/e2e/native_ops/test_{vectors,ctc,lstm,lstm_2d,automata,edit_distance,block_sparse,chunks,bad_input}.py \
+    -k "not emulated and not memory" || status=1
+  if compgen -G "$reports/*" >/dev/null; then
+    head -n 60 "$reports"/*
+    die "the sanitizers have reported; see $reports"
+  fi
+  return $status
+)
+
+run_sanitizers() {
+  run_sanitized address address,undefined libasan.so
+  run_sanitized thread thread libtsan.so
+}

@@ -1,0 +1,168 @@
+"""The dashboard in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from harness import bare, command, emit, until_exists
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, chromium_sandbox=os.getuid() != 0)
+
+
+@pytest.fixture
+def page(cairn, browser):
+    """The first page of a server with a worker. No test may see an error or leave the server."""
+    cairn.server()
+    cairn.worker("--cpus", 4, "--gpus", "0,1", "--name", "node-a")
+    link = cairn("ui").stdout.strip()
+    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        page = context.new_page()
+        trouble, urls = [], []
+        page.on("pageerror", trouble.append)
+        page.on("dialog", trouble.append)
+        page.on("console", lambda m: "Policy" in m.text and trouble.append(m))
+        page.on("request", lambda request: urls.append(request.url))
+        page.goto(link)
+        yield page
+    assert trouble == []
+    assert all(url.startswith(link.partition("?")[0]) for url in urls)
+
+
+def click(page, name, role="link"):
+    page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def sweep(cairn):
+    point = emit("metric", step=bare("$i"), values={"loss": bare("$((N * 1000 / i))")})
+    run = f"for i in $(seq 10); do {point}; done; {emit('value', output='wer', value=bare('$N'))}"
+    job = command(run, env={"N": "$n"}, values=["wer"]) | {"for": {"n": [2, 1, 3]}}
+    cairn("run", cairn.experiment({"fit": job}))
+
+
+def test_a_job_is_followed_live(cairn, page):
+    expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
+    steps = [
+        r"printf '1%%\r100%%\n\033[31mfirst\033[0m\n'",
+        emit("progress", done=1, total=4, unit="epoch"),
+        until_exists("go"),
+        r"printf 'second \377\n'; exit 3",
+    ]
+    cairn("submit", cairn.experiment({"fit": command("\n".join(steps), needs={"gpu": 1})}))
+    expect(page.get_by_text("epoch 1/4")).to_be_visible()
+    click(page, "Workers")
+    expect(page.get_by_text("1 of 2 GPUs taken")).to_be_visible()
+    expect(page.locator(".gpu[data-state=running]")).to_have_text("0")
+    click(page, "e/fit")
+    expect(page.locator(".log")).to_have_text("100%\nfirst\n")
+    cairn.write("go", "")
+    expect(page.locator(".log")).to_have_text("100%\nfirst\nsecond \ufffd\n")
+    expect(page.locator(".card.bad")).to_contain_text("status 3")
+    expect(page.get_by_role("cell", name="node-a")).to_be_visible()
+
+
+def test_curves_are_overlaid_and_a_view_is_shared(cairn, page, browser):
+    sweep(cairn)
+    click(page, "Compare runs")
+    expect(page.locator(".run")).to_have_count(3)
+    page.get_by_role("checkbox", name="fit[n=3]").uncheck()
+    click(page, "Log scale", "button")
+    box = page.get_by_role("img", name="loss").bounding_box()
+    page.mouse.move(box["x"] + box["width"] - 20, box["y"] + 100)
+    values = page.locator(".tip td")
+    expect(values).to_have_text(
+        ["● fit[n=2]", "10", "200", "200", "● fit[n=1]", "10", "100", "100"]
+    )
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 100)
+    page.mouse.up()
+    click(page, "Copy link", "button")
+    expect(page.get_by_text("Copied")).to_be_visible()
+    assert "token" not in page.url
+    with browser.new_context() as colleague:
+        other = colleague.new_page()
+        assert other.goto(page.url).status == 401
+        other.goto(page.evaluate("navigator.clipboard.readText()"))
+        expect(other.locator(".run")).to_have_count(2)
+        expect(other.get_by_role("button", name="Log scale", pressed=True)).to_be_visible()
+        expect(other.get_by_role("button", name="Zoom out")).to_be_visible()
+
+
+def test_results_are_sorted_marked_and_downloaded(cairn, page):
+    sweep(cairn)
+    click(page, "e")
+    click(page, "Results")
+    expect(page.locator("td.best")).to_have_text("1")
+    click(page, "min", "button")
+    expect(page.locator("td.best")).to_have_text("3")
+    click(page, "wer", "button")
+    expect(page.locator("td:first-child")).to_have_text(["1", "2", "3"])
+    with page.expect_download() as download:
+        click(page, "LaTeX", "button")
+    assert r"\textbf{3}" in download.value.path().read_text()
+
+
+def test_ten_thousand_jobs_stay_readable(cairn, page):
+    axes = {"a": [*range(100)], "b": [*range(50)]}
+    needs = {"labels": ["absent"]}
+    make = command("true", env={"A": "$a", "B": "$b"}, outputs={"o": "o"}, needs=needs)
+    named = {f"one_{i}": command(f"echo {i}", needs=needs) for i in range(500)}
+    use = command("true", env={"O": "$make.o"})
+    cairn("submit", cairn.experiment({"make": make | {"for": axes}, "use": use, **named}))
+    click(page, "e")
+    expect(page.locator(".node .faint")).to_have_text(["5,000 jobs", "5,000 jobs", "500 jobs"])
+    page.locator(".node", has_text="use").click()
+    click(page, "Next", "button")
+    expect(page.get_by_text("101\u2013200 of 5,000")).to_be_visible()
+    click(page, "use[a=2,b=0]")
+    expect(page.get_by_text("needs make[a=2,b=0].o")).to_be_visible()
+
+
+def test_users_text_stays_text(cairn, page):
+    steps = [
+        'echo "$X"',
+        emit("metric", step=1, values={"$X": 1, "__proto__": bare("NaN")}),
+        emit("error", message="$X"),
+        "false",
+    ]
+    job = command("\n".join(steps), env={"X": "$x"}) | {"for": {"x": [MARKUP, "#?&%/"]}}
+    cairn("run", cairn.experiment({"fit": job}), status=1)
+    click(page, "e")
+    for tab in ["Overview", "Curves", "Results", "Jobs"]:
+        click(page, tab)
+        expect(page.locator("main")).to_contain_text(MARKUP)
+        expect(page.locator("main img")).to_have_count(0)
+    for index, label in enumerate([MARKUP, "#?&%/"]):
+        page.locator("td a").nth(index).click()
+        expect(page.locator(".log")).to_have_text(label)
+        expect(page.locator("main img")).to_have_count(0)
+        page.go_back()
+
+
+def test_light_and_dark(page):
+    body = page.locator("body")
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", "rgb(17, 20, 24)")
+    click(page, "Light or dark", "button")
+    page.reload()
+    expect(body).to_have_css("background-color", "rgb(246, 247, 249)")
+
+
+def test_a_page_outlives_a_restart_of_the_server(cairn, page):
+    expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
+    cairn.started[0].kill()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    cairn.server()
+    expect(page.get_by_role("alert")).to_be_hidden()
