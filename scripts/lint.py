@@ -105,14 +105,14 @@ def main() -> int:
     files = project_files(paths)
     cpp = [name for name in files if name.endswith(CPP_SUFFIXES)]
     python = [name for name in files if name.endswith(".py")]
-    web = [name for name in files if name.endswith((".js", ".css"))]
+    web = [name for name in files if name.endswith((".js", ".css", ".html"))]
     protos = ["proto"] if any(name.endswith(".proto") for name in files) else []
     if options.format:
         results = {
             "clang-format": passes(["clang-format", "-i"], cpp),
             "ruff format": passes(["ruff", "format", "--quiet"], python),
             "buf format": passes(["buf", "format", "--write"], protos),
-            "biome format": passes(["biome", "format", "--write"], web),
+            "biome format": passes(["biome", "check", "--write", "--linter-enabled=false"], web),
         }
     else:
         results = {

@@ -1,4 +1,5 @@
-# The ops alone, against the PyTorch in TORCH_FOLDER. deploy/gpu-check runs this.
+# The ops, and with a BUNDLE the trainer, against the PyTorch in TORCH_FOLDER.
+# deploy/gpu-check runs this.
 cmake_minimum_required(VERSION 3.25)
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../..)
 set(CMAKE_BUILD_TYPE Release CACHE STRING "")
@@ -23,4 +24,31 @@ add_subdirectory(${root}/ops ops)
 add_subdirectory(${root}/client/python python_sources)
 if(CAIRN_EMULATE)
   add_subdirectory(${root}/tests/unit/ops/emulator emulator)
+endif()
+if(NOT BUNDLE)
+  return()
+endif()
+
+set(sources criterion gang interpreter learner model optimizer own_operators trainer)
+list(TRANSFORM sources REPLACE ".+" "${root}/worker/train/\\0.cc")
+add_executable(train train_main.cc ${sources})
+target_compile_options(train PRIVATE -O1)
+target_compile_definitions(train PRIVATE USE_C10D_GLOO)
+target_include_directories(train SYSTEM PRIVATE ${BUNDLE}/include)
+if(NOT EXISTS ${TORCH_FOLDER}/include/gloo/context.h)
+  target_include_directories(train SYSTEM PRIVATE ${root}/worker/train/gloo_stand_in)
+endif()
+# The bundle's kernels come first, since only they have the CPU's half.
+file(GLOB archives ${BUNDLE}/lib/*.a)
+file(GLOB shared ${BUNDLE}/lib/*.so*)
+list(JOIN archives "," archives)
+target_link_libraries(train PRIVATE "-Wl,--whole-archive,${BUNDLE}/lib/libcairn_kernels.a,--no-whole-archive"
+  cairn_ops_torch "-Wl,--start-group,${archives},--end-group" ${shared})
+if(NOT CAIRN_EMULATE)
+  find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED
+    HINTS ${TORCH_FOLDER}/../nvidia/nccl/include ${CUDAToolkit_INCLUDE_DIRS})
+  target_include_directories(train SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_compile_definitions(train PRIVATE USE_C10D_NCCL)
+  target_link_libraries(train PRIVATE
+    "-Wl,--push-state,--no-as-needed,${TORCH_FOLDER}/lib/libtorch_cuda.so,--pop-state")
 endif()

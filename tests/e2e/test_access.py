@@ -5,7 +5,6 @@ import socket
 import sqlite3
 import subprocess
 
-import pytest
 from harness import command
 
 

@@ -84,7 +84,8 @@ Gang::~Gang() = default;
 
 absl::StatusOr<std::unique_ptr<Gang>> Gang::Join(const Rendezvous& rendezvous, at::Device device) {
   std::unique_ptr<Gang> gang(new Gang(rendezvous, device));
-  if (rendezvous.size > 1) {
+  // A lone rank that was launched as a gang uses NCCL too, so that one GPU is enough to check it.
+  if (rendezvous.size > 1 || (device.is_cuda() && rendezvous.master_port != 0)) {
     CAIRN_ASSIGN_OR_RETURN(auto backend, Connect(rendezvous, device));
     gang->connection_ = std::make_unique<Connection>(std::move(backend));
   }

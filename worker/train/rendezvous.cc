@@ -45,7 +45,8 @@ absl::StatusOr<Rendezvous> Rendezvous::FromEnvironment() {
   Rendezvous rendezvous;
   if (Variable("WORLD_SIZE").empty()) return rendezvous;
   CAIRN_ASSIGN_OR_RETURN(rendezvous.size, Number("WORLD_SIZE", 1, 1 << 20));
-  if (rendezvous.size == 1) return rendezvous;
+  if (rendezvous.size == 1 && (Variable("MASTER_PORT").empty() || Variable("RANK").empty()))
+    return rendezvous;
   CAIRN_ASSIGN_OR_RETURN(rendezvous.rank, Number("RANK", 0, rendezvous.size - 1));
   rendezvous.local_rank = Number("LOCAL_RANK", 0, rendezvous.size - 1).value_or(0);
   CAIRN_ASSIGN_OR_RETURN(rendezvous.master_port, Number("MASTER_PORT", 1, 65535));

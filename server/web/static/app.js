@@ -2,7 +2,7 @@
 //
 // A view is a function of the address's parameters that gives {title, element, refresh}. `refresh`
 // is called at once and then every so often, with the list of experiments.
-import { Refusal, call, fetchText } from "./api.js";
+import { call, fetchText, Refusal } from "./api.js";
 import { comparisonView, curvesView } from "./curves.js";
 import { card, html, replace, section } from "./dom.js";
 import { homeView, overviewView } from "./experiments.js";

@@ -46,7 +46,10 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
   let unit = "step";
   let received;
 
-  const stress = (name) => charts.forEach((chart) => chart.stress(name));
+  function stress(name) {
+    for (const chart of charts.values()) chart.stress(name);
+  }
+
   const matches = (run) =>
     look.filter
       .toLowerCase()

@@ -13,7 +13,9 @@ function columnsOf(nodes) {
   const columns = nodes.map(() => 0);
   const unmet = nodes.map((node) => node.needs.length);
   const users = nodes.map(() => []);
-  nodes.forEach((node, i) => node.needs.forEach((need) => users[need].push(i)));
+  for (const [i, node] of nodes.entries()) {
+    for (const need of node.needs) users[need].push(i);
+  }
   const placed = new Set();
   const place = (start) => {
     for (const queue = [start]; queue.length; ) {
@@ -26,15 +28,17 @@ function columnsOf(nodes) {
       }
     }
   };
-  nodes.forEach((node, i) => node.needs.length === 0 && place(i));
-  nodes.forEach((_, i) => place(i));
+  for (const i of nodes.keys()) if (nodes[i].needs.length === 0) place(i);
+  for (const i of nodes.keys()) place(i);
   return columns;
 }
 
 function fold(nodes, keyOf) {
   const groups = [...Map.groupBy(nodes.keys(), keyOf).values()];
   const groupOf = [];
-  groups.forEach((members, group) => members.forEach((i) => (groupOf[i] = group)));
+  for (const [group, members] of groups.entries()) {
+    for (const i of members) groupOf[i] = group;
+  }
   return groups.map((members, group) => {
     const [first, last] = [nodes[members[0]], nodes[members.at(-1)]];
     const needs = new Set(members.flatMap((i) => nodes[i].needs.map((need) => groupOf[need])));
@@ -133,8 +137,9 @@ export function drawGraph(experiment, unfolded, room) {
     const d = `M${x},${y}H${Math.max(x, to.x - gap)}C${to.x - gap / 3},${y} ${to.x - (2 * gap) / 3},${endY} ${to.x},${endY}`;
     return { ...edge, path: svg("path", { d, class: edge.implied && "implied" }) };
   });
-  const light = (i) =>
-    edges.forEach(({ from, to, path }) => path.classList.toggle("lit", from === i || to === i));
+  function light(i) {
+    for (const { from, to, path } of edges) path.classList.toggle("lit", from === i || to === i);
+  }
   const boxes = nodes.map((node, i) => {
     const jobs = total(node.counts);
     const about = jobs > 1 ? plural(jobs, "job") : node.kind;

@@ -4,10 +4,10 @@ import { card, choice, faint, html, row, section, table } from "./dom.js";
 import { experimentView, sweepChoice } from "./frame.js";
 import { go, target } from "./route.js";
 import {
-  STATES,
   addressOf,
   detailOf,
   jobLink,
+  STATES,
   stateMark,
   stateName,
   stateWord,
@@ -43,7 +43,7 @@ function pager(page, count) {
 
 export function jobsView(params) {
   const state = params.get("state") ?? "";
-  const page = Math.max(0, parseInt(params.get("page")) || 0);
+  const page = Math.max(0, parseInt(params.get("page"), 10) || 0);
   const request = {
     targets: [target(params.get("experiment"), params.get("sweep"))],
     states: state ? [stateName(state)] : [],
