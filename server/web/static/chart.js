@@ -235,9 +235,11 @@ export class Chart {
       more > 0 && faint(`and ${more} further away`),
     );
     const { offsetWidth: width, offsetHeight: height } = this.tip;
-    const left =
-      event.clientX + 18 + width < innerWidth ? event.clientX + 18 : event.clientX - 18 - width;
+    // Below the chart, or else above it, so that it hides none of the lines.
+    const box = this.picture.getBoundingClientRect();
+    const top = box.bottom + height + 8 < innerHeight ? box.bottom + 4 : box.top - height - 4;
+    const left = Math.min(event.clientX - width / 2, innerWidth - width - 24);
     this.tip.style.left = `${Math.max(0, left)}px`;
-    this.tip.style.top = `${Math.max(0, Math.min(event.clientY + 18, innerHeight - height - 8))}px`;
+    this.tip.style.top = `${Math.max(0, top)}px`;
   }
 }
