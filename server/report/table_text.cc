@@ -162,7 +162,7 @@ std::string CsvField(const Cell& cell) {
   if (cell.number && !cell.text.starts_with('+')) return cell.text;
   const std::string_view start = absl::StripLeadingAsciiWhitespace(cell.text);
   const bool formula = start.find_first_of("=+-@") == 0 || cell.text.find_first_of("\t\r") == 0;
-  const std::string text = formula ? "'" + cell.text : cell.text;
+  std::string text = formula ? "'" + cell.text : cell.text;
   if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
   return "\"" + absl::StrReplaceAll(text, {{"\"", "\"\""}}) + "\"";
 }
