@@ -1,6 +1,7 @@
 """onnx_export on RETURNN configs."""
 
 import runpy
+import sys
 
 import onnxruntime
 import pytest
@@ -63,6 +64,7 @@ def test_a_config_is_exported_under_returnns_names(tmp_path):
     weights = rf_module_to_pt_module(model).state_dict()
     torch.save({"model": weights, "epoch": 7, "step": 70}, tmp_path / "epoch.007.pt")
     params = {"returnn_config": tmp_path / "given.config", "checkpoint": tmp_path / "epoch.007.pt"}
+    params["returnn_python_exe"] = sys.executable
     job = Job(tmp_path / "job", "onnx_export", **params, input_names=["data:size1", "data"]).ok()
     report = job.value("report")
     assert report["inputs"] == ["data:size1", "data"]

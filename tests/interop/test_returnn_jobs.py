@@ -239,7 +239,7 @@ import ctypes, os, shutil
 mpi = ctypes.CDLL(os.path.dirname(shutil.which("mpirun")) + "/../lib/libmpi.so", ctypes.RTLD_GLOBAL)
 assert mpi.MPI_Init(None, None) == 0
 rank, size = (os.environ["OMPI_COMM_WORLD_" + name] for name in ("RANK", "SIZE"))
-print("met:", rank, size, os.environ["WORKER"], flush=True)
+os.write(1, f"met: {rank} {size} {os.environ['WORKER']};".encode())
 assert mpi.MPI_Finalize() == 0
 if rank != "0":
     os._exit(0)
@@ -266,7 +266,7 @@ def test_mpirun_starts_each_rank_under_its_own_worker(cairn, two_hosts):
     assert run.wait(180) == 0
     [log] = cairn.home.glob("store/*/*/attempt-1.log")
     ranks, sizes, workers = zip(
-        *sorted(re.findall(r"^met: (\d) (\d) (\S+)", log.read_text(), re.M)), strict=True
+        *sorted(re.findall(r"met: (\d) (\d) (.*?);", log.read_text())), strict=True
     )
     assert (ranks, sizes) == (tuple("0123"), tuple("4444"))
     assert workers[0] == workers[1] != workers[2] == workers[3]
