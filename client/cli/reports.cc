@@ -80,7 +80,7 @@ absl::StatusOr<v1::GetCurvesResponse> ChosenCurves(const Arguments& arguments) {
 // One step of a path, whatever the labels hold.
 std::string FolderName(const std::string& name) {
   constexpr size_t kLongest = 200;
-  const std::string escaped = absl::StrReplaceAll(Printable(name), {{"%", "%25"}, {"/", "%2F"}});
+  std::string escaped = absl::StrReplaceAll(Printable(name), {{"%", "%25"}, {"/", "%2F"}});
   if (escaped.size() <= kLongest) return escaped;
   return ToValidUtf8(escaped.substr(0, kLongest)) + "~" + DigestOf(name).substr(0, 8);
 }

@@ -14,7 +14,7 @@ bool IsFile(const fs::path& path) {
 
 // An output is either TensorFlow's prefix, or a folder with the files of one checkpoint.
 std::optional<Checkpoint> AsCheckpoint(const fs::path& output) {
-  if (const Checkpoint beside = {output.native() + ".index"}; beside.exists()) return beside;
+  if (Checkpoint beside = {output.native() + ".index"}; beside.exists()) return beside;
   std::vector<Checkpoint> inside;
   std::error_code ignored;
   for (const fs::path& file : fs::directory_iterator(output, ignored)) {

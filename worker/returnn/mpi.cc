@@ -54,7 +54,8 @@ absl::StatusOr<std::vector<std::string>> AwaitMpiDaemon() {
   // If rank 0 fails instead, the worker ends this wait.
   while (true) {
     std::error_code ignored;
-    fs::directory_iterator(folder, ignored);  // Makes NFS forget that the file was missing.
+    // Opening the folder makes NFS forget that the file was missing.
+    const fs::directory_iterator listing(folder, ignored);
     const absl::StatusOr<std::string> command = ReadFile(file);
     if (command.ok()) return std::vector<std::string>{"/bin/sh", "-c", *command};
     if (!absl::IsNotFound(command.status())) return command.status();
