@@ -20,6 +20,7 @@ by_hand = importlib.import_module("by_hand")
 ARCHIVES = [
     "base/libcairn_base.a",
     "ops/kernels/libcairn_kernels.a",
+    "proto/spec/libcairn_kinds.a",
     "storage/files/libcairn_files.a",
     "storage/formats/libcairn_formats.a",
     "storage/formats/libcairn_hdf.a",
@@ -32,6 +33,7 @@ ARCHIVES = [
 ]
 # The host's PyTorch has these, or training does not use them.
 LEFT_OUT = ("libtorch", "libc10", "libonnx", "libprotobuf", "libgomp", "libomp")
+MOST_MEBIBYTES = 50
 TRAINING = {
     "train": "features",
     "dev": "features",
@@ -65,7 +67,10 @@ def main(archive: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         assemble(Path(scratch))
         subprocess.run(["tar", "-czf", archive, "-C", scratch, "."], check=True)
-    print(f"Wrote {archive} ({archive.stat().st_size / 2**20:.0f} MiB); take it along.")
+    mebibytes = archive.stat().st_size / 2**20
+    if mebibytes >= MOST_MEBIBYTES:
+        sys.exit(f"{archive} has grown to {mebibytes:.0f} MiB; add to LEFT_OUT what is not needed")
+    print(f"Wrote {archive} ({mebibytes:.0f} MiB); take it along.")
 
 
 if __name__ == "__main__":

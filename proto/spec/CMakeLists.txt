@@ -1,5 +1,6 @@
 cairn_library(cairn_kinds
-  SOURCES kinds.cc kinds_checkpoints.cc kinds_export.cc kinds_general.cc kinds_ops.cc kinds_returnn.cc kinds_speech.cc kinds_train.cc names.cc schema.cc
+  SOURCES kinds.cc kinds_checkpoints.cc kinds_export.cc kinds_general.cc kinds_ops.cc
+          kinds_returnn.cc kinds_speech.cc kinds_train.cc names.cc params.cc schema.cc
   DEPS cairn_base nlohmann_json::nlohmann_json)
 # Declarations run once, and optimising their long initialisers takes most of the compile time.
 file(GLOB declarations CONFIGURE_DEPENDS kinds_*.cc)
@@ -9,5 +10,5 @@ cairn_library(cairn_describe
   SOURCES describe.cc
   DEPS cairn_kinds cairn_messages)
 cairn_library(cairn_spec
-  SOURCES compiler.cc param_reader.cc params.cc python_model.cc recipe.cc requirements.cc settings.cc
+  SOURCES compiler.cc param_reader.cc python_model.cc recipe.cc requirements.cc settings.cc
   DEPS cairn_kinds cairn_files cairn_messages absl::flat_hash_map)

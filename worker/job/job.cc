@@ -9,6 +9,8 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "proto/spec/kinds.h"
+#include "proto/spec/params.h"
 
 namespace cairn::job {
 namespace {
@@ -17,6 +19,18 @@ constexpr int kJobFileFormat = 1;
 
 std::string Line(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+// An earlier version's job file lacks the parameters added since, whose defaults mean "as before".
+absl::StatusOr<Json> CompleteParams(const std::string& kind_name, const Json& given) {
+  CAIRN_ASSIGN_OR_RETURN(const spec::Kind* kind, spec::FindKind(kind_name));
+  Json params = spec::WithDefaults(kind->params, given);
+  for (const auto& [name, value] : given.items()) {
+    if (params.contains(name)) continue;
+    return Invalid("this version of cairn knows no parameter '", name, "' of ", kind_name,
+                   "; run the job with the version that wrote its file");
+  }
+  return params;
 }
 
 absl::Status RunKind(Job& job, const std::map<std::string, Runner>& runners) {
@@ -43,7 +57,7 @@ absl::StatusOr<Job> Job::Open(const fs::path& job_file) {
                      "; run it with the version of cairn that wrote it");
     }
     job.kind_ = file.at("kind");
-    job.params_ = file.at("params");
+    CAIRN_ASSIGN_OR_RETURN(job.params_, CompleteParams(job.kind_, file.at("params")));
     const Json needs = file.value("needs", Json::object());
     job.cpus_ = needs.value("cpu", 1);
     job.gpus_ = needs.value("gpu", 0);

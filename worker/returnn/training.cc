@@ -92,7 +92,7 @@ absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::strin
   }
   arguments.emplace_back(kConfigName);
   arguments.insert(arguments.end(), options.begin(), options.end());
-  std::vector<std::string> command = PythonCommand(job, arguments);
+  std::vector<std::string> command = UnderReturnnPython(job, arguments);
   const bool leads = NumberInEnvironment("RANK", 0) == 0;
   if (UsesMpi(job.params()) && leads) {
     CAIRN_ASSIGN_OR_RETURN(const std::vector<std::string> mpirun, PrepareMpirun());

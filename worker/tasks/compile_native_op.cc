@@ -50,7 +50,7 @@ absl::Status BuildWithReturnn(const job::Job& job) {
 
 absl::Status RunCompileNativeOp(job::Job& job) {
   const Json& params = job.params();
-  if (!params.value("returnn_root", Json()).is_null()) return BuildWithReturnn(job);
+  if (!params.at("returnn_root").is_null()) return BuildWithReturnn(job);
   CAIRN_ASSIGN_OR_RETURN(const Description forward, ReadDescription(params));
   CAIRN_ASSIGN_OR_RETURN(const Description gradient,
                          forward.has_gradient() ? forward.Gradient() : Refusal(forward.name()));
