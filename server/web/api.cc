@@ -11,6 +11,8 @@ namespace json = google::protobuf::util;
 
 constexpr size_t kMostLogBytes = 1 << 19;
 
+// From an offset it gives the start of what follows. Of a tail it gives the end, since a progress
+// bar makes one line of any length.
 absl::StatusOr<v1::ReadLogResponse> ReadSomeLog(client::Client& client,
                                                 const v1::ReadLogRequest& request) {
   if (request.follow()) return Invalid("a page cannot follow a log; ask again from `end_offset`");
@@ -18,10 +20,13 @@ absl::StatusOr<v1::ReadLogResponse> ReadSomeLog(client::Client& client,
   log.set_attempt(request.attempt());
   log.set_end_offset(request.offset());
   CAIRN_RETURN_IF_ERROR(client.ReadLog(request, [&](const v1::ReadLogResponse& piece) {
-    log.mutable_data()->append(piece.data());
+    std::string& data = *log.mutable_data();
+    data.append(piece.data());
     log.set_attempt(piece.attempt());
     log.set_end_offset(piece.end_offset());
-    return log.data().size() < kMostLogBytes;
+    if (request.tail_lines() == 0) return data.size() < kMostLogBytes;
+    if (data.size() > kMostLogBytes) data.erase(0, data.size() - kMostLogBytes);
+    return true;
   }));
   return log;
 }

@@ -31,6 +31,10 @@ constexpr int kPortCount = 10'000;
 
 constexpr char kText[] = "text/plain; charset=utf-8";
 
+std::string ViewingToken(const std::string& token) {
+  return DigestOf("dashboard " + token).substr(0, 32);
+}
+
 bool IsSame(std::string_view given, const std::string& secret) {
   return given.size() == secret.size() &&
          CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
@@ -198,10 +202,6 @@ class RunningDashboard final : public Dashboard {
 };
 
 }  // namespace
-
-std::string ViewingToken(const std::string& token) {
-  return DigestOf("dashboard " + token).substr(0, 32);
-}
 
 std::string LinkTo(const std::string& url, const std::string& token) {
   return absl::StrCat(url, "?token=", ViewingToken(token));

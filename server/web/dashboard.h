@@ -26,10 +26,7 @@ struct Options {
   std::function<absl::Status(const ClientUse&)> with_client;
 };
 
-// The token in links. It opens the dashboard, but cannot submit or steer.
-std::string ViewingToken(const std::string& token);
-
-// `url` with the viewing token.
+// `url` with a token that opens the dashboard, but cannot submit or steer.
 std::string LinkTo(const std::string& url, const std::string& token);
 
 class Dashboard {

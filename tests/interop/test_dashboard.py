@@ -1,6 +1,7 @@
 """The dashboard in headless Chromium."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -11,6 +12,10 @@ expect = playwright.expect
 expect.set_options(timeout=30_000)
 
 MARKUP = "<img src=x onerror=alert(1)>"
+# As Safari before 18.4.
+WITHOUT_ITERATOR_HELPERS = """
+for (const name of Object.getOwnPropertyNames(Iterator.prototype)) delete Iterator.prototype[name];
+"""
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +35,7 @@ def page(cairn, browser):
     link = cairn("ui").stdout.strip()
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
         page = context.new_page()
+        page.add_init_script(WITHOUT_ITERATOR_HELPERS)
         trouble, urls = [], []
         page.on("pageerror", trouble.append)
         page.on("dialog", trouble.append)
@@ -71,6 +77,112 @@ def test_a_job_is_followed_live(cairn, page):
     expect(page.locator(".log")).to_have_text("100%\nfirst\nsecond \ufffd\n")
     expect(page.locator(".card.bad")).to_contain_text("status 3")
     expect(page.get_by_role("cell", name="node-a")).to_be_visible()
+
+
+def test_a_log_of_one_endless_line_shows_its_end(cairn, page):
+    bar = r"yes 'so far' | head -c 3000000 | tr '\n' '\r'"
+    steps = [bar, "printf first", 'touch "$T/printed"', until_exists("go")]
+    steps += [bar, "printf second", until_exists("end")]
+    cairn("submit", cairn.experiment({"fit": command("\n".join(steps))}))
+    cairn.await_file("printed")
+    click(page, "e/fit")
+    expect(page.locator(".log")).to_contain_text("first")
+    cairn.write("go", "")
+    expect(page.locator(".log")).to_contain_text("second")
+    cairn.write("end", "")
+
+
+def test_any_attempt_and_rank_can_be_chosen(cairn, page):
+    run = 'n=$(cat "$T/n$RANK" || echo 1); echo "attempt $n, rank $RANK"; echo 2 > "$T/n$RANK"\n'
+    run += f'{until_exists("n1")}; [ "$n$RANK" != 10 ]'
+    job = command(f"exec 2> /dev/null; {run}", ranks=2, retries=1)
+    cairn("run", cairn.experiment({"fit": job}))
+    page.goto(page.url + "#/job?job=e/fit")
+    expect(page.locator(".log")).to_have_text("attempt 2, rank 0")
+    page.get_by_label("Rank").select_option("1")
+    expect(page.locator(".log")).to_have_text("attempt 2, rank 1")
+    page.get_by_label("Attempt").select_option("1")
+    expect(page.locator(".log")).to_have_text("attempt 1, rank 1")
+
+
+def test_parameters_are_listed(cairn, page):
+    job = command(["echo", "a b"], env={"SIZE": 8}, needs={"cpu": 2, "gpu": 1})
+    cairn("run", cairn.experiment({"fit": job}))
+    page.goto(page.url + "#/job?job=e/fit")
+    rows = page.locator(".card", has=page.get_by_role("heading", name="Parameters")).locator("tr")
+    expect(rows).not_to_have_count(0)
+    shown = dict(row.locator("td").all_inner_texts() for row in rows.all())
+    assert shown == {"run": "[echo, a b]", "env": "SIZE: 8", "needs": "2 cpus, 1 GPU"}
+
+
+def test_the_graph_has_an_edge_for_each_need(cairn, page):
+    def job(**env):
+        return command("touch o", env=env, outputs={"o": "o"})
+
+    jobs = {"a": job(), "b": job(A="$a.o"), "c": job(A="$a.o", B="$b.o"), "alone": command("true")}
+    cairn("run", cairn.experiment(jobs))
+    click(page, "e")
+    expect(page.locator(".graph path")).to_have_count(3)
+    expect(page.locator(".graph path.implied")).to_have_count(1)
+    a, b = (page.locator(f".node[title^='{name}:']") for name in "ab")
+    a.hover()
+    edge = page.locator(".graph path.lit:not(.implied)").bounding_box()
+    left, right = a.bounding_box(), b.bounding_box()
+    assert edge["x"] == pytest.approx(left["x"] + left["width"], abs=4)
+    assert edge["x"] + edge["width"] == pytest.approx(right["x"], abs=4)
+
+
+def heights(path):
+    """Of a line's points, as shares of the way from its first to its last."""
+    ys = [float(y) for y in re.findall(r",([-\d.]+)", path.get_attribute("d"))]
+    return pytest.approx([(y - ys[0]) / (ys[-1] - ys[0]) for y in ys], abs=0.005)
+
+
+def test_the_scale_and_smoothing_move_the_line(cairn, page):
+    points = [emit("metric", step=i, values={"loss": 10**i}) for i in range(3)]
+    cairn("run", cairn.experiment({"fit": command("\n".join(points))}))
+    click(page, "Compare runs")
+    line, ticks = page.locator(".run path:not(.raw)"), page.locator("text[text-anchor=end]")
+    expect(ticks).to_have_text(["0", "20", "40", "60", "80", "100"])
+    assert heights(line) == [0, 9 / 99, 1]
+    click(page, "Log scale", "button")
+    expect(ticks).to_have_text(["1", "2", "5", "10", "20", "50", "100"])
+    assert heights(line) == [0, 0.5, 1]
+    click(page, "Log scale", "button")
+    page.get_by_label("Smoothing").fill("0.5")
+    assert heights(line) == [0, (10.5 / 1.5 - 1) / (105.25 / 1.75 - 1), 1]
+    assert heights(page.locator(".run .raw")) == [0, 9 / 99, 1]
+
+
+def test_the_filter_keeps_the_runs_that_have_all_its_words(cairn, page):
+    sweep(cairn)
+    click(page, "Compare runs")
+    page.get_by_label("Filter runs").fill("FIT =3")
+    expect(page.locator(".runs label")).to_have_text(["fit[n=3]"])
+    expect(page.locator(".run")).to_have_count(1)
+    page.get_by_label("Filter runs").fill("")
+    expect(page.locator(".run")).to_have_count(3)
+
+
+def test_curves_grow_under_the_pointer_and_runs_keep_their_colours(cairn, page):
+    first, second = (emit("metric", step=i, values={"loss": i}) for i in (1, 2))
+    new = emit("metric", step=2, values={"wer": 1})
+    jobs = {
+        "a": command("\n".join([until_exists("later"), first])),
+        "b": command("\n".join([first, until_exists("go"), second, new])),
+    }
+    cairn("submit", cairn.experiment(jobs))
+    click(page, "Compare runs")
+    lines = page.get_by_role("img", name="loss").locator(".run path")
+    colour = lines.get_attribute("stroke")
+    page.get_by_role("img", name="loss").hover()
+    expect(page.locator(".tip td").first).to_have_text("● b")
+    cairn.write("go", "")
+    expect(page.get_by_role("img", name="wer").locator(".run")).to_have_count(1)
+    assert heights(lines) == [0, 1]
+    cairn.write("later", "")
+    expect(lines).to_have_count(2)
+    assert [line.get_attribute("stroke") == colour for line in lines.all()] == [False, True]
 
 
 def test_curves_are_overlaid_and_a_view_is_shared(cairn, page, browser):

@@ -36,6 +36,7 @@ export class Chart {
   // `onZoom` gets [first step, last step], or null.
   constructor(name, { onZoom, onPoint }) {
     this.onPoint = onPoint;
+    this.runs = [];
     this.note = faint();
     this.picture = svg("svg", { role: "img", "aria-label": name });
     this.overlay = svg("g");
@@ -122,7 +123,7 @@ export class Chart {
 
   draw() {
     const width = this.picture.clientWidth;
-    if (!this.runs || !width) return;
+    if (!this.runs.length || !width) return;
     const { log, zoom } = this.look;
     const [right, bottom] = [width - EDGE.right, HEIGHT - EDGE.bottom];
     const steps = zoom ?? extent(this.runs.flatMap((run) => run.steps));
@@ -167,7 +168,7 @@ export class Chart {
 
   hover(event) {
     this.pointer = event;
-    this.tip.hidden = !event || !this.runs?.length;
+    this.tip.hidden = !event || !this.runs.length;
     if (this.tip.hidden) {
       replace(this.overlay);
       this.onPoint(null);

@@ -22,12 +22,16 @@ const COLORS = [
 
 const colorOf = (index) => COLORS[index] ?? `oklch(0.66 0.14 ${(index * 137.5) % 360})`;
 
-function runsOf(jobs) {
+// `colors` keeps each run's, as one that starts to report may come before the others.
+function runsOf(jobs, colors) {
+  for (const address of jobs.map(({ job }) => addressOf(job))) {
+    if (!colors.has(address)) colors.set(address, colorOf(colors.size));
+  }
   const several = new Set(jobs.map(({ job }) => job.experiment)).size > 1;
-  return jobs.map(({ job, curves }, index) => ({
+  return jobs.map(({ job, curves }) => ({
     address: addressOf(job),
     name: several || !job.name ? addressOf(job) : job.name,
-    color: colorOf(index),
+    color: colors.get(addressOf(job)),
     curves,
   }));
 }
@@ -42,6 +46,7 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
     hidden: params.getAll("hide"),
   };
   const charts = new Map();
+  const colors = new Map();
   let runs = [];
   let unit = "step";
   let received;
@@ -181,7 +186,7 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
       ? `The first ${MOST_RUNS} runs; choose a sweep for others`
       : "Drag to zoom";
     unit = [...new Set(jobs.map((job) => job.step_unit || "step"))].join("/");
-    runs = runsOf(jobs);
+    runs = runsOf(jobs, colors);
     const text = JSON.stringify(runs);
     if (text !== received) draw();
     received = text;

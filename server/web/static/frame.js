@@ -57,7 +57,7 @@ export function sweepChoice(params) {
       "Jobs",
       offered.map((name) => [name, name || "all"]),
       chosen,
-      (sweep) => go({ sweep, page: "", sort: "", value: "", max: "" }),
+      (sweep) => go({ sweep, page: "", sort: "", max: "" }),
     );
   });
 }

@@ -66,7 +66,7 @@ function readable(nodes) {
     (i) => `${nodes[i].kind} ${nodes[i].name.replace(/\d+/g, "")}`,
     (i) => `${nodes[i].kind} ${columns[i]}`,
   ];
-  const key = keys.find((keyOf) => new Set(nodes.keys().map(keyOf)).size <= MOST_NODES);
+  const key = keys.find((keyOf) => new Set(Array.from(nodes.keys(), keyOf)).size <= MOST_NODES);
   return fold(nodes, key ?? ((i) => nodes[i].kind));
 }
 

@@ -69,8 +69,7 @@ export function logPanel(job, params) {
     read.text = (read.text + read.decoder.decode(bytes, { stream: true })).slice(-MOST_CHARACTERS);
     read.offset = piece.end_offset;
     // A job that prints faster than this reads is caught up with at its end.
-    read.behind =
-      bytes.length > MOST_CHARACTERS && !fresh && shown?.outcome === "OUTCOME_UNSPECIFIED";
+    read.behind = bytes.length > MOST_CHARACTERS && !fresh;
     if (fresh || bytes.length) draw();
   }
 

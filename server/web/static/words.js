@@ -97,7 +97,7 @@ export function jobLink(address, text = address) {
   return html("a", { href: href("job", { job: address }) }, text);
 }
 
-export function progressOf({ progress, seconds }) {
+function progressOf({ progress, seconds }) {
   if (!progress) return duration(seconds);
   const { done, total: all, unit, rate, rate_unit, seconds_left, message } = progress;
   const parts = [
