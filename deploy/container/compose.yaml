@@ -2,6 +2,9 @@
 #
 #   CAIRN_DATA=$PWD docker compose up --detach
 #   CAIRN_DATA=$PWD docker compose exec server cairn run /data/experiment.yaml
+#   CAIRN_DATA=$PWD docker compose exec server cairn ui
+#
+# Open the dashboard's link with localhost in place of `server`.
 name: cairn
 
 x-common: &common
@@ -16,8 +19,13 @@ services:
   server:
     <<: *common
     build: {context: ../.., dockerfile: deploy/container/Dockerfile}
-    command: [server, "--listen=0.0.0.0:7463", --advertise=server, "--metrics=0.0.0.0:9463"]
-    ports: ["127.0.0.1:9463:9463"]
+    command:
+      - server
+      - --listen=0.0.0.0:7463
+      - --advertise=server
+      - --metrics=0.0.0.0:9463
+      - --ui=0.0.0.0:8443
+    ports: ["127.0.0.1:8443:8443", "127.0.0.1:9463:9463"]
 
   worker:
     <<: *common

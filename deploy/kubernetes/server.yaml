@@ -17,6 +17,7 @@ spec:
   ports:
     - {name: grpc, port: 7463}
     - {name: metrics, port: 9463}
+    - {name: dashboard, port: 8443}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -46,11 +47,13 @@ spec:
             - --advertise=cairn-server
             - --health=0.0.0.0:7464
             - --metrics=0.0.0.0:9463
+            - --ui=0.0.0.0:8443
           env:
             - {name: CAIRN_HOME, value: /shared/workspace}
           ports:
             - {name: grpc, containerPort: 7463}
             - {name: metrics, containerPort: 9463}
+            - {name: dashboard, containerPort: 8443}
           # It answers once it has read its database.
           startupProbe: {grpc: {port: 7464}, periodSeconds: 2, failureThreshold: 300}
           readinessProbe: {grpc: {port: 7464}, timeoutSeconds: 5}

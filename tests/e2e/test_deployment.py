@@ -98,6 +98,15 @@ def test_the_compose_services_work_together(cairn):
     runs_a_job(cairn, services["server"]["command"], services["worker"]["command"])
 
 
+def test_the_dashboard_is_open_to_the_outside_of_its_container():
+    server = yaml.safe_load((DEPLOY / "container/compose.yaml").read_text())["services"]["server"]
+    assert "--ui=0.0.0.0:8443" in server["command"]
+    assert "127.0.0.1:8443:8443" in server["ports"]
+    _, service, deployment = yaml.safe_load_all((DEPLOY / "kubernetes/server.yaml").read_text())
+    assert "--ui=0.0.0.0:8443" in deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert 8443 in [entry["port"] for entry in service["spec"]["ports"]]
+
+
 def test_the_systemd_units_work_together(cairn):
     def words(name):
         unit = configparser.ConfigParser(interpolation=None)
