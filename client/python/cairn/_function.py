@@ -59,6 +59,9 @@ class Function:
                     _add_argument(params, extra, value[extra])
             elif not _is_default(value, parameter.default):
                 _add_argument(params, key, value)
+        for key in self._snapshot.passed:
+            if key not in bound.arguments:
+                _add_argument(params, key, self._signature.parameters[key].default)
         params |= self._declared
         if not params["values"] and self._snapshot.returns:
             params["values"] = ["result"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import builtins
 import dis
 import functools
 import importlib.util
@@ -22,11 +23,11 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from . import _pinning
 from ._errors import UsageError
 from ._literal import NotLiteral, literal
+from ._pinning import MISSING, Definition, FunctionNode, first_line, spelling
 from ._traceback import is_library
-
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 @dataclass
@@ -35,23 +36,15 @@ class Snapshot:
     origins: list[str] = field(default_factory=list)  # FILE:LINE, or empty.
     modules: list[str] = field(default_factory=list)  # Paths of the user's own that it imports.
     returns: bool = False
-    # Each name that was looked up, where, and what it gave: a literal's text, or the object.
-    found: list[tuple[Mapping[str, Any], str, Any]] = field(default_factory=list)
+    passed: list[str] = field(default_factory=list)  # Parameters whose defaults are arguments.
+    # For each thing that was looked up, whether it is still what it was.
+    checks: list[Callable[[], bool]] = field(default_factory=list)
 
 
 def take_snapshot(function: Callable[..., Any], earlier: Snapshot | None = None) -> Snapshot:
-    if earlier is not None and all(_still_holds(*lookup) for lookup in earlier.found):
+    if earlier is not None and all(holds() for holds in earlier.checks):
         return earlier
     return _Collector(function).snapshot()
-
-
-def _still_holds(scope: Mapping[str, Any], name: str, seen: Any) -> bool:
-    if name not in scope or not isinstance(seen, str):
-        return name in scope and scope[name] is seen
-    try:
-        return literal(scope[name]) == seen
-    except NotLiteral:
-        return False
 
 
 def compile_statement(statement: str, file: str, line: int) -> CodeType:
@@ -85,15 +78,16 @@ def _parse_file(source: str) -> ast.Module:
     return tree
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
+def _global_names(code: CodeType) -> Iterator[tuple[str, bool]]:
+    """Each with whether defining reads it, as against calling."""
     stored = set()  # In a class's body, or by the statement itself.
     for instruction in dis.get_instructions(code):
         if instruction.opname == "STORE_NAME":
             stored.add(instruction.argval)
-        elif instruction.opname == "LOAD_GLOBAL" or (
-            instruction.opname == "LOAD_NAME" and instruction.argval not in stored
-        ):
-            yield instruction.argval
+        elif instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval, False
+        elif instruction.opname == "LOAD_NAME" and instruction.argval not in stored:
+            yield instruction.argval, True
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _global_names(constant)
@@ -107,8 +101,31 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
-def _first_line(node: Definition) -> int:
-    return min(part.lineno for part in [node, *node.decorator_list])
+def _enclosing_variables(tree: ast.Module, node: Definition) -> set[str]:
+    """Those of the functions around it."""
+    names: set[str] = set()
+    for outer in ast.walk(tree):
+        if isinstance(outer, FunctionNode) and outer.lineno < node.lineno <= (
+            outer.end_lineno or 0
+        ):
+            own = list(_own_nodes(outer))
+            local = {n.id for n in own if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+            local |= {n.arg for n in own if isinstance(n, ast.arg)}
+            local |= {n.name for n in own if isinstance(n, Definition)}
+            names |= local.difference(*(n.names for n in own if isinstance(n, ast.Global)))
+    return names
+
+
+def _follow(value: Any, names: list[str]) -> Any:
+    return functools.reduce(lambda owner, name: getattr(owner, name, MISSING), names, value)
+
+
+def _is_users_own(value: Any) -> bool:
+    """An instance counts as that, whatever its class."""
+    if not (inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)):
+        return True
+    file = getattr(inspect.getmodule(value), "__file__", None)
+    return file is not None and not is_library(file)
 
 
 def _is_decorated(value: object) -> bool:
@@ -129,10 +146,18 @@ class _Collector:
         self._variables: set[str] = set()
         self._aliases: set[str] = set()
         self._definitions: dict[tuple[int, str], str] = {}
+        self._attributes: dict[str, str] = {}  # Their literals, by dotted name.
+        self._out_of_reach: dict[str, str] = {}  # Variables, and the definitions that read them.
 
     def snapshot(self) -> Snapshot:
         result = self._result
         node = self._define(self._root)
+        for name in sorted(self._out_of_reach.keys() - self._bound.keys()):
+            raise self._refuse(
+                f"defining `{self._out_of_reach[name]}` reads `{name}`, which is gone with the "
+                "function around it; pass it as an argument, or define it at the top of the file"
+            )
+        self._pin_assigned_attributes()
         result.returns = any(
             isinstance(inner, ast.Return) and inner.value is not None for inner in _own_nodes(node)
         )
@@ -142,8 +167,10 @@ class _Collector:
         for (line, file), statement in sorted(self._definitions.items()):
             result.statements.append(statement)
             result.origins.append(f"{file}:{line}")
-        result.statements += sorted(self._aliases)
-        result.origins += [""] * len(self._aliases)
+        last = sorted(self._aliases)
+        last += [f"{name} = {written}\n" for name, written in sorted(self._attributes.items())]
+        result.statements += last
+        result.origins += [""] * len(last)
         result.modules = _local_modules(map(_parse, result.statements), self._import_folders())
         return result
 
@@ -177,7 +204,7 @@ class _Collector:
             around = [
                 node
                 for node in named
-                if any(_first_line(node) <= line <= (node.end_lineno or 0) for line in lines)
+                if any(first_line(node) <= line <= (node.end_lineno or 0) for line in lines)
             ]
             if around or len(named) == 1:
                 return file, text, (around or named)[-1]
@@ -188,33 +215,131 @@ class _Collector:
 
     def _define(self, value: Any) -> Definition:
         file, lines, node = self._locate(value)
-        first = _first_line(node)
-        scope = self._scope_of(value)
-        # Our decorator holds needs and the like, which must not count in the id.
-        for i, decorator in enumerate(node.decorator_list):
-            if self._is_our_decorator(decorator, scope):
-                first = [*node.decorator_list, node][i + 1].lineno
-        if (first, file) in self._definitions:
-            return node
+        cells = self._cells_of(value)
+        scope = _Scope(cells, self._globals)
+        first = self._start_of(node, scope)
+        texts, objects = self._pin_defaults(node, value)
+        lines = _pinning.replaced(lines, texts) if texts else lines
         statement = _trim("".join(lines[first - 1 : node.end_lineno]).rstrip() + "\n")
-        self._definitions[first, file] = statement
+        if self._definitions.setdefault((first, file), statement) != statement:
+            raise self._refuse(f"`{node.name}` means two things in what it uses; rename one")
         try:
             names = dict.fromkeys(_global_names(compile_statement(statement, file, first)))
         except SyntaxError as error:
             raise self._refuse(f"`{node.name}` cannot stand alone ({error.msg})") from None
-        for name in names:
-            if name in scope and not (name.startswith("__") and name != "__file__"):
+        # A closure keeps only the variables that its body reads.
+        gone = _enclosing_variables(self._tree(file)[1], node) - cells.keys()
+        for name, defining in names:
+            if name.startswith("__") and name != "__file__":
+                continue
+            if defining and name in objects:
+                self._bind(name, objects, file)
+            elif name in scope and not (defining and name in gone):
                 self._bind(name, scope, file)
+            elif defining and (name in gone or not hasattr(builtins, name)):
+                self._out_of_reach[name] = node.name
+        for inner, made, path in _pinning.members(node, value, node.name):
+            if inspect.isclass(made) or inspect.isfunction(made):
+                self._pin_attributes(inner, made, path)
         return node
 
-    def _scope_of(self, value: Any) -> Mapping[str, Any]:
+    def _start_of(self, node: Definition, scope: Mapping[str, Any]) -> int:
+        """Below our decorator, which holds needs and the like that must not count in the id."""
+        for i, decorator in enumerate(node.decorator_list):
+            if not self._is_our_decorator(decorator, scope):
+                continue
+            if i > 0:
+                raise self._refuse(
+                    f"`@{ast.unparse(node.decorator_list[0])}` stands above @cairn.function on "
+                    f"`{node.name}`, where it would not apply in the job; put it below"
+                )
+            return [*node.decorator_list, node][1].lineno
+        return first_line(node)
+
+    def _pin_defaults(
+        self, node: Definition, value: Any
+    ) -> tuple[dict[ast.expr, str], dict[str, Any]]:
+        """The texts that replace expressions, and what the names stood for that have none."""
+        texts, objects = {}, {}
+        for inner, made, _ in _pinning.members(node, value, node.name):
+            for expression, field_value in _pinning.fields(inner, made):
+                if written := spelling(field_value):
+                    texts[expression] = written
+            for parameter, expression, default in _pinning.defaults(inner, made):
+                self._watch(functools.partial(_follow, default, []))
+                if written := spelling(default):
+                    texts[expression] = written
+                elif made is self._root and _pinning.refers_to_graph(default):
+                    texts[expression] = "..."
+                    self._result.passed.append(parameter)
+                elif isinstance(expression, ast.Name) and (
+                    default is not getattr(builtins, expression.id, MISSING)
+                ):
+                    objects[expression.id] = default
+        return texts, objects
+
+    def _pin_attributes(self, node: Definition, value: Any, path: str) -> None:
+        self._watch(lambda: list(_pinning.attributes(value)))
+        assignments = _pinning.assignments(node)
+        for name, item in _pinning.attributes(value).items():
+            self._watch(functools.partial(vars(value).get, name, MISSING))
+            expression = assignments.get(name)
+            if written := spelling(item):
+                if expression is None or ast.unparse(expression) != written:
+                    self._attributes[f"{path}.{name}"] = written
+            # An enum or a slot is what the class itself has made of a constant.
+            elif (
+                isinstance(expression, ast.Constant)
+                and spelling(expression.value)
+                and not (isinstance(item, value) or inspect.isdatadescriptor(item))
+            ):
+                raise self._refuse_attribute(f"{path}.{name}", item)
+
+    def _pin_assigned_attributes(self) -> None:
+        """Those that the rest of the file sets, on what it uses of the user's own."""
+        own = [
+            range(line, line + statement.count("\n"))
+            for (line, file), statement in self._definitions.items()
+            if file == self._file
+        ]
+        for dotted, line in _pinning.assigned_attributes(self._tree(self._file)[1]):
+            name, *rest = dotted.split(".")
+            if name not in self._bound or any(line in lines for lines in own):
+                continue
+            owner = self._bound[name]
+            is_defined_here = getattr(owner, "__module__", MISSING) == self._globals.get("__name__")
+            if spelling(owner) or not (is_defined_here or _is_users_own(owner)):
+                continue
+            item = self._watch(functools.partial(_follow, owner, rest))
+            if not (written := spelling(item)) and item is not MISSING:
+                raise self._refuse_attribute(dotted, item)
+            if written and not (is_defined_here and inspect.isclass(owner)):  # Those are pinned.
+                self._attributes[dotted] = written
+
+    def _refuse_attribute(self, dotted: str, item: object) -> UsageError:
+        return self._refuse(
+            f"`{dotted}` has been set to a {type(item).__name__}, which cannot be copied; "
+            "pass it as an argument, or set it inside the function"
+        )
+
+    def _watch(self, look: Callable[[], Any]) -> Any:
+        """Gives what `look` does. The snapshot holds for as long as that stays the same."""
+        seen = look()
+        written = spelling(seen)
+        self._result.checks.append(
+            lambda: spelling(look()) == written if written else look() is seen
+        )
+        return seen
+
+    def _cells_of(self, value: Any) -> dict[str, Any]:
         members = list(vars(value).values()) if inspect.isclass(value) else [value]
         cells: dict[str, Any] = {}
-        for member in filter(inspect.isfunction, members):
-            plain = inspect.unwrap(member)
-            if getattr(plain, "__globals__", None) is self._globals:
+        for member in members:
+            plain = member.fget if isinstance(member, property) else member
+            plain = inspect.unwrap(plain) if inspect.isroutine(plain) else plain
+            if inspect.isfunction(plain) and plain.__globals__ is self._globals:
                 cells.update(zip(plain.__code__.co_freevars, plain.__closure__ or (), strict=True))
-        return _Scope(cells, self._globals)
+        return cells
 
     def _is_our_decorator(self, decorator: ast.expr, scope: Mapping[str, Any]) -> bool:
         from ._function import function
@@ -223,10 +348,10 @@ class _Collector:
         first, *rest = ast.unparse(named).split(".")
         if first not in scope:  # Imported inside a function.
             return [first, *rest] == ["cairn", "function"]
-        return functools.reduce(lambda a, b: getattr(a, b, None), rest, scope[first]) is function
+        return _follow(scope[first], rest) is function
 
     def _bind(self, name: str, scope: Mapping[str, Any], file: str) -> None:
-        value = scope[name]
+        value = self._watch(lambda: scope.get(name, MISSING))
         plain = value.__wrapped__ if _is_decorated(value) else value
         if name in self._bound:
             if self._bound[name] is not plain:
@@ -238,10 +363,8 @@ class _Collector:
         try:
             written = literal(value, name)
         except NotLiteral:
-            self._result.found.append((scope, name, value))
             self._bind_object(name, value, plain, file)
         else:
-            self._result.found.append((scope, name, written))
             self._variables.add(f"{name} = {written}\n")
 
     def _bind_object(self, name: str, value: Any, plain: Any, file: str) -> None:
