@@ -68,12 +68,28 @@ def test_tables_pictures_and_the_list_of_experiments(client, experiment, tmp_pat
         experiment.add(fit(rate, 8), at={"rate": rate, "size": 8})
     experiment.run()
     table = experiment.table("fit", format="latex")
-    assert sorted(table.rows, key=str) == [{"rate": "3", "loss": 1}, {"rate": "6", "loss": 2}]
+    assert sorted(table.rows, key=str) == [
+        {"rate": "3", "loss": 1, "state": "done"},
+        {"rate": "6", "loss": 2, "state": "done"},
+    ]
     assert table.constants == {"experiment": "e", "job": "fit", "size": "8"}
     assert r"\begin{tabular}" in str(table)
     experiment.plot(format="png").save(tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert client.experiments() == {"e": {"done": 2}}
+
+
+def test_a_table_tells_unfinished_values_from_final_ones(experiment):
+    metric = emit("metric", step=1, values={"loss": 2})
+    experiment.command(run=metric, at={"state": "a"})
+    experiment.command(run=f"{metric}; false", at={"state": "b"})
+    experiment.run(check=False)
+    table = experiment.table()
+    assert table.rows == [
+        {"state": "a", "loss": 2, "state (job)": "done"},
+        {"state": "b", "loss": 2, "state (job)": "failed"},
+    ]
+    assert table.partial == [[], ["loss"]]
 
 
 def test_a_failure_is_raised_with_its_log_and_jobs_can_be_steered(cairn, client, experiment):

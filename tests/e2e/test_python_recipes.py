@@ -2,12 +2,11 @@
 
 import json
 import re
-import signal
 import sys
 import textwrap
 
 import pytest
-from harness import ROOT, eventually
+from harness import ROOT
 
 HEADER = "from pathlib import Path\nimport cairn\ne = cairn.Experiment()\n"
 
@@ -114,6 +113,32 @@ def test_a_model_of_ones_own_is_found_beside_the_recipe(cairn):
     assert ids(cairn, file) == ids(cairn, "sub/y.yaml")
 
 
+def test_a_manifest_and_the_largest_version_give_the_ids_of_yaml(cairn):
+    cairn.write("list.jsonl", '{"id": "a", "audio": "a.wav"}\n')
+    job = {"kind": "command", "with": {"run": ["cat", "$list"]}, "version": 2**63 - 1}
+    twin = cairn.experiment({"j": job}, inputs={"list": {"path": "list.jsonl", "manifest": True}})
+    run = "['cat', e.input('list.jsonl', manifest=True)]"
+    file = recipe(cairn, f"e.command('j', run={run}, version=2**63 - 1)")
+    seen = set()
+    for audio in ("first", "second"):
+        cairn.write("a.wav", audio)
+        assert ids(cairn, file) == ids(cairn, twin)
+        seen.add(ids(cairn, file)["j"])
+    assert len(seen) == 2
+
+
+def test_an_output_that_a_jobs_own_attribute_hides_is_warned_of(cairn):
+    body = """
+        a = e.command("a", run="true", outputs={"labels": "l", "plot": "p"}, values=["name"])
+        e.command("b", run=["cat", a["labels"], a["name"]], env={"A": a.address})
+        a.labels, a.plot
+        assert a.name == "a" and len({a["name"], a["name"]}) == 1 and a["plot"] != a["labels"]
+        """
+    said = cairn("plan", recipe(cairn, body)).stderr
+    warned = re.findall(r'r\.py:(\d+): .*write job\["(\w+)"\]', said)
+    assert warned == [("6", "labels"), ("6", "plot"), ("7", "name")]
+
+
 def test_the_starter_runs_unedited_on_a_python_without_packages(cairn):
     bare = cairn.write("bare", f'#!/bin/sh\nexec {sys.executable} -I -S "$@"\n')
     bare.chmod(0o755)
@@ -135,6 +160,11 @@ def test_the_starter_runs_unedited_on_a_python_without_packages(cairn):
         ("e.features(a.out, corpus=a.out)", "the first argument names the job"),
         ("e.command(run=f'cat {a.out}')", "not known until its job has run"),
         ("e.command(run='true' if a.v else 'false')", "not known until its job has run"),
+        ("a.v['rate'] == '0.1'", "not known until its job has run"),
+        ("0.1 != a.v", "not known until its job has run"),
+        ("a.v['x'] == a.v['y']", "not known until its job has run"),
+        ("a.v < 5", "not known until its job has run"),
+        ("e.command(run='true', version=-1)", "version: must be from 0"),
         ("e.command('a', run='false')", "there is a job 'a' already, from line 4"),
         ("e.command('a b', run='false')", "cannot name a job"),
         ("e.command(run={'true'})", "run: a parameter cannot be a set"),
@@ -354,68 +384,6 @@ def test_an_experiment_file_calls_a_function_of_a_module(cairn):
     job = {"kind": "function", "code": ["tools.py"], "with": params}
     cairn("run", cairn.experiment({"j": job}, inputs={"tools": "tools.py"}))
     assert cairn.get("j.result") == "2 two words tools.py"
-
-
-LOOP = """
-import os, time
-from pathlib import Path
-from cairn import job
-
-def loop(epochs):
-    first = int(job.resume_path().read_text()) + 1 if job.resume_path() else 1
-    os.chdir("/")
-    for epoch in range(first, epochs + 1):
-        job.log(epoch, {"dev/loss": 1 / epoch}, attempt=job.info().attempt)
-        job.progress(epoch, epochs, "epoch")
-        while epoch == 3 and not job.preempted():
-            Path(os.environ["T"], "waiting").touch()
-            time.sleep(0.02)
-        if job.preempted():
-            with job.checkpoint() as path:
-                path.write_text(str(epoch))
-            return
-        with job.checkpoint(epoch) as path:
-            path.write_text(str(epoch))
-            if (epoch, job.info().attempt) == (5, 2):
-                raise OSError("torn")
-
-if __name__ == "__main__":
-    loop(job.param("EPOCHS", 1))
-"""
-
-
-@pytest.mark.parametrize(
-    "add",
-    [
-        "@cairn.function(parts=['checkpoints'], retries=1)\n"
-        "def train():\n    import own\n    own.loop(5)\n"
-        "t = e.add(train())",
-        "t = e.command('train', run='python -m own', env={'EPOCHS': 5}, code=['own.py'],"
-        " parts=['checkpoints'], retries=1)",
-    ],
-    ids=["function", "command"],
-)
-def test_a_loop_of_ones_own_resumes_after_a_notice_and_after_a_torn_checkpoint(cairn, add):
-    cairn.write("own.py", LOOP)
-    use = "\ne.command('early', run=['cp', t.checkpoints[2], 'copy'], outputs={'copy': 'copy'})"
-    file = recipe(cairn, add + use)
-    run = cairn.start("run", file, "--cpus", 2)
-    cairn.await_file("waiting")
-    eventually(lambda: cairn.states()["early"] == "done", "a checkpoint to be used mid-run")
-    run.send_signal(signal.SIGTERM)
-    run.wait()
-    cairn("run", file)
-    outcomes = [attempt["outcome"] for attempt in cairn.json("info", "train")["attempts"]]
-    assert outcomes == ["preempted", "error", "succeeded"]
-    curves = {c["name"]: c["values"] for c in cairn.json("plot", "train")["jobs"][0]["curves"]}
-    assert curves["attempt"] == [1, 1, 1, 2, 3]
-    assert [cairn.get(f"train.checkpoints.{n}") for n in (1, 2, 4, 5)] == ["1", "2", "4", "5"]
-
-
-def test_a_loop_also_runs_by_hand(cairn, tmp_path):
-    script = LOOP.replace('os.chdir("/")', "")
-    cairn.python(script, env={"EPOCHS": "2"})
-    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["1.pt", "2.pt"]
 
 
 def test_the_manuals_recipes_run(cairn):

@@ -214,9 +214,11 @@ class Experiment(Kinds):
     def _settings(self, options: Options) -> Message:
         given: Message = {key: value for key, value in options.items() if value is not None}
         message: Message = {}
-        limits = {"ranks": 1, "retries": 0, "priority": -(2**31), "version": -(2**31)}
+        limits = {"ranks": 1, "retries": 0, "priority": -(2**31)}
         for key in limits.keys() & given.keys():
             message[key] = whole(given[key], key, limits[key])
+        if "version" in given:
+            message["version"] = whole(given["version"], "version", 0, 2**63 - 1)
         if "needs" in given:
             message["needs"] = encode_needs(given["needs"])
         if "salt" in given:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypedDict
 
-from ._errors import Place, UsageError, suggest
+from ._errors import Place, UsageError, is_ours, suggest
 
 if TYPE_CHECKING:
     from ._experiment import Experiment
@@ -55,7 +57,7 @@ class Input:
     manifest: bool = False
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Reference:
     job: Job
     output: str
@@ -87,6 +89,22 @@ class Reference:
 
     def __iter__(self) -> Any:
         raise self._refuse_use()
+
+    def __lt__(self, other: object) -> bool:
+        raise self._refuse_use()
+
+    __le__ = __gt__ = __ge__ = __lt__
+
+    def __eq__(self, other: object) -> bool:
+        """Whether both are one output. Whether two values are equal is not known yet."""
+        if isinstance(other, Reference):
+            same = (self.job, self.output, self.key) == (other.job, other.output, other.key)
+            if same or not (isinstance(self, Value) and isinstance(other, Value)):
+                return same
+        raise self._refuse_use()
+
+    def __hash__(self) -> int:
+        return hash((self.job, self.output, self.key))
 
 
 class File(Reference):
@@ -197,3 +215,13 @@ class DeclaringJob(Job):
 
     def __getattr__(self, name: str) -> Any:
         return self._output(name)
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        if name in super().__getattribute__("_forms") and not is_ours(sys._getframe(1)):
+            warnings.warn(
+                f"`.{name}` is the job's own attribute and not its output '{name}'; "
+                f'for the output, write job["{name}"]',
+                stacklevel=2,
+            )
+        return found

@@ -142,7 +142,10 @@ class Table:
 
     label_columns: Sequence[str]
     value_columns: Sequence[str]
-    rows: Sequence[Mapping[str, Any]]  # Labels are text, and a value that is not there is None.
+    # Labels are text, a value that is not there is None, and "state" is that of the row's jobs.
+    rows: Sequence[Mapping[str, Any]]
+    # For each row, the columns that hold only the latest point of a job that is not done.
+    partial: Sequence[Sequence[str]]
     constants: Mapping[str, str]  # The labels that all rows share.
     text: str
 
@@ -236,9 +239,12 @@ def read_table(reply: Any) -> Table:
     labels, values = list(reply.label_columns), list(reply.value_columns)
     # A value may have the name of an axis, as a swept rate that is also reported.
     values = [f"{name} (value)" if name in labels else name for name in values]
-    rows = []
+    state = "state (job)" if "state" in labels + values else "state"
+    columns = [*labels, *values, state]
+    rows, partial = [], []
     for row in reply.rows:
         cells = [json.loads(cell.json) if cell.json else None for cell in row.cells]
-        rows.append(dict(zip(labels + values, [*row.labels, *cells], strict=True)))
+        rows.append(dict(zip(columns, [*row.labels, *cells, _word(row, "state")], strict=True)))
+        partial.append([name for name, cell in zip(values, row.cells, strict=True) if cell.partial])
     constants = {label.axis: label.value for label in reply.constants}
-    return Table(labels, values, rows, constants, reply.text)
+    return Table(labels, values, rows, partial, constants, reply.text)
