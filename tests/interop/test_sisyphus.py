@@ -288,6 +288,26 @@ def test_torchrun_meets_across_nodes_and_the_task_ends_with_its_last(cairn, setu
     cairn("wait")
 
 
+def test_mpirun_on_several_nodes_is_refused_and_the_rest_goes_on(cairn, setup, cluster):
+    jobs = """
+        class Launching(Job):
+            def __init__(self, nodes):
+                self.nodes, self.out = nodes, self.output_path("out")
+                self.distributed_launch_cmd = "mpirun"
+            def tasks(self):
+                yield Task("run", rqmt={"multi_node_slots": self.nodes})
+            def run(self):
+                Path(self.out.get_path()).touch()
+        """
+    config = "for n in (1, 2): tk.register_output(str(n), Launching(n).out)"
+    setup.write(jobs, config, "EngineSelector({'long': Engine()}, 'long')")
+    manager = setup.manager()
+    setup.await_output("1")
+    eventually(lambda: "queue_error(1)" in manager.log.read_text())
+    assert manager.log.read_text().count('distributed_launch_cmd="torchrun"') == 1
+    assert len(setup.jobs()) == 1
+
+
 @pytest.mark.skipif(not folder_of("i6_core", "returnn"), reason="i6_core is not on PYTHONPATH")
 def test_i6_core_trains_and_picks_the_best_checkpoint_through_a_restart(cairn, setup, cluster):
     import torch

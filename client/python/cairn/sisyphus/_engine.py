@@ -154,6 +154,13 @@ class Engine(EngineBase):  # type: ignore[misc]
             return str(gs.STATE_RUNNING)
         if states & {"ready", "held"}:
             return str(gs.STATE_QUEUE)
+        if _starts_mpirun_on_each_node(task):
+            _warn_once(
+                f"{task.path()} is not submitted: each of its multi_node_slots would start an "
+                'mpirun of its own in one folder; give it distributed_launch_cmd="torchrun", or '
+                "use cairn's kind returnn_training"
+            )
+            return str(gs.STATE_QUEUE_ERROR)
         # A task without a log looks new to Sisyphus, which would submit it for ever.
         for job in jobs:
             record = f"{task.path(gs.JOB_LOG_ENGINE)}/{job.experiment}.{task_id}"
@@ -211,6 +218,12 @@ class Engine(EngineBase):  # type: ignore[misc]
             else:
                 time.sleep(0.1)
         return hosts
+
+
+def _starts_mpirun_on_each_node(task: Any) -> bool:
+    """i6_core counts on one process for the whole task, and on mpirun to reach the other nodes."""
+    launcher = getattr(task._job, "distributed_launch_cmd", None)
+    return launcher == "mpirun" and int(task.rqmt().get("multi_node_slots") or 1) > 1
 
 
 def _finish_together(task: Any, element: _task.Element) -> None:
