@@ -190,6 +190,15 @@ def test_cells_pass_their_options_on():
     assert_identical(cell(z, mask), ops.lstm_low_mem(z, cell.W, cell.b, mask, step=-1))
 
 
+@pytest.mark.parametrize("step", [-1, 2])
+def test_a_cell_that_only_runs_forward_refuses_another_step(step):
+    ops.NativeLstmCell(n_hidden=3, step=1)
+    with pytest.raises(ValueError, match="NativeLstmCell only runs forward"):
+        ops.NativeLstmCell(n_hidden=3, step=step)
+    with pytest.raises(ValueError, match="TwoDNativeLstmCell only runs forward"):
+        ops.TwoDNativeLstmCell("last", n_hidden=3, step=step)
+
+
 def test_recurrent_weight_dropout_drops_whole_rows_in_training_only():
     cell = ops.NativeLstm2(n_hidden=16, rec_weight_dropout=0.5, rec_weight_dropout_shape=(None, 1))
     z, mask = torch.randn(4, 2, 64), torch.ones(4, 2)

@@ -24,7 +24,7 @@ def _or_zeros(state: Tensor | None, like: Tensor, *shape: int) -> Tensor:
 
 
 class RecSeqCellOp(nn.Module):
-    """The base of the cells. As in RETURNN, only those with does_direction_handling use step."""
+    """The base of the cells. Only those with does_direction_handling take a step other than 1."""
 
     does_input_projection = False
     does_direction_handling = False
@@ -52,6 +52,11 @@ class RecSeqCellOp(nn.Module):
             )
         if step == 0:
             raise ValueError("step must not be 0")
+        if step not in (None, 1) and not self.does_direction_handling:
+            raise ValueError(
+                f"step is {step}, but {type(self).__name__} only runs forward over every frame; "
+                "reverse its input and output, or use NativeLstm2"
+            )
         if input_is_sparse and self.does_input_projection:
             raise ValueError(
                 f"input_is_sparse: {type(self).__name__} needs dense input; embed it first"
