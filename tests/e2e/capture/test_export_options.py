@@ -180,6 +180,25 @@ def test_validate_ep():
         export(module, frames(), validate_ep=True)
 
 
+@pytest.mark.parametrize("way", ["tracing", "dynamo"])
+def test_a_graph_module_is_saved_validated_and_decomposed_too(way, tmp_path):
+    module, x = Plain(), frames()
+    export(module, x, save_ep=str(tmp_path / "saved"), **{way: True})
+    assert "linear" in (tmp_path / "saved.ep.graph").read_text()
+
+    options = ExportOptions(decomposition_table="default", **{way: True})
+    decomposed = options.export(module, (x,), None, input_names=["audio"])
+    assert isinstance(decomposed, torch.fx.GraphModule)
+    assert aten.addmm.default in targets(decomposed)
+    torch.testing.assert_close(decomposed(x), module(x))
+
+    def differing(x):
+        return x + (1 if torch.compiler.is_compiling() or isinstance(x, torch.fx.Proxy) else 0)
+
+    with pytest.raises(CaptureError, match="validate_ep"):
+        export(Applying(differing), x, validate_ep=True, **{way: True})
+
+
 @pytest.mark.parametrize("deferred", [True, False])
 def test_deferred_assertions(deferred):
     options = ExportOptions(prefer_deferred_runtime_asserts_over_guards=deferred)

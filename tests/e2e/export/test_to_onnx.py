@@ -245,6 +245,21 @@ def test_a_node_of_ones_own_domain_is_exported_with_a_warning():
     assert axes(model.graph.output[0]) == [2, 3, 4]
 
 
+@pytest.mark.parametrize("allowed", [False, True])
+def test_an_output_is_typed_though_its_converter_sets_no_type(allowed):
+    table = {twice: lambda g, sts, outputs, x: g.make_node("Twice", [x], outputs, domain="mine")}
+    with pytest.warns(UserWarning, match="ONNX Runtime lacks"):
+        model = to_onnx(
+            Lambda(twice),
+            (X,),
+            dispatcher=Dispatcher(table),
+            target_opset={"mine": 1},
+            export_options=ExportOptions(allow_untyped_output=allowed),
+        )
+    [output] = model.graph.output
+    assert (output.type.tensor_type.elem_type, axes(output)) == (onnx.TensorProto.FLOAT, [2, 3, 4])
+
+
 @pytest.mark.parametrize("name", ["conv_bn", "cond", "scan"])
 def test_functions_with_sizes_that_vary(name):
     case = ZOO[name]()

@@ -2,12 +2,12 @@
 
 from ._builder import GraphBuilder
 from ._dispatcher import Dispatcher
-from ._errors import CaptureError, ExportError, VerificationError
+from ._errors import CaptureError, ExportError, UnsupportedOperatorError, VerificationError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._options import ExportOptions
 from ._parameters import match_input_parameters
 from ._rewrite import apply_decompositions, insert_contiguous_between_transpose_and_view
-from ._to_onnx import UnsupportedOperatorError, supported_operators, to_onnx
+from ._to_onnx import supported_operators, to_onnx
 
 __all__ = [
     "CaptureError",

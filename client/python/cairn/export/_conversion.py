@@ -10,8 +10,8 @@ import torch
 from torch._export.serde.serialize import SerializeError
 
 from ._capture import Captured
-from ._dispatcher import Chooser, Dispatcher, operator_name, spellings
-from ._errors import CaptureError
+from ._dispatcher import Chooser, Dispatcher, converts, key_text, spellings
+from ._errors import CaptureError, ExportError, UnsupportedOperatorError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
 
@@ -60,8 +60,8 @@ def operator_functions(captured: Captured) -> set[str]:
     chosen = captured.options.aten_as_function
     if not chosen or chosen is True:
         return _ALL if chosen else set()
-    keys = {operator_name(it) for it in chosen}
-    used = {operator_name(node.target) for node in captured.program.graph.nodes}
+    keys = {key_text(it) for it in chosen}
+    used = {key_text(node.target) for node in captured.program.graph.nodes}
     return {operator for operator in used if not keys.isdisjoint(spellings(operator))}
 
 
@@ -117,3 +117,41 @@ def convert(
             allow_untyped_output=bool(captured.options.allow_untyped_output),
             **settings,
         )
+
+
+def convert_or_decompose(
+    captured_for: Callable[[Callable[[str], bool]], Captured],
+    converted: Callable[[Captured], Any],
+    dispatcher: Dispatcher | None,
+) -> tuple[Captured, Any]:
+    """Captures again, with more decomposed, for as long as that changes what is refused."""
+    refused: set[str] = set()
+    # A user's fallback may convert anything, so it sees each operator before that is decomposed.
+    hopeful = dispatcher is not None and type(dispatcher).fallback is not Dispatcher.fallback
+    kept: set[str] = set()
+
+    def has_converter(operator: str) -> bool:
+        users = hopeful or (dispatcher is not None and converts(dispatcher, operator))
+        if (users or operator in native.OPERATORS) and operator not in refused:
+            kept.add(operator)
+            return True
+        return False
+
+    failure = None
+    while True:
+        try:
+            captured = captured_for(has_converter)
+        except ExportError:
+            if failure is None:
+                raise
+            raise failure from None
+        try:
+            return captured, converted(captured)
+        except native.Refusal as refusal:
+            operators = set("".join(refusal.args[1:]).split())
+            if not operators:
+                raise
+            failure = UnsupportedOperatorError(refusal.args[0], operators)
+        if not operators & kept - refused:
+            raise failure
+        refused |= operators

@@ -15,8 +15,8 @@ Converter = Callable[..., Any]
 _METHOD = "aten_meth_"
 
 
-def operator_name(operator: Any) -> str:
-    """As the converter table spells it: "aten::add.Tensor", "aten::relu"."""
+def key_text(operator: Any) -> str:
+    """What a user names an operator by, as text: "aten::add.Tensor", "aten::relu"."""
     if isinstance(operator, torch._ops.OpOverload):
         return str(operator._name)
     if isinstance(operator, torch._ops.OpOverloadPacket):
@@ -71,12 +71,12 @@ class Dispatcher:
         if isinstance(name, type):
             return next((table[kind] for kind in name.__mro__ if kind in table), None)
         by_text = {
-            spellings(operator_name(key))[0]
+            spellings(key_text(key))[0]
             if isinstance(key, torch._ops.OpOverload)
-            else operator_name(key): function
+            else key_text(key): function
             for key, function in table.items()
         }
-        return next((by_text[it] for it in spellings(operator_name(name)) if it in by_text), None)
+        return next((by_text[it] for it in spellings(key_text(name)) if it in by_text), None)
 
     def find_method(self, name: Any) -> Converter | None:
         """The user's converter for a call written as a tensor's method, as in `x.relu()`."""
@@ -111,7 +111,7 @@ def warn_of_unknown_keys(dispatcher: Dispatcher) -> None:
     known = {text for operator in operators for text in spellings(operator)}
     known |= {_METHOD + method for method in dir(torch.Tensor)}
     for key in dispatcher.registered_functions:
-        if not isinstance(key, type) and operator_name(key) not in known:
+        if not isinstance(key, type) and key_text(key) not in known:
             warnings.warn(f"the dispatcher's key {key!r} names no operator", stacklevel=3)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -15,6 +16,14 @@ class ExportError(RuntimeError):
 
 class CaptureError(ExportError):
     """The module cannot be turned into a graph that does the same."""
+
+
+class UnsupportedOperatorError(ExportError):
+    """The message says where each of `operators` is used."""
+
+    def __init__(self, message: str, operators: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.operators = sorted(operators)
 
 
 class VerificationError(ExportError):

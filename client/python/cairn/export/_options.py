@@ -146,6 +146,11 @@ class ExportOptions:
             result: ExportedProgram | GraphModule
             if options.dynamo or options.tracing:
                 result = tracer.graph_module(tracing_mode, same_signature)
+                # These options work on the program that is exported from such a module.
+                if options.decomposition_table is not None:
+                    result = tracer.program().module(check_guards=False)
+                elif options.save_ep or options.validate_ep:
+                    tracer.program()
             else:
                 result = tracer.program()
             if input_names:

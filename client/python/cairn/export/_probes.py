@@ -32,10 +32,6 @@ def probe(mod: torch.nn.Module, example: Inputs, sizes: Sizes, seed: int = 0) ->
     return result
 
 
-def resized(example: Inputs, sizes: Sizes) -> Inputs:
-    return _Resizer(example, sizes, 0, boldness=1).inputs()
-
-
 def with_data(example: Inputs) -> Inputs:
     """Makes up values for fake tensors."""
 

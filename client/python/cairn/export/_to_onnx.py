@@ -27,14 +27,6 @@ _EVERYTHING = 2**62
 _FUNCTION_DOMAIN = "modules"
 
 
-class UnsupportedOperatorError(ExportError):
-    """The message says where each of `operators` is used."""
-
-    def __init__(self, message: str, operators: Iterable[str] = ()) -> None:
-        super().__init__(message)
-        self.operators = sorted(operators)
-
-
 def supported_operators() -> list[str]:
     """Those with a built-in converter. Others are decomposed into these where PyTorch can."""
     return sorted(native.OPERATORS)
@@ -118,7 +110,7 @@ def to_onnx(
 
     try:
         start = time.perf_counter()
-        captured, exported = _convert_or_decompose(captured_for, converted, dispatcher)
+        captured, exported = _conversion.convert_or_decompose(captured_for, converted, dispatcher)
         built = time.perf_counter()
         report = exported.report
         threshold = external_threshold if large_model else None
@@ -172,44 +164,6 @@ def _check_combination(functions: FunctionOptions, large_model: bool, filename: 
         raise FileNotFoundError(f"cannot write {filename}, since its folder does not exist")
     if filename is not None and Path(filename).is_dir():
         raise IsADirectoryError(f"cannot write {filename}, since it is a folder")
-
-
-def _convert_or_decompose(
-    captured_for: Callable[[Callable[[str], bool]], Captured],
-    converted: Callable[[Captured], Any],
-    dispatcher: Dispatcher | None,
-) -> tuple[Captured, Any]:
-    """Captures again, with more decomposed, for as long as that changes what is refused."""
-    refused: set[str] = set()
-    # A user's fallback may convert anything, so it sees each operator before that is decomposed.
-    hopeful = dispatcher is not None and type(dispatcher).fallback is not Dispatcher.fallback
-    kept: set[str] = set()
-
-    def has_converter(operator: str) -> bool:
-        users = hopeful or (dispatcher is not None and _dispatcher.converts(dispatcher, operator))
-        if (users or operator in native.OPERATORS) and operator not in refused:
-            kept.add(operator)
-            return True
-        return False
-
-    failure = None
-    while True:
-        try:
-            captured = captured_for(has_converter)
-        except ExportError:
-            if failure is None:
-                raise
-            raise failure from None
-        try:
-            return captured, converted(captured)
-        except native.Refusal as refusal:
-            operators = set("".join(refusal.args[1:]).split())
-            if not operators:
-                raise
-            failure = UnsupportedOperatorError(refusal.args[0], operators)
-        if not operators & kept - refused:
-            raise failure
-        refused |= operators
 
 
 def _proto(exported: Any) -> onnx.ModelProto:

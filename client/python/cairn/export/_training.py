@@ -14,10 +14,9 @@ from torch import Tensor
 from . import _audit, _conversion, _rewrite, _running
 from ._axes import Inputs
 from ._capture import Captured, capture
-from ._errors import CaptureError, explain
+from ._errors import CaptureError, UnsupportedOperatorError, explain
 from ._native import native
 from ._options import ExportOptions
-from ._to_onnx import UnsupportedOperatorError, _convert_or_decompose
 
 _FORMAT = 1
 _USUAL_FRAMES = 128
@@ -104,7 +103,7 @@ def _capture_for_export(mod: torch.nn.Module, arguments: Any, shapes: Any) -> Ca
         return capture(mod, arguments, None, shapes, has_converter=has_converter)
 
     try:
-        return _convert_or_decompose(captured_for, _conversion.convert, None)[0]
+        return _conversion.convert_or_decompose(captured_for, _conversion.convert, None)[0]
     except (UnsupportedOperatorError, native.Refusal) as error:
         print(f"warning: this model can be trained, but not exported to ONNX: {error.args[0]}")
         return captured_for(lambda name: True)
