@@ -68,6 +68,15 @@ def batch():
     return pad_sequence(frames, batch_first=True), torch.tensor([len(it) for it in frames])
 
 
+def ctc_loss(module):
+    targets = [[["ab", "ba", "c", "cab"].index(w) for w in t.split()] for _, t in TRAIN.values()]
+    logits, lengths = module(*batch())
+    flat, counts = torch.tensor([it for row in targets for it in row]), [len(it) for it in targets]
+    scores = logits.log_softmax(2).transpose(0, 1)
+    total = torch.nn.functional.ctc_loss(scores, flat, lengths.tolist(), counts, 4, "sum")
+    return total / len(flat)
+
+
 def test_a_step_equals_pytorch(setting, tmp_path):
     folder, params = setting
     params = params | {"optimizer": {"type": "adam", "epsilon": 1e-3}, "supervised": False}
@@ -75,13 +84,7 @@ def test_a_step_equals_pytorch(setting, tmp_path):
     module, saved = load(folder, job / "checkpoint.pt"), torch.load(job / "models/epoch.001.opt.pt")
     adam = torch.optim.Adam([module.get_parameter(name) for name in saved["param_names"]])
     adam.load_state_dict(saved["optimizer"])
-    targets = [[["ab", "ba", "c", "cab"].index(w) for w in t.split()] for _, t in TRAIN.values()]
-    logits, lengths = module(*batch())
-    flat, counts = torch.tensor([it for row in targets for it in row]), [len(it) for it in targets]
-    scores = logits.log_softmax(2).transpose(0, 1)
-    loss = torch.nn.functional.ctc_loss(scores, flat, lengths.tolist(), counts, 4, "sum") / len(
-        flat
-    )
+    loss = ctc_loss(module)
     loss.backward()
     adam.step()
 
@@ -92,6 +95,41 @@ def test_a_step_equals_pytorch(setting, tmp_path):
     found = torch.load(job / "checkpoint.pt")["model"]
     torch.testing.assert_close(found, dict(module.state_dict()), atol=2e-5, rtol=1e-4)
     assert found["norm.num_batches_tracked"] == 2
+
+
+WITH_OPS = """
+import torch
+from cairn import ops
+
+class Net(torch.nn.Module):
+    def __init__(self, input_dim, num_outputs):
+        super().__init__()
+        self.lstm = ops.LSTM(input_dim, 6, batch_first=True, bidirectional=True)
+        self.cell = ops.NativeLstm2(n_hidden=3, step=-1)
+        self.out = torch.nn.Linear(3, num_outputs)
+
+    def forward(self, x, lengths):
+        mask = torch.arange(x.shape[1])[:, None] < lengths
+        x = self.cell(self.lstm(x, lengths)[0].transpose(0, 1), mask)[0]
+        return self.out(x.transpose(0, 1)), lengths
+"""
+
+
+def test_a_module_with_native_ops_is_trained(setting, tmp_path):
+    (tmp_path / "net.py").write_text(WITH_OPS)
+    data = {"train": setting[1]["train"]} | WORDS
+    model = {"python": f"{tmp_path}/net.py:Net"}
+    capture = Job(tmp_path / "capture", "capture", model=model, **data).ok()
+    params = data | {"model": {"captured": capture / "model"}, "supervised": False}
+    job = Job(tmp_path / "train", "train", env=NO_PYTHON, **params, num_epochs=1).ok()
+    module = runpy.run_path(tmp_path / "net.py")["Net"](6, 5)
+    module.load_state_dict(torch.load(job / "checkpoint.pt")["model"])
+
+    job = Job(tmp_path / "train", "train", env=NO_PYTHON, **params, num_epochs=2).ok()
+    found = read_scores(job / "learning_rates")[2]["train_loss_ctc"]
+    assert found == pytest.approx(ctc_loss(module).item(), 1e-4)
+    later = torch.load(job / "checkpoint.pt")["model"]
+    assert [name for name, it in module.state_dict().items() if it.equal(later[name])] == []
 
 
 def test_ranks_train_and_resume_it(setting, tmp_path):

@@ -103,6 +103,35 @@ def test_a_csv_cell_is_never_a_formula(cairn):
     assert {row[1] for row in rows} == {"-1.5"}
 
 
+CONTROLS = ["\t=1", "\r=1", "\x1b[2J", "a\nb", "\x9b2J"]
+
+
+def test_a_csv_cell_that_starts_with_a_control_character_is_no_formula(cairn):
+    labelled(cairn, CONTROLS)
+    text = cairn("table", "--format", "csv", text=False).stdout.decode()
+    rows = list(csv.reader(io.StringIO(text, newline="")))[1:]
+    assert [row[0] for row in rows] == ["'\t=1", "'\r=1", *CONTROLS[2:]]
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "latex"])
+def test_labels_steer_no_terminal_and_break_no_row(cairn, format):
+    labelled(cairn, CONTROLS)
+    lines = cairn("table", "--format", format, text=False).stdout.decode().split("\n")
+    assert [line for line in lines if not line.isprintable()] == []
+    assert sum("1.5" in line for line in lines) == len(CONTROLS)
+
+
+def test_text_and_json_give_labels_as_they_are(cairn):
+    labelled(cairn, HOSTILE + CONTROLS)
+    assert [row["labels"] for row in cairn.json("table")["rows"]] == [
+        [label] for label in HOSTILE + CONTROLS
+    ]
+    assert "\x1b" not in cairn("table", "--json").stdout
+    lines = cairn("table").stdout.splitlines()[1:]
+    for line, label in zip(lines, HOSTILE, strict=False):
+        assert line.split()[0] == label.strip()
+
+
 def test_markdown_and_latex_escape_labels(cairn):
     labelled(cairn, HOSTILE)
     markdown = cairn("table", "--format", "md").stdout
