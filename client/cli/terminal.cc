@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/display.h"
+#include "base/environment.h"
 #include "storage/files/file.h"
 
 namespace cairn::cli {
@@ -47,11 +48,6 @@ int WriteTo(int descriptor, std::string_view bytes) {
   return 0;
 }
 
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 }  // namespace
 
 void Write(std::string_view bytes) {
@@ -83,12 +79,12 @@ std::string Indent(std::string_view text, std::string_view prefix) {
 }
 
 bool IsTerminal() {
-  static const bool terminal = isatty(STDOUT_FILENO) == 1 && Variable("TERM") != "dumb";
+  static const bool terminal = isatty(STDOUT_FILENO) == 1 && EnvironmentVariable("TERM") != "dumb";
   return terminal;
 }
 
 bool UsesColor() {
-  static const bool color = IsTerminal() && Variable("NO_COLOR").empty();
+  static const bool color = IsTerminal() && EnvironmentVariable("NO_COLOR").empty();
   return color;
 }
 

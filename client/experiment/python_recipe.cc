@@ -1,8 +1,6 @@
 #include "client/experiment/python_recipe.h"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +10,7 @@
 #include "base/status.h"
 #include "google/protobuf/json/json.h"
 #include "storage/files/file.h"
+#include "storage/files/process.h"
 #include "storage/files/python.h"
 
 namespace cairn::experiment {
@@ -20,26 +19,6 @@ namespace {
 // What cairn/_recipe.py writes to: a piece on each line, in JSON, or with kMistake a message.
 constexpr int kAnswer = 3;
 constexpr int kMistake = 2;
-
-// Returns how it ended, as waitpid gives that.
-absl::StatusOr<int> RunToItsEnd(std::vector<std::string> command, const Descriptor& answer) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, answer.get(), kAnswer);
-  posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, words[0], &files, nullptr, words.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0) return CannotStartPython(error);
-  int ending = 0;
-  while (waitpid(child, &ending, 0) < 0 && errno == EINTR) {
-  }
-  return ending;
-}
 
 // None if one cannot be read.
 std::vector<v1::Experiment> ReadPieces(std::string_view answer) {
@@ -61,16 +40,17 @@ absl::StatusOr<std::vector<v1::Experiment>> ReadPythonRecipe(
   const std::string python = command[0];
   command.push_back(path);
   command.insert(command.end(), overrides.begin(), overrides.end());
-  // Not a pipe, which a process that the recipe leaves behind could hold open.
-  const Descriptor answer(memfd_create("recipe", MFD_CLOEXEC));
-  if (!answer.is_open()) return FileError(errno, "make room for the jobs of", path);
-  CAIRN_ASSIGN_OR_RETURN(const int ending, RunToItsEnd(std::move(command), answer));
+  CAIRN_ASSIGN_OR_RETURN(const MemoryFile answer, MemoryFile::Create());
+  // What the recipe prints is for the user, and must not mix with a verb's JSON.
+  const pid_t child =
+      Spawn(command, {{answer.descriptor(), kAnswer}, {STDERR_FILENO, STDOUT_FILENO}});
+  if (child < 0) return CannotStartPython(errno);
+  const int ending = AwaitChild(child);
   if (WIFSIGNALED(ending)) {
     return absl::AbortedError(
         absl::StrCat(path.native(), ": ", python, " was killed by signal ", WTERMSIG(ending)));
   }
-  CAIRN_ASSIGN_OR_RETURN(const std::string text,
-                         ReadFile(absl::StrCat("/proc/self/fd/", answer.get())));
+  CAIRN_ASSIGN_OR_RETURN(const std::string text, answer.Read());
   if (WEXITSTATUS(ending) == kMistake && !text.empty()) return Invalid(text);
   std::vector<v1::Experiment> pieces = ReadPieces(text);
   if (ending == 0 && !pieces.empty()) return pieces;

@@ -1,8 +1,6 @@
 #include "deploy/slurm/commands.h"
 
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -16,7 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "storage/files/file.h"
+#include "storage/files/process.h"
 
 namespace cairn::slurm {
 namespace {
@@ -37,20 +35,6 @@ bool IsPassedOn(std::string_view variable) {
   return std::ranges::any_of(kKept, starts) || std::ranges::none_of(kDropped, starts);
 }
 
-// A file without a name, which unlike a pipe never makes either side wait.
-class Buffer {
- public:
-  Buffer() : file_(memfd_create("slurm", MFD_CLOEXEC)) {}
-
-  const Descriptor& file() const { return file_; }
-  std::string Read() const {
-    return ReadFile(absl::StrCat("/proc/self/fd/", file_.get())).value_or("");
-  }
-
- private:
-  Descriptor file_;
-};
-
 std::vector<std::string_view> Lines(std::string_view text) {
   return absl::StrSplit(text, '\n', absl::SkipWhitespace());
 }
@@ -63,25 +47,20 @@ bool IsNumber(std::string_view text) {
 
 absl::StatusOr<std::string> Commands::Run(std::vector<std::string> words,
                                           const std::string& input) const {
-  const std::array<Buffer, 3> streams;
-  CAIRN_RETURN_IF_ERROR(WriteAll(streams[0].file(), input, words[0]));
-  lseek(streams[0].file().get(), 0, SEEK_SET);
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+  CAIRN_ASSIGN_OR_RETURN(const MemoryFile in, MemoryFile::Create(input));
+  CAIRN_ASSIGN_OR_RETURN(const MemoryFile out, MemoryFile::Create());
+  CAIRN_ASSIGN_OR_RETURN(const MemoryFile errors, MemoryFile::Create());
   std::vector<char*> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (IsPassedOn(*entry)) environment.push_back(*entry);
   }
   environment.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int fd = 0; fd < 3; ++fd) {
-    posix_spawn_file_actions_adddup2(&actions, streams[fd].file().get(), fd);
-  }
-  pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environment.data());
-  posix_spawn_file_actions_destroy(&actions);
+  const pid_t child = Spawn(words,
+                            {{in.descriptor(), STDIN_FILENO},
+                             {out.descriptor(), STDOUT_FILENO},
+                             {errors.descriptor(), STDERR_FILENO}},
+                            environment.data());
+  const int error = child < 0 ? errno : 0;
   if (error == ENOENT) {
     return absl::NotFoundError(words[0] + " is not on PATH; run this where Slurm takes jobs");
   }
@@ -97,8 +76,9 @@ absl::StatusOr<std::string> Commands::Run(std::vector<std::string> words,
     }
     std::this_thread::sleep_for(10ms);
   }
-  if (status == 0) return streams[1].Read();
-  const std::string said = absl::StrJoin(Lines(streams[2].Read() + streams[1].Read()), "; ");
+  if (status == 0) return out.Read();
+  const std::string said =
+      absl::StrJoin(Lines(errors.Read().value_or("") + out.Read().value_or("")), "; ");
   return absl::UnavailableError(said.empty() ? words[0] + " failed without a message" : said);
 }
 

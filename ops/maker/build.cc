@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/file.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,10 +13,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "base/environment.h"
 #include "base/status.h"
 #include "ops/maker/embedded.h"
 #include "ops/maker/source.h"
 #include "storage/files/digest.h"
+#include "storage/files/process.h"
 
 namespace cairn::maker {
 namespace {
@@ -29,43 +30,19 @@ constexpr const char* kArchive = "builtin_ops.a";
 constexpr const char* kFolder = "{folder}/";
 constexpr const char* kUnfinished = "unfinished.so";
 
-std::string Environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 void Append(Command& command, const Command& more) {
   command.insert(command.end(), more.begin(), more.end());
 }
 
 // Returns what the command printed, which is also the message if it fails.
-absl::StatusOr<std::string> Run(Command command) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return FileError(errno, "open a pipe to", command[0]);
-  const Descriptor reading(ends[0]);
-  std::vector<char*> argv;
-  for (std::string& word : command) argv.push_back(word.data());
-  argv.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-  if (error != 0)
-    return WithContext(FileError(error, "run", command[0]), "set CXX to a C++ compiler");
-
-  std::string output;
-  char buffer[4096];
-  for (ssize_t count = 0; (count = read(reading.get(), buffer, sizeof buffer)) != 0;) {
-    if (count > 0) output.append(buffer, count);
-    if (count < 0 && errno != EINTR) break;
-  }
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
+absl::StatusOr<std::string> Run(const Command& command) {
+  CAIRN_ASSIGN_OR_RETURN(const MemoryFile log, MemoryFile::Create());
+  const pid_t child =
+      Spawn(command, {{log.descriptor(), STDOUT_FILENO}, {log.descriptor(), STDERR_FILENO}});
+  if (child < 0)
+    return WithContext(FileError(errno, "run", command[0]), "set CXX to a C++ compiler");
+  const int status = AwaitChild(child);
+  CAIRN_ASSIGN_OR_RETURN(std::string output, log.Read());
   if (status != 0)
     return Invalid(output.empty() ? command[0] + " failed without a message" : output);
   return output;
@@ -74,7 +51,7 @@ absl::StatusOr<std::string> Run(Command command) {
 // $CXX may have several words, as in "ccache g++".
 Command HostCompiler(const BuildOptions& options) {
   if (!options.compiler.empty()) return {options.compiler};
-  const std::string named = Environment("CXX");
+  const std::string named = EnvironmentVariable("CXX");
   Command words = absl::StrSplit(named, ' ', absl::SkipEmpty());
   if (!words.empty()) return words;
   return {access(CAIRN_BUILD_COMPILER, X_OK) == 0 ? CAIRN_BUILD_COMPILER : "c++"};
@@ -119,15 +96,20 @@ absl::StatusOr<Recipe> Plan(const Description& description, const BuildOptions& 
     if (nvcc.empty()) return Invalid("there is no nvcc; put it on PATH or set CUDA_HOME");
     CAIRN_ASSIGN_OR_RETURN(const std::string nvcc_version, Run({nvcc, "--version"}));
     recipe.versions += nvcc_version;
+    const Command host = std::move(command);
+    const auto flags =
+        std::ranges::find_if(host.begin() + 1, host.end(),
+                             [](const std::string& word) { return word.starts_with('-'); });
     command = {nvcc,
                "-ccbin",
-               command.back(),
+               flags[-1],
                "-x",
                "cu",
                "-Xcompiler",
                "-fPIC",
                "-gencode=arch=compute_80,code=sm_80",
                "-gencode=arch=compute_90,code=[sm_90,compute_90]"};
+    for (auto flag = flags; flag != host.end(); ++flag) Append(command, {"-Xcompiler", *flag});
     if (products) libraries = LinkedFrom(fs::canonical(nvcc).parent_path().parent_path() / "lib64");
     if (products) libraries.emplace_back("-lcublas");
   } else {
@@ -221,14 +203,15 @@ absl::StatusOr<Built> BuildOnce(const Description& description, const BuildOptio
 }  // namespace
 
 fs::path DefaultCacheFolder() {
-  if (std::string own = Environment("CAIRN_OP_CACHE"); !own.empty()) return own;
-  const fs::path shared = Environment("XDG_CACHE_HOME");
-  return (shared.empty() ? fs::path(Environment("HOME")) / ".cache" : shared) / "cairn" / "ops";
+  if (std::string own = EnvironmentVariable("CAIRN_OP_CACHE"); !own.empty()) return own;
+  const fs::path shared = EnvironmentVariable("XDG_CACHE_HOME");
+  return (shared.empty() ? fs::path(EnvironmentVariable("HOME")) / ".cache" : shared) / "cairn" /
+         "ops";
 }
 
 std::string FindNvcc() {
-  const std::string home = Environment("CUDA_HOME");
-  const std::string folders = (home.empty() ? "" : home + "/bin:") + Environment("PATH");
+  const std::string home = EnvironmentVariable("CUDA_HOME");
+  const std::string folders = (home.empty() ? "" : home + "/bin:") + EnvironmentVariable("PATH");
   for (const std::string_view folder : absl::StrSplit(folders, ':', absl::SkipEmpty())) {
     if (const fs::path nvcc = fs::path(folder) / "nvcc"; access(nvcc.c_str(), X_OK) == 0)
       return nvcc;

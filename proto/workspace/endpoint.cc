@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
+#include "base/environment.h"
 #include "base/status.h"
 #include "base/text.h"
 
@@ -14,11 +15,6 @@ namespace cairn {
 namespace {
 
 constexpr int kEndpointFormat = 1;
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 }  // namespace
 
@@ -48,9 +44,10 @@ absl::StatusOr<HostAndPort> ParseListen(const std::string& text) {
 }
 
 absl::StatusOr<std::optional<Endpoint>> EndpointFromEnvironment() {
-  Endpoint endpoint = {.address = Variable("CAIRN_SERVER"),
-                       .token = std::string(absl::StripAsciiWhitespace(Variable("CAIRN_TOKEN"))),
-                       .trust_file = Variable("CAIRN_TRUST")};
+  Endpoint endpoint = {
+      .address = EnvironmentVariable("CAIRN_SERVER"),
+      .token = std::string(absl::StripAsciiWhitespace(EnvironmentVariable("CAIRN_TOKEN"))),
+      .trust_file = EnvironmentVariable("CAIRN_TRUST")};
   if (endpoint.address.empty()) return std::nullopt;
   if (endpoint.token.empty()) {
     return Invalid(

@@ -4,24 +4,20 @@
 #include <chrono>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace cairn::worker {
 namespace {
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 int64_t Number(const char* name) {
-  return std::max<int64_t>(ParseInteger(Variable(name)).value_or(0), 0);
+  return std::max<int64_t>(ParseInteger(EnvironmentVariable(name)).value_or(0), 0);
 }
 
 }  // namespace
 
 void KeepWithinAllocation(Options& options) {
-  const std::string job = Variable("SLURM_JOB_ID");
+  const std::string job = EnvironmentVariable("SLURM_JOB_ID");
   if (job.empty()) return;
   // Where no control group confines a job, the machine's whole size shows.
   const int64_t per_task = Number("SLURM_CPUS_PER_TASK");
@@ -38,7 +34,7 @@ void KeepWithinAllocation(Options& options) {
   if (options.embedded) return;
   options.allocation = job;
   if (options.name.empty()) {
-    const std::string node = Variable("SLURMD_NODENAME");
+    const std::string node = EnvironmentVariable("SLURMD_NODENAME");
     options.name = (node.empty() ? HostName() : node) + "-" + job;
   }
   if (const int64_t end = Number("SLURM_JOB_END_TIME"); end > 0 && !options.seconds_left) {

@@ -12,11 +12,13 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "storage/files/process.h"
 
 namespace cairn::job {
 namespace {
 
-[[noreturn]] void BecomeChild(const Job& job, std::vector<std::string> command, pid_t parent) {
+[[noreturn]] void BecomeChild(const Job& job, const std::vector<std::string>& command,
+                              pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kCannotStart);
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}) {
@@ -25,11 +27,7 @@ namespace {
   setenv("PYTHONUNBUFFERED", "1", /*replace=*/1);
   // Inputs and code count by their content, which byte code written into it would change.
   setenv("PYTHONDONTWRITEBYTECODE", "1", /*replace=*/1);
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  execvp(words[0], words.data());
+  execvp(command[0].c_str(), WordPointers(command).data());
   absl::FPrintF(stderr, "cannot start %s: %s\n", command[0], std::strerror(errno));
   _exit(kCannotStart);
 }

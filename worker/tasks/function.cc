@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "storage/files/process.h"
 #include "storage/files/python.h"
 #include "worker/tasks/tasks.h"
 
@@ -11,12 +12,8 @@ namespace cairn::tasks {
 
 absl::Status RunFunction(job::Job& /*job*/) {
   setenv("PYTHONUNBUFFERED", "1", /*replace=*/1);
-  std::vector<std::string> command = PythonCommand("cairn._call");
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  execvp(words[0], words.data());
+  const std::vector<std::string> command = PythonCommand("cairn._call");
+  execvp(command[0].c_str(), WordPointers(command).data());
   return CannotStartPython(errno);
 }
 
