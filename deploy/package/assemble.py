@@ -25,7 +25,7 @@ PUBLIC_HEADERS = [
     "ops/kernels/backend.h",
     "ops/kernels/dump_file.h",
     "ops/kernels/edit_distance.h",
-    "ops/kernels/named_automata.h",
+    "ops/kernels/openfst.h",
     "ops/kernels/parallel.h",
     "ops/kernels/staircase.h",
 ]

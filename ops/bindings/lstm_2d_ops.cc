@@ -17,8 +17,15 @@ Pooling ReadPooling(Call& call) {
 }
 
 bool ContinuesDecoding(Call& call, const Lstm2dProblem& p) {
+  Require(call.Has("iteration") || !call.Has("previous_output"),
+          "previous_output is used only with iteration; pass 1 or more to decode the next row");
   if (!call.Has("iteration") || p.batch == 0) return false;
-  if (call.HostMask("iteration", {p.batch}).data[0] < 1) return false;
+  const float* iterations = call.HostMask("iteration", {p.batch}).data;
+  const int64_t later =
+      std::count_if(iterations, iterations + p.batch, [](float row) { return row >= 1; });
+  if (later == 0) return false;
+  Require(later == p.batch,
+          "iteration is 0 for some sequences and more for others; decode them apart");
   Require(p.target_steps == 1, "iteration is 1 or more, which decodes one row, but target has ",
           p.target_steps, " steps");
   Require(call.Has("previous_state") && call.Has("previous_output"),

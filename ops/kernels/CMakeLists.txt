@@ -1,5 +1,9 @@
+if(CAIRN_SANITIZE)
+  add_compile_options(-O1)  # Unoptimised vector code is too slow even for tests.
+endif()
+
 cairn_library(cairn_kernels
-  SOURCES automata.cc buffer.cc ctc_check.cc dump_file.cc named_automata.cc parallel.cc staircase.cc)
+  SOURCES automata.cc buffer.cc ctc_check.cc dump_file.cc openfst.cc parallel.cc staircase.cc)
 target_link_libraries(cairn_kernels PRIVATE -fopenmp)
 set_source_files_properties(parallel.cc PROPERTIES COMPILE_OPTIONS -fopenmp)
 

@@ -1,6 +1,9 @@
 #include "ops/kernels/parallel.h"
 
 #include <omp.h>
+#ifdef CAIRN_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -12,11 +15,31 @@ namespace {
 
 constexpr int64_t kCyclesWorthAThread = 20'000;
 
+// The thread sanitizer cannot see libgomp's barriers, so it is told of them.
+#ifdef CAIRN_THREAD_SANITIZER
+void Release(void* barrier) { __tsan_release(barrier); }
+void Acquire(void* barrier) { __tsan_acquire(barrier); }
+#else
+void Release(void*) {}
+void Acquire(void*) {}
+#endif
+
+__attribute__((no_sanitize("thread"))) void RunOnTeam(const std::function<void()>& work) {
+  char start = 0, end = 0;
+  Release(&start);
+  // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
+#pragma omp parallel
+  {
+    Acquire(&start);
+    work();
+    Release(&end);
+  }
+  Acquire(&end);
+}
+
 }  // namespace
 
 int AvailableThreads() { return omp_in_parallel() ? 1 : omp_get_max_threads(); }
-
-void SetThreads(int count) { omp_set_num_threads(std::max(count, 1)); }
 
 void ParallelFor(int64_t count, int64_t cycles, const std::function<void(int64_t)>& task) {
   if (count < 2 || cycles < 2 * kCyclesWorthAThread || AvailableThreads() == 1) {
@@ -37,9 +60,7 @@ void ParallelFor(int64_t count, int64_t cycles, const std::function<void(int64_t
   }
   std::atomic_flag failed;
   std::exception_ptr failure;
-  // Always the whole team: libgomp ends and restarts threads whenever the team's size changes.
-#pragma omp parallel
-  {
+  RunOnTeam([&] {
     try {
       const int64_t own = omp_get_thread_num();
       for (int64_t turn = 0; own < threads && turn < threads; ++turn) {
@@ -49,7 +70,7 @@ void ParallelFor(int64_t count, int64_t cycles, const std::function<void(int64_t
     } catch (...) {
       if (!failed.test_and_set()) failure = std::current_exception();
     }
-  }
+  });
   if (failure) std::rethrow_exception(failure);
 }
 

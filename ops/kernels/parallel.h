@@ -10,9 +10,6 @@ namespace cairn::ops {
 // How many threads a ParallelFor would use here: 1 inside another one.
 int AvailableThreads();
 
-// Sets the count for kernels called from this thread.
-void SetThreads(int count);
-
 // Calls task(0) ... task(count - 1) in any order, and rethrows the first exception. `cycles` is a
 // rough cost of all tasks together: work that is cheaper than waking a thread stays on this one.
 void ParallelFor(int64_t count, int64_t cycles, const std::function<void(int64_t)>& task);

@@ -8,7 +8,7 @@
 #include "ops/bindings/call.h"
 #include "ops/kernels/buffer.h"
 #include "ops/kernels/dump_file.h"
-#include "ops/kernels/named_automata.h"
+#include "ops/kernels/openfst.h"
 #include "ops/torch/devices.h"
 
 namespace {

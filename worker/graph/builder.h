@@ -15,7 +15,6 @@ class Builder {
  public:
   explicit Builder(bool training) : training_(training) {}
 
-  bool training() const { return training_; }
   Graph& graph() { return graph_; }
   // The prefix of the weights that follow, as in "layers.3".
   void SetScope(std::string scope) { scope_ = std::move(scope); }

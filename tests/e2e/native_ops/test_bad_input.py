@@ -80,6 +80,7 @@ def edges(row, value):
         ("lstm_layer", {"bidirectional": True}, "weights has 4 tensors but needs 8"),
         ("lstm_2d", {"pooling": "mean"}, "pooling is 'mean'"),
         ("lstm_2d", {"W_att": None}, "W_att must be given"),
+        ("lstm_2d", {"iteration": [0, 1]}, "iteration is 0 for some sequences"),
         ("lstm_2d", {"iteration": [1, 1]}, "iteration .* target has 3 steps"),
         (
             "block_sparse_matmul",

@@ -87,8 +87,8 @@ void AddControlFlow(Dispatcher& t) {
   t.Add("higher_order::associative_scan", "step xs additional", AssociativeScan);
   t.Add("higher_order::wrap_with_set_grad_enabled higher_order::invoke_subgraph", "",
         [](Call& c) { return Region(c, 2); });
-  // The result is a token that orders such calls. This one follows an operator that is refused
-  // itself.
+  // The result is a token that orders such calls. _linalg_check_errors is dropped, since the
+  // linalg operator before it is reported as unsupported.
   t.Add("higher_order::with_effects", "token op", [](Call& c) {
     if (c.Text("op") != "aten::_linalg_check_errors") Refuse(c.Text("op"), " has side effects");
     return c.builder.Numbers(DType::kFloat32, {0}, {});

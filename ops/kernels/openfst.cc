@@ -1,4 +1,4 @@
-#include "ops/kernels/named_automata.h"
+#include "ops/kernels/openfst.h"
 
 #include <algorithm>
 #include <charconv>
@@ -79,7 +79,7 @@ bool IsAcceptor(const std::vector<Line>& lines) {
 
 }  // namespace
 
-NamedAutomaton ParseOpenFst(std::string_view text, const OpenFstOptions& options) {
+ParsedAutomaton ParseOpenFst(std::string_view text, const OpenFstOptions& options) {
   const std::vector<Line> lines = SplitLines(text);
   const bool acceptor = options.acceptor ? *options.acceptor : IsAcceptor(lines);
   const size_t weight_field = acceptor ? 3 : 4;
@@ -88,7 +88,7 @@ NamedAutomaton ParseOpenFst(std::string_view text, const OpenFstOptions& options
   const auto state = [&](const Line& line, size_t field) {
     return numbers.try_emplace(line.Integer(field, "state"), numbers.size()).first->second;
   };
-  NamedAutomaton automaton;
+  ParsedAutomaton automaton;
   std::map<int32_t, float> final_costs;
   for (const Line& line : lines) {
     const int32_t from = state(line, 0);
@@ -115,40 +115,13 @@ NamedAutomaton ParseOpenFst(std::string_view text, const OpenFstOptions& options
   const int32_t end = std::ssize(numbers);
   automaton.states = end + 1;
   for (size_t e = 0, count = automaton.edges.size(); e < count; ++e) {
-    const NamedAutomaton::Edge edge = automaton.edges[e];
+    const ParsedAutomaton::Edge edge = automaton.edges[e];
     const auto final_cost = final_costs.find(edge.to);
     if (final_cost == final_costs.end()) continue;
     automaton.edges.push_back({edge.from, end, edge.label});
     automaton.costs.push_back(automaton.costs[e] + final_cost->second);
   }
   return automaton;
-}
-
-OwnedEdgeList BatchAutomata(const std::vector<std::string>& tags, const AutomatonProvider& provider,
-                            float scale) {
-  OwnedEdgeList list{.start_end_states = std::vector<int32_t>(2 * tags.size())};
-  std::vector<int32_t> rows[4];
-  int32_t first = 0;
-  for (int32_t b = 0; b < std::ssize(tags); ++b) {
-    const NamedAutomaton automaton = provider(tags[b]);
-    Require(automaton.states > 0 && automaton.states <= INT32_MAX - first &&
-                automaton.edges.size() == automaton.costs.size(),
-            "the automaton of '", tags[b], "' needs a state, and one cost for each edge");
-    for (const auto& [from, to, label] : automaton.edges) {
-      Require(std::min(from, to) >= 0 && std::max(from, to) < automaton.states, "the edges of '",
-              tags[b], "' name a state outside 0 to ", automaton.states - 1);
-      rows[0].push_back(first + from);
-      rows[1].push_back(first + to);
-      rows[2].push_back(label);
-      rows[3].push_back(b);
-    }
-    for (const float cost : automaton.costs) list.weights.push_back(scale == 0 ? 0 : scale * cost);
-    list.start_end_states[b] = first;
-    first += automaton.states;
-    list.start_end_states[tags.size() + b] = first - 1;
-  }
-  for (const auto& row : rows) list.edges.insert(list.edges.end(), row.begin(), row.end());
-  return list;
 }
 
 }  // namespace cairn::ops
