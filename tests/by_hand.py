@@ -9,9 +9,8 @@ import wave
 from pathlib import Path
 
 import numpy as np
+from harness import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
-SHARED = ROOT.parent / "shared"
 PROGRAMS = Path(shutil.which("cairn-task") or ROOT / "build/bin/cairn-task").parent
 
 

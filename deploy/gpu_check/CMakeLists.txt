@@ -16,7 +16,10 @@ endif()
 find_library(TORCH_CPU_LIBRARY torch_cpu PATHS ${TORCH_FOLDER}/lib NO_DEFAULT_PATH REQUIRED)
 find_library(TORCH_C10_LIBRARY c10 PATHS ${TORCH_FOLDER}/lib NO_DEFAULT_PATH REQUIRED)
 add_library(libtorch INTERFACE IMPORTED)
-target_include_directories(libtorch INTERFACE ${TORCH_FOLDER}/include)
+# A wheel keeps its headers in the package, and conda in the environment.
+find_path(TORCH_API_INCLUDE_DIR torch/types.h HINTS ${TORCH_FOLDER}/include ${TORCH_FOLDER}/../../../../include
+  PATH_SUFFIXES torch/csrc/api/include REQUIRED)
+target_include_directories(libtorch INTERFACE ${TORCH_FOLDER}/include ${TORCH_API_INCLUDE_DIR})
 target_link_libraries(libtorch INTERFACE ${TORCH_CPU_LIBRARY} ${TORCH_C10_LIBRARY})
 
 set(CAIRN_WITHOUT_CPU_KERNELS ON)
@@ -29,7 +32,8 @@ if(NOT BUNDLE)
   return()
 endif()
 
-set(sources criterion gang interpreter learner model optimizer own_operators trainer)
+set(sources criterion gang interpreter learner model optimizer own_operators runtime
+  stored_tensors trainer)
 list(TRANSFORM sources REPLACE ".+" "${root}/worker/train/\\0.cc")
 add_executable(train train_main.cc ${sources})
 target_compile_options(train PRIVATE -O1)

@@ -24,6 +24,7 @@ def train(build: Path, folder: Path, ranks: int, gpus: int) -> list[float]:
         home.mkdir(parents=True)
         (home / "job.json").write_text(json.dumps(job))
         variables = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "MASTER_PORT": port}
+        variables["LOCAL_WORLD_SIZE"] = ranks
         env = os.environ | {name: str(value) for name, value in variables.items()}
         env |= {"MASTER_ADDR": "127.0.0.1", "CAIRN_EVENTS": str(home / "events")}
         gang.append(subprocess.Popen([build / "bin/train", "job.json"], cwd=home, env=env))

@@ -35,6 +35,10 @@ absl::Status CheckCommand(const Json& params) {
       return Invalid("env: '", name, "' cannot name an environment variable");
     }
     if (name == "CUDA_VISIBLE_DEVICES") return Invalid("env: cairn sets ", name, "; use needs.gpu");
+    for (const char* own :
+         {"CAIRN_JOB", "CAIRN_EVENTS", "CAIRN_ATTEMPT", "CAIRN_RESUME", "CAIRN_CODE"}) {
+      if (name == own) return Invalid("env: cairn sets ", name, "; choose another name");
+    }
   }
   return CheckOutputDeclarations(params);
 }

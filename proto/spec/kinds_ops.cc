@@ -12,8 +12,11 @@ absl::Status CheckOp(const Json& params) {
     return Invalid("native_op: give either a built-in op's name here, or a file as description");
   }
   if (!params.at("returnn_root").is_null()) {
-    if (!name.is_null() && params.at("cuda") == false) return absl::OkStatus();
-    return Invalid("returnn_root: RETURNN takes only a native_op, and finds CUDA by itself");
+    if (!name.is_null()) return absl::OkStatus();
+    return Invalid("returnn_root: RETURNN takes a native_op, not a description");
+  }
+  if (params.at("cuda") == true && !params.at("blas_lib").is_null()) {
+    return Invalid("blas_lib: an op for CUDA uses cuBLAS; leave it out");
   }
   if (!params.at("returnn_python_exe").is_null()) {
     return Invalid("returnn_python_exe: is used only with returnn_root");
@@ -44,7 +47,8 @@ std::vector<Kind> OpKinds() {
               String("native_op", "A built-in op, such as NativeLstm2").Optional(),
               Path("description", "Instead, a YAML or JSON file that describes your own")
                   .Optional(),
-              Bool("cuda", "Compile the described op for GPUs, with nvcc").Default(false),
+              Bool("cuda", "Compile the described op, or RETURNN's, for GPUs with nvcc")
+                  .Default(false),
               Bool("search_numpy_blas",
                    "Prefer the BLAS of the conda environment, which NumPy uses")
                   .Default(true),

@@ -17,7 +17,7 @@ Param Gibibytes() {
 }
 
 Param Verbosity(std::string name) {
-  return Int(std::move(name), "RETURNN's, from 1 to 5").AtLeast(0).AtMost(5).Unhashed();
+  return Int(std::move(name), "RETURNN's, from 0 to 5").AtLeast(0).AtMost(5).Unhashed();
 }
 
 absl::Status CheckTraining(const Json& params) {

@@ -128,7 +128,9 @@ Kind AlignKind() {
       .name = "align",
       .help = "Find each frame's output on the best path that spells the transcript",
       .program = "cairn-torch",
-      .params = ScoringParams({}),
+      .params = ScoringParams(
+          {String("stream", "For a model whose labels are `classes`, their stream in the HDF file")
+               .Default("classes")}),
       .outputs =
           {
               FileOutput("alignments", "alignments.hdf", "A RETURNN HDF file of class indices"),

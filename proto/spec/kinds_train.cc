@@ -278,8 +278,8 @@ Kind TrainKind() {
       .program = "cairn-torch",
       .params =
           {
-              Path("train", "The features to learn from"),
-              Path("dev", "The features to evaluate on after each epoch").Optional(),
+              Path("train", "The features, or the RETURNN HDF file, to learn from"),
+              Path("dev", "The same, to evaluate on after each epoch").Optional(),
               Record(
                   "model", "The network: built-in layers, or a PyTorch module",
                   {

@@ -15,6 +15,9 @@ namespace {
 
 namespace h5 = HighFive;
 
+constexpr char kFormatAttribute[] = "cairn_format";  // RETURNN's own files have none.
+constexpr int kFormat = 1;
+
 // Runs HDF5 calls alone and quietly, and turns their exceptions into a status.
 template <typename Calls>
 absl::Status Guarded(std::string_view action, const fs::path& path, Calls calls) {
@@ -91,6 +94,10 @@ void HdfReader::ReadLayout() {
   handles_ = std::make_unique<Handles>(
       h5::File(path_, h5::File::ReadOnly, With<h5::FileAccessProps>(NoLocks{})));
   const h5::File& file = handles_->file;
+  if (file.hasAttribute(kFormatAttribute) &&
+      file.getAttribute(kFormatAttribute).read<int>() != kFormat) {
+    throw std::runtime_error("it is from a later version of cairn, which you need to read it");
+  }
   handles_->tags = file.getDataSet("seqTags");
   size_ = handles_->tags->getElementCount();
 
@@ -186,7 +193,7 @@ absl::StatusOr<std::unique_ptr<HdfClassWriter>> HdfClassWriter::Create(
     file.createDataSet("labels", labels, properties);
     file.createAttribute("inputPattSize", std::ssize(labels));
     file.createAttribute("numLabels", std::ssize(labels));
-    file.createAttribute("cairn_format", 1);
+    file.createAttribute(kFormatAttribute, kFormat);
     properties.add(h5::Chunking(std::vector<hsize_t>{4096}));
     writer->handles_->classes = file.createDataSet<int32_t>(
         "inputs", h5::DataSpace({0}, {h5::DataSpace::UNLIMITED}), properties);

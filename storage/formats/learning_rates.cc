@@ -41,7 +41,11 @@ absl::StatusOr<EpochScores> ReadEpoch(const PyValue& call) {
     const std::string key = ToValidUtf8(error->items[i].text);
     const PyValue& value = error->items[i + 1];
     if (key.starts_with(kMetaPrefix)) {
-      if (value.is(Kind::kInt)) epoch.meta[key.substr(kMetaPrefix.size())] = value.integer;
+      epoch.meta[key.substr(kMetaPrefix.size())] =
+          value.is(Kind::kInt)      ? absl::StrCat(value.integer)
+          : value.is(Kind::kFloat)  ? PyFloatText(value.real)
+          : value.is(Kind::kString) ? PyStringText(value.text)
+                                    : "None";
     } else if (value.number()) {
       epoch.scores[key] = *value.number();
     } else if (value.is(Kind::kCall)) {

@@ -16,7 +16,7 @@ namespace cairn::formats {
 struct EpochScores {
   std::optional<double> learning_rate;
   std::map<std::string, double> scores;  // Empty for an epoch whose rate was only set in advance.
-  std::map<std::string, int64_t> meta;   // The integers among the ":meta:" keys, less that prefix.
+  std::map<std::string, std::string> meta;  // As Python text, by ":meta:" key less that prefix.
 };
 
 using LearningRates = std::map<int64_t, EpochScores>;

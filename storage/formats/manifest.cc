@@ -235,6 +235,13 @@ absl::StatusOr<std::vector<Utterance>> ReadManifest(const fs::path& manifest) {
       return Invalid("the folder ", path.native(), " has neither ", kManifestName,
                      " nor wav.scp; give a folder of audio files to `corpus` as `folder`");
     }
+    const auto about = nlohmann::json::parse(ReadFile(path / kCorpusDescription).value_or(""),
+                                             nullptr, /*allow_exceptions=*/false);
+    if (about.contains("format") && about["format"].is_number() &&
+        about["format"] > kCorpusFormat) {
+      return Invalid("the corpus ", path.native(),
+                     " is from a later version of cairn, which you need to read it");
+    }
     path /= kManifestName;
   }
   if (path.filename() == "wav.scp") {

@@ -14,6 +14,8 @@ namespace cairn::formats {
 
 // The list's name inside a folder that cairn made.
 inline constexpr std::string_view kManifestName = "manifest.jsonl";
+inline constexpr char kCorpusDescription[] = "corpus.json";
+inline constexpr int kCorpusFormat = 1;
 
 struct Utterance {
   std::string id;      // Unique in its manifest.

@@ -8,6 +8,12 @@
 
 namespace cairn::formats {
 
+absl::Status EpochWasNotKept(int64_t epoch) {
+  return Invalid("this training has already passed epoch ", epoch,
+                 " without keeping its checkpoint; ask for an epoch that was kept, or train again "
+                 "with another `salt`");
+}
+
 std::string EpochStem(int64_t epoch) { return absl::StrFormat("epoch.%03d", epoch); }
 
 std::optional<int64_t> EpochOfFile(const fs::path& checkpoint) {

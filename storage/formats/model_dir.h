@@ -12,6 +12,13 @@
 
 namespace cairn::formats {
 
+// What a training leaves in its working folder.
+inline constexpr char kModels[] = "models";
+inline constexpr char kScores[] = "learning_rates";
+
+// For a training that is asked to end at an earlier epoch than it has reached.
+absl::Status EpochWasNotKept(int64_t epoch);
+
 // "epoch.007", to which ".pt", ".opt.pt" or ".index" is added.
 std::string EpochStem(int64_t epoch);
 

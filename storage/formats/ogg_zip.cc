@@ -22,10 +22,12 @@ absl::StatusOr<std::vector<Utterance>> ReadOggZip(const fs::path& archive) {
   if (const std::string own = archive.stem().native() + ".txt"; names.contains(own))
     indexes = {own};
   if (indexes.size() != 1) {
-    return Invalid(archive.native(),
-                   " is not an OggZip corpus, which has one index NAME.txt at its "
-                   "top; this has ",
-                   indexes.size());
+    return Invalid(
+        archive.native(),
+        " is not an OggZip corpus, which has one index NAME.txt at its "
+        "top; this has ",
+        indexes.size(),
+        indexes.empty() ? "; if it lies beside the archive, unpack it and add it with `zip`" : "");
   }
   const std::string place = absl::StrCat(indexes[0].native(), " in ", archive.native());
   CAIRN_ASSIGN_OR_RETURN(const std::string text, zip.Read(indexes[0]));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "storage/formats/model_dir.h"
 
 namespace cairn::formats {
 namespace {
@@ -44,6 +45,7 @@ absl::StatusOr<std::unique_ptr<TorchCheckpoint>> TorchCheckpoint::Open(const fs:
   const auto foreign = [&](std::string_view why) {
     return Invalid(path.native(), " is not a torch checkpoint that cairn can read: ", why);
   };
+  if (IsTfCheckpoint(path)) return foreign("it is TensorFlow's, which only RETURNN's jobs can run");
   CAIRN_ASSIGN_OR_RETURN(const std::string start, ReadRange(path, 0, 2));
   if (start.starts_with('\x80')) {
     return foreign("it is a bare pickle, as before torch 1.6; load it and torch.save it again");

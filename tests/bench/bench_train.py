@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from by_hand import SHARED, Job, gang_variables, read_lines, write_features
+from by_hand import Job, gang_variables, read_lines, write_features
 
 EPOCHS = 3  # The first warms up and is not counted.
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -58,15 +58,15 @@ def random_digits(folder, count):
 
 
 def digit_features(folder):
-    recordings = Path(os.environ.get("FSDD_RECORDINGS", SHARED / "data/fsdd/recordings"))
-    if not recordings.is_dir():
+    recordings = os.environ.get("FSDD_RECORDINGS", "")
+    if not os.path.isdir(recordings):
         print("FSDD_RECORDINGS names no folder, so random frames of similar lengths stand in")
         return random_digits(folder / "random", 2400)
     selection = {"include": "_[1-4][0-9]$", "text_from_id": "^([0-9])_"}
     corpus = Job(
         folder / "corpus",
         "corpus",
-        folder=recordings,
+        folder=os.path.abspath(recordings),
         **selection,
         replace_words=dict(enumerate(WORDS)),
     )

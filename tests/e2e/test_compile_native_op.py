@@ -2,9 +2,11 @@
 
 import ctypes
 import json
-from pathlib import Path
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "custom_op" / "experiment.yaml"
+import yaml
+from harness import ROOT
+
+EXAMPLE = ROOT / "examples" / "custom_op" / "experiment.yaml"
 
 
 def test_the_example_gives_an_op_and_a_gradient_for_each_job(cairn):
@@ -25,3 +27,15 @@ def test_a_misspelt_or_missing_op_is_refused_before_anything_runs(cairn):
     assert "NativeLstm2" in cairn.says("plan", "a.yaml", status=2)
     cairn.write("b.yaml", "jobs: {a: {kind: compile_native_op}}")
     assert "native_op: give either" in cairn.says("plan", "b.yaml", status=2)
+
+
+def test_every_built_in_op_can_be_named(cairn):
+    described = yaml.safe_load((ROOT / "ops/maker/builtin_ops.yaml").read_text())
+    jobs = {name: {"kind": "compile_native_op", "with": {"native_op": name}} for name in described}
+    assert cairn.json("plan", cairn.experiment(jobs))["counts"]["new"] == len(described) > 1
+
+
+def test_blas_is_not_for_cuda(cairn):
+    params = {"native_op": "NativeLstm2", "cuda": True, "blas_lib": "libblas.so"}
+    file = cairn.experiment({"a": {"kind": "compile_native_op", "with": params}})
+    assert "blas_lib: an op for CUDA uses cuBLAS" in cairn.says("plan", file, status=2)

@@ -198,3 +198,10 @@ def test_select_takes_the_first_of_the_best_and_never_nan(tmp_path, mode, index,
 @pytest.mark.parametrize(("metric", "message"), [("nan", "is NaN"), ("3%", "metric[0]: '3%'")])
 def test_select_refuses(tmp_path, metric, message):
     assert message in Job(tmp_path, "select", metric=[metric]).error()
+
+
+def test_a_corpus_of_a_later_format_is_refused(tmp_path):
+    write_lines(tmp_path / "manifest.jsonl", [{"id": "a", "text": "b"}])
+    (tmp_path / "corpus.json").write_text('{"format": 2}')
+    job = Job(tmp_path / "job", "score", reference=tmp_path, hypotheses=tmp_path / "manifest.jsonl")
+    assert "from a later version of cairn" in job.error()

@@ -1,14 +1,18 @@
 """What the trainer computes, beside eager PyTorch."""
 
 import json
+import math
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 import reference_model
 import torch
-from by_hand import ROOT, Job, read_lines, read_scores, toy_speech, write_features
+from by_hand import PROGRAMS, ROOT, Job, read_lines, read_scores, toy_speech, write_features
 
 HDF = ROOT / "tests/data/returnn-files/hdf"
+EXPECTED = json.loads((HDF.parent / "expected.json").read_text())
 TRAIN, DEV = toy_speech(24, seed=1), toy_speech(7, seed=2)
 LSTM = [{"type": "normalize"}, {"type": "stack", "frames": 2}, {"type": "lstm", "units": 16}]
 RECURRENT = [
@@ -209,6 +213,9 @@ def test_options_change_the_training_but_not_the_evaluation(tmp_path, data):
     assert list(scores("masks", spec_augment={}) == plain) == [False, True]
     assert list(scores("dropout", dropout) == plain) == [False, True]
     assert all(scores("seed", seed=2) != plain)
+    attentive = [ATTENTIVE[1], CONFORMER]
+    dropping = [ATTENTIVE[1], CONFORMER | {"attention_dropout": 0.5}]
+    assert list(scores("attentive", attentive) == scores("dropping", dropping)) == [False, True]
     rounded = scores("bfloat16", precision="bfloat16")
     assert all(rounded != plain) and rounded == pytest.approx(plain, rel=0.02)
 
@@ -281,6 +288,12 @@ def test_framewise_training_on_hdf_in_chunks(tmp_path):
     # This model sees no context, so its chunks add up to the whole sequences.
     assert scores["train_loss_ce"] == pytest.approx(scores["dev_loss_ce"], rel=1e-6)
     assert scores[":meta:epoch_num_train_steps"] == 9  # 35 chunks
+    loss["chunk_step"] = 2
+    job = train(tmp_path / "overlap", data, [{"type": "stack", "frames": 2}], **params, loss=loss)
+    lengths = EXPECTED["hdf"]["dataset_writer.hdf"]["streams"]["data"]["lengths"]
+    chunks = sum(1 + max(math.ceil((length - 4) / 2), 0) for length in lengths)
+    steps = read_scores(job.ok() / "learning_rates")[1][":meta:epoch_num_train_steps"]
+    assert steps == math.ceil(chunks / 4) > 9
 
 
 def test_embedding_learns_to_copy_classes(tmp_path):
@@ -294,3 +307,64 @@ def test_embedding_learns_to_copy_classes(tmp_path):
     assert model(torch.tensor([[[1.0], [2.0]]]), torch.tensor([2]))[0].argmax(2).tolist() == [
         [1, 2]
     ]
+
+
+def test_a_dev_loss_that_is_not_finite_stops_or_is_left_out(tmp_path, data):
+    broken = {"broken": (TRAIN["toy-1-0"][0] * np.nan, "ab")}
+    bad = data | {"dev": write_features(tmp_path / "dev", DEV | broken)}
+    assert "epoch 1, dev: the loss is not finite for 'broken'" in train(tmp_path / "a", bad).error()
+    job = train(tmp_path / "b", bad, non_finite="skip").ok()
+    assert "'broken' is left out of the dev scores" in job.log
+    clean = train(tmp_path / "c", data).ok()
+    assert read_scores(job / "learning_rates")[1] == pytest.approx(
+        read_scores(clean / "learning_rates")[1]
+    )
+
+
+def test_dev_data_that_is_all_too_short_is_an_error(tmp_path, data):
+    dev = write_features(tmp_path / "dev", {"hurried": (TRAIN["toy-1-0"][0][:4], "cab cab")})
+    assert "dev: every sequence is too short" in train(tmp_path / "a", data | {"dev": dev}).error()
+
+
+def test_each_gpu_needs_a_rank(tmp_path, data):
+    assert "1 rank(s) and needs.gpu is 4" in train(tmp_path, data, gpu=4).error()
+
+
+def test_an_epoch_to_keep_beyond_the_last_is_warned_of(tmp_path, data):
+    job = train(tmp_path, data, keep_epochs=[1, 12]).ok()
+    assert job.log.count("keep_epochs has") == job.log.count("has 12, but num_epochs is 1") == 1
+
+
+def test_a_tensorflow_checkpoint_is_named_as_such(tmp_path, data):
+    start = {"checkpoint": HDF.parent / "tf/models/epoch.001"}
+    assert "it is TensorFlow's" in train(tmp_path, data, start_from=start).error()
+
+
+def test_a_model_of_any_stream_can_be_aligned(tmp_path):
+    features = HDF / "simple_writer_sparse.hdf"
+    params = {"labels": {"type": "classes", "stream": "data"}, "loss": {"type": "full_sum"}}
+    layers = [{"type": "embedding", "units": 8}]
+    job = train(tmp_path / "train", {"train": features}, layers, **params).ok()
+    given = {"checkpoint": job / "checkpoint.pt", "features": features}
+    assert "no stream of classes named 'classes'" in Job(tmp_path / "a", "align", **given).error()
+    assert Job(tmp_path / "b", "align", **given, stream="data").ok().value("left_out") == 0
+
+
+def test_a_job_file_of_another_version(tmp_path, data):
+    def run(**more):
+        params = {"train": str(data["train"]), "model": {"layers": LSTM}} | more
+        (tmp_path / "job.json").write_text(
+            json.dumps({"format": 1, "kind": "train", "params": params})
+        )
+        return subprocess.run(
+            ["cairn-torch", "job.json"], cwd=tmp_path, capture_output=True, text=True
+        )
+
+    assert "knows no parameter 'novelty'" in run(novelty=1).stderr
+    assert "epoch 1/1" in run().stdout
+
+
+@pytest.mark.skipif(not Path("/usr/local/cuda/include").is_dir(), reason="needs CUDA's headers")
+def test_the_nccl_path_is_compiled():
+    objects = (PROGRAMS.parent / "worker/train").rglob("gang.cc.o")
+    assert any(b"ProcessGroupNCCL" in file.read_bytes() for file in objects)

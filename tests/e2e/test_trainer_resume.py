@@ -7,6 +7,7 @@ import time
 import pytest
 import torch
 from by_hand import Attempts, Job, read_scores, toy_speech, write_features
+from harness import eventually
 
 LSTM = [{"type": "normalize"}, {"type": "stack", "frames": 2}, {"type": "lstm", "units": 8}]
 # Everything that has state or draws random numbers.
@@ -76,13 +77,16 @@ def finish_despite_signals(attempts, signals):
     seed = random.randrange(1 << 30)
     print("seed", seed)
     chance = random.Random(seed)
+    hits = 0
     for number in signals:
         wait_until_training(attempts.start(num_epochs=6))
         time.sleep(chance.uniform(0, 0.08))
         chance.choice(attempts.gang).process.send_signal(number)
         codes = attempts.collect()
+        hits += -number in codes
         if number == signal.SIGTERM:
             assert set(codes) <= {0, -signal.SIGTERM}
+    assert hits > 0
     return attempts.run(num_epochs=6)
 
 
@@ -142,3 +146,66 @@ def test_a_failed_save_is_tried_again(tmp_path, data, unbroken):
         time.sleep(0.01)
     obstacle.rmdir()
     assert outputs(job.ok())["epoch.001.pt"] == outputs(unbroken)["epoch.001.pt"]
+
+
+def test_a_kill_while_saving_changes_nothing(tmp_path, data, unbroken):
+    # The save of epoch 3 has written its weights, and waits at this obstacle for its second file.
+    (tmp_path / "1/0/models/epoch.003.opt.pt").mkdir(parents=True)
+    attempts = Attempts(tmp_path, data | RESTLESS)
+    job = attempts.start(num_epochs=6)
+    eventually(lambda: "trying again" in job.log, "the save to fail")
+    job.process.kill()
+    assert attempts.collect() == [-signal.SIGKILL] and (job / "models/epoch.003.pt").exists()
+    assert outputs(attempts.run(num_epochs=6)) == outputs(unbroken)
+
+
+def test_sigterm_does_not_wait_for_the_next_averaging(tmp_path, data):
+    wide = [*LSTM, {"type": "linear", "units": 500}, {"type": "linear", "units": 500}]
+    params = {"train": data["train"], "model": {"layers": wide}, "batch": {"max_sequences": 2}}
+    params["average_every"] = 300
+    expected = Attempts(tmp_path / "unbroken", params, ranks=2).run()
+    attempts = Attempts(tmp_path, params, ranks=2)
+    wait_until_training(attempts.start())
+    attempts.gang[1].process.terminate()
+    assert attempts.collect() == [-signal.SIGTERM] * 2
+    assert "saved epoch 1 after step 0" in attempts.gang[0].log
+    assert outputs(attempts.run()) == outputs(expected)
+
+
+def test_averaging_gives_the_mean_of_the_ranks_own_updates(tmp_path):
+    sequences = toy_speech(2, seed=3)
+    sequences = {id: (frames, "ab c") for id, (frames, _) in sequences.items()}
+    params = {"model": {"layers": LSTM[1:]}, "learning_rate": 0.1}
+
+    def weights(name, own, ranks=1, **more):
+        features = write_features(tmp_path / name / "data", own)
+        job = Attempts(tmp_path / name, params | {"train": features} | more, ranks).run()
+        return torch.load(job / "checkpoint.pt")["model"]
+
+    first, second = (weights(id, {id: sequences[id]}) for id in sequences)
+    mean = {name: (first[name] + second[name]) / 2 for name in first}
+    torch.testing.assert_close(weights("gang", sequences, 2, average_every=1), mean)
+
+
+@pytest.mark.parametrize("split", ["train", "dev"])
+def test_bad_data_on_one_rank_ends_all_and_is_named(tmp_path, data, split):
+    sequences = toy_speech(8, seed=1)
+    sequences["broken"] = (sequences["toy-1-0"][0] * float("nan"), "ab")
+    params = data | {split: write_features(tmp_path / "bad", sequences), "model": {"layers": LSTM}}
+    attempts = Attempts(tmp_path, params, ranks=2)
+    attempts.start()
+    assert attempts.collect() == [1, 1]
+    assert sorted("not finite for 'broken'" in job.log for job in attempts.gang) == [False, True]
+
+
+def test_ranks_wait_for_one_that_stands_still(tmp_path, data):
+    params = {"train": data["dev"], "dev": data["train"], "model": {"layers": LSTM}}
+    params |= {"batch": {"max_sequences": 2}, "num_epochs": 3}
+    expected = Attempts(tmp_path / "unbroken", params, ranks=2).run()
+    attempts = Attempts(tmp_path, params, ranks=2)
+    wait_until_training(attempts.start())  # Nearly all of what follows is evaluation.
+    attempts.gang[1].process.send_signal(signal.SIGSTOP)
+    time.sleep(1)
+    assert attempts.gang[0].process.poll() is None
+    attempts.gang[1].process.send_signal(signal.SIGCONT)
+    assert attempts.collect() == [0, 0] and outputs(attempts.gang[0]) == outputs(expected)

@@ -5,10 +5,12 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
 from by_hand import ROOT, Attempts, Job, read_scores, toy_speech, write_features
+from harness import command, eventually
 
 pytest.importorskip("returnn")
 
@@ -72,6 +74,7 @@ def test_training_is_followed_live_and_resumes_after_a_kill(tmp_path, params, mo
 
     shorter = attempts.run(num_epochs=2)
     assert not shorter.events("resume") and list(read_scores(shorter / "learning_rates")) == [1, 2]
+    assert read_scores(shorter / "learning_rates")[2] == read_scores(job / "learning_rates")[2]
     assert {file.name for file in (shorter / "models").iterdir()} == {
         "epoch.001.pt",
         "epoch.002.pt",
@@ -85,9 +88,15 @@ def test_settings_and_clean_up(tmp_path, params):
         "returnn_training",
         **params,
         python_prolog="first = 1",
-        config={"learning_rate": "2e-2", "odd": odd, "flag": "true", "call": "exit(3)"},
+        config={
+            "learning_rate": "2e-2",
+            "odd": odd,
+            "flag": "true",
+            "call": "exit(3)",
+            "tag": "007",
+        },
         post_config={"cleanup_old_models": "{'keep_last_n': 1, 'keep_best_n': 0}"},
-        python_epilog=f"assert (first, odd, flag, call) == (1, {odd!r}, True, 'exit(3)')",
+        python_epilog=f"assert (first, odd, flag, call, tag) == (1, {odd!r}, True, 'exit(3)', '007')",
         num_epochs=7,
         save_interval=2,
         keep_epochs=[2],
@@ -140,6 +149,7 @@ assert config.value("ext_name", None) == "two words; $HOME" and config.int("ext_
         ({"returnn_python_exe": "no-such-python"}, "cannot start no-such-python"),
         ({"returnn_root": ROOT}, "has no rnn.py"),
         ({"returnn_config": None, "config": {"a": "1"}}, "must name its backend"),
+        ({"config": {"keep": "{10, 20}"}}, "config.keep: {10, 20} is not made of"),
     ],
 )
 def test_failures_have_a_cause(tmp_path, params, changes, message):
@@ -231,6 +241,86 @@ def test_returnns_clean_up_spares_what_other_jobs_want(cairn):
     assert cairn.typed("model", "train", "2") == [
         str(cairn.path(f"train.{name}")) for name in ("returnn_config_file", "checkpoints.2")
     ]
+
+
+def test_an_epoch_that_a_job_names_is_saved_and_the_job_can_be_watched(cairn):
+    cairn.server(), cairn.worker(env={"STALL_IN_EPOCH": "4"})
+    jobs = {
+        "train": training(num_epochs=4, save_interval=4, python_epilog="num_epochs = 200"),
+        "use": command('test -s "$FILE"', env={"FILE": "$train.checkpoints.2"}),
+    }
+    submit(cairn, "submit", jobs)
+    cairn.await_state("use", "done")
+    assert "num_epochs = 200 gives way to the job's 4" in cairn.says("logs", "train")
+    assert re.search(r"epoch [23]/4", cairn.says("info", "train"))
+    assert "dev_loss_ce" in cairn.says("plot", "train")
+    growing = cairn("path", "train.model_dir", "--unfinished").stdout.strip()
+    assert Path(growing, "epoch.002.pt").exists()
+
+
+def test_what_counts_in_the_id(cairn):
+    jobs = {
+        "plain": training(),
+        "post": training(post_config={"tf_log_dir": "None"}, num_epochs=9, keep_epochs=[2]),
+        "setting": training(config={"tf_log_dir": "None"}),
+        "prolog": training(python_prolog="a = 1"),
+        "epilog": training(python_epilog="a = 1"),
+    }
+    submit(cairn, "submit", jobs)
+    ids = {name: job["id"] for name, job in cairn.jobs().items()}
+    assert ids.pop("post") == ids["plain"] and len(set(ids.values())) == 4
+
+
+def test_training_from_a_file_resumes_and_keeps_what_it_published(tmp_path, monkeypatch):
+    settings = """
+model = config.value("ext_model", None)
+learning_rate_file = config.value("ext_learning_rate_file", None)
+num_epochs, cleanup_old_models = 4, {"keep_last_n": 1, "keep_best_n": 0, "keep": []}
+_train_step = train_step
+def train_step(**given):
+    time.sleep(0.2)
+    _train_step(**given)
+"""
+    (tmp_path / "train.py").write_text(CONFIG.removeprefix("#!rnn.py\n") + settings)
+    params = {"returnn_config_file": tmp_path / "train.py", "returnn_python_exe": sys.executable}
+    attempts = Attempts(tmp_path, params, kind="returnn_training_from_file")
+    with monkeypatch.context() as patch:
+        patch.setenv("STALL_IN_EPOCH", "3")
+        job = attempts.start()
+    eventually(lambda: "start epoch 3" in job.log, "the third epoch")
+    time.sleep(0.6)
+    job.process.kill()
+    attempts.collect()
+    job = attempts.run()
+    assert "start epoch 2" not in job.log and "start epoch 3" in job.log
+    assert len(list(job.folder.glob("models/epoch.???.pt"))) == 4
+
+
+def test_two_ranks_on_two_hosts(cairn, two_hosts):
+    cairn.server("--listen", "10.77.0.1", prefix=two_hosts[0])
+    for number, host in enumerate(two_hosts, 1):
+        env = {"GLOO_SOCKET_IFNAME": interface_of(host)}
+        cairn.worker("--address", f"10.77.0.{number}", prefix=host, env=env)
+    job = training(config={"torch_distributed": "{'backend': 'gloo'}"}, multi_node_slots=2)
+    cairn.write("given.config", CONFIG)
+    file = cairn.experiment({"train": job}, inputs={"config": "given.config"})
+    run = cairn.start("run", file, prefix=two_hosts[0])
+    assert run.wait(180) == 0, run.log.read_text()
+    logs = "".join(log.read_text() for log in cairn.home.glob("store/*/*/attempt-1*.log"))
+    assert set(re.findall(r"rank (\d) / size 2", logs)) == {"0", "1"}
+
+
+def interface_of(host):
+    routes = subprocess.check_output([*host, "ip", "route", "show", "10.77.0.0/24"], text=True)
+    return re.search(r"dev (\S+)", routes)[1]
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")
+def test_mpirun_does_not_turn_horovod_on_for_torch(cairn):
+    as_root = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    job = training(distributed_launch_cmd="mpirun", horovod_num_processes=2)
+    submit(cairn, "run", {"train": job}, status=1, env=as_root)
+    assert "several ranks of torch need torch_distributed" in cairn.says("logs", "train")
 
 
 # In place of Horovod: the ranks meet through MPI itself, and only the first goes on to train.

@@ -98,3 +98,79 @@ assert tf.load_op_library(sys.argv[1]).native_lstm2
 assert tf.load_op_library(sys.argv[2]).grad_of_native_lstm2"""
     files = [job / "op.so", job / "grad_op.so"]
     subprocess.run([tools["returnn_python_exe"], "-c", load, *files], check=True)
+
+
+# Each option of compile_tf_graph leaves a mark in this network's graph.
+CHANGING = """
+def get_network(epoch, **_):
+    return network | {f"of_epoch_{epoch}": {"class": "copy", "from": "hidden", "dropout": 0.5, "is_output_layer": True}}
+"""
+NODE_NAMES = """
+import sys, tensorflow as tf
+from google.protobuf import text_format
+
+graph, data = tf.compat.v1.GraphDef(), open(sys.argv[1], "rb").read()
+text_format.Parse(data, graph) if sys.argv[1].endswith("txt") else graph.ParseFromString(data)
+print(*(node.name for node in graph.node))
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "present", "absent"),
+    [
+        (
+            {"output_format": "pbtxt", "epoch": 1, "device": "cpu"},
+            ["of_epoch_1/"],
+            ["dropout", "objective/", "all_summaries"],
+        ),
+        (
+            {
+                "output_format": "pb",
+                "epoch": 7,
+                "train": 1,
+                "eval": 1,
+                "summaries_tensor_name": "all_summaries",
+            },
+            ["of_epoch_7/", "dropout", "objective/", "all_summaries"],
+            ["globals/train_flag"],
+        ),
+        (
+            {"output_format": "pb", "epoch": 1, "train": -1, "verbosity": 1},
+            ["globals/train_flag"],
+            [],
+        ),
+    ],
+)
+def test_graph_options(tmp_path, tools, options, present, absent):
+    job = Job(
+        tmp_path,
+        "compile_tf_graph",
+        returnn_config=CONFIG,
+        python_epilog=CHANGING,
+        **tools,
+        **options,
+    ).ok()
+    command = [
+        tools["returnn_python_exe"],
+        "-c",
+        NODE_NAMES,
+        job / f"graph.{options['output_format']}",
+    ]
+    names = subprocess.check_output(command, text=True)
+    assert [mark for mark in present + absent if mark in names] == present
+    assert ("layer /" in job.log) == ("verbosity" not in options)
+
+
+def test_search_changes_the_graph(tmp_path, tools):
+    def has_beams(search):
+        options = {"search": search, "output_format": "pbtxt"}
+        job = Job(
+            tmp_path / str(search),
+            "compile_tf_graph",
+            returnn_config=FILES / "decoder.config",
+            **tools,
+            **options,
+        )
+        return "TopKV2" in (job.ok() / "graph.pbtxt").read_text()
+
+    assert (has_beams(0), has_beams(1)) == (False, True)

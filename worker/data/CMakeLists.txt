@@ -8,5 +8,5 @@ cairn_library(cairn_audio
   DEPS cairn_formats ${SNDFILE_LIBRARY} ${SOXR_LIBRARY})
 
 cairn_library(cairn_data
-  SOURCES batching.cc dataset.cc loader.cc spec_augment.cc vocabulary.cc
+  SOURCES batching.cc dataset.cc loader.cc spec_augment.cc targets.cc vocabulary.cc
   DEPS cairn_formats cairn_hdf Threads::Threads ${SENTENCEPIECE_LIBRARY})

@@ -112,7 +112,8 @@ absl::StatusOr<std::unique_ptr<Dataset>> OpenHdf(const fs::path& path) {
   const formats::HdfStream& stream = inputs->second;
   for (int64_t i = 0; i < reader->size(); ++i) {
     if (stream.frames(i) > 0) continue;
-    return Invalid(path.native(), ": '", reader->ReadTag(i).value_or(""), "' has no frames");
+    return Invalid(path.native(), ": '", reader->ReadTag(i).value_or(""),
+                   "' has no frames; write the file again without empty sequences");
   }
   InputType type{.dim = stream.sparse ? 1 : stream.dim, .classes = stream.sparse ? stream.dim : 0};
   return std::make_unique<HdfDataset>(path, std::move(type), std::move(reader));

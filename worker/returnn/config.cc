@@ -23,11 +23,29 @@ bool IsName(std::string_view key) {
 
 }  // namespace
 
-std::string PythonValue(const std::string& text) {
+absl::StatusOr<std::string> DeviceOf(const job::Job& job) {
+  std::string device = job.gpus() > 0 ? "gpu" : "cpu";
+  const job::Json& named = job.params().at("device");
+  if (named.is_null() || named == device) return device;
+  return Invalid("device is ", named.dump(), ", but needs.gpu is ", job.gpus(),
+                 "; make them agree");
+}
+
+absl::StatusOr<std::string> PythonValue(const std::string& text) {
   if (text == "true" || text == "false") return text == "true" ? "True" : "False";
   const absl::StatusOr<PyValue> literal = formats::ParsePyLiteral(text);
-  if (!literal.ok() || !IsData(*literal)) return formats::PyStringText(text);
-  if (literal->is(PyValue::Kind::kInt)) return absl::StrCat(literal->integer);
+  if (!literal.ok() || !IsData(*literal)) {
+    if (absl::StripLeadingAsciiWhitespace(text).find_first_of("{[(") != 0)
+      return formats::PyStringText(text);
+    return Invalid(text,
+                   " is not made of Python's lists, tuples, dicts, strings and numbers; put code "
+                   "in python_epilog, or give text with its quotes");
+  }
+  if (literal->is(PyValue::Kind::kInt)) {
+    // Python has no numbers like 007, so that is a name.
+    const bool is_padded = text.size() > 1 && text[0] == '0' && absl::ascii_isdigit(text[1]);
+    return is_padded ? formats::PyStringText(text) : absl::StrCat(literal->integer);
+  }
   if (literal->is(PyValue::Kind::kFloat)) return formats::PyFloatText(literal->real);
   return std::string(absl::StripAsciiWhitespace(text));
 }
@@ -48,7 +66,9 @@ absl::Status WriteConfig(const job::Json& params, std::string_view after) {
     std::string settings;
     for (const auto& [key, value] : params.at(part).items()) {
       if (!IsName(key)) return Invalid(part, ": '", key, "' cannot name a Python variable");
-      absl::StrAppend(&settings, key, " = ", PythonValue(value), "\n");
+      const absl::StatusOr<std::string> python = PythonValue(value);
+      CAIRN_RETURN_IF_ERROR(WithContext(python.status(), absl::StrCat(part, ".", key)));
+      absl::StrAppend(&settings, key, " = ", *python, "\n");
     }
     append(settings);
   }

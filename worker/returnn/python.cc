@@ -15,7 +15,8 @@ int64_t NumberInEnvironment(const char* name, int64_t fallback) {
   return ParseInteger(text == nullptr ? "" : text).value_or(fallback);
 }
 
-std::vector<std::string> UnderReturnnPython(const job::Job& job, std::vector<std::string> arguments) {
+std::vector<std::string> UnderReturnnPython(const job::Job& job,
+                                            std::vector<std::string> arguments) {
   const job::Json& python = job.params().at("returnn_python_exe");
   arguments.insert(arguments.begin(), python.is_null() ? "python3" : python.get<std::string>());
   return arguments;

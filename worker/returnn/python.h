@@ -15,7 +15,8 @@ absl::Status RunCommand(const job::Job& job, const std::vector<std::string>& com
                         const std::function<absl::Status()>& poll = absl::OkStatus);
 
 // returnn_python_exe with `arguments`.
-std::vector<std::string> UnderReturnnPython(const job::Job& job, std::vector<std::string> arguments);
+std::vector<std::string> UnderReturnnPython(const job::Job& job,
+                                            std::vector<std::string> arguments);
 
 inline absl::Status RunPython(const job::Job& job, const std::vector<std::string>& arguments) {
   return RunCommand(job, UnderReturnnPython(job, arguments));

@@ -1,4 +1,6 @@
 // The jobs returnn_training and returnn_training_from_file.
+#include <numeric>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
@@ -6,6 +8,7 @@
 #include "storage/formats/model_dir.h"
 #include "storage/formats/py_literal.h"
 #include "storage/formats/wanted_epochs.h"
+#include "worker/job/late_epochs.h"
 #include "worker/returnn/config.h"
 #include "worker/returnn/jobs.h"
 #include "worker/returnn/mpi.h"
@@ -24,16 +27,15 @@ bool UsesMpi(const Json& params) {
   Json settings = params.at("config");
   settings.update(params.at("post_config"));
   const auto is_set = [&](const char* key) {
-    return PythonValue(settings.value(key, "")) == "True";
+    return PythonValue(settings.value(key, "")).value_or("") == "True";
   };
   return is_set("use_horovod") || is_set("use_tensorflow") ||
          settings.value("backend", "").find("tensorflow") != std::string::npos;
 }
 
-// RETURNN's own list of epochs to keep gives way to any other. Without keep_epochs, every
-// checkpoint is published and stays on disk anyway, so its clean-up may as well be off.
-std::string SpareWanted() {
-  const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
+// RETURNN's default list of epochs to keep gives way to any other, so where the config has none to
+// add to, clean-up is turned off instead.
+std::string SpareWanted(const formats::WantedEpochs& wanted) {
   if (wanted == formats::WantedEpochs()) return "";
   if (wanted.all) return "cleanup_old_models = False\n";
   return absl::StrCat("_wanted, _best = ", Json(wanted.epochs).dump(), ", ", wanted.best, R"(
@@ -49,10 +51,11 @@ if globals().get("cleanup_old_models"):
 // The end of the config. Its checks are Python, since the parts before it may set anything.
 absl::StatusOr<std::string> JobSettings(const job::Job& job) {
   const Json& params = job.params();
-  const std::string device = job.gpus() > 0 ? "gpu" : "cpu";
-  if (!params.at("device").is_null() && params["device"] != device) {
-    return Invalid("device is ", params["device"].dump(), ", but needs.gpu is ", job.gpus(),
-                   "; make them agree");
+  CAIRN_ASSIGN_OR_RETURN(const std::string device, DeviceOf(job));
+  const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
+  int64_t save_interval = params.at("save_interval");
+  for (const int64_t epoch : wanted.epochs) {
+    if (epoch < params.at("num_epochs")) save_interval = std::gcd(save_interval, epoch);
   }
   std::string text = absl::StrCat(
       R"(# Set by cairn.
@@ -62,15 +65,24 @@ if not (globals().get("backend") or globals().get("use_tensorflow")):
     raise SystemExit("the config must name its backend, as in: backend = 'torch'")
 model = "models/epoch"
 learning_rate_file = "learning_rates"
-device = ")",
-      device, "\"\nnum_epochs = ", params.at("num_epochs").dump(),
-      "\nsave_interval = ", params.at("save_interval").dump(),
-      "\nlog_verbosity = ", params.at("log_verbosity").dump(), "\n");
+_own = dict(device=")",
+      device, "\", num_epochs=", params.at("num_epochs").dump(), ", save_interval=", save_interval,
+      R"()
+for _name, _value in _own.items():
+    if globals().get(_name, _value) != _value:
+        print(f"warning: the config's {_name} = {globals()[_name]!r} gives way to the job's {_value!r}")
+globals().update(_own)
+log_verbosity = )",
+      params.at("log_verbosity").dump(), "\n");
   if (UsesMpi(params)) {
-    text += "use_horovod = globals().get(\"use_horovod\", True)\n";
+    text += R"(if "use_horovod" not in globals():
+    use_horovod = globals().get("backend") != "torch"
+    if not use_horovod and globals().get("torch_distributed") is None:
+        raise SystemExit("several ranks of torch need torch_distributed in the config")
+)";
   } else if (NumberInEnvironment("WORLD_SIZE", 1) > 1) {
     text += R"(if globals().get("torch_distributed") is None:
-    raise SystemExit("several ranks need torch_distributed in the config, or distributed_launch_cmd: mpirun")
+    raise SystemExit("several ranks need torch_distributed in the config; for Horovod, set distributed_launch_cmd: mpirun")
 )";
   }
   if (!params.at("keep_epochs").is_null()) {
@@ -81,7 +93,7 @@ if not isinstance(cleanup_old_models, dict) or "keep" in cleanup_old_models:
 cleanup_old_models["keep"] = )",
                     params["keep_epochs"].dump(), "\n");
   }
-  return text + SpareWanted();
+  return text + SpareWanted(wanted);
 }
 
 absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::string>& options) {
@@ -102,7 +114,8 @@ absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::strin
   }
   // Only the first rank writes files.
   if (!leads) return command.empty() ? absl::OkStatus() : RunCommand(job, command);
-  CAIRN_RETURN_IF_ERROR(RunCommand(job, command, [&] { return watcher.Poll(); }));
+  CAIRN_RETURN_IF_ERROR(RunCommand(job, command, [&] { return watcher.PollPatiently(); }));
+  CAIRN_RETURN_IF_ERROR(watcher.Finish());
   CAIRN_ASSIGN_OR_RETURN(const auto saved, formats::SavedEpochs(kModels));
   if (std::error_code ignored; saved.empty() || !fs::exists(kScores, ignored)) {
     return Invalid(
@@ -138,11 +151,10 @@ absl::Status RunTraining(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job));
   CAIRN_RETURN_IF_ERROR(WriteConfig(params, settings));
   const int64_t num_epochs = params.at("num_epochs");
+  job::WarnOfLateEpochs(params);
   std::optional<std::set<int64_t>> keep_epochs;
-  if (!params["keep_epochs"].is_null()) {
+  if (!params["keep_epochs"].is_null())
     keep_epochs = params["keep_epochs"].get<std::set<int64_t>>();
-    keep_epochs->merge(formats::ReadOwnWantedEpochs().epochs);
-  }
   Watcher watcher(job, num_epochs, keep_epochs);
   CAIRN_ASSIGN_OR_RETURN(const int64_t trained, watcher.Restore());
   if (trained <= num_epochs) return Train(job, watcher, {});
@@ -151,8 +163,10 @@ absl::Status RunTraining(job::Job& job) {
 
 absl::Status RunTrainingFromFile(job::Job& job) {
   const Json& params = job.params();
-  CAIRN_ASSIGN_OR_RETURN(const std::string config,
-                         ReadFile(params.at("returnn_config_file").get<std::string>()));
+  const fs::path file = params.at("returnn_config_file").get<std::string>();
+  CAIRN_ASSIGN_OR_RETURN(std::string config, ReadFile(file));
+  // RETURNN takes a config for Python by that ending, which the copy lacks, or by this line.
+  if (file.extension() == ".py" && !config.starts_with("#!")) config.insert(0, "#!rnn.py\n");
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically(kConfigName, config));
   std::map<std::string, std::string> parameters = params.at("parameter_dict");
   parameters["ext_model"] = absl::StrCat(kModels, "/epoch");
@@ -162,7 +176,7 @@ absl::Status RunTrainingFromFile(job::Job& job) {
   std::vector<std::string> options;
   for (const auto& [key, value] : parameters) {
     // RETURNN would take a leading minus for an option, and drops the plus again.
-    const std::string word = value == "true" || value == "false" ? PythonValue(value)
+    const std::string word = value == "true" || value == "false" ? *PythonValue(value)
                              : value.starts_with('-')            ? "+" + value
                                                                  : value;
     options.insert(options.end(), {"++" + key, word});

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
 
@@ -63,16 +64,21 @@ absl::Status RemoveAfter(int64_t last) {
 
 }  // namespace
 
+absl::Status Watcher::PutBackPublished(int64_t last) {
+  for (int64_t epoch = 1; epoch <= last; ++epoch) {
+    for (const auto& entry : formats::SavedEpochs(PublishedFolder(epoch)).value_or(Saved())) {
+      CAIRN_RETURN_IF_ERROR(LinkInto(entry.second, kModels));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int64_t> Watcher::Restore() {
   CAIRN_RETURN_IF_ERROR(MakeFolders(kModels));
   if (!job_.resume_state()) return 0;
   CAIRN_ASSIGN_OR_RETURN(const auto saved, formats::SavedEpochs(*job_.resume_state() / kModels));
   for (const auto& entry : saved) CAIRN_RETURN_IF_ERROR(LinkInto(entry.second, kModels));
-  for (int64_t epoch = 1, last = LastComplete(saved); epoch < last; ++epoch) {
-    for (const auto& entry : formats::SavedEpochs(PublishedFolder(epoch)).value_or(Saved())) {
-      CAIRN_RETURN_IF_ERROR(LinkInto(entry.second, kModels));
-    }
-  }
+  CAIRN_RETURN_IF_ERROR(PutBackPublished(LastComplete(saved) - 1));
   CAIRN_RETURN_IF_ERROR(Copy(*job_.resume_state() / kScores, kScores));
   handed_over_ = LastComplete(saved);
   // One that was published just before a kill has no scores here, so it is trained again.
@@ -84,9 +90,7 @@ absl::Status Watcher::Shorten() {
   CAIRN_RETURN_IF_ERROR(RemoveAfter(num_epochs_));
   CAIRN_ASSIGN_OR_RETURN(const auto saved, formats::SavedEpochs(kModels));
   if (!saved.contains(num_epochs_)) {
-    return Invalid("this training has already passed epoch ", num_epochs_,
-                   " without keeping its checkpoint; ask for an epoch that was kept, or train "
-                   "again with another `salt`");
+    return formats::EpochWasNotKept(num_epochs_);
   }
   CAIRN_ASSIGN_OR_RETURN(formats::LearningRates scores, formats::ReadLearningRates(kScores));
   scores.erase(scores.upper_bound(num_epochs_), scores.end());
@@ -101,7 +105,10 @@ absl::Status Watcher::ReportScores() {
   scores_text_ = *text;
   scores_are_new_ = true;
   // A file that we cannot read costs the curves, and must not cost the training.
-  formats::LearningRates scores = formats::ParseLearningRates(*text).value_or(scores_);
+  absl::StatusOr<formats::LearningRates> parsed = formats::ParseLearningRates(*text);
+  if (!parsed.ok())
+    absl::PrintF("warning: cannot read %s: %s\n", kScores, parsed.status().message());
+  formats::LearningRates scores = std::move(parsed).value_or(scores_);
   for (const auto& [epoch, result] : scores) {
     if (result.scores.empty()) continue;
     if (scores_.contains(epoch) && scores_[epoch].scores == result.scores) continue;
@@ -134,9 +141,14 @@ absl::Status Watcher::ReportProgress() {
 
 absl::Status Watcher::PublishUpTo(int64_t last) {
   CAIRN_ASSIGN_OR_RETURN(const auto saved, formats::SavedEpochs(kModels));
+  // RETURNN does not know of what has been submitted since it started.
+  const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
+  const bool all = !keep_epochs_ || wanted.all != spared_.all || wanted.best > spared_.best;
   for (const auto& [epoch, path] : saved) {
-    if (epoch <= published_up_to_ || epoch > last) continue;
-    if (keep_epochs_ && !keep_epochs_->contains(epoch) && epoch != num_epochs_) continue;
+    if (published_.contains(epoch) || epoch > last) continue;
+    if (!all && !keep_epochs_->contains(epoch) && !wanted.epochs.contains(epoch) &&
+        epoch != num_epochs_)
+      continue;
     // Under a name of ours, since RETURNN's clean-up may remove its own at any time.
     const fs::path folder = PublishedFolder(epoch);
     const bool bundle = formats::IsTfCheckpoint(path);
@@ -149,8 +161,8 @@ absl::Status Watcher::PublishUpTo(int64_t last) {
     if (absl::IsNotFound(linked)) continue;
     CAIRN_RETURN_IF_ERROR(linked);
     CAIRN_RETURN_IF_ERROR(job_.Publish(absl::StrCat("checkpoints.", epoch), published));
+    published_.insert(epoch);
   }
-  published_up_to_ = last;
   return absl::OkStatus();
 }
 
@@ -186,6 +198,19 @@ absl::Status Watcher::Poll() {
   }
   CAIRN_RETURN_IF_ERROR(PublishUpTo(last));
   return HandOver(last);
+}
+
+absl::Status Watcher::PollPatiently() {
+  constexpr int kMostFailures = 240;  // About a minute.
+  absl::Status status = Poll();
+  failed_polls_ = status.ok() ? 0 : failed_polls_ + 1;
+  if (failed_polls_ == 1) absl::PrintF("warning: %s; trying again\n", status.message());
+  return failed_polls_ < kMostFailures ? absl::OkStatus() : status;
+}
+
+absl::Status Watcher::Finish() {
+  CAIRN_RETURN_IF_ERROR(Poll());
+  return PutBackPublished(handed_over_);
 }
 
 }  // namespace cairn::returnn

@@ -7,16 +7,19 @@
 #include <set>
 
 #include "storage/formats/learning_rates.h"
+#include "storage/formats/model_dir.h"
+#include "storage/formats/wanted_epochs.h"
 #include "worker/job/job.h"
 
 namespace cairn::returnn {
 
-inline constexpr char kModels[] = "models";
-inline constexpr char kScores[] = "learning_rates";
+using formats::kModels;
+using formats::kScores;
 
 class Watcher {
  public:
-  // `num_epochs` is 0 if it is unknown. With `keep_epochs`, only they and the last are published.
+  // `num_epochs` is 0 if it is unknown. With `keep_epochs`, only they, the last and those
+  // that other jobs want are published.
   Watcher(job::Job& job, int64_t num_epochs, std::optional<std::set<int64_t>> keep_epochs)
       : job_(job), num_epochs_(num_epochs), keep_epochs_(std::move(keep_epochs)) {}
 
@@ -24,11 +27,16 @@ class Watcher {
   absl::StatusOr<int64_t> Restore();
   // Instead of training, for a state that is past num_epochs: leaves the files of that length.
   absl::Status Shorten();
-  absl::Status Poll();
+  // While RETURNN runs. Network file systems fail now and then, which must not end a training.
+  absl::Status PollPatiently();
+  // Once it has ended. Also puts back into kModels what was published and then cleaned up.
+  absl::Status Finish();
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  absl::Status Poll();
+  absl::Status PutBackPublished(int64_t last);
   absl::Status ReportScores();
   absl::Status ReportProgress();
   absl::Status PublishUpTo(int64_t last);
@@ -41,7 +49,9 @@ class Watcher {
   int64_t reported_epoch_ = -1;
   std::string scores_text_;
   formats::LearningRates scores_;
-  int64_t published_up_to_ = 0;
+  const formats::WantedEpochs spared_ = formats::ReadOwnWantedEpochs();  // By the config.
+  std::set<int64_t> published_;
+  int failed_polls_ = 0;
   int64_t handed_over_ = 0;
   bool scores_are_new_ = false;  // Since the last handover.
   int states_ = 0;

@@ -12,7 +12,7 @@
 #include "storage/formats/ogg_zip.h"
 #include "storage/formats/text_file.h"
 #include "worker/data/audio.h"
-#include "worker/tasks/progress_meter.h"
+#include "worker/job/progress_meter.h"
 #include "worker/tasks/tasks.h"
 
 namespace cairn::tasks {
@@ -21,7 +21,6 @@ namespace {
 using formats::Utterance;
 using job::Json;
 
-constexpr int kFormat = 1;
 constexpr std::string_view kArchiveName = "audio.zip";
 
 bool IsAudioFile(const fs::path& path) {
@@ -123,7 +122,7 @@ absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& uttera
                              const fs::path& folder) {
   CAIRN_RETURN_IF_ERROR(MakeFolders(folder));
   CAIRN_ASSIGN_OR_RETURN(auto archive, formats::ZipWriter::Create(folder / kArchiveName));
-  ProgressMeter meter(job, "utterance", 0, utterances.size(), "utterances/s");
+  job::ProgressMeter meter(job, "utterance", 0, utterances.size(), "utterances/s");
   data::AudioReader reader;
   std::map<std::pair<std::string, std::string>, std::string> member_by_source;
   std::string manifest;
@@ -146,8 +145,10 @@ absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& uttera
   CAIRN_RETURN_IF_ERROR(archive.Commit());
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically(folder / formats::kManifestName, manifest));
   total = std::round(total * 1000) / 1000;
-  const Json description = {{"format", kFormat}, {"utterances", done}, {"seconds", total}};
-  CAIRN_RETURN_IF_ERROR(WriteFileAtomically(folder / "corpus.json", description.dump(2) + "\n"));
+  const Json description = {
+      {"format", formats::kCorpusFormat}, {"utterances", done}, {"seconds", total}};
+  CAIRN_RETURN_IF_ERROR(
+      WriteFileAtomically(folder / formats::kCorpusDescription, description.dump(2) + "\n"));
   return total;
 }
 

@@ -8,7 +8,7 @@
 #include "storage/formats/ogg_zip.h"
 #include "worker/data/audio.h"
 #include "worker/data/log_mel.h"
-#include "worker/tasks/progress_meter.h"
+#include "worker/job/progress_meter.h"
 #include "worker/tasks/tasks.h"
 
 namespace cairn::tasks {
@@ -59,7 +59,7 @@ absl::Status RunFeatures(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(auto writer,
                          formats::FeatureWriter::Create("features", options.num_mels, settings));
 
-  ProgressMeter meter(job, "utterance", 0, utterances.size(), "frames/s");
+  job::ProgressMeter meter(job, "utterance", 0, utterances.size(), "frames/s");
   std::vector<data::AudioReader> readers(std::max(job.cpus(), 1));
   int64_t total_frames = 0;
   for (size_t written = 0; written < utterances.size();) {

@@ -1,9 +1,9 @@
 # What needs no LibTorch, and so is quick to test.
 cairn_library(cairn_train_plan
-  SOURCES captured_network.cc description.cc dropout_mask.cc python_jobs.cc rendezvous.cc
-          run_folder.cc schedule.cc search.cc topology.cc train_data.cc
+  SOURCES ask_python.cc capture.cc captured_network.cc description.cc dropout_mask.cc
+          rendezvous.cc run_folder.cc schedule.cc search.cc topology.cc train_data.cc
   DEPS cairn_data cairn_graph cairn_job cairn_returnn)
-set_source_files_properties(captured_network.cc python_jobs.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(ask_python.cc capture.cc captured_network.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 # Apart from the program, so that tests can run any graph.
 cairn_library(cairn_interpreter
@@ -14,8 +14,8 @@ target_compile_options(cairn_interpreter PRIVATE -O1)
 find_package(onnxruntime CONFIG REQUIRED)
 
 cairn_program(cairn-torch
-  SOURCES criterion.cc gang.cc learner.cc main.cc model.cc onnx_model.cc optimizer.cc recognize.cc
-          trainer.cc
+  SOURCES criterion.cc gang.cc learner.cc main.cc model.cc onnx_export.cc onnx_model.cc
+          optimizer.cc recognize.cc runtime.cc stored_tensors.cc trainer.cc
   DEPS cairn_interpreter $<LINK_ONLY:cairn_export> cairn_kinds onnxruntime::onnxruntime)
 # These sources only call LibTorch; optimising its templates would double their compile time.
 target_compile_options(cairn-torch PRIVATE -O1)

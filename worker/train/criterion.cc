@@ -85,7 +85,7 @@ class FullSum : public Criterion {
   BatchLoss Loss(const ModelOutput& output, const data::Batch& batch) const override {
     BatchLoss loss{.rows = RowsWithPaths(topology_, output, batch)};
     if (loss.rows.empty()) return loss;
-    for (const int64_t row : loss.rows) loss.units += output.lengths[row];
+    for (const int64_t row : loss.rows) loss.units.push_back(output.lengths[row]);
     const PathProblem problem(topology_, output, batch, loss.rows);
     const at::Tensor costs = TimeMajor(output.logits, loss.rows).log_softmax(2).neg();
     const at::Tensor is_real =
@@ -115,7 +115,7 @@ class Ctc : public Criterion {
     for (const int64_t row : loss.rows) {
       frames.push_back(output.lengths[row]);
       labels.push_back(std::ssize(batch.targets[row]));
-      loss.units += std::max<int64_t>(labels.back(), 1);  // Silence has a loss too.
+      loss.units.push_back(std::max<int64_t>(labels.back(), 1));  // Silence has a loss too.
     }
     if (loss.rows.empty()) return loss;
     const at::Device device = output.logits.device();
@@ -149,8 +149,7 @@ class CrossEntropy : public Criterion {
   std::string name() const override { return "ce"; }
 
   BatchLoss Loss(const ModelOutput& output, const data::Batch& batch) const override {
-    BatchLoss loss{.rows = std::vector<int64_t>(batch.size()),
-                   .units = std::reduce(output.lengths.begin(), output.lengths.end())};
+    BatchLoss loss{.rows = std::vector<int64_t>(batch.size()), .units = output.lengths};
     std::iota(loss.rows.begin(), loss.rows.end(), 0);
     const at::Tensor targets = Targets(output, batch, loss.rows);
     loss.values = at::cross_entropy_loss(output.logits.flatten(0, 1), targets.flatten(), {},
@@ -163,7 +162,9 @@ class CrossEntropy : public Criterion {
   int64_t Errors(const ModelOutput& output, const data::Batch& batch,
                  const std::vector<int64_t>& rows) const override {
     const at::Tensor targets = Targets(output, batch, rows);
-    return output.logits.argmax(2)
+    return TimeMajor(output.logits, rows)
+        .argmax(2)
+        .t()
         .ne(targets)
         .logical_and(targets.ne(kPadding))
         .sum()

@@ -9,8 +9,8 @@ namespace cairn::train {
 struct BatchLoss {
   // The batch's sequences that are long enough for their labels. The others have no loss.
   std::vector<int64_t> rows;
-  at::Tensor values;  // One for each of `rows`; undefined if there are none.
-  int64_t units = 0;  // What the sum is divided by: labels for CTC, else frames.
+  at::Tensor values;           // One for each of `rows`; undefined if there are none.
+  std::vector<int64_t> units;  // Likewise. Their sum is the divisor: labels for CTC, else frames.
 };
 
 class Criterion {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "worker/train/runtime.h"
 #include "worker/train/train_data.h"
 
 namespace cairn::train {
@@ -19,6 +20,7 @@ namespace {
 using Numbers = std::array<double, sizeof(Totals) / sizeof(double)>;
 
 constexpr size_t kMaxNamed = 10;
+constexpr char kRemedy[] = "; check that data, lower learning_rate, or set `non_finite: skip`";
 
 std::atomic<bool> asked_to_stop = false;
 
@@ -26,6 +28,30 @@ std::string Names(std::span<const std::string> ids) {
   const size_t named = std::min(ids.size(), kMaxNamed);
   return absl::StrCat("'", absl::StrJoin(ids.first(named), "', '"), "'",
                       ids.size() > named ? absl::StrCat(" and ", ids.size() - named, " more") : "");
+}
+
+std::string LossIsNotFinite(std::span<const std::string> suspects) {
+  return suspects.empty() ? "the loss is not finite on another rank, whose log says for what"
+                          : "the loss is not finite for " + Names(suspects);
+}
+
+// Adds the rows whose loss is finite to `totals` and gives them; the others go to `suspects`.
+std::vector<int64_t> AddFinite(const BatchLoss& loss, const data::Batch& batch, Totals& totals,
+                               std::vector<std::string>& suspects) {
+  std::vector<int64_t> finite;
+  if (loss.rows.empty()) return finite;
+  const at::Tensor values = loss.values.detach().cpu().contiguous();
+  for (size_t i = 0; i < loss.rows.size(); ++i) {
+    const float value = values.const_data_ptr<float>()[i];
+    if (!std::isfinite(value)) {
+      suspects.push_back(batch.ids[loss.rows[i]]);
+      continue;
+    }
+    finite.push_back(loss.rows[i]);
+    totals.loss += value;
+    totals.units += loss.units[i];
+  }
+  return finite;
 }
 
 }  // namespace
@@ -79,8 +105,7 @@ void Learner::WarnOnce(const std::string& subject, std::string_view problem) {
   if (warned_.size() > 2 * kMaxNamed) absl::PrintF("further warnings like these are not shown\n");
 }
 
-BatchLoss Learner::Measure(const ModelOutput& output, const data::Batch& batch, Totals& totals,
-                           std::vector<std::string>& suspects) {
+BatchLoss Learner::Measure(const ModelOutput& output, const data::Batch& batch, Totals& totals) {
   for (const std::string& label : batch.unknown_labels) {
     WarnOnce(label, "is in no training transcript, so the dev scores leave it out");
   }
@@ -91,14 +116,6 @@ BatchLoss Learner::Measure(const ModelOutput& output, const data::Batch& batch, 
     WarnOnce(batch.ids[row],
              absl::StrCat("is left out: the model makes ", output.lengths[row],
                           " frames of it, too few for its ", batch.targets[row].size(), " labels"));
-  }
-  if (loss.rows.empty()) return loss;
-  totals.units += loss.units;
-  const at::Tensor values = loss.values.detach().cpu().contiguous();
-  for (size_t i = 0; i < loss.rows.size(); ++i) {
-    const float value = values.const_data_ptr<float>()[i];
-    totals.loss += value;
-    if (!std::isfinite(value)) suspects.push_back(batch.ids[loss.rows[i]]);
   }
   return loss;
 }
@@ -118,7 +135,9 @@ absl::StatusOr<Totals> Learner::Update(data::Loader& loader, int64_t batches, in
     ids.insert(ids.end(), batch.ids.begin(), batch.ids.end());
     BatchLoss loss;
     if (batch.size() > 0) {
-      loss = Measure(model_.Forward(batch, /*training=*/true, bfloat16_), batch, totals, suspects);
+      loss = Measure(model_.Forward(batch, /*training=*/true, bfloat16_), batch, totals);
+      const std::vector<int64_t> finite = AddFinite(loss, batch, totals, suspects);
+      if (finite.size() < loss.rows.size()) totals.loss = NAN;
     }
     if (exchange && i == batches) {
       sum = StartSum(totals);
@@ -131,7 +150,7 @@ absl::StatusOr<Totals> Learner::Update(data::Loader& loader, int64_t batches, in
     buckets_->StartRest();
     totals = FinishSum(sum);
   }
-  if (totals.units == 0) return totals;
+  if (totals.units == 0 && std::isfinite(totals.loss)) return totals;
 
   const double norm = optimizer_.GradientNorm() / totals.units;
   if (std::isfinite(totals.loss) && std::isfinite(norm)) {
@@ -139,14 +158,10 @@ absl::StatusOr<Totals> Learner::Update(data::Loader& loader, int64_t batches, in
     optimizer_.Update(step, learning_rate, totals.units * excess);
     return totals;
   }
-  const std::string problem =
-      !suspects.empty() ? "the loss is not finite for " + Names(suspects)
-      : !std::isfinite(totals.loss)
-          ? "the loss is not finite on another rank, whose log says for what"
-          : "the gradient is not finite for the batch with " + Names(ids);
-  if (!skip_non_finite_) {
-    return Invalid(problem, "; check that data, lower learning_rate, or set `non_finite: skip`");
-  }
+  const std::string problem = std::isfinite(totals.loss)
+                                  ? "the gradient is not finite for the batch with " + Names(ids)
+                                  : LossIsNotFinite(suspects);
+  if (!skip_non_finite_) return Invalid(problem, kRemedy);
   absl::PrintF("warning: step %d is skipped: %s\n", step, problem);
   model_.buffers().copy_(old_buffers);
   // Every rank has these totals after an exchange, so each counts the step once.
@@ -164,17 +179,43 @@ Totals Learner::Reconcile(const Totals& own) {
   return totals;
 }
 
+void Learner::Remember() {
+  stop_vote_.reset();
+  if (!gang_.leads()) return;
+  remembered_ = {model_.parameters().clone(), model_.buffers().clone(),
+                 optimizer_.moments().clone()};
+}
+
+void Learner::Recall() {
+  if (!gang_.leads()) return;
+  model_.parameters().copy_(remembered_[0]);
+  model_.buffers().copy_(remembered_[1]);
+  optimizer_.moments().copy_(remembered_[2]);
+}
+
+bool Learner::AnyRankStops() {
+  // Each vote is counted a step later, so that no rank waits for a slower one's current step.
+  if (stop_vote_.defined() && FinishSum(stop_vote_).stopping > 0) return true;
+  stop_vote_ = StartSum({});
+  return false;
+}
+
 absl::StatusOr<Totals> Learner::Evaluate(data::Loader& loader) {
   CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
   Totals totals;
+  std::vector<std::string> suspects;
   if (batch.size() > 0) {
     const ModelOutput output = model_.Forward(batch, /*training=*/false, bfloat16_);
-    std::vector<std::string> suspects;
-    const BatchLoss loss = Measure(output, batch, totals, suspects);
-    totals.errors = criterion_->Errors(output, batch, loss.rows);
-    for (const std::string& id : suspects) WarnOnce(id, "has a dev loss that is not finite");
+    const std::vector<int64_t> finite =
+        AddFinite(Measure(output, batch, totals), batch, totals, suspects);
+    if (!finite.empty()) totals.errors = criterion_->Errors(output, batch, finite);
   }
-  return FinishSum(StartSum(totals));
+  totals.skipped = std::ssize(suspects);
+  totals = FinishSum(StartSum(totals));
+  if (totals.skipped > 0 && !skip_non_finite_) return Invalid(LossIsNotFinite(suspects), kRemedy);
+  for (const std::string& id : suspects)
+    WarnOnce(id, "is left out of the dev scores: its loss is not finite");
+  return totals;
 }
 
 }  // namespace cairn::train

@@ -1,6 +1,7 @@
 // One update of the weights, and one batch of evaluation, in step with the other ranks.
 #pragma once
 
+#include <array>
 #include <set>
 
 #include "worker/train/criterion.h"
@@ -15,7 +16,7 @@ struct Totals {
   double units = 0;
   double errors = 0;
   double too_short = 0;  // Sequences with fewer frames than their labels need.
-  double skipped = 0;    // Updates whose loss or gradient was not finite.
+  double skipped = 0;    // Updates, or dev sequences, whose loss or gradient was not finite.
   double stopping = 0;   // Ranks that were asked to stop.
 
   Totals& operator+=(const Totals& other);
@@ -38,15 +39,18 @@ class Learner {
                                 double learning_rate, bool exchange);
   // After updates without exchange: averages the ranks' weights and moments, and sums `own`.
   Totals Reconcile(const Totals& own);
+  // Between two of those the ranks' weights differ, so a stop goes back to what was remembered.
+  void Remember();
+  void Recall();
+  bool AnyRankStops();
 
   absl::StatusOr<Totals> Evaluate(data::Loader& loader);
 
  private:
   at::Tensor StartSum(Totals own);
   Totals FinishSum(const at::Tensor& sum);
-  // Adds the batch to `totals`, and its sequences whose loss is not finite to `suspects`.
-  BatchLoss Measure(const ModelOutput& output, const data::Batch& batch, Totals& totals,
-                    std::vector<std::string>& suspects);
+  // Counts the sequences that have no loss in `totals`.
+  BatchLoss Measure(const ModelOutput& output, const data::Batch& batch, Totals& totals);
   void WarnOnce(const std::string& subject, std::string_view problem);
 
   const Model& model_;
@@ -59,6 +63,8 @@ class Learner {
   const bool skip_non_finite_;
   const std::optional<double> max_gradient_norm_;
   std::set<std::string> warned_;
+  std::array<at::Tensor, 3> remembered_;
+  at::Tensor stop_vote_;
 };
 
 }  // namespace cairn::train

@@ -1,18 +1,16 @@
 #include "worker/train/model.h"
 
-#include <ATen/Context.h>
-#include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
-#include <malloc.h>
 
 #include <algorithm>
 
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
+#include "worker/train/runtime.h"
 
 namespace cairn::train {
 namespace {
@@ -43,64 +41,6 @@ class Autocast {
 };
 
 }  // namespace
-
-absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, int local_rank) {
-  // Each step frees and allocates the same tensors. By default malloc would hand them back to the
-  // kernel, and every page would fault again.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
-  // Decayed gradients and moments become denormal, which is slow. Threads inherit this when they
-  // start.
-  at::globalContext().setFlushDenormal(true);
-  at::set_num_threads(std::max(cpus, 1));
-  if (gpus == 0) return at::Device(at::kCPU);
-  if (!at::hasCUDA()) {
-    return absl::FailedPreconditionError(
-        "the job asks for a GPU, but this LibTorch has no CUDA or finds no device; build cairn in "
-        "the CUDA environment, or set needs.gpu to 0");
-  }
-  const int visible = at::getNumGPUs();
-  // A rank is given either its own GPU alone, or all of its node's.
-  if (visible > 1 && local_rank >= visible) {
-    return Invalid("local rank ", local_rank, " has no GPU of its own: the node gives it ",
-                   visible);
-  }
-  return at::Device(at::kCUDA, visible > 1 ? local_rank : 0);
-}
-
-void SeedDevice(at::Device device, uint64_t seed) {
-  at::Generator generator = at::globalContext().defaultGenerator(device);
-  const std::scoped_lock lock(generator.mutex());
-  generator.set_current_seed(seed);
-}
-
-PyValue TensorTable::Add(at::Tensor tensor) {
-  tensors_.push_back(std::move(tensor));
-  return PyValue::Tensor(std::ssize(tensors_) - 1);
-}
-
-absl::Status TensorTable::Write(const fs::path& path, const PyValue& root) const {
-  std::vector<formats::TensorType> types;
-  types.reserve(tensors_.size());
-  for (const at::Tensor& tensor : tensors_)
-    types.push_back({ToDType(tensor.scalar_type()), tensor.sizes().vec()});
-  return formats::WriteTorchCheckpoint(path, root, types, [&](size_t index) {
-    const at::Tensor dense = tensors_[index].detach().cpu().contiguous();
-    return std::string(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
-  });
-}
-
-absl::Status LoadTensor(const formats::TensorFile& file, size_t index, std::string_view name,
-                        const at::Tensor& target) {
-  const formats::TensorType& type = file.type(index);
-  if (type.shape != target.sizes()) {
-    return Invalid("'", name, "' is ", type.ToString(), " there, but the model's is ",
-                   formats::TensorType{.shape = target.sizes().vec()}.ToString());
-  }
-  CAIRN_ASSIGN_OR_RETURN(std::string bytes, file.Read(index));
-  target.detach().copy_(at::from_blob(bytes.data(), type.shape, ToScalarType(type.dtype)));
-  return absl::OkStatus();
-}
 
 void ModelOutput::Check(const data::Batch& batch) const {
   TORCH_CHECK(

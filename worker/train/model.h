@@ -8,26 +8,9 @@
 #include "worker/data/loader.h"
 #include "worker/train/description.h"
 #include "worker/train/interpreter.h"
+#include "worker/train/stored_tensors.h"
 
 namespace cairn::train {
-
-// Sets up threads and memory for the job, and gives the device that it asked for: a GPU that is
-// absent is an error. Call it before anything else that uses LibTorch.
-absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, int local_rank = 0);
-
-// Collects tensors for a checkpoint.
-class TensorTable {
- public:
-  formats::PyValue Add(at::Tensor tensor);
-  absl::Status Write(const fs::path& path, const formats::PyValue& root) const;
-
- private:
-  std::vector<at::Tensor> tensors_;
-};
-
-// Copies a stored tensor into `target`, which must have its shape.
-absl::Status LoadTensor(const formats::TensorFile& file, size_t index, std::string_view name,
-                        const at::Tensor& target);
 
 struct ModelOutput {
   at::Tensor logits;  // [sequence, time, output], float32.
@@ -81,8 +64,5 @@ class Model {
   std::vector<at::Tensor> weights_;  // In the graph's order.
   std::vector<Parameter> trainable_;
 };
-
-// Decides the dropout masks that follow.
-void SeedDevice(at::Device device, uint64_t seed);
 
 }  // namespace cairn::train

@@ -1,4 +1,4 @@
-// A trained model in ONNX Runtime, on the CPU. RunOnnxExport, which makes one, is here too.
+// A trained model in ONNX Runtime, on the CPU.
 #pragma once
 
 #include <memory>

@@ -7,10 +7,11 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "storage/formats/hdf.h"
-#include "worker/tasks/progress_meter.h"
+#include "worker/job/progress_meter.h"
 #include "worker/train/criterion.h"
 #include "worker/train/jobs.h"
 #include "worker/train/onnx_model.h"
+#include "worker/train/runtime.h"
 
 namespace cairn::train {
 namespace {
@@ -32,6 +33,7 @@ class Scorer {
     CAIRN_ASSIGN_OR_RETURN(scorer.features_, scorer.OpenFeatures("features"));
     if (!params.at("prior_features").is_null()) {
       CAIRN_ASSIGN_OR_RETURN(const auto features, scorer.OpenFeatures("prior_features"));
+      if (params.at("prior_scale") == 0) return scorer;
       CAIRN_ASSIGN_OR_RETURN(const at::Tensor prior, scorer.LogPrior(*features));
       scorer.scaled_prior_ = prior.mul(params.at("prior_scale").get<double>());
     }
@@ -79,7 +81,7 @@ class Scorer {
                             const Visitor& visit) const {
     const data::BatchPlan plan = data::PlanByLength(data::WholeSequences(features), kBatching);
     data::Loader loader(features, targets, plan);
-    tasks::ProgressMeter meter(job_, "utterance", 0, features.size(), "frames/s");
+    job::ProgressMeter meter(job_, "utterance", 0, features.size(), "frames/s");
     int64_t done = 0;
     for (const std::vector<data::Piece>& pieces : plan) {
       CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
@@ -157,9 +159,12 @@ absl::Status RunAlign(job::Job& job) {
   }
   data::Targets targets(description.vocabulary);
   if (description.vocabulary.ToJson()["type"] == "classes") {
-    CAIRN_ASSIGN_OR_RETURN(targets, data::Targets::FromClasses(scorer.features(), "classes", {}));
+    CAIRN_ASSIGN_OR_RETURN(
+        targets, data::Targets::FromClasses(scorer.features(), job.params().at("stream"), {}));
     if (targets.class_names() != description.vocabulary.labels())
       return Invalid("features: its classes are not the model's");
+  } else if (job.params().at("stream") != "classes") {
+    return Invalid("stream: this model's labels come from the transcripts; leave it out");
   }
   CAIRN_ASSIGN_OR_RETURN(const auto file, formats::HdfClassWriter::Create(
                                               "alignments.hdf", description.OutputNames()));

@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <memory>
 
+#include "base/environment.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "storage/files/file.h"
@@ -16,16 +16,11 @@ namespace {
 
 using Addresses = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 absl::StatusOr<int> Number(const char* name, int64_t least, int64_t most) {
-  const std::optional<int64_t> number = ParseInteger(Variable(name));
+  const std::optional<int64_t> number = ParseInteger(EnvironmentVariable(name));
   if (number && *number >= least && *number <= most) return *number;
   return Invalid("with several ranks, ", name, " must be from ", least, " to ", most,
-                 ", but it is '", Variable(name), "'");
+                 ", but it is '", EnvironmentVariable(name), "'");
 }
 
 Addresses Resolve(const Rendezvous& rendezvous, int socket_type, int flags) {
@@ -43,17 +38,19 @@ Addresses Resolve(const Rendezvous& rendezvous, int socket_type, int flags) {
 
 absl::StatusOr<Rendezvous> Rendezvous::FromEnvironment() {
   Rendezvous rendezvous;
-  if (Variable("WORLD_SIZE").empty()) return rendezvous;
+  if (EnvironmentVariable("WORLD_SIZE").empty()) return rendezvous;
   CAIRN_ASSIGN_OR_RETURN(rendezvous.size, Number("WORLD_SIZE", 1, 1 << 20));
-  if (rendezvous.size == 1 && (Variable("MASTER_PORT").empty() || Variable("RANK").empty()))
+  if (rendezvous.size == 1 &&
+      (EnvironmentVariable("MASTER_PORT").empty() || EnvironmentVariable("RANK").empty()))
     return rendezvous;
   CAIRN_ASSIGN_OR_RETURN(rendezvous.rank, Number("RANK", 0, rendezvous.size - 1));
   rendezvous.local_rank = Number("LOCAL_RANK", 0, rendezvous.size - 1).value_or(0);
+  rendezvous.local_size = Number("LOCAL_WORLD_SIZE", 1, rendezvous.size).value_or(1);
   CAIRN_ASSIGN_OR_RETURN(rendezvous.master_port, Number("MASTER_PORT", 1, 65535));
-  rendezvous.master_address = Variable("MASTER_ADDR");
+  rendezvous.master_address = EnvironmentVariable("MASTER_ADDR");
   if (rendezvous.master_address.empty())
     return Invalid("with several ranks, MASTER_ADDR must be set");
-  rendezvous.launcher_serves_store = Variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  rendezvous.launcher_serves_store = EnvironmentVariable("TORCHELASTIC_USE_AGENT_STORE") == "True";
   return rendezvous;
 }
 

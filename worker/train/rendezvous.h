@@ -14,6 +14,7 @@ struct Rendezvous {
   int rank = 0;
   int size = 1;
   int local_rank = 0;
+  int local_size = 1;
   std::string master_address;
   uint16_t master_port = 0;
   bool launcher_serves_store = false;  // torchrun has the port itself.

@@ -11,10 +11,10 @@
 namespace cairn::train {
 namespace {
 
+using formats::kModels;
+using formats::kScores;
 using formats::LearningRates;
 
-constexpr std::string_view kModels = "models";
-constexpr std::string_view kScores = "learning_rates";
 constexpr std::string_view kLastCheckpoint = "checkpoint.pt";
 // A state folder has these two, the scores, and in `models` what is kept but not published.
 constexpr std::string_view kStateWeights = "weights.pt";
@@ -203,9 +203,7 @@ absl::Status RunFolder::SaveInterruption(const LearningRates& scores, const Writ
 absl::Status RunFolder::Finish(LearningRates scores) {
   const int64_t last = retention_.num_epochs;
   if (!Exists(WeightsOf(last))) {
-    return Invalid("this training has already passed epoch ", last,
-                   " without keeping its checkpoint; ask for an epoch that was kept, or train "
-                   "again with another `salt`");
+    return formats::EpochWasNotKept(last);
   }
   // By hand, later epochs are the user's only copy. Otherwise they are links to the store's.
   if (job_.resume_state()) {

@@ -5,10 +5,12 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
-#include "worker/tasks/progress_meter.h"
+#include "worker/job/late_epochs.h"
+#include "worker/job/progress_meter.h"
 #include "worker/train/jobs.h"
 #include "worker/train/learner.h"
 #include "worker/train/run_folder.h"
+#include "worker/train/runtime.h"
 #include "worker/train/schedule.h"
 #include "worker/train/train_data.h"
 
@@ -66,6 +68,7 @@ class Trainer {
     if (gang_.leads()) CAIRN_RETURN_IF_ERROR(Start());
     CAIRN_RETURN_IF_ERROR(FollowLeader());
     CatchTermination();
+    if (gang_.leads()) job::WarnOfLateEpochs(params_);
     while (epoch() <= num_epochs_) CAIRN_RETURN_IF_ERROR(RunEpoch());
     if (gang_.leads()) CAIRN_RETURN_IF_ERROR(folder_.Finish(scores_));
     gang_.Barrier();
@@ -175,11 +178,13 @@ class Trainer {
     formats::EpochScores result{
         .learning_rate = position_.learning_rate,
         .scores = {{Key("train_loss_"), position_.loss / position_.units}},
-        .meta = {{"epoch_num_train_steps", position_.step_in_epoch},
-                 {"global_train_step", position_.step - position_.step_in_epoch},
-                 {"global_train_step_end", position_.step}}};
-    if (position_.too_short > 0) result.meta["sequences_too_short"] = position_.too_short;
-    if (position_.skipped > 0) result.meta["steps_skipped"] = position_.skipped;
+        .meta = {{"epoch_num_train_steps", absl::StrCat(position_.step_in_epoch)},
+                 {"global_train_step", absl::StrCat(position_.step - position_.step_in_epoch)},
+                 {"global_train_step_end", absl::StrCat(position_.step)}}};
+    if (position_.too_short > 0)
+      result.meta["sequences_too_short"] = absl::StrFormat("%.0f", position_.too_short);
+    if (position_.skipped > 0)
+      result.meta["steps_skipped"] = absl::StrFormat("%.0f", position_.skipped);
     if (data_.dev.dataset) {
       CAIRN_ASSIGN_OR_RETURN(const Totals dev, Evaluate());
       result.scores[Key("dev_loss_")] = dev.loss / dev.units;
@@ -218,7 +223,12 @@ class Trainer {
     if (!meter_) meter_.emplace(job_, "epoch", epoch() - 1 + fraction(), num_epochs_, "frames/s");
 
     Totals totals;
+    Position shared = position_;  // Where the ranks last had the same weights.
     while (!rest.empty()) {
+      if (average_every > 0 && position_.step_in_epoch % average_every == 0) {
+        shared = position_;
+        learner_.Remember();
+      }
       const auto batches = rest.first(std::min(accumulate, std::ssize(rest)));
       rest = rest.subspan(batches.size());
       position_.learning_rate = schedule_->Rate(fraction(), ++position_.step);
@@ -234,7 +244,12 @@ class Trainer {
       for (const auto& batch : batches) frames += data::CountFrames(batch);
       if (gang_.leads()) CAIRN_RETURN_IF_ERROR(meter_->Advance(epoch() - 1 + fraction(), frames));
       if (average_every > 0) {
-        if (position_.step_in_epoch % average_every != 0 && !rest.empty()) continue;
+        if (position_.step_in_epoch % average_every != 0 && !rest.empty()) {
+          if (!learner_.AnyRankStops()) continue;
+          position_ = shared;
+          learner_.Recall();
+          return Stop();
+        }
         totals = learner_.Reconcile(totals);
       }
       position_.loss += totals.loss;
@@ -252,11 +267,13 @@ class Trainer {
                         OwnShare(data::PlanByLength(data_.dev.pieces, data_.batching)));
     Totals totals;
     while (!loader.done()) {
-      CAIRN_ASSIGN_OR_RETURN(const Totals batch, learner_.Evaluate(loader));
-      if (batch.stopping > 0) return Stop();
-      totals += batch;
+      const absl::StatusOr<Totals> batch = learner_.Evaluate(loader);
+      CAIRN_RETURN_IF_ERROR(WithContext(batch.status(), absl::StrCat("epoch ", epoch(), ", dev")));
+      if (batch->stopping > 0) return Stop();
+      totals += *batch;
     }
-    return totals;
+    if (totals.units > 0 || totals.skipped > 0) return totals;
+    return Invalid("dev: every sequence is too short for its labels; subsample less");
   }
 
   // Returns only if saving fails.
@@ -307,7 +324,7 @@ class Trainer {
   const int64_t num_epochs_;
   const int64_t seed_;
   std::optional<Schedule> schedule_;
-  std::optional<tasks::ProgressMeter> meter_;
+  std::optional<job::ProgressMeter> meter_;
   Position position_;
   formats::LearningRates scores_;
 };
@@ -316,8 +333,7 @@ class Trainer {
 
 absl::Status RunTrain(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const Rendezvous rendezvous, Rendezvous::FromEnvironment());
-  CAIRN_ASSIGN_OR_RETURN(const at::Device device,
-                         StartRuntime(job.cpus(), job.gpus(), rendezvous.local_rank));
+  CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus(), rendezvous));
   // First, so that a rank that cannot read its data takes the others down instead of keeping them
   // waiting.
   CAIRN_ASSIGN_OR_RETURN(const auto gang, Gang::Join(rendezvous, device));

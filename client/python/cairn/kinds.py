@@ -452,6 +452,7 @@ class Kinds:
         features: PathParam,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
+        stream: TextParam = "classes",
         **options: Unpack[Options],
     ) -> AlignJob:
         """Find each frame's output on the best path that spells the transcript.
@@ -461,6 +462,7 @@ class Kinds:
         features: Computed with the settings that the model was trained on.
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
+        stream: For a model whose labels are `classes`, their stream in the HDF file.
         """
         return self._add(
             AlignJob,
@@ -471,6 +473,7 @@ class Kinds:
                 "features": features,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
+                "stream": stream,
             },
             options,
         )
@@ -524,8 +527,8 @@ class Kinds:
     ) -> TrainJob:
         """Train a speech model.
 
-        train: The features to learn from.
-        dev: The features to evaluate on after each epoch.
+        train: The features, or the RETURNN HDF file, to learn from.
+        dev: The same, to evaluate on after each epoch.
         model: The network: built-in layers, or a PyTorch module.
         start_from: Start from another training's weights.
         labels: What the model's outputs stand for.
@@ -827,7 +830,7 @@ class Kinds:
         cpu_rqmt: needs.cpu, for each rank (not in the id).
         horovod_num_processes: Another name for `ranks` (not in the id).
         multi_node_slots: Another name for needs.nodes (not in the id).
-        log_verbosity: RETURNN's, from 1 to 5 (not in the id).
+        log_verbosity: RETURNN's, from 0 to 5 (not in the id).
         returnn_python_exe: The Python to run RETURNN with; by default python3.
         returnn_root: RETURNN's sources; by default it is the package that Python has.
         """
@@ -933,7 +936,7 @@ class Kinds:
         output_format: Only the meta formats keep collections.
         rec_step_by_step: The recurrent layer to compile one step at a time.
         rec_json_info: Also describe those steps, in the output rec_json_info.
-        log_verbosity: RETURNN's, from 1 to 5 (not in the id).
+        log_verbosity: RETURNN's, from 0 to 5 (not in the id).
         verbosity: Another name for log_verbosity, which it overrides (not in the id).
         returnn_python_exe: The Python to run RETURNN with; by default python3.
         returnn_root: RETURNN's sources; its wheel lacks the tool that this needs.
@@ -981,7 +984,7 @@ class Kinds:
 
         native_op: A built-in op, such as NativeLstm2.
         description: Instead, a YAML or JSON file that describes your own.
-        cuda: Compile the described op for GPUs, with nvcc.
+        cuda: Compile the described op, or RETURNN's, for GPUs with nvcc.
         search_numpy_blas: Prefer the BLAS of the conda environment, which NumPy uses.
         blas_lib: The BLAS library for the op's products, instead of a search.
         returnn_root: RETURNN's sources, to build its TensorFlow op of that name instead.

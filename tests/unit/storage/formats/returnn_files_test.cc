@@ -12,6 +12,7 @@
 #include "storage/formats/pickle.h"
 #include "storage/formats/py_literal.h"
 #include "storage/formats/tf_bundle.h"
+#include "storage/formats/torch_checkpoint.h"
 
 namespace cairn::formats {
 namespace {
@@ -30,19 +31,69 @@ std::string Error(const Result& result) {
   return std::string(result.status().message());
 }
 
+void ExpectTensor(const TensorFile& file, size_t index, const Json& expected) {
+  const TensorType& type = file.type(index);
+  EXPECT_EQ(Json(InfoOf(type.dtype).name), expected.at("dtype"));
+  EXPECT_EQ(Json(type.shape), expected["shape"]);
+  const std::string bytes = file.Read(index).value();
+  double sum = 0, abs_sum = 0;
+  for (ByteReader in(bytes); !in.done();) {
+    const double value = type.dtype == DType::kInt64 ? in.Fixed<int64_t>() : in.Fixed<float>();
+    sum += value;
+    abs_sum += std::abs(value);
+  }
+  EXPECT_NEAR(sum, expected["sum"], 1e-9);
+  EXPECT_NEAR(abs_sum, expected["abs_sum"], 1e-9);
+}
+
 void ExpectTensors(const fs::path& checkpoint, const Json& expected) {
   const auto file = OpenCheckpoint(LocateCheckpoint(checkpoint).value()).value();
   EXPECT_EQ(file->weights().size(), expected.size());
   for (const auto& [name, index] : file->weights()) {
-    const TensorType& type = file->type(index);
-    EXPECT_EQ(Json(InfoOf(type.dtype).name), expected.at(name)["dtype"]);
-    EXPECT_EQ(Json(type.shape), expected[name]["shape"]);
-    const std::string bytes = file->Read(index).value();
-    double sum = 0;
-    for (ByteReader in(bytes); !in.done();) {
-      sum += type.dtype == DType::kInt64 ? in.Fixed<int64_t>() : in.Fixed<float>();
+    SCOPED_TRACE(name);
+    ExpectTensor(*file, index, expected.at(name));
+  }
+}
+
+void ExpectValue(const TorchCheckpoint& file, const PyValue& value, const Json& expected) {
+  using Kind = PyValue::Kind;
+  if (value.is(Kind::kTensor)) return ExpectTensor(file, value.integer, expected);
+  if (value.is(Kind::kDict)) {
+    ASSERT_EQ(value.items.size(), 2 * expected.size());
+    for (size_t i = 0; i < value.items.size(); i += 2) {
+      const PyValue& key = value.items[i];
+      ExpectValue(file, value.items[i + 1],
+                  expected.at(key.is(Kind::kInt) ? std::to_string(key.integer) : key.text));
     }
-    EXPECT_NEAR(sum, expected[name]["sum"], 1e-9) << name;
+  } else if (expected.is_array()) {
+    ASSERT_EQ(value.items.size(), expected.size());
+    for (size_t i = 0; i < expected.size(); ++i) ExpectValue(file, value.items[i], expected[i]);
+  } else {
+    EXPECT_EQ(value.number()            ? Json(*value.number())
+              : value.is(Kind::kBool)   ? Json(value.integer != 0)
+              : value.is(Kind::kString) ? Json(value.text)
+                                        : Json(),
+              expected);
+  }
+}
+
+TEST(ReturnnFiles, TorchFilesHoldTheExpectedValuesBesideTheirWeights) {
+  const Json torch = Expected()["torch"];
+  std::vector<Json> files = {torch["average"], torch["optimizer"]};
+  for (const auto& [name, expected] : torch["checkpoints"].items()) {
+    files.emplace_back(expected)["file"] = "models/" + name;
+  }
+  for (const Json& expected : files) {
+    const auto file =
+        TorchCheckpoint::Open(kFiles / "torch" / expected["file"].get<std::string>()).value();
+    for (const auto& [key, wanted] : expected.items()) {
+      if (key == "file" || key == "tensors" || key == "epochs") continue;
+      SCOPED_TRACE(key);
+      const bool is_inner = key == "state" || key == "param_groups";
+      const PyValue* value = (is_inner ? *file->root().Find("optimizer") : file->root()).Find(key);
+      ASSERT_NE(value, nullptr);
+      ExpectValue(*file, *value, wanted);
+    }
   }
 }
 
@@ -58,7 +109,8 @@ TEST(ReturnnFiles, CheckpointsAndScoresHaveTheExpectedValues) {
     const LearningRates epochs = ReadLearningRates(folder / "learning_rates").value();
     EXPECT_EQ(epochs.size(), expected["learning_rate"].size());
     for (const auto& [number, epoch] : epochs) {
-      EXPECT_EQ(epoch.learning_rate, 0.2);
+      EXPECT_EQ(epoch.learning_rate,
+                expected["learning_rate"].at(std::to_string(number)).get<double>());
       EXPECT_EQ(epoch.scores.size(), expected["best_epoch"].size());
       for (const auto& [key, score] : epoch.scores) {
         EXPECT_EQ(score,

@@ -7,12 +7,12 @@
 
 #include "worker/job/job.h"
 
-namespace cairn::tasks {
+namespace cairn::job {
 
 class ProgressMeter {
  public:
   // `done` is where this attempt starts. The rate counts `rate_unit`s, such as "frames/s".
-  ProgressMeter(job::Job& job, std::string unit, double done, double total, std::string rate_unit)
+  ProgressMeter(Job& job, std::string unit, double done, double total, std::string rate_unit)
       : job_(job),
         first_done_(done),
         progress_{.total = total, .unit = std::move(unit), .rate_unit = std::move(rate_unit)} {}
@@ -37,12 +37,12 @@ class ProgressMeter {
  private:
   using Clock = std::chrono::steady_clock;
 
-  job::Job& job_;
+  Job& job_;
   const double first_done_;
-  job::Progress progress_;
+  Progress progress_;
   double work_ = 0;
   const Clock::time_point start_ = Clock::now();
   Clock::time_point reported_;
 };
 
-}  // namespace cairn::tasks
+}  // namespace cairn::job

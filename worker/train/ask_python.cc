@@ -1,0 +1,41 @@
+#include "worker/train/ask_python.h"
+
+#include <sys/wait.h>
+
+#include "base/status.h"
+#include "storage/files/python.h"
+#include "worker/job/child.h"
+
+namespace cairn::train {
+namespace {
+
+using job::Json;
+
+// cairn/export/_job.py reads the one, and writes the other with a `result` or an `error`.
+constexpr char kRequest[] = "request.json";
+constexpr char kReply[] = "reply.json";
+
+}  // namespace
+
+absl::StatusOr<Json> AskPython(const job::Job& job, const Json& request) {
+  CAIRN_RETURN_IF_ERROR(WriteFile(kRequest, request.dump()));
+  CAIRN_RETURN_IF_ERROR(RemoveAll(kReply));
+  std::vector<std::string> command = PythonCommand("cairn.export._job");
+  const Json chosen = job.params().value("returnn_python_exe", Json());
+  if (!chosen.is_null()) command[0] = chosen;
+  CAIRN_ASSIGN_OR_RETURN(const int ending, job::RunChild(job, command));
+  if (WIFSIGNALED(ending)) {
+    return absl::AbortedError(absl::StrCat("Python was killed by signal ", WTERMSIG(ending)));
+  }
+  const absl::StatusOr<std::string> text = ReadFile(kReply);
+  if (!text.ok()) {
+    return Invalid(command[0], " cannot run cairn.export, as the log shows; set ",
+                   chosen.is_null() ? "CAIRN_PYTHON" : "returnn_python_exe",
+                   " to a Python that has torch, onnx and onnxruntime");
+  }
+  const Json reply = Json::parse(*text);
+  if (reply.contains("error")) return Invalid(reply["error"].get<std::string>());
+  return reply.at("result");
+}
+
+}  // namespace cairn::train

@@ -1,0 +1,11 @@
+// The parts of jobs that only Python can do.
+#pragma once
+
+#include "worker/job/job.h"
+
+namespace cairn::train {
+
+// Runs cairn/export/_job.py, which lists the requests, and gives its result.
+absl::StatusOr<job::Json> AskPython(const job::Job& job, const job::Json& request);
+
+}  // namespace cairn::train
