@@ -12,10 +12,10 @@ def test_a_job_sees_its_variables_and_not_the_token(cairn):
     outputs = {name: name for name in ("env", "job", "signals")}
     tricky = "a b; $(touch pwned) `x` 'é'\n"
     job = command(run, env={"TEXT": tricky}, outputs=outputs, needs={"cpu": 3})
-    secret = {"CAIRN_TOKEN": "secret", "INHERITED": "yes"}
+    secret = {"CAIRN_TOKEN": "secret", "INHERITED": "yes", "RANK": "1", "WORLD_SIZE": "2"}
     cairn("run", cairn.experiment({"a": job}), "--cpus", 3, env=secret)
     env = dict(entry.split("=", 1) for entry in cairn.get("a.env").split("\0") if entry)
-    assert "CAIRN_TOKEN" not in env and "RANK" not in env
+    assert not {"CAIRN_TOKEN", "RANK", "WORLD_SIZE"} & set(env)
     expected = {"TEXT": tricky, "INHERITED": "yes", "CAIRN_ATTEMPT": "1", "OMP_NUM_THREADS": "3"}
     expected |= {"CUDA_VISIBLE_DEVICES": "", "CAIRN_RESUME": "", "CAIRN_CODE": ""}
     assert {name: env[name] for name in expected} == expected
@@ -195,3 +195,30 @@ touch "$T/written"
     cairn("wait")
     (curve,) = cairn.json("plot", "a")["jobs"][0]["curves"]
     assert curve["steps"] == list(range(1, 200001))
+
+
+def test_the_protocols_variables_cannot_be_set(cairn):
+    file = cairn.experiment({"a": command("true", env={"CAIRN_EVENTS": "mine"})})
+    assert "cairn sets CAIRN_EVENTS" in cairn.says("plan", file, status=2)
+
+
+def test_a_variable_that_is_too_long_is_named(cairn):
+    file = cairn.experiment({"a": command("true", env={"FILES": "x" * 140_000})})
+    assert "env: FILES is longer than the 128 KiB" in cairn.says("run", file, status=1)
+
+
+def test_a_skipped_line_has_no_effect(cairn):
+    lines = [
+        emit("metric", step=1, values={"a": 1, "b": None}),
+        emit("metric", step=1e30, values={"a": 2}),
+        emit("metric", step=3, values={"c": 3}),
+    ]
+    cairn("run", cairn.experiment({"a": command("; ".join(lines))}))
+    assert [curve["name"] for curve in cairn.json("plot", "a")["jobs"][0]["curves"]] == ["c"]
+    assert cairn.says("logs", "a").count("skipped line") == 2
+
+
+def test_a_limit_of_centuries_is_not_reached(cairn):
+    needs = {"time": "9999999999s", "silence": "9999999999s"}
+    cairn("run", cairn.experiment({"a": command("sleep 0.3", needs=needs)}))
+    assert cairn.states() == {"a": "done"}

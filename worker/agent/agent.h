@@ -41,8 +41,8 @@ class Agent {
   static absl::StatusOr<std::unique_ptr<Agent>> Create(const Workspace& workspace, Options options);
   virtual ~Agent() = default;
 
-  // Takes jobs until Stop, or until it is drained. It waits for a server however long that takes,
-  // and fails only if a server refuses it.
+  // Takes jobs until Stop, or until it is drained. It fails if a server refuses it, or if it has
+  // idle_seconds and finds no server for that long.
   virtual absl::Status Run() = 0;
 
   // From any thread, but not from a signal handler: stops the jobs, reports them as preempted and

@@ -29,7 +29,8 @@ constexpr int kLookAgainMs = 200;
 // Points and outputs. Beyond this, events wait in their file.
 constexpr int kMostInReport = 50'000;
 
-int64_t Milliseconds(double seconds) { return std::llround(seconds * 1000); }
+// At most a century, since the supervisor's clock counts nanoseconds in 64 bits.
+int64_t Milliseconds(double seconds) { return std::llround(std::min(seconds, 3e9) * 1000); }
 
 bool HasNews(const v1::Report& report) {
   return report.has_progress() || report.has_resume() ||

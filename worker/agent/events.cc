@@ -80,10 +80,13 @@ v1::Progress ReadProgress(const Json& event) {
   return progress;
 }
 
-void ReadMetrics(const Json& event, v1::Report& report) {
-  const auto step = std::llround(Number(event.at("step")));
+// All of them, or none if it throws.
+void ReadMetrics(const Json& event, int64_t step, v1::Report& report) {
+  std::vector<std::pair<std::string, double>> numbers;
   for (const auto& [curve, value] : event.at("values").get_ref<const Json::object_t&>()) {
-    const double number = Number(value);
+    numbers.emplace_back(curve, Number(value));
+  }
+  for (const auto& [curve, number] : numbers) {
     v1::Point& point = *report.add_points();
     point.set_curve(ShortText(curve));
     point.set_step(step);
@@ -142,15 +145,21 @@ absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
   if (type == "progress") {
     *report.mutable_progress() = ReadProgress(event);
   } else if (type == "metric") {
-    ReadMetrics(event, report);
+    if (const double step = Number(event.at("step")); std::abs(step) < 9e18) {
+      ReadMetrics(event, std::llround(step), report);
+    } else {
+      Warn("its step is not a number that fits 64 bits");
+    }
   } else if (type == "publish") {
     const std::string name = event.at("output");
     return WithContext(Publish(name, event.at("path"), report),
                        absl::StrCat("cannot publish '", name, "'"));
   } else if (type == "resume") {
+    const std::string path = event.at("path");
+    const bool move = event.value("move", false);
     if (move_resume_) KeepResumeState(report);
-    resume_path_ = event.at("path");
-    move_resume_ = event.value("move", false);
+    resume_path_ = path;
+    move_resume_ = move;
   } else if (type == "value") {
     const std::string name = event.at("output");
     CAIRN_RETURN_IF_ERROR(spec::CheckName(name, "output"));
@@ -223,6 +232,19 @@ std::string LastError(const fs::path& events) {
     }
   }
   return message;
+}
+
+std::set<std::string> ReportedValues(const fs::path& events) {
+  std::set<std::string> names;
+  const std::string text = ReadFile(events).value_or("");
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+    Json event = ParseLine(line);
+    if (event.is_object() && event["event"] == "value" && event["output"].is_string() &&
+        event.contains("value")) {
+      names.insert(event["output"].get<std::string>());
+    }
+  }
+  return names;
 }
 
 }  // namespace cairn::worker

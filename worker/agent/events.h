@@ -4,6 +4,7 @@
 
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -47,5 +48,8 @@ class EventReader {
 
 // The message of the last `error` event near the end of an events file; empty if there is none.
 std::string LastError(const fs::path& events);
+
+// The outputs that a whole file of events gives a value.
+std::set<std::string> ReportedValues(const fs::path& events);
 
 }  // namespace cairn::worker

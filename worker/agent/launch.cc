@@ -5,8 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -21,6 +23,13 @@ using Json = nlohmann::json;
 using Variables = std::map<std::string, std::string>;
 
 constexpr int kJobFileFormat = 1;
+// Linux's limit for one argument or variable.
+constexpr size_t kLongestWord = (128 << 10) - 1;
+// A worker may itself be a rank of some launcher, whose gang its jobs must not try to join.
+constexpr std::array<std::string_view, 9> kNotInherited = {
+    "CAIRN_TOKEN", "RANK",        "LOCAL_RANK",
+    "GROUP_RANK",  "WORLD_SIZE",  "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE"};
 
 absl::Status MakeWorkFolder(const fs::path& folder) {
   CAIRN_RETURN_IF_ERROR(MakeFolders(folder.parent_path()));
@@ -96,7 +105,6 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
                          {"PWD", store / paths.work()}};
   // The worker numbers GPUs as NVML does; CUDA's own default is fastest first.
   if (!job.gpus().empty()) variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID";
-  if (job.ranks() > 1) AddGangVariables(job, rank, variables);
   if (job.program().empty()) {
     for (const auto& [name, value] : params.at("env").items()) {
       variables[name] = value.is_array()
@@ -104,6 +112,7 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
                             : value.get<std::string>();
     }
   }
+  if (job.ranks() > 1) AddGangVariables(job, rank, variables);
   if (!code.empty()) {
     const char* inherited = std::getenv("PYTHONPATH");
     std::string& path =
@@ -114,6 +123,21 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
   entries.reserve(variables.size());
   for (const auto& [name, value] : variables) entries.push_back(absl::StrCat(name, "=", value));
   return entries;
+}
+
+absl::Status CheckLengths(const supervisor::Process& process) {
+  for (const std::string& variable : process.environment) {
+    if (variable.size() <= kLongestWord) continue;
+    return Invalid("env: ", variable.substr(0, variable.find('=')),
+                   " is longer than the 128 KiB that Linux allows; "
+                   "gather the list in several jobs, or in a Python function");
+  }
+  for (const std::string& word : process.argv) {
+    if (word.size() <= kLongestWord) continue;
+    return Invalid(
+        "run: it has a word longer than the 128 KiB that Linux allows; put that in a file");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -136,6 +160,7 @@ absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
                          .events = store / paths.events(),
                          .argv = CommandLine(job, params, store / paths.job_file()),
                          .environment = Environment(store, job, params, rank, paths)});
+    CAIRN_RETURN_IF_ERROR(CheckLengths(processes.back()));
   }
   return processes;
 }
@@ -153,7 +178,8 @@ void Unprepare(const fs::path& store, const v1::Assignment& job) {
 std::vector<std::string> InheritedEnvironment() {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with("CAIRN_TOKEN=")) variables.emplace_back(*entry);
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (std::ranges::count(kNotInherited, name) == 0) variables.emplace_back(*entry);
   }
   return variables;
 }

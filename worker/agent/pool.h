@@ -21,7 +21,7 @@ namespace cairn::worker {
 class Pool {
  public:
   Pool(Site& site, const v1::Resources& resources) : site_(site), resources_(resources) {}
-  ~Pool();  // Waits for running attempts.
+  ~Pool();  // Kills running attempts, and waits for them.
 
   void Accept(v1::Assignment job);
   // If `preempted`, it has the worker's whole grace.
