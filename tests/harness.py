@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-SHARED = ROOT.parent / "shared"
 
 
 def eventually(probe, what="the condition", timeout=60):
@@ -139,6 +138,9 @@ class Cairn:
     def states(self, *targets):
         return {name: job["state"] for name, job in self.jobs(*targets).items()}
 
+    def outcomes(self, job):
+        return [attempt["outcome"] for attempt in self.json("info", job)["attempts"]]
+
     def await_state(self, job, state):
         eventually(lambda: set(self.states(job).values()) == {state}, f"{job} to be {state}")
 
@@ -168,13 +170,17 @@ class Cairn:
 
     def server(self, *arguments, **options):
         process = self.start("server", *arguments, **options)
-        eventually(lambda: "Serving" in process.log.read_text() or process.poll(), "the server")
+        eventually(
+            lambda: "Serving" in process.log.read_text() or process.poll() is not None, "the server"
+        )
         assert process.poll() is None, process.log.read_text()
         return process
 
     def worker(self, *arguments, **options):
         process = self.start("worker", *arguments, **options)
-        eventually(lambda: "joined" in process.log.read_text() or process.poll(), "the worker")
+        eventually(
+            lambda: "joined" in process.log.read_text() or process.poll() is not None, "the worker"
+        )
         assert process.poll() is None, process.log.read_text()
         return process
 

@@ -295,7 +295,12 @@ void Scheduler::Grow(JobIndex index, Outcome outcome) {
   const Settings& wished = graph_.settings(job.wished);
   Settings grown = graph_.settings(job.settings());
   if (outcome == Outcome::kOutOfTime) {
-    grown.time_ms = std::min(2 * grown.time_ms, kMostGrowth * wished.time_ms);
+    int64_t longest_ms = cluster_.workers().empty() ? INT64_MAX : grown.time_ms;
+    for (const auto& [id, worker] : cluster_.workers()) {
+      const int64_t span_ms = worker.offer.span.count();
+      longest_ms = std::max(longest_ms, span_ms > 0 ? span_ms * 3 / 4 : INT64_MAX);
+    }
+    grown.time_ms = std::min({2 * grown.time_ms, kMostGrowth * wished.time_ms, longest_ms});
   } else {
     std::vector<int64_t> sizes;
     for (const auto& [id, worker] : cluster_.workers()) {

@@ -28,6 +28,8 @@ struct Salvage {
   std::vector<uint32_t> finished;
   std::vector<db::Output> outputs;
   std::vector<std::string> consumed;  // Digests, by use.
+  bool mixed = false;                 // These two as in db::JobHistory.
+  uint64_t basis = 0;
 
   // Otherwise the database knows better, as after a rerun.
   bool IsNewerThan(const db::JobHistory& history) const {

@@ -57,6 +57,7 @@ struct SubmitResult {
   std::vector<db::Claim> retired;  // The earlier submission's names that this one lacks.
   size_t dropped = 0;              // Jobs that only the earlier submission wanted, not yet started.
   std::vector<JobIndex> strays;    // The same, but running; they are left to finish.
+  std::vector<JobIndex> overshooting;  // Running to a greater length than any name wishes for.
 };
 
 class Scheduler {

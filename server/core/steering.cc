@@ -54,7 +54,16 @@ SubmitResult Scheduler::Submit(Submission submission) {
       graph_.Submit(submission.name, std::move(submission.request_id), std::move(claims));
   Settle();
   for (const JobIndex job : unfinished) {
-    if (!graph_.job(job).claims.empty()) continue;
+    if (!graph_.job(job).claims.empty()) {
+      const auto attempt = attempts_.find(job);
+      if (attempt == attempts_.end() || attempt->second.stopping) continue;
+      const auto is_reached = [&](ClaimRef ref) {
+        return graph_.claim(ref).length >= attempt->second.record.length;
+      };
+      if (std::ranges::none_of(graph_.job(job).claims, is_reached))
+        result.overshooting.push_back(job);
+      continue;
+    }
     if (graph_.job(job).running) {
       result.strays.push_back(job);
     } else {
@@ -91,6 +100,8 @@ void Scheduler::Adopt(JobIndex index, Salvage salvage) {
   history.result_attempt = salvage.result_attempt;
   history.starts = std::max(history.starts, 1U);
   history.revision = salvage.revision;
+  history.mixed = salvage.mixed;
+  history.basis = salvage.basis;
 }
 
 // Gives a failed job its retries back.
@@ -215,6 +226,11 @@ void Scheduler::Forget(ExperimentIndex experiment) {
   const std::vector<db::Claim> claims = graph_.experiments()[experiment].claims;
   graph_.Forget(experiment);
   for (const db::Claim& claim : claims) CancelIfUnwished(claim.job);
+  // Also what an earlier submission left running.
+  for (const auto& [job, attempt] : attempts_) {
+    if (graph_.experiments()[attempt.record.experiment].record.submission == 0)
+      CancelIfUnwished(job);
+  }
   Settle();
 }
 

@@ -7,9 +7,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
 #include "base/status.h"
+#include "server/service/attempt_names.h"
 #include "server/service/engine.h"
 #include "storage/files/content.h"
 
@@ -17,15 +16,6 @@ namespace cairn::server {
 namespace {
 
 using spec::Json;
-
-// Of a name such as attempt-3.log: the 3, or 0, and the ".log".
-std::pair<uint32_t, std::string> SplitAttempt(std::string_view name) {
-  uint32_t number = 0;
-  if (!absl::ConsumePrefix(&name, "attempt-")) return {};
-  const size_t end = std::min(name.find_first_of(".-"), name.size());
-  if (!absl::SimpleAtoi(name.substr(0, end), &number)) return {};
-  return {number, std::string(name.substr(end))};
-}
 
 std::vector<fs::path> Children(const fs::path& folder) {
   std::vector<fs::path> children;
@@ -56,7 +46,7 @@ class Transfer {
     const absl::Cleanup tidy = [&] { RemoveAll(staging_).IgnoreError(); };
     CAIRN_RETURN_IF_ERROR(RemoveAll(staging_));
     CAIRN_RETURN_IF_ERROR(MakeFolders(staging_));
-    CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(source_ / "provenance.json"));
+    CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(source_ / kProvenanceName));
     Json record = Json::parse(text, nullptr, /*allow_exceptions=*/false);
     if (!record.is_object() || record["result_attempt"] != salvage.result_attempt) {
       return absl::AbortedError("it was made again meanwhile");
@@ -153,7 +143,7 @@ class Transfer {
     }
     CAIRN_RETURN_IF_ERROR(Sync(target_.parent_path()));
     CAIRN_RETURN_IF_ERROR(Sync(target_.parent_path().parent_path()));
-    return WriteFileAtomically(target_ / "provenance.json",
+    return WriteFileAtomically(target_ / kProvenanceName,
                                record.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
   }
 
@@ -282,7 +272,7 @@ absl::StatusOr<Loans> Borrow(Engine& engine, const std::vector<fs::path>& collea
     for (const Workspace& lender : lenders) {
       const std::optional<core::Salvage> theirs = ReadSalvage(lender, job.id);
       if (!theirs || std::ranges::count(theirs->finished, job.length) == 0 ||
-          theirs->revision < job.kind->revision) {
+          theirs->revision < job.kind->revision || theirs->mixed) {
         continue;
       }
       here.diverges = !UsedTheSame(job, heres, here, *theirs);

@@ -23,6 +23,8 @@ using Requests = absl::FunctionRef<absl::StatusOr<bool>(Message&)>;
 
 // submit.cc
 absl::Status Submit(Engine&, Requests<v1::SubmitRequest>, v1::SubmitResponse&);
+
+// plan.cc
 absl::Status Plan(Engine&, Requests<v1::PlanRequest>, Replies<v1::PlanResponse>);
 
 // status.cc
@@ -55,6 +57,8 @@ std::string LogTail(const std::string& path);
 // outputs.cc
 absl::Status GetOutput(Engine&, const v1::GetOutputRequest&, v1::GetOutputResponse&);
 absl::Status ReadOutput(Engine&, const v1::ReadOutputRequest&, Replies<v1::ReadOutputResponse>);
+
+// curves.cc
 absl::Status GetCurves(Engine&, const v1::GetCurvesRequest&, v1::GetCurvesResponse&);
 absl::Status Plot(Engine&, const v1::PlotRequest&, v1::PlotResponse&);
 
@@ -62,8 +66,10 @@ absl::Status Plot(Engine&, const v1::PlotRequest&, v1::PlotResponse&);
 absl::Status Steer(Engine&, const v1::SteerRequest&, v1::SteerResponse&);
 absl::Status DrainWorker(Engine&, const v1::DrainWorkerRequest&, v1::DrainWorkerResponse&);
 
-// upkeep.cc
+// garbage.cc
 absl::Status CollectGarbage(Engine&, const v1::CollectGarbageRequest&, v1::CollectGarbageResponse&);
+
+// upkeep.cc
 absl::Status Verify(Engine&, const v1::VerifyRequest&, v1::VerifyResponse&);
 absl::Status Backup(Engine&, const v1::BackupRequest&, v1::BackupResponse&);
 absl::Status Diagnose(Engine&, const v1::DiagnoseRequest&, v1::DiagnoseResponse&);

@@ -19,7 +19,6 @@ namespace {
 using spec::Json;
 
 constexpr int kProvenanceFormat = 1;
-constexpr std::string_view kProvenanceName = "provenance.json";
 
 // All that one job's files say, copied so that the engine can go on.
 struct Sheet {
@@ -130,6 +129,8 @@ absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet, const Json& earli
   file["finished"] = sheet.history.finished;
   file["last_attempt"] = sheet.history.last_attempt;
   file["result_attempt"] = sheet.history.result_attempt;
+  if (sheet.history.mixed) file["mixed"] = true;
+  if (sheet.history.basis != 0) file["basis"] = sheet.history.basis;
   for (const Sheet::Name& name : sheet.names) {
     file["names"].push_back(name.experiment + "/" + name.name);
   }
@@ -158,8 +159,9 @@ absl::Status Link(const fs::path& target, const fs::path& link) {
 
 // Removes what cairn put there, which is no folders: a user's own stay.
 void Clear(const fs::path& folder) {
-  unlink((folder / kProvenanceName).c_str());
   std::error_code error;
+  if (!fs::is_directory(fs::symlink_status(folder, error))) return;  // Such as a user's link.
+  unlink((folder / kProvenanceName).c_str());
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const auto mode = entry->symlink_status(error);
@@ -309,8 +311,9 @@ fs::path ResultFolder(const Workspace& workspace, const std::string& experiment,
 bool ShowsJob(const fs::path& result_folder, const std::string& job_id) {
   std::error_code error;
   const fs::path link = result_folder / kProvenanceName;
+  // The file is not synced, so a power cut can leave it empty.
   return fs::read_symlink(link, error).parent_path().filename() == job_id &&
-         fs::exists(link, error);
+         fs::file_size(link, error) > 0 && !error;
 }
 
 std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::string& job_id) {
@@ -322,7 +325,9 @@ std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::
     core::Salvage salvage = {.attempt = file.at("last_attempt"),
                              .result_attempt = file.at("result_attempt"),
                              .revision = file.at("revision"),
-                             .finished = file.at("finished")};
+                             .finished = file.at("finished"),
+                             .mixed = file.value("mixed", false),
+                             .basis = file.value("basis", uint64_t{0})};
     for (const Json& use : file.value("consumed", Json::array())) {
       salvage.consumed.push_back(use.value("digest", ""));
     }

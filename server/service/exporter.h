@@ -16,6 +16,8 @@
 
 namespace cairn::server {
 
+inline constexpr std::string_view kProvenanceName = "provenance.json";
+
 class Exporter {
  public:
   explicit Exporter(Workspace workspace);

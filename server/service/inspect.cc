@@ -1,5 +1,7 @@
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "base/units.h"
 #include "server/service/calls.h"
 #include "server/service/content_source.h"
 #include "server/service/engine.h"
@@ -183,11 +185,19 @@ void AddSettingDifferences(const spec::Settings& first, const spec::Settings& se
   const spec::Json a = spec::Json::parse(first.Serialize());
   const spec::Json b = spec::Json::parse(second.Serialize());
   for (const auto& [name, value] : a.items()) {
-    if (value == b[name]) continue;
+    if (value == b[name] || name == "checkpoints") continue;  // That follows from the kind.
     v1::Difference& difference = *response.add_differences();
-    difference.set_field(name == "retries" || name == "priority" ? name : "needs." + name);
-    difference.set_first(value.dump());
-    difference.set_second(b[name].dump());
+    // As an experiment file spells them.
+    const bool is_size = name.ends_with("memory_bytes"), is_time = name.ends_with("_ms");
+    const auto text = [&](const spec::Json& number) {
+      if (number == 0 || !(is_size || is_time)) return number.dump();
+      return spec::Json(is_size ? FormatBytes(number) : FormatSeconds(number.get<double>() / 1000))
+          .dump();
+    };
+    const std::string field = absl::StrReplaceAll(name, {{"memory_bytes", "mem"}, {"_ms", ""}});
+    difference.set_field(name == "retries" || name == "priority" ? name : "needs." + field);
+    difference.set_first(text(value));
+    difference.set_second(text(b[name]));
   }
 }
 

@@ -49,6 +49,7 @@ absl::StatusOr<LogSource> Locate(const Ledger& ledger, const Named& named,
     return Invalid("there is no rank ", request.rank(), "; the job has ", job.ranks, ", from 0");
   }
   LogSource source = {.job_id = job.id.ToHex(),
+                      .rank = request.rank(),
                       .more_may_come = job.state == State::kWaiting || job.state == State::kReady ||
                                        job.state == State::kRunning};
   const std::vector<db::Attempt> attempts = ledger.db.Attempts(named.job);

@@ -50,7 +50,11 @@ class RunningServer final : public Server {
   }
 
   absl::Status Start(const Options& options) {
-    if (!(options.lease_seconds >= 0.5 && options.lease_seconds < 1e6)) {
+    if (std::ranges::count(options.advertise, ':') == 1 ||
+        options.advertise.find("]:") != std::string::npos) {
+      return Invalid("--advertise takes a host alone; the port is that of --listen");
+    }
+    if (!(options.lease_seconds >= 0.5 && options.lease_seconds < 7 * 86'400)) {
       return Invalid("the lease must be at least half a second, and less than a week");
     }
     CAIRN_RETURN_IF_ERROR(

@@ -13,16 +13,24 @@ using namespace std::chrono_literals;
 
 constexpr int kMostShown = 100;
 
-// Where a name is both an experiment's and a job's, the smaller deed is the safer one.
+// Where a name is both an experiment's and a job's or sweep's, the smaller deed is the safer one.
 Targets PreferJobs(const Ledger& ledger, Targets targets, v1::SteerResponse& response) {
   for (std::string& target : targets) {
     if (!ledger.graph().FindExperiment(target)) continue;
-    const absl::StatusOr<Named> job = FindJob(ledger, target);
-    if (!job.ok() || !job->claim) continue;
-    response.add_notes(
-        absl::StrCat("'", target, "' was taken for the job; the experiment is '", target, "/'"));
-    target =
-        absl::StrCat(ledger.graph().experiments()[job->claim->experiment].record.name, "/", target);
+    std::vector<std::string> homes = {target};  // Its own comes first.
+    for (const core::ExperimentIndex experiment : LiveExperiments(ledger.graph())) {
+      homes.push_back(ledger.graph().experiments()[experiment].record.name);
+    }
+    for (const std::string& home : homes) {
+      Targets inner;
+      inner.Add(absl::StrCat(home, "/", target));
+      const absl::StatusOr<Selection> found = Select(ledger, inner);
+      if (!found.ok() || found->jobs.empty() || !found->jobs[0].claim) continue;
+      response.add_notes(
+          absl::StrCat("'", target, "' was taken for the job; the experiment is '", target, "/'"));
+      target = inner[0];
+      break;
+    }
   }
   return targets;
 }
@@ -56,6 +64,11 @@ absl::StatusOr<std::vector<core::Target>> Act(Ledger& ledger, v1::Action action,
       for (const core::ExperimentIndex experiment : selection.experiments)
         scheduler.Forget(experiment);
       for (core::Target& target : targets) target.claim.reset();
+      for (const auto& [job, attempt] : scheduler.attempts()) {
+        if (attempt.stopping && ledger.graph().job(job).claims.empty() &&
+            std::ranges::count(targets, job, &core::Target::job) == 0)
+          targets.push_back({job});
+      }
       return targets;
     default:
       return Invalid("this server does not know that action; use a client of its version");
@@ -121,6 +134,9 @@ absl::Status Steer(Engine& engine, const v1::SteerRequest& request, v1::SteerRes
                loses_work ? PreferJobs(ledger, request.targets(), response) : request.targets()));
     CAIRN_ASSIGN_OR_RETURN(affected, Act(ledger, action, selection));
     Describe(ledger, action, affected, response);
+    if (affected.empty() && !selection.jobs.empty() && loses_work && action != v1::ACTION_CANCEL) {
+      response.add_notes("no experiment has that job any more; submit it again first");
+    }
     for (const core::ExperimentIndex experiment : selection.experiments) {
       if (action == v1::ACTION_FORGET)
         forgotten.push_back(ledger.graph().experiments()[experiment].record.name);

@@ -10,7 +10,8 @@ namespace {
 constexpr int64_t kApplicationId = 0x6361726e;  // "carn"
 
 // Entry N leads from version N to N + 1. Never edit one that was released: add another.
-constexpr std::array kMigrations = {R"sql(
+constexpr std::array<const char*, 2> kMigrations = {
+    R"sql(
   CREATE TABLE settings (number INTEGER PRIMARY KEY, json TEXT NOT NULL) STRICT;
 
   -- Ids are not indexed: the server looks them up in memory, and random keys make inserts slow.
@@ -75,7 +76,8 @@ constexpr std::array kMigrations = {R"sql(
   -- The files that are derived from the database are up to date with the commit of this serial.
   CREATE TABLE exported (serial INTEGER NOT NULL) STRICT;
   INSERT INTO exported VALUES (0);
-)sql"};
+)sql",
+    "CREATE INDEX retired_names_by_job ON retired_names (job);"};
 
 }  // namespace
 

@@ -18,10 +18,6 @@ while :; do sleep 0.05; done
 """
 
 
-def outcomes(cairn, job):
-    return [attempt["outcome"] for attempt in cairn.json("info", job)["attempts"]]
-
-
 def test_a_worker_offers_only_what_slurm_granted(cairn, nvml):
     granted = {"SLURM_JOB_ID": "77", "SLURM_CPUS_ON_NODE": "3", "SLURM_MEM_PER_CPU": "100"}
     granted |= {"SLURM_JOB_END_TIME": str(int(time.time()) + 3600), "SLURMD_NODENAME": "n5"}
@@ -43,7 +39,7 @@ def test_a_job_is_warned_before_the_end_and_goes_on_without_a_retry(cairn):
     assert cairn.worker("--time-left", "66s", "--grace", "60s").wait(timeout=50) == 0
     assert cairn.worker("--idle", "0.2s").wait(timeout=50) == 0
     assert cairn.get("job.out") == "saved"
-    assert outcomes(cairn, "job") == ["preempted", "succeeded"]
+    assert cairn.outcomes("job") == ["preempted", "succeeded"]
 
 
 def test_a_job_that_is_signalled_before_its_worker_has_not_failed(cairn):
@@ -55,7 +51,7 @@ def test_a_job_that_is_signalled_before_its_worker_has_not_failed(cairn):
     time.sleep(0.1)
     worker.terminate()
     assert worker.wait() == 0
-    assert outcomes(cairn, "job") == ["preempted"]
+    assert cairn.outcomes("job") == ["preempted"]
 
 
 def test_a_program_under_a_shell_keeps_its_grace_when_all_are_signalled(cairn):
@@ -132,3 +128,12 @@ def test_a_mistake_in_the_settings_is_named_with_its_line(cairn, text, message):
     said = cairn.says("scale", "slurm", "--dry-run", status=2)
     assert "site.yaml:2: " in said
     assert message in said
+
+
+def test_a_time_limit_does_not_grow_beyond_what_workers_have(cairn):
+    cairn.server()
+    run = f'[ "$CAIRN_ATTEMPT" = 2 ] || {until_exists("never")}'
+    cairn("submit", cairn.experiment({"job": command(run, needs={"time": "3s"}, retries=1)}))
+    for _ in range(2):
+        cairn.worker("--time-left", "9.8s", "--grace", "1s", "--idle", "0.5s").wait(timeout=50)
+    assert cairn.outcomes("job") == ["out_of_time", "succeeded"]

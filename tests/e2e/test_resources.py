@@ -10,10 +10,6 @@ from harness import command, eventually, is_alive, until_exists
 OUT = {"out": "out"}
 
 
-def outcomes(cairn, job):
-    return [attempt["outcome"] for attempt in cairn.json("info", job)["attempts"]]
-
-
 def sweep(job, count):
     job["with"].setdefault("env", {})["N"] = "$n"
     return job | {"for": {"n": list(range(count))}}
@@ -81,15 +77,15 @@ def test_memory_is_limited_over_the_whole_tree_and_grows_on_retry(cairn):
         "growing": command(pair + " ", needs={"mem": "100M"}, retries=1),
     }
     assert "out of memory" in cairn.says("run", cairn.experiment(jobs), status=1)
-    assert outcomes(cairn, "strict") == ["out_of_memory"]
-    assert outcomes(cairn, "growing") == ["out_of_memory", "succeeded"]
+    assert cairn.outcomes("strict") == ["out_of_memory"]
+    assert cairn.outcomes("growing") == ["out_of_memory", "succeeded"]
 
 
 def test_time_is_limited_and_grows_up_to_a_cap(cairn):
     note = 'cat "$CAIRN_JOB" > "$T/job-$CAIRN_ATTEMPT"; trap "exit 0" TERM; sleep 100 & wait'
     job = command(note, needs={"time": "0.15s"}, retries=4)
     assert "out of time" in cairn.says("run", cairn.experiment({"a": job}), status=1)
-    assert outcomes(cairn, "a") == ["out_of_time"] * 5
+    assert cairn.outcomes("a") == ["out_of_time"] * 5
     files = [json.loads((cairn.folder / f"job-{n}").read_text()) for n in range(1, 6)]
     assert [file["needs"]["time_seconds"] for file in files] == [0.15, 0.3, 0.6, 1.2, 1.2]
 
@@ -102,7 +98,7 @@ def test_silence_ends_a_hang_but_not_a_talkative_job(cairn):
         ),
     }
     cairn("run", cairn.experiment(jobs), status=1)
-    assert (outcomes(cairn, "hung"), outcomes(cairn, "talkative")) == (["silent"], ["succeeded"])
+    assert (cairn.outcomes("hung"), cairn.outcomes("talkative")) == (["silent"], ["succeeded"])
 
 
 def test_a_worker_short_of_descriptors_waits(cairn):
@@ -114,7 +110,7 @@ def test_a_worker_short_of_descriptors_waits(cairn):
     eventually(lambda: "short of" in worker.log.read_text())
     resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, limits)
     cairn("wait")
-    assert (cairn.get("a.out"), outcomes(cairn, "a")) == ("1", ["succeeded"])
+    assert (cairn.get("a.out"), cairn.outcomes("a")) == ("1", ["succeeded"])
 
 
 def test_a_worker_on_which_nothing_starts_is_set_aside(cairn):
@@ -197,4 +193,4 @@ def test_a_gang_that_loses_a_worker_runs_again_without_a_retry(cairn):
     cairn.write("lost", "")
     cairn.worker()
     cairn("wait")
-    assert outcomes(cairn, "gang") == ["worker_lost", "succeeded"]
+    assert cairn.outcomes("gang") == ["worker_lost", "succeeded"]

@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 from by_hand import toy_speech, write_features
-from harness import ROOT, eventually
+from harness import ROOT, command, eventually
 
 MODEL = {"layers": [{"type": "lstm", "units": 4}, {"type": "dropout", "rate": 0.1}]}
 
@@ -120,3 +120,31 @@ def test_clean_up_spares_what_other_jobs_want(cairn):
         cairn(verb, cairn.experiment({"train": train, **jobs}, name, inputs={"data": "features"}))
     kept = sorted(int(file.name[6:9]) for file in cairn.path("train.model_dir").glob("*[0-9].pt"))
     assert kept == [1, 3, 7, 8, 9]
+
+
+def test_clean_up_spares_all_for_a_script_that_reads_the_folder(cairn):
+    write_features(cairn.folder / "features", toy_speech(8, seed=1))
+    training = {"train": "$data", "model": MODEL, "num_epochs": 4, "keep_epochs": []}
+    jobs = {
+        "train": {"kind": "train", "with": training | {"keep_last": 1, "keep_best": 0}},
+        "script": command('test -e "$MODELS/epoch.001.pt"', env={"MODELS": "$train.model_dir"}),
+    }
+    cairn("run", cairn.experiment(jobs, inputs={"data": "features"}))
+    assert cairn.states()["script"] == "done"
+
+
+def test_asking_a_running_training_for_less_is_noted(cairn):
+    write_features(cairn.folder / "features", toy_speech(8, seed=1))
+
+    def submit(epochs):
+        train = {"kind": "train", "with": {"train": "$data", "model": MODEL, "num_epochs": epochs}}
+        return cairn.says("submit", cairn.experiment({"train": train}, inputs={"data": "features"}))
+
+    cairn.server(), cairn.worker()
+    submit(100_000)
+    cairn.await_state("train", "running")
+    assert "first trains on as far as was asked before" in submit(2)
+    cairn("cancel", "train")
+    submit(2)
+    cairn("wait")
+    assert torch.load(cairn.path("train.checkpoint"))["epoch"] == 2

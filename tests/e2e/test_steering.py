@@ -2,7 +2,8 @@
 
 import json
 
-from harness import command, emit, eventually, overwrite_unnoticed, until_exists
+import pytest
+from harness import command, emit, eventually, is_alive, overwrite_unnoticed, until_exists
 
 OUT = {"out": "out"}
 GATED = command(f'echo >> "$T/starts"; {until_exists("go")}; echo shared > out', outputs=OUT)
@@ -200,6 +201,9 @@ cp "$IN" state; {emit("resume", path="state")}; exit 1"""
     cairn("rerun", "--alone", "a")
     cairn("run", "e.yaml")
     assert (cairn.get("b.out"), stale(cairn)) == ("one", ["b"])
+    cairn("doctor", "--rebuild")
+    cairn("run", "e.yaml")
+    assert (cairn.get("b.out"), stale(cairn)) == ("one", ["b"])
 
 
 def test_cancel_takes_a_name_for_the_job_before_the_experiment(cairn):
@@ -208,3 +212,67 @@ def test_cancel_takes_a_name_for_the_job_before_the_experiment(cairn):
     )
     cairn("cancel", "train")
     assert cairn.states() == {"train": "cancelled", "other": "ready"}
+
+
+@pytest.mark.parametrize("home", ["train", "e"])
+def test_rerun_takes_a_name_for_the_sweep_before_the_experiment(cairn, home):
+    sweep = command("true", env={"N": "$n"}) | {"for": {"n": [1, 2]}}
+    other = {"other": command('echo >> "$T/starts"')}
+    cairn("run", cairn.experiment(other, name="train"))
+    cairn("run", cairn.experiment(other | {"train": sweep}, name=home))
+    assert "was taken for the job" in cairn.says("rerun", "train")
+    assert cairn.states(home + "/") == {
+        "other": "done",
+        "train[n=1]": "ready",
+        "train[n=2]": "ready",
+    }
+
+
+def test_forget_stops_what_an_earlier_submission_left_running(cairn):
+    cairn.server(), cairn.worker()
+    run = f'echo $$ > "$T/pid.new"; mv "$T/pid.new" "$T/pid"; {until_exists("never")}'
+    cairn("submit", cairn.experiment({"a": command(run)}))
+    pid = int(cairn.await_file("pid").read_text())
+    assert "left running" in cairn.says("submit", cairn.experiment({"b": command("true")}))
+    cairn("forget", "e")
+    assert not is_alive(pid)
+
+
+def test_forget_does_not_follow_a_users_link(cairn):
+    cairn("run", cairn.experiment({"a": command("true")}))
+    precious = cairn.write("corpus/precious", "")
+    precious.chmod(0o444)
+    (cairn.home / "results/e/corpus").symlink_to(precious.parent)
+    cairn("forget", "e")
+    assert precious.exists() and not (cairn.home / "results/e/a").exists()
+
+
+def test_gc_spares_an_earlier_attempt_that_a_result_links_to(cairn):
+    jobs = {
+        "a": command("echo $CAIRN_ATTEMPT > out", outputs=OUT),
+        "b": command('mkdir out; ln -s "$IN" out/link', env={"IN": "$a.out"}, outputs=OUT),
+    }
+    cairn("run", cairn.experiment(jobs))
+    for _ in range(2):
+        cairn("rerun", "--alone", "a")
+        cairn("run", "e.yaml")
+    removed = [item["path"] for item in cairn.json("gc", "--apply")["garbage"]]
+    assert [path.rpartition("/")[2] for path in removed] == ["attempt-2"]
+    assert (cairn.path("b.out") / "link").read_text() == "1\n"
+
+
+def test_an_emptied_provenance_file_is_written_again(cairn):
+    cairn("run", cairn.experiment({"a": command("true")}))
+    provenance = cairn.home / "results/e/a/provenance.json"
+    provenance.write_text("")
+    cairn("run", "e.yaml")
+    assert json.loads(provenance.read_text())["kind"] == "command"
+
+
+def test_a_large_sweep_is_found_in_the_store_after_a_rebuild(cairn):
+    """So many jobs make the server list the store, in place of asking for each."""
+    sweep = command("true", env={"N": "$n"})
+    cairn("run", cairn.experiment({"a": sweep | {"for": {"n": list(range(5990, 6000))}}}))
+    cairn("doctor", "--rebuild")
+    file = cairn.experiment({"a": sweep | {"for": {"n": list(range(6000))}}})
+    assert cairn.json("plan", file, "--summary")["counts"]["done"] == 10

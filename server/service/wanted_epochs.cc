@@ -1,4 +1,4 @@
-#include "server/service/wishes.h"
+#include "server/service/wanted_epochs.h"
 
 #include <map>
 
@@ -25,7 +25,8 @@ WantedEpochs Best(const Json& count, int64_t more) {
 }
 
 WantedEpochs WantedOfFolder(const spec::CompiledExperiment& experiment, const CompiledJob& job) {
-  if (!Ranks(job) && job.kind->name != "average_checkpoints") return {};
+  // Any other job, such as a script, may read any of them.
+  if (!Ranks(job) && job.kind->name != "average_checkpoints") return {.all = true};
   const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(job.recipe);
   if (!recipe.ok()) return {.all = true};
   const Json& params = recipe->params;

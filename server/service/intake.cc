@@ -1,0 +1,197 @@
+#include "server/service/intake.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "base/status.h"
+#include "server/service/borrowing.h"
+#include "server/service/content_source.h"
+#include "server/service/engine.h"
+#include "server/service/summaries.h"
+#include "storage/files/digest.h"
+
+namespace cairn::server {
+namespace {
+
+void LookUp(const Ledger& ledger, const std::string& experiment, const spec::CompiledJob& compiled,
+            absl::flat_hash_map<core::JobIndex, bool>& shared, Standing& standing) {
+  const core::Graph& graph = ledger.graph();
+  standing.known = graph.FindJob(standing.id);
+  if (!standing.known) return;
+  const core::Job& job = graph.job(*standing.known);
+  standing.done = job.HasFinished(compiled.length);
+  if (job.recipe_fingerprint != standing.recipe_fingerprint) {
+    // Once for each job, which a sweep may give thousands of names.
+    const auto [answer, is_new] = shared.try_emplace(*standing.known);
+    if (is_new) {
+      answer->second = std::ranges::any_of(job.claims, [&](core::ClaimRef ref) {
+        return graph.experiments()[ref.experiment].record.name != experiment &&
+               !graph.claim(ref).cancelled;
+      });
+    }
+    standing.shared = answer->second;
+    standing.other_recipe = ledger.db.Recipe(*standing.known);
+  }
+  if (!standing.done || job.outputs.empty()) return;
+  // Each is a suspect until it has been seen on disk.
+  for (db::Output& output : ledger.db.Outputs(*standing.known)) {
+    if (!output.removed && !output.path.empty() && IsAtLength(output, compiled.length)) {
+      standing.lost.push_back(std::move(output));
+    }
+  }
+}
+
+// Which jobs have a folder in the store. Most jobs of a large sweep have none, and asking for each
+// would be as many trips to a network file system.
+class StoreIndex {
+ public:
+  explicit StoreIndex(const Workspace& workspace) : store_(workspace.store()) {}
+
+  bool MayHave(const std::string& id) {
+    Shelf& shelf = shelves_[id.substr(0, 2)];
+    // A large store takes longer to list than a few questions take.
+    if (++shelf.questions < kQuestionsWorthAList) return true;
+    if (shelf.questions == kQuestionsWorthAList) {
+      std::error_code error;
+      for (fs::directory_iterator entry(store_ / AttemptPaths::JobFolder(id).parent_path(), error),
+           end;
+           !error && entry != end; entry.increment(error)) {
+        shelf.ids.insert(entry->path().filename());
+      }
+      shelf.is_listed = !error || error == std::errc::no_such_file_or_directory;
+    }
+    return !shelf.is_listed || shelf.ids.contains(id);
+  }
+
+ private:
+  static constexpr int kQuestionsWorthAList = 16;
+
+  struct Shelf {
+    int questions = 0;
+    bool is_listed = false;
+    absl::flat_hash_set<std::string> ids;
+  };
+
+  fs::path store_;
+  absl::flat_hash_map<std::string, Shelf> shelves_;
+};
+
+void LookOnDisk(const Workspace& workspace, StoreIndex& stored, const std::string& experiment,
+                bool has_results, const spec::CompiledJob& job, Standing& standing) {
+  std::erase_if(standing.lost, [&](const db::Output& output) {
+    const absl::Status found =
+        CheckOutput(workspace.store() / output.path, output.digest, output.stamp);
+    return !absl::IsNotFound(found) && !absl::IsDataLoss(found);
+  });
+  standing.lost.shrink_to_fit();
+  if (!standing.done && stored.MayHave(job.id)) {
+    if (auto salvage = ReadSalvage(workspace, job.id)) {
+      standing.salvage = std::make_unique<core::Salvage>(*std::move(salvage));
+    }
+  }
+  if (!standing.done && !has_results) return;
+  const fs::path folder = ResultFolder(workspace, experiment, job.name);
+  std::error_code ignored;
+  standing.show_again =
+      standing.done ? job.length > 0 || !ShowsJob(folder, job.id) : fs::exists(folder, ignored);
+}
+
+absl::Status AskColleagues(Engine& engine, Intake& intake, bool copy) {
+  CAIRN_ASSIGN_OR_RETURN(const std::vector<fs::path> colleagues, engine.colleagues());
+  if (colleagues.empty()) return absl::OkStatus();
+  std::vector<const core::Salvage*> salvaged;
+  salvaged.reserve(intake.standings.size());
+  for (const Standing& standing : intake.standings) salvaged.push_back(standing.salvage.get());
+  CAIRN_ASSIGN_OR_RETURN(Loans found,
+                         Borrow(engine, colleagues, intake.experiment.jobs, salvaged, copy));
+  for (Loans::Loan& loan : found.loans) {
+    intake.standings[loan.job].salvage = std::make_unique<core::Salvage>(std::move(loan.salvage));
+    intake.standings[loan.job].borrowed = true;
+  }
+  intake.notes = std::move(found.notes);
+  return absl::OkStatus();
+}
+
+void NoteUnhashedChanges(const spec::CompiledJob& job, const Standing& standing, bool clash,
+                         const std::string& earlier_recipe, Notes& notes) {
+  bool told_of_code = false;
+  for (const spec::FieldDifference& difference :
+       Differences(earlier_recipe, job.recipe, [](const std::string& id) { return id; })) {
+    if (difference.field == "code" || difference.field.starts_with("with.versioned_source")) {
+      if (std::exchange(told_of_code, true)) continue;
+      notes.Add("the code of ", job.name, " has changed but its version has not: ",
+                standing.done ? "its result stays" : "its next attempt uses the new code",
+                "; raise `version` for a new job");
+    } else if (clash && !difference.field.ends_with("(path)") &&
+               !difference.field.starts_with("with.origins") &&
+               difference.field != "with." + job.kind->length_param) {
+      notes.Add(job.name, " is shared with a name that has ", difference.field, " = ",
+                difference.first, "; the latest submission's ", difference.second, " holds");
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
+  const bool keeps = purpose == Purpose::kSubmit;
+  FileContentSource content(engine.workspace(), keeps);
+  spec::Compiler compiler(content);
+  while (true) {
+    google::protobuf::Arena arena;
+    CAIRN_ASSIGN_OR_RETURN(const v1::Experiment* piece, pieces(arena));
+    if (piece == nullptr) break;
+    CAIRN_RETURN_IF_ERROR(compiler.Add(*piece));
+  }
+  Intake intake;
+  CAIRN_ASSIGN_OR_RETURN(intake.experiment, std::move(compiler).Finish());
+  const auto& [name, jobs, settings] = intake.experiment;
+  for (const spec::CompiledJob& job : jobs) {
+    intake.standings.push_back(
+        {*core::JobId::FromHex(job.id), db::Fingerprint(DigestOf(job.recipe))});
+  }
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
+    absl::flat_hash_map<core::JobIndex, bool> shared;
+    for (size_t i = 0; i < jobs.size(); ++i)
+      LookUp(ledger, name, jobs[i], shared, intake.standings[i]);
+    return absl::OkStatus();
+  }));
+  engine.exporter().Flush();
+  std::error_code ignored;
+  const bool has_results = fs::exists(engine.workspace().results() / name, ignored);
+  StoreIndex stored(engine.workspace());
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    LookOnDisk(engine.workspace(), stored, name, has_results, jobs[i], intake.standings[i]);
+  }
+  CAIRN_RETURN_IF_ERROR(AskColleagues(engine, intake, /*copy=*/keeps));
+  return intake;
+}
+
+std::vector<spec::FieldDifference> Differences(const std::string& before, const std::string& now,
+                                               spec::JobNamer namer) {
+  const absl::StatusOr<spec::Recipe> first = spec::Recipe::Parse(before);
+  const absl::StatusOr<spec::Recipe> second = spec::Recipe::Parse(now);
+  return first.ok() && second.ok() ? Compare(*first, *second, namer)
+                                   : std::vector<spec::FieldDifference>();
+}
+
+void NoteIntake(const Intake& intake, Notes& notes) {
+  for (const std::string& note : intake.notes) notes.Add(note);
+  absl::flat_hash_map<core::JobId, const spec::CompiledJob*> seen(intake.standings.size());
+  for (size_t i = 0; i < intake.standings.size(); ++i) {
+    const spec::CompiledJob& job = intake.experiment.jobs[i];
+    const Standing& standing = intake.standings[i];
+    for (const db::Output& output : standing.lost) {
+      notes.Add(job.name, ".", spec::NameWithoutLength(output.name),
+                " was deleted or altered, so it is made again");
+    }
+    if (!standing.other_recipe.empty()) {
+      NoteUnhashedChanges(job, standing, standing.shared, standing.other_recipe, notes);
+    }
+    const spec::CompiledJob* twin = std::exchange(seen[standing.id], &job);
+    if (twin != nullptr && twin->recipe != job.recipe) {
+      NoteUnhashedChanges(job, standing, /*clash=*/true, twin->recipe, notes);
+    }
+  }
+}
+
+}  // namespace cairn::server

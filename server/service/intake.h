@@ -1,0 +1,85 @@
+// What submit and plan share: compiling an experiment, and seeing how the workspace stands to it.
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "absl/strings/str_cat.h"
+#include "proto/spec/compiler.h"
+#include "server/service/calls.h"
+#include "server/service/ledger.h"
+
+namespace cairn::server {
+
+// Notes of a kind come by the thousand from a sweep; the first few make the point.
+class Notes {
+ public:
+  explicit Notes(google::protobuf::RepeatedPtrField<std::string>& list) : list_(list) {}
+  ~Notes() {
+    if (left_out_ > 0) list_.Add(absl::StrCat("and ", left_out_, " more notes like these"));
+  }
+
+  template <typename... Parts>
+  void Add(const Parts&... parts) {
+    if (static_cast<size_t>(list_.size()) < kMostNotes) {
+      list_.Add(absl::StrCat(parts...));
+    } else {
+      ++left_out_;
+    }
+  }
+
+ private:
+  static constexpr size_t kMostNotes = 10;
+
+  google::protobuf::RepeatedPtrField<std::string>& list_;
+  size_t left_out_ = 0;
+};
+
+// How the workspace stands towards one submitted job.
+struct Standing {
+  core::JobId id;
+  uint64_t recipe_fingerprint = 0;
+  std::optional<core::JobIndex> known;
+  bool done = false;
+  bool shared = false;      // Another experiment wishes for it.
+  bool show_again = false;  // Its folder under results/ is out of date.
+  std::vector<db::Output> lost;
+  std::string other_recipe;  // The stored one, if it differs in what is not hashed.
+  std::unique_ptr<core::Salvage> salvage;
+  bool borrowed = false;  // The salvage is a colleague's.
+};
+
+struct Intake {
+  spec::CompiledExperiment experiment;
+  std::deque<Standing> standings;  // By job.
+  std::vector<std::string> notes;
+};
+
+// Gives the next piece of the experiment, made in the arena; null after the last.
+using Pieces = absl::FunctionRef<absl::StatusOr<const v1::Experiment*>(google::protobuf::Arena&)>;
+
+enum class Purpose {
+  kPlan,
+  kSubmit,  // Copies code, and what colleagues have, into the store.
+};
+
+absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose);
+
+template <typename Request>
+absl::StatusOr<Intake> TakeIn(Engine& engine, Requests<Request> requests, Purpose purpose) {
+  const auto next = [&](google::protobuf::Arena& arena) -> absl::StatusOr<const v1::Experiment*> {
+    Request& request = *google::protobuf::Arena::Create<Request>(&arena);
+    const absl::StatusOr<bool> more = requests(request);
+    if (!more.ok()) return more.status();
+    return *more ? &request.experiment() : nullptr;
+  };
+  return TakeIn(engine, Pieces(next), purpose);
+}
+
+void NoteIntake(const Intake& intake, Notes& notes);
+
+// Between two stored recipes; none if either is damaged.
+std::vector<spec::FieldDifference> Differences(const std::string& before, const std::string& now,
+                                               spec::JobNamer namer);
+
+}  // namespace cairn::server
