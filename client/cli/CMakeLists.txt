@@ -5,14 +5,15 @@ cairn_library(cairn_console
 
 cairn_program(cairn
   SOURCES
-    completion.cc debug.cc embed.cc info.cc init.cc keep.cc kinds.cc logging.cc logs.cc main.cc
-    outputs.cc reports.cc run.cc scale.cc serve.cc session.cc status.cc steer.cc ui.cc
+    completion.cc debug.cc embed.cc flags.cc info.cc init.cc keep.cc kinds.cc logging.cc logs.cc
+    main.cc outputs.cc reports.cc run.cc scale.cc serve.cc session.cc status.cc steer.cc ui.cc
   DEPS
     cairn_agent cairn_server cairn_web cairn_console cairn_describe cairn_experiment cairn_slurm
     CLI11::CLI11 spdlog::spdlog)
 file(GLOB printed CONFIGURE_DEPENDS shells/completion.* starters/*.*)
 cairn_embed(cairn EmbeddedFile ${printed})
-# CLI11 runs once, and optimising it takes most of the compile time.
+# CLI11 runs once, and is slow to optimise. At -O0, though, the linker would keep this file's slow
+# copies of std::string's methods for the whole program.
 set_source_files_properties(main.cc PROPERTIES
-  COMPILE_OPTIONS -O0
+  COMPILE_OPTIONS $<$<NOT:$<BOOL:${CAIRN_SANITIZE}>>:-O1>
   COMPILE_DEFINITIONS CAIRN_VERSION="${PROJECT_VERSION}")

@@ -9,10 +9,12 @@
 #include "absl/strings/str_join.h"
 #include "base/display.h"
 #include "base/status.h"
+#include "client/cli/flags.h"
 #include "client/cli/session.h"
 #include "client/cli/terminal.h"
 #include "client/cli/verbs.h"
 #include "client/cli/wording.h"
+#include "worker/agent/events.h"
 #include "worker/agent/launch.h"
 #include "worker/agent/resources.h"
 
@@ -107,8 +109,14 @@ absl::Status RunTogether(const std::vector<Process>& processes) {
   return first;
 }
 
-absl::Status CheckOutputs(const v1::Assignment& job, const fs::path& folder) {
+absl::Status CheckOutputs(const v1::Assignment& job, const Process& leader) {
+  const fs::path folder = leader.folder;
+  const std::set<std::string> values = worker::ReportedValues(leader.events);
   for (const v1::ExpectedOutput& output : job.outputs()) {
+    if (output.path().empty() && !values.contains(output.name())) {
+      return absl::UnknownError(absl::StrCat("the job exited with 0 but did not report the value '",
+                                             output.name(), "' in a `value` event"));
+    }
     if (std::error_code ignored;
         !output.path().empty() && !fs::exists(folder / output.path(), ignored)) {
       return absl::UnknownError(absl::StrCat("the job exited with 0 but did not make ",
@@ -149,7 +157,7 @@ absl::Status Debug(const Arguments& arguments) {
                     job.resume_path().empty() ? "" : ", from its saved state"));
   if (arguments.debug.shell) return OpenShell(processes[0]);
   CAIRN_RETURN_IF_ERROR(RunTogether(processes));
-  CAIRN_RETURN_IF_ERROR(CheckOutputs(job, processes[0].folder));
+  CAIRN_RETURN_IF_ERROR(CheckOutputs(job, processes[0]));
   Warn("the job succeeded; nothing was recorded, so run its experiment again");
   return absl::OkStatus();
 }

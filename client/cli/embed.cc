@@ -10,6 +10,7 @@
 #include <atomic>
 
 #include "base/status.h"
+#include "client/cli/flags.h"
 #include "client/cli/json.h"
 #include "client/cli/session.h"
 #include "client/cli/signals.h"

@@ -135,7 +135,7 @@ absl::Status Info(const Arguments& arguments) {
   }
   if (!scores.empty()) PrintHeading("Latest scores");
   scores.Print("  ");
-  if (const std::string params = Outline(job.params_json(), "  "); !params.empty()) {
+  if (const std::string params = AsYaml(job.params_json(), "  "); !params.empty()) {
     PrintHeading("Parameters");
     Write(params);
   }

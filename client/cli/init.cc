@@ -1,6 +1,7 @@
 // init.
 #include <fcntl.h>
 
+#include "absl/strings/ascii.h"
 #include "base/display.h"
 #include "base/status.h"
 #include "client/cli/terminal.h"
@@ -19,8 +20,9 @@ absl::Status Init(const Arguments& arguments) {
   if (std::error_code ignored; fs::is_directory(path, ignored) || !path.has_extension()) {
     path /= "experiment.yaml";
   }
-  const bool python = path.extension() == ".py";
-  if (!python && path.extension() != ".yaml" && path.extension() != ".yml") {
+  const std::string ending = absl::AsciiStrToLower(path.extension().native());
+  const bool python = ending == ".py";
+  if (!python && ending != ".yaml" && ending != ".yml") {
     return Invalid("there is no starter for ", path.native(), "; name a .yaml or .py file");
   }
   if (path.has_parent_path()) CAIRN_RETURN_IF_ERROR(MakeFolders(path.parent_path()));

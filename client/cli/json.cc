@@ -126,7 +126,7 @@ std::string Flow(const Json& value) {
                       value.is_array() ? "]" : "}");
 }
 
-void AppendOutline(const Json& value, const std::string& prefix, std::string& text) {
+void AppendYaml(const Json& value, const std::string& prefix, std::string& text) {
   constexpr int kLongestFlow = 70;
   constexpr size_t kMostItems = 50;
   size_t shown = 0;
@@ -140,7 +140,7 @@ void AppendOutline(const Json& value, const std::string& prefix, std::string& te
     absl::StrAppend(&text, prefix, value.is_array() ? "-" : Printable(key) + ":");
     if (item.is_structured() && value.is_object() && Columns(flow) > kLongestFlow) {
       text += "\n";
-      AppendOutline(item, prefix + "  ", text);
+      AppendYaml(item, prefix + "  ", text);
     } else if (item.is_string() &&
                item.get_ref<const std::string&>().find('\n') != std::string::npos) {
       absl::StrAppend(&text, " |\n", Indent(item.get_ref<const std::string&>(), prefix + "  "));
@@ -174,9 +174,9 @@ std::string PlainValue(std::string_view json) {
   return json.starts_with('"') ? Parse(json).get<std::string>() : std::string(json);
 }
 
-std::string Outline(std::string_view json, std::string_view prefix) {
+std::string AsYaml(std::string_view json, std::string_view prefix) {
   std::string text;
-  AppendOutline(Parse(json), std::string(prefix), text);
+  AppendYaml(Parse(json), std::string(prefix), text);
   return text;
 }
 

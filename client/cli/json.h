@@ -28,6 +28,6 @@ std::string JsonError(const absl::Status& status);
 std::string PlainValue(std::string_view json);
 
 // The JSON text `json` as printable lines in the manner of YAML.
-std::string Outline(std::string_view json, std::string_view prefix);
+std::string AsYaml(std::string_view json, std::string_view prefix);
 
 }  // namespace cairn::cli

@@ -21,16 +21,14 @@ constexpr int kGarbageShown = 30;
 absl::Status RequireWorkspace(Session& session) {
   CAIRN_RETURN_IF_ERROR(session.client().ListWorkers().status());
   if (!session.is_scratch()) return absl::OkStatus();
-  return absl::NotFoundError(absl::StrCat("there is no workspace at ",
-                                          session.workspace().root().native(),
-                                          "; change to its folder or set CAIRN_HOME"));
+  return NoWorkspace(session.workspace());
 }
 
 absl::Status Rebuild(const Arguments& arguments) {
   CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
   if (remote) return Invalid("--rebuild works on the workspace's files; unset CAIRN_SERVER");
   const Workspace workspace = Workspace::Locate();
-  if (!IsInUse(workspace)) return Invalid("there is no workspace at ", workspace.root().native());
+  if (!IsInUse(workspace)) return NoWorkspace(workspace);
   CAIRN_ASSIGN_OR_RETURN(const fs::path aside, server::SetDatabaseAside(workspace));
   if (arguments.json) {
     PrintLine(R"({"set_aside": )", JsonString(aside.native()), "}");

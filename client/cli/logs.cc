@@ -3,6 +3,7 @@
 
 #include "base/status.h"
 #include "base/units.h"
+#include "client/cli/flags.h"
 #include "client/cli/json.h"
 #include "client/cli/session.h"
 #include "client/cli/terminal.h"
@@ -116,8 +117,8 @@ absl::StatusOr<bool> PrintAvailable(v1::ReadLogRequest& request, LogPrinter& pri
 }
 
 absl::Status PrintLog(const Arguments& arguments, LogPrinter& printer) {
-  const absl::StatusOr<double> patience = ParseSeconds(arguments.patience);
-  CAIRN_RETURN_IF_ERROR(WithContext(patience.status(), "--patience"));
+  double patience = 0;
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--patience", arguments.patience, patience));
   v1::ReadLogRequest request;
   request.set_job(arguments.subject);
   request.set_attempt(arguments.log.attempt);
@@ -127,7 +128,7 @@ absl::Status PrintLog(const Arguments& arguments, LogPrinter& printer) {
   while (true) {
     CAIRN_ASSIGN_OR_RETURN(const bool more, PrintAvailable(request, printer));
     if (!more || !request.follow()) return absl::OkStatus();
-    CAIRN_RETURN_IF_ERROR(AwaitServer(Workspace::Locate(), *patience));
+    CAIRN_RETURN_IF_ERROR(AwaitServer(Workspace::Locate(), patience));
   }
 }
 

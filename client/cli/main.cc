@@ -282,7 +282,11 @@ class CommandLine {
         .Flag("--values", arguments_.values, "Also give the values that jobs reported")
         .Flag("-w,--watch", arguments_.watch, "Keep it up to date until nothing runs or is ready")
         .Listing()
-        .Json();
+        .Json()
+        .app()
+        ->get_option("--summary")
+        ->excludes("--state")
+        ->excludes("--values");
     Add("info", Info, "Give a job's progress, parameters, outputs and attempts", {"info train"})
         .Job()
         .Json();

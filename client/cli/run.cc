@@ -5,6 +5,7 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "client/cli/flags.h"
 #include "client/cli/json.h"
 #include "client/cli/monitor.h"
 #include "client/cli/session.h"
@@ -228,13 +229,13 @@ absl::Status Submit(const Arguments& arguments) {
 }
 
 absl::Status Wait(const Arguments& arguments) {
-  const absl::StatusOr<double> patience = ParseSeconds(arguments.patience);
-  CAIRN_RETURN_IF_ERROR(WithContext(patience.status(), "--patience"));
+  double patience = 0;
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--patience", arguments.patience, patience));
   Counts counts;
   while (true) {
     CAIRN_ASSIGN_OR_RETURN(const bool settled, WaitOnce(arguments, counts));
     if (settled) break;
-    CAIRN_RETURN_IF_ERROR(AwaitServer(Workspace::Locate(), *patience));
+    CAIRN_RETURN_IF_ERROR(AwaitServer(Workspace::Locate(), patience));
   }
   if (!arguments.json) PrintLine(DescribeCounts(counts));
   return FailureIn(counts);

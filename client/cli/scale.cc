@@ -6,6 +6,7 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "client/cli/flags.h"
 #include "client/cli/session.h"
 #include "client/cli/signals.h"
 #include "client/cli/terminal.h"
@@ -19,10 +20,7 @@ namespace {
 using slurm::Scaler;
 
 absl::Status DryRun(const Workspace& workspace, const site::Site& site) {
-  if (!IsInUse(workspace)) {
-    return Invalid("there is no workspace at ", workspace.root().native(),
-                   "; `cairn submit` an experiment first");
-  }
+  if (!IsInUse(workspace)) return NoWorkspace(workspace);
   CAIRN_ASSIGN_OR_RETURN(const slurm::Origin origin, slurm::OriginOf(workspace));
   const std::atomic<bool> stopping = false;
   const slurm::Commands commands(stopping);
@@ -112,14 +110,13 @@ absl::Status Scale(const Workspace& workspace, site::Site site, Scaler::Clock::d
 }  // namespace
 
 absl::Status ScaleSlurm(const Arguments& arguments) {
-  const absl::StatusOr<double> seconds = ParseSeconds(arguments.scale.interval);
-  CAIRN_RETURN_IF_ERROR(WithContext(seconds.status(), "--interval"));
-  if (*seconds < 0.1 || *seconds > 3600) return Invalid("--interval must be from 0.1s to 1h");
+  double seconds = 0;
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--interval", arguments.scale.interval, seconds));
+  if (seconds < 0.1 || seconds > 3600) return Invalid("--interval must be from 0.1s to 1h");
   const Workspace workspace = Workspace::Locate();
   CAIRN_ASSIGN_OR_RETURN(site::Site site, site::ReadSite(workspace));
   if (arguments.scale.dry_run) return DryRun(workspace, site);
-  return Scale(workspace, std::move(site),
-               std::chrono::milliseconds(std::llround(*seconds * 1000)));
+  return Scale(workspace, std::move(site), std::chrono::milliseconds(std::llround(seconds * 1000)));
 }
 
 }  // namespace cairn::cli

@@ -6,6 +6,7 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "client/cli/flags.h"
 #include "client/cli/json.h"
 #include "client/cli/session.h"
 #include "client/cli/signals.h"
@@ -34,12 +35,8 @@ absl::StatusOr<server::Options> ServerOptions(const Arguments& arguments) {
   options.health = flags.health;
   options.colleagues = site::ReadColleagues;
   if (!flags.listen.empty()) options.listen = flags.listen;
-  if (!flags.lease.empty()) {
-    const absl::StatusOr<double> seconds = ParseSeconds(flags.lease);
-    CAIRN_RETURN_IF_ERROR(WithContext(seconds.status(), "--lease"));
-    if (*seconds <= 0) return Invalid("--lease must be longer than 0s");
-    options.lease_seconds = *seconds;
-  }
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--lease", flags.lease, options.lease_seconds));
+  if (options.lease_seconds <= 0) return Invalid("--lease must be longer than 0s");
   return options;
 }
 

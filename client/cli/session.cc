@@ -7,8 +7,6 @@
 #include <cstdlib>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "client/cli/terminal.h"
@@ -30,13 +28,6 @@ bool IsRemote() {
 // verb that has it, or a restart.
 Seconds Patience() { return IsRemote() ? client::Client::kDefaultPatience : Seconds{120}; }
 
-absl::Status ReadSeconds(std::string_view flag, const std::string& text, double& seconds) {
-  if (text.empty()) return absl::OkStatus();
-  const absl::StatusOr<double> parsed = ParseSeconds(text);
-  if (parsed.ok()) seconds = *parsed;
-  return WithContext(parsed.status(), flag);
-}
-
 absl::StatusOr<fs::path> MakeScratchFolder() {
   std::error_code error;
   const fs::path parent = fs::temp_directory_path(error);
@@ -47,37 +38,16 @@ absl::StatusOr<fs::path> MakeScratchFolder() {
 
 }  // namespace
 
-absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments) {
-  const auto& flags = arguments.worker;
-  worker::Options options = {
-      .name = flags.name, .cpus = flags.cpus, .labels = flags.labels, .address = flags.address};
-  if (!flags.memory.empty()) {
-    const absl::StatusOr<int64_t> bytes = ParseBytes(flags.memory);
-    if (!bytes.ok()) return WithContext(bytes.status(), "--mem");
-    options.memory_bytes = *bytes;
-  }
-  if (flags.gpus) {
-    options.gpus.emplace();
-    for (const std::string_view part : absl::StrSplit(*flags.gpus, ',', absl::SkipWhitespace())) {
-      const std::string id(absl::StripAsciiWhitespace(part));
-      if (std::ranges::count(*options.gpus, id) > 0) return Invalid("--gpus names ", id, " twice");
-      if (id != "none") options.gpus->push_back(id);
-    }
-  }
-  CAIRN_RETURN_IF_ERROR(ReadSeconds("--grace", flags.grace, options.grace_seconds));
-  CAIRN_RETURN_IF_ERROR(ReadSeconds("--file-wait", flags.file_wait, options.file_wait_seconds));
-  CAIRN_RETURN_IF_ERROR(ReadSeconds("--idle", flags.idle, options.idle_seconds));
-  if (!flags.time_left.empty()) {
-    CAIRN_RETURN_IF_ERROR(
-        ReadSeconds("--time-left", flags.time_left, options.seconds_left.emplace()));
-  }
-  return options;
-}
-
 bool IsInUse(const Workspace& workspace) {
   // What cannot be looked at is not taken for absent.
   std::error_code error;
   return fs::exists(workspace.database(), error) || fs::exists(workspace.store(), error) || error;
+}
+
+absl::Status NoWorkspace(const Workspace& workspace) {
+  return absl::NotFoundError(
+      absl::StrCat("there is no workspace at ", workspace.root().native(),
+                   "; change to its folder, set CAIRN_HOME, or make one with `cairn run FILE`"));
 }
 
 absl::Status AwaitServer(const Workspace& workspace, double patience) {

@@ -19,11 +19,9 @@ class Server;
 
 namespace cairn::cli {
 
-// From the flags of `worker` and `run`.
-absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments);
-
 // Whether anything was ever submitted to it.
 bool IsInUse(const Workspace& workspace);
+absl::Status NoWorkspace(const Workspace& workspace);
 
 // For the verbs that follow jobs while no server is up. It leaves the database alone, and fails
 // once `patience` seconds have passed.

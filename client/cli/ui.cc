@@ -26,9 +26,7 @@ absl::StatusOr<std::string> FindToken(const Workspace& workspace) {
   if (remote) return remote->token;
   absl::StatusOr<std::string> token = ReadSecret(workspace.token_file());
   if (!absl::IsNotFound(token.status())) return token;
-  return absl::FailedPreconditionError(
-      absl::StrCat("there is no workspace at ", workspace.root().native(),
-                   " yet; `cairn run FILE` or `cairn server` makes one"));
+  return NoWorkspace(workspace);
 }
 
 // Each request has a session of its own, so that a server or a `cairn run` can come and go.

@@ -111,7 +111,7 @@ std::string ShellWord(std::string_view text) {
     return absl::ascii_isalnum(c) || c >= 0x80 ||
            std::string_view("_-./").find(c) != std::string::npos;
   };
-  if (std::ranges::all_of(text, safe)) return Printable(text);
+  if (!text.empty() && std::ranges::all_of(text, safe)) return Printable(text);
   return absl::StrCat("'", Printable(absl::StrReplaceAll(text, {{"'", R"('\'')"}})), "'");
 }
 

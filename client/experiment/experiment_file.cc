@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/experiment/encoding.h"
@@ -60,7 +61,7 @@ void AddInputs(const Outline& outline, v1::Experiment& piece) {
 
 absl::StatusOr<ExperimentFile> ExperimentFile::Load(const fs::path& path,
                                                     const std::vector<std::string>& overrides) {
-  if (path.extension() == ".py") {
+  if (absl::AsciiStrToLower(path.extension().native()) == ".py") {
     CAIRN_ASSIGN_OR_RETURN(std::vector<v1::Experiment> pieces, ReadPythonRecipe(path, overrides));
     ExperimentFile file;
     for (const v1::Experiment& piece : pieces) file.job_count_ += piece.jobs_size();

@@ -71,6 +71,13 @@ absl::StatusOr<const Node*> Override(Document& document, const Node& root,
     return Invalid("--set ", assignment, ": write KEY=VALUE, as in inputs.words.path=words.txt");
   }
   if (ToValidUtf8(assignment) != assignment) return Invalid("--set ", key, ": this is not UTF-8");
+  const auto top = std::ranges::find(root.entries, path[0], &Entry::key);
+  const bool is_own = path[0] == "name" || path[0] == "inputs" || path[0] == "jobs";
+  if (path[0].starts_with("x-") || (!is_own && top != root.entries.end() && top->value->anchored)) {
+    return Invalid(
+        "--set ", key,
+        ": aliases of it would keep their value; set it where it is used, under jobs.NAME");
+  }
   const Node* value = ReadValue(document, assignment.substr(equals + 1));
   if (path.size() + value->depth > kMaxDepth) {
     return Invalid("--set ", key, ": this is nested past the limit of ", kMaxDepth);

@@ -1,5 +1,8 @@
 """`init`, `status --watch` and shell completion."""
 
+import contextlib
+import os
+import re
 import shutil
 import subprocess
 
@@ -100,3 +103,45 @@ def test_zsh(lab):
 
 def test_an_unknown_shell_is_refused(cairn):
     assert "choose bash, fish or zsh" in cairn.says("completion", "tcsh", status=2)
+
+
+def test_two_starters_do_not_replace_each_other(cairn):
+    for name in ("a.yaml", "B.PY", "c.yaml"):
+        cairn("init", name)
+        cairn("submit", name)
+    assert {job["experiment"] for job in cairn.json("status")["jobs"]} == {"a", "B", "c"}
+
+
+def test_options_that_would_have_no_effect_are_refused(cairn):
+    cairn.write("a.yaml", "x-run: &run {run: 'true'}\njobs: {a: {kind: command, with: *run}}")
+    assert "aliases" in cairn.says("plan", "a.yaml", "--set", "x-run.run=false", status=2)
+    assert "excludes" in cairn.says("status", "--summary", "--values", status=2)
+    assert "a host alone" in cairn.says("server", "--advertise", "localhost:7000", status=2)
+
+
+def test_diff_spells_needs_as_experiment_files_do(cairn):
+    jobs = {
+        name: command(name, needs={"mem": mem, "time": mem[0] + "h"})
+        for name, mem in (("a", "1G"), ("b", "2G"))
+    }
+    cairn("submit", cairn.experiment(jobs))
+    found = {each["field"]: each["second"] for each in cairn.json("diff", "a", "b")["differences"]}
+    assert (found["needs.mem"], found["needs.time"]) == ('"2G"', '"2h00m"')
+
+
+def test_watching_on_a_terminal_redraws_in_place(cairn):
+    cairn.server(), cairn.worker()
+    cairn("submit", cairn.experiment({"a": command(until_exists("go"))}))
+    cairn.await_state("a", "running")
+    ours, theirs = os.openpty()
+    watch = cairn.start("status", "--watch", stdout=theirs, env={"TERM": "xterm"})
+    os.close(theirs)
+    screen = b""
+    while b"running" not in screen:
+        screen += os.read(ours, 4096)
+    cairn.write("go", "")
+    with contextlib.suppress(OSError):  # A terminal ends with an error.
+        while piece := os.read(ours, 4096):
+            screen += piece
+    assert watch.wait() == 0
+    assert re.search(rb"running.*\x1b\[\d*[AFH].*done", screen, re.DOTALL)

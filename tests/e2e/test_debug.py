@@ -78,3 +78,11 @@ def test_a_gang_runs_here_and_ends_with_its_first_failure(cairn):
     result = cairn("debug", "gang", "--gpus", "4,5", status=1)
     assert sorted(result.stdout.splitlines()) == ["0/2 4,5", "1/2 4,5"]
     assert "status 5" in result.stderr
+
+
+def test_a_missing_value_is_a_failure(cairn):
+    run = f'test ! -e "$T/mended" || {emit("value", output="wer", value=1)}'
+    cairn("run", cairn.experiment({"a": command(run, values=["wer"])}), status=1)
+    assert "did not report the value 'wer'" in cairn.says("debug", "a", status=1)
+    cairn.write("mended", "")
+    assert "succeeded" in cairn.says("debug", "a")

@@ -3,7 +3,8 @@
 #   cairn run FILE     runs what has not been run yet
 #   cairn table        the results          cairn plot train   the curves
 #   cairn ui           the dashboard        cairn kinds        all kinds of job
-name: starter
+
+# The experiment is named after this file, unless you give it a `name`.
 
 # Files and folders that jobs read count by their content. Refer to this one as $corpus.
 # inputs:

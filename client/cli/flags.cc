@@ -1,0 +1,46 @@
+#include "client/cli/flags.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/units.h"
+
+namespace cairn::cli {
+
+absl::Status ReadSeconds(std::string_view flag, const std::string& text, double& seconds) {
+  if (text.empty()) return absl::OkStatus();
+  const absl::StatusOr<double> parsed = ParseSeconds(text);
+  if (parsed.ok()) seconds = *parsed;
+  return WithContext(parsed.status(), flag);
+}
+
+absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments) {
+  const auto& flags = arguments.worker;
+  worker::Options options = {
+      .name = flags.name, .cpus = flags.cpus, .labels = flags.labels, .address = flags.address};
+  if (!flags.memory.empty()) {
+    const absl::StatusOr<int64_t> bytes = ParseBytes(flags.memory);
+    if (!bytes.ok()) return WithContext(bytes.status(), "--mem");
+    options.memory_bytes = *bytes;
+  }
+  if (flags.gpus) {
+    options.gpus.emplace();
+    for (const std::string_view part : absl::StrSplit(*flags.gpus, ',', absl::SkipWhitespace())) {
+      const std::string id(absl::StripAsciiWhitespace(part));
+      if (std::ranges::count(*options.gpus, id) > 0) return Invalid("--gpus names ", id, " twice");
+      if (id != "none") options.gpus->push_back(id);
+    }
+  }
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--grace", flags.grace, options.grace_seconds));
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--file-wait", flags.file_wait, options.file_wait_seconds));
+  CAIRN_RETURN_IF_ERROR(ReadSeconds("--idle", flags.idle, options.idle_seconds));
+  if (!flags.time_left.empty()) {
+    CAIRN_RETURN_IF_ERROR(
+        ReadSeconds("--time-left", flags.time_left, options.seconds_left.emplace()));
+  }
+  return options;
+}
+
+}  // namespace cairn::cli
