@@ -22,8 +22,8 @@ endif()
 set(CAIRN_SANITIZE "" CACHE STRING "Sanitizers to build with, as in address,undefined")
 if(CAIRN_SANITIZE)
   # Abseil and protobuf lay out their classes anew when they see these macros, and their libraries
-  # were built without them.
-  add_compile_options(-fsanitize=${CAIRN_SANITIZE} -O1 -g1 -fno-omit-frame-pointer -w
+  # were built without them. Optimising instrumented code would double the compile time.
+  add_compile_options(-fsanitize=${CAIRN_SANITIZE} -O0 -g1 -fno-omit-frame-pointer -w
     -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__)
   if(CAIRN_SANITIZE STREQUAL thread)
     add_compile_definitions(CAIRN_THREAD_SANITIZER)

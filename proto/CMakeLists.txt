@@ -30,6 +30,10 @@ add_dependencies(cairn_services cairn_protoc)
 # Stubs only forward calls, and take three times as long to compile when optimised.
 target_compile_options(cairn_services PRIVATE -O0 -w)
 target_compile_options(cairn_messages PRIVATE -O1 -w)
+if(CAIRN_SANITIZE)
+  target_compile_options(cairn_messages PRIVATE -O0 -fno-sanitize=all)
+  target_compile_options(cairn_services PRIVATE -fno-sanitize=all)
+endif()
 
 add_subdirectory(spec)
 add_subdirectory(workspace)

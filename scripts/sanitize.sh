@@ -17,7 +17,7 @@ run_sanitized() (
   export UBSAN_OPTIONS=log_path=$reports/undefined:print_stacktrace=1
   export TSAN_OPTIONS=log_path=$reports/thread:ignore_noninstrumented_modules=1:allocator_may_return_null=1
   TSAN_OPTIONS+=:suppressions=$root/tests/thread-sanitizer.txt:exitcode=0:atexit_sleep_ms=0
-  export PATH=$folder/bin:$PATH PYTHONPATH=$folder/python CAIRN_SANITIZED=$1
+  export PATH=$folder/bin:$PATH PYTHONPATH=$folder/python
   local status=0
   for program in "${unit_tests[@]}"; do "$folder/tests/bin/$program" --gtest_brief=1 || status=1; done
   python -m pytest tests/e2e/test_{faults,job_protocol,steering,resources,tables,dashboard_access}.py ||
