@@ -15,5 +15,5 @@ cairn_embed(cairn EmbeddedFile ${printed})
 # CLI11 runs once, and is slow to optimise. At -O0, though, the linker would keep this file's slow
 # copies of std::string's methods for the whole program.
 set_source_files_properties(main.cc PROPERTIES
-  COMPILE_OPTIONS $<$<NOT:$<BOOL:${CAIRN_SANITIZE}>>:-O1>
+  COMPILE_OPTIONS -O1
   COMPILE_DEFINITIONS CAIRN_VERSION="${PROJECT_VERSION}")

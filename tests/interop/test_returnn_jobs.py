@@ -306,8 +306,8 @@ def test_two_ranks_on_two_hosts(cairn, two_hosts):
     file = cairn.experiment({"train": job}, inputs={"config": "given.config"})
     run = cairn.start("run", file, prefix=two_hosts[0])
     assert run.wait(180) == 0, run.log.read_text()
-    logs = "".join(log.read_text() for log in cairn.home.glob("store/*/*/attempt-1*.log"))
-    assert set(re.findall(r"rank (\d) / size 2", logs)) == {"0", "1"}
+    logs = [log.read_text() for log in cairn.home.glob("store/*/*/attempt-1*.log")]
+    assert ["distributed training on local rank 0" in log for log in logs] == [True, True]
 
 
 def interface_of(host):
