@@ -44,8 +44,10 @@ endfunction()
 # `std::string_view FUNCTION(std::string_view name)`: a file's bytes by its last name, or nothing.
 function(cairn_embed target function)
   set(cases "")
+  set(files "")
   foreach(file IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH file)
+    list(APPEND files ${file})
     cmake_path(GET file FILENAME name)
     string(APPEND cases "  if (name == \"${name}\") {\n"
       "    static const unsigned char bytes[] = {\n#embed \"${file}\"\n    };\n"
@@ -55,6 +57,7 @@ function(cairn_embed target function)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT "#include <string_view>\nnamespace cairn {
 std::string_view @function@(std::string_view name) {\n@cases@  return {};\n}\n}\n")
   target_sources(${target} PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}")
 endfunction()
 
 # cairn_test_tool(NAME SOURCES ... DEPS ...): a program in tests/bin that the Python tests run.

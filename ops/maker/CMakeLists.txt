@@ -5,18 +5,15 @@ target_include_directories(cairn_builtin_ops PRIVATE ${PROJECT_SOURCE_DIR})
 
 find_package(hwy CONFIG REQUIRED)
 cairn_library(cairn_op_maker
-  SOURCES blas.cc build.cc description.cc embedded.cc source.cc
+  SOURCES blas.cc build.cc description.cc source.cc
   DEPS cairn_files nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 # All of its time goes to the compiler that it starts.
 target_compile_options(cairn_op_maker PRIVATE -O0)
 target_compile_definitions(cairn_op_maker PRIVATE
   "CAIRN_BUILD_COMPILER=\"${CMAKE_CXX_COMPILER}\""
   "CAIRN_HIGHWAY_FOLDER=\"$<TARGET_FILE_DIR:hwy::hwy>\"")
-set(embedded ${CMAKE_CURRENT_SOURCE_DIR}/op_interface.h ${CMAKE_CURRENT_SOURCE_DIR}/op_support.h
-    ${CMAKE_CURRENT_SOURCE_DIR}/builtin_ops.yaml ${CMAKE_CURRENT_BINARY_DIR}/libcairn_builtin_ops.a)
-set_source_files_properties(embedded.cc PROPERTIES
-  OBJECT_DEPENDS "${embedded}"
-  COMPILE_OPTIONS "-Wa,-I${CMAKE_CURRENT_SOURCE_DIR},-I${CMAKE_CURRENT_BINARY_DIR}")
+set(archive ${CMAKE_CURRENT_BINARY_DIR}/libcairn_builtin_ops.a)
+cairn_embed(cairn_op_maker OpMakerFile op_interface.h op_support.h builtin_ops.yaml ${archive})
 add_dependencies(cairn_op_maker cairn_builtin_ops)
 
 # What cairn.ops.OpMaker loads.

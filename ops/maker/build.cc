@@ -128,7 +128,7 @@ absl::StatusOr<Recipe> Plan(const Description& description, const BuildOptions& 
   }
   if (products) command.emplace_back("-DCAIRN_OP_PRODUCTS");
   if (builtin) {
-    recipe.files[kArchive] = BuiltinArchive();
+    recipe.files[kArchive] = OpMakerFile("libcairn_builtin_ops.a");
     Append(libraries, LinkedFrom(HighwayFolder()));
     Append(libraries,
            {absl::StrCat(kFolder, kArchive), "-Wl,--exclude-libs,ALL", "-lhwy", "-fopenmp"});

@@ -221,7 +221,7 @@ absl::StatusOr<Description> Description::FromYaml(const std::string& text) {
 }
 
 absl::StatusOr<Description> Description::Builtin(const std::string& name) {
-  const Json all = ToJson(YAML::Load(std::string(BuiltinDescriptions())));
+  const Json all = ToJson(YAML::Load(std::string(OpMakerFile("builtin_ops.yaml"))));
   if (!all.contains(name)) {
     std::vector<std::string> names;
     for (const auto& [known, fields] : all.items()) names.push_back(known);

@@ -3,11 +3,9 @@
 
 #include <string_view>
 
-namespace cairn::maker {
+namespace cairn {
 
-std::string_view InterfaceHeader();
-std::string_view SupportHeader();
-std::string_view BuiltinDescriptions();
-std::string_view BuiltinArchive();
+// By its last name; CMakeLists.txt lists them.
+std::string_view OpMakerFile(std::string_view name);
 
-}  // namespace cairn::maker
+}  // namespace cairn

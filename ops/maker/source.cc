@@ -63,8 +63,8 @@ std::map<std::string, std::string> GenerateSources(const Description& descriptio
   return {{kMainSource, absl::Substitute(kTemplate, code_file, tables, absl::CEscape(json))},
           {code_file, fields["c_fw_code"].get<std::string>() + "\n"},
           {"c_extra_support_code", fields["c_extra_support_code"].get<std::string>() + "\n"},
-          {"op_interface.h", std::string(InterfaceHeader())},
-          {"op_support.h", std::string(SupportHeader())}};
+          {"op_interface.h", std::string(OpMakerFile("op_interface.h"))},
+          {"op_support.h", std::string(OpMakerFile("op_support.h"))}};
 }
 
 }  // namespace cairn::maker

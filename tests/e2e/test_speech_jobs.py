@@ -205,3 +205,13 @@ def test_a_corpus_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "corpus.json").write_text('{"format": 2}')
     job = Job(tmp_path / "job", "score", reference=tmp_path, hypotheses=tmp_path / "manifest.jsonl")
     assert "from a later version of cairn" in job.error()
+
+
+@pytest.mark.parametrize(("heard", "warned"), [("gru\u0308n", True), ("gr\u00fcn", False)])
+def test_score_warns_of_different_unicode_forms(tmp_path, heard, warned):
+    sides = {"reference": "gr\u00fcn", "hypotheses": heard}
+    files = {
+        side: write_lines(tmp_path / side, [{"id": "a", "text": text}])
+        for side, text in sides.items()
+    }
+    assert ("same Unicode form" in Job(tmp_path / "job", "score", **files).ok().log) == warned

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -97,7 +98,9 @@ def test_returnns_own_op_is_compiled(tmp_path, tools):
 assert tf.load_op_library(sys.argv[1]).native_lstm2
 assert tf.load_op_library(sys.argv[2]).grad_of_native_lstm2"""
     files = [job / "op.so", job / "grad_op.so"]
-    subprocess.run([tools["returnn_python_exe"], "-c", load, *files], check=True)
+    # The environment's compiler built them, and TensorFlow would load the machine's older libstdc++.
+    env = os.environ | {"LD_PRELOAD": f"{sys.base_prefix}/lib/libstdc++.so.6"}
+    subprocess.run([tools["returnn_python_exe"], "-c", load, *files], check=True, env=env)
 
 
 # Each option of compile_tf_graph leaves a mark in this network's graph.
@@ -164,6 +167,7 @@ def test_graph_options(tmp_path, tools, options, present, absent):
 def test_search_changes_the_graph(tmp_path, tools):
     def has_beams(search):
         options = {"search": search, "output_format": "pbtxt"}
+        options["python_epilog"] = 'network["output"]["max_seq_len"] = 5'
         job = Job(
             tmp_path / str(search),
             "compile_tf_graph",

@@ -156,15 +156,16 @@ class Simulation {
     Host& host = hosts_[machine];
     if (chance_.OneIn(60))
       Submit(chance_.OneIn(2) ? "one" : "two", 1 + chance_.Below(jobs_.size()));
-    if (chance_.OneIn(rarities_[0] / 4)) Steer();
-    if (chance_.OneIn(rarities_[1])) Restart();  // Before the commit.
-    if (chance_.OneIn(rarities_[2])) {           // After it, but before any command.
+    if (chance_.OneIn(rarities_[kSteer] / 4)) Steer();
+    if (chance_.OneIn(rarities_[kCrashBeforeCommit])) Restart();
+    if (chance_.OneIn(rarities_[kCrashAfterCommit])) {  // But before any command.
       Commit();
       Restart();
     }
-    if (chance_.OneIn(rarities_[3] / 2) && host.connection) host.connection->broken = true;
-    if (chance_.OneIn(rarities_[4])) host.frozen_until = now_ + 1s * chance_.Below(60);
-    if (chance_.OneIn(rarities_[5])) {
+    if (chance_.OneIn(rarities_[kBrokenLink] / 2) && host.connection)
+      host.connection->broken = true;
+    if (chance_.OneIn(rarities_[kFreeze])) host.frozen_until = now_ + 1s * chance_.Below(60);
+    if (chance_.OneIn(rarities_[kLostWorker])) {
       if (host.connection) host.connection->broken = true;
       host = {NewWorker(machine)};
     }
@@ -344,7 +345,16 @@ class Simulation {
   }
 
   Chance chance_;
-  std::array<uint32_t, 6> rarities_{};
+  enum Mishap {
+    kSteer,
+    kCrashBeforeCommit,
+    kCrashAfterCommit,
+    kBrokenLink,
+    kFreeze,
+    kLostWorker,
+    kMishaps
+  };
+  std::array<uint32_t, kMishaps> rarities_{};
   core::Time now_{};
   std::vector<core::Settings> settings_;
   std::deque<core::Submission::Entry> jobs_;  // In the order of their indexes in the scheduler.

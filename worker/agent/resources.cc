@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "worker/supervisor/kernel_files.h"
 #include "worker/supervisor/memory_group.h"
 #include "worker/supervisor/process_tree.h"
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "worker/supervisor/kernel_files.h"
 #include "worker/supervisor/process_tree.h"
 
 namespace cairn::supervisor {

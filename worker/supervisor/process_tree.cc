@@ -1,11 +1,11 @@
 #include "worker/supervisor/process_tree.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdlib>
+
+#include "worker/supervisor/kernel_files.h"
 
 namespace cairn::supervisor {
 namespace {
@@ -26,23 +26,6 @@ std::vector<pid_t> NumberedEntries(const std::string& folder) {
 }
 
 }  // namespace
-
-std::string ReadKernelFile(const std::string& path) {
-  std::string text;
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return text;
-  std::array<char, 4096> buffer;
-  for (ssize_t count = 0; (count = read(file, buffer.data(), buffer.size())) > 0;) {
-    text.append(buffer.data(), count);
-  }
-  close(file);
-  return text;
-}
-
-int64_t NumberAfter(const std::string& text, std::string_view key) {
-  const size_t at = ("\n" + text).find("\n" + std::string(key));
-  return at == std::string::npos ? 0 : std::strtoll(text.c_str() + at + key.size(), nullptr, 10);
-}
 
 std::vector<pid_t> ChildrenOf(pid_t parent) {
   static const bool kernel_lists_children = access("/proc/thread-self/children", R_OK) == 0;

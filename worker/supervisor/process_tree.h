@@ -20,10 +20,4 @@ std::vector<pid_t> DescendantsOf(pid_t ancestor);
 // count once for each, unless `exact`, which is slower.
 int64_t MemoryOf(const std::vector<pid_t>& processes, bool exact);
 
-// A small file of the kernel's; empty if it cannot be read.
-std::string ReadKernelFile(const std::string& path);
-
-// The number after `key` at the start of a line of `text`, or 0.
-int64_t NumberAfter(const std::string& text, std::string_view key);
-
 }  // namespace cairn::supervisor

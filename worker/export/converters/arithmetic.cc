@@ -151,10 +151,7 @@ void AddBinary(Dispatcher& t) {
   real(both("copysign"), [](Tensor a, Tensor b) {
     return Op("Abs", {a}) * (1 - Cast(IsNegative(b), a.dtype()) * 2);
   });
-  real("logaddexp", [](Tensor a, Tensor b) {
-    const Tensor gap = Where(Equal(a, b), 0, Op("Abs", {a - b}));  // Infinities may be equal.
-    return Max(a, b) + Log1p(Op("Exp", {-gap}));
-  });
+  real("logaddexp", LogAddExp);
 
   const std::pair<const char*, const char*> comparisons[] = {
       {"eq", "Equal"},   {"lt", "Less"},           {"le", "LessOrEqual"},
@@ -202,6 +199,11 @@ Tensor Log1p(Tensor x) {
 
 // Exact near zero, where exp(x) - 1 cancels.
 Tensor Expm1(Tensor x) { return Op("Tanh", {x * 0.5}) * (Op("Exp", {x}) + 1); }
+
+Tensor LogAddExp(Tensor a, Tensor b) {
+  const Tensor gap = Where(Equal(a, b), 0, Op("Abs", {a - b}));  // Infinities may be equal.
+  return Max(a, b) + Log1p(Op("Exp", {-gap}));
+}
 
 void AddArithmetic(Dispatcher& t) {
   AddUnary(t);

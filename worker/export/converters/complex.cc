@@ -71,7 +71,6 @@ Tensor SquaredSize(Tensor z) {
 }
 Tensor Magnitude(Tensor z) { return Op("Sqrt", {SquaredSize(z)}); }
 Tensor Angle(Tensor z) { return Atan2(ImaginaryPart(z), RealPart(z)); }
-Tensor Conjugate(Tensor z) { return z.imaginary ? Complex(z, -ImaginaryPart(z)) : z; }
 Tensor Polar(Tensor size, Tensor angle) {
   return Complex(size * Op("Cos", {angle}), size * Op("Sin", {angle}));
 }
@@ -117,6 +116,8 @@ Dispatcher ComplexArithmetic() {
 }
 
 }  // namespace
+
+Tensor Conjugate(Tensor z) { return z.imaginary ? Complex(z, -ImaginaryPart(z)) : z; }
 
 void AddComplex(Dispatcher& t) {
   const Dispatcher arithmetic = ComplexArithmetic();

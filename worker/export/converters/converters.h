@@ -30,6 +30,8 @@ Tensor SizeOperator(std::string_view name, Tensors operands);  // See size_expre
 Tensor Atan2(Tensor y, Tensor x);
 Tensor Log1p(Tensor x);
 Tensor Expm1(Tensor x);
+Tensor LogAddExp(Tensor a, Tensor b);
+Tensor Conjugate(Tensor z);
 Tensor MatMul(Tensor a, Tensor b);
 Tensor Norm(Tensor x, double order, const Ints& axes, bool keep);
 Tensor PadAs(Tensor x, const Operands& pairs, const std::string& mode, const Operand& fill = 0);

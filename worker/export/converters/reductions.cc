@@ -115,10 +115,8 @@ void AddRunning(Dispatcher& t) {
                    [](const Tensors& in) { return Tensors{in[0] * in[2], in[1]}; })[0];
   });
   t.Add("logcumsumexp", "self dim", [](Call& c) {
-    return Running(c.Self(), c.Axis("dim"), -kInfinity, [](const Tensors& in) {
-      const Tensor gap = Where(Equal(in[0], in[2]), 0, Op("Abs", {in[0] - in[2]}));
-      return Tensors{Max(in[0], in[2]) + Log1p(Op("Exp", {-gap})), in[1]};
-    })[0];
+    return Running(c.Self(), c.Axis("dim"), -kInfinity,
+                   [](const Tensors& in) { return Tensors{LogAddExp(in[0], in[2]), in[1]}; })[0];
   });
   for (const bool max : {false, true}) {
     t.Add(max ? "cummax" : "cummin", "self dim", [max](Call& c) {

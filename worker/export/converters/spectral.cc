@@ -39,8 +39,6 @@ Tensor OnParts(Tensor x, const std::function<Tensor(Tensor)>& f) {
   return x.imaginary ? Complex(f(RealPart(x)), f(ImaginaryPart(x))) : f(x);
 }
 
-Tensor Conjugate(Tensor x) { return Complex(x, -ImaginaryPart(x)); }
-
 // Not normalised, in either direction.
 Tensor Transform(Tensor x, int axis, bool inverse, bool onesided) {
   Builder& builder = x.builder();
