@@ -24,9 +24,10 @@ if(CAIRN_SANITIZE)
   # Abseil and protobuf lay out their classes anew when they see these macros, and their libraries
   # were built without them. Optimising instrumented code would double the compile time.
   add_compile_options(-fsanitize=${CAIRN_SANITIZE} -O0 -g1 -fno-omit-frame-pointer -w
-    -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__)
+    -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__ -U__has_feature)
   if(CAIRN_SANITIZE STREQUAL thread)
     add_compile_definitions(CAIRN_THREAD_SANITIZER)
+    string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/sanitized.map")
   endif()
   add_link_options(-fsanitize=${CAIRN_SANITIZE})
 endif()

@@ -5,7 +5,8 @@
 # Usage: run_sanitized FOLDER_NAME SANITIZERS RUNTIME
 run_sanitized() (
   local folder=$build/$1 reports=$build/$1/reports program
-  local unit_tests=(core_test report_test files_test kernels_test simulation_test)
+  local unit_tests=(core_test report_test files_test kernels_test)
+  [[ $1 == thread ]] || unit_tests+=(simulation_test) # It has one thread.
   cmake --preset default -B "$folder" --log-level=WARNING -DCAIRN_SANITIZE="$2" -DCAIRN_CUDA=OFF >/dev/null
   cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
     --target cairn cairn-supervisor cairn_ops cairn_vector_width cairn_emulated_ops "${unit_tests[@]}"

@@ -51,7 +51,10 @@ class Stream final : public grpc::ServerBidiReactor<v1::WorkRequest, v1::WorkRes
 
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
-    engine_.Deliver(self_, std::move(incoming_));
+    std::unique_lock lock(mutex_);
+    std::unique_ptr<v1::WorkRequest> message = std::move(incoming_);
+    lock.unlock();
+    engine_.Deliver(self_, std::move(message));
     ReadNext();
   }
 
@@ -67,16 +70,19 @@ class Stream final : public grpc::ServerBidiReactor<v1::WorkRequest, v1::WorkRes
   }
 
   void OnDone() override {
+    std::unique_lock lock(mutex_);
     const std::shared_ptr<Stream> last_use = std::move(self_);
+    lock.unlock();
     engine_.Deliver(last_use, nullptr);
   }
 
   Engine& engine_;
   std::shared_ptr<Stream> self_;
-  std::unique_ptr<v1::WorkRequest> incoming_;
+  // gRPC orders its callbacks itself, but only this lock shows that to the thread sanitizer.
   std::mutex mutex_;
-  std::deque<v1::WorkResponse> outgoing_;  // The first is being written. Guarded by mutex_.
-  std::optional<grpc::Status> closing_;    // Guarded by mutex_.
+  std::unique_ptr<v1::WorkRequest> incoming_;  // Guarded by mutex_.
+  std::deque<v1::WorkResponse> outgoing_;      // The first is being written. Guarded by mutex_.
+  std::optional<grpc::Status> closing_;        // Guarded by mutex_.
 };
 
 class WorkerService final : public v1::WorkerService::CallbackService {
