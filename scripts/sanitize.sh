@@ -5,12 +5,17 @@
 # Usage: run_sanitized FOLDER_NAME SANITIZERS RUNTIME
 run_sanitized() (
   local folder=$build/$1 reports=$build/$1/reports program
-  local unit_tests=(core_test report_test files_test kernels_test)
-  [[ $1 == thread ]] || unit_tests+=(simulation_test) # It has one thread.
+  local unit_tests=(core_test report_test files_test kernels_test) plain=(cairn-task) sanitized=(cairn)
+  # These two have one thread, and the thread sanitizer would turn the supervisor's vfork into a fork.
+  if [[ $1 == thread ]]; then
+    plain+=(cairn-supervisor)
+  else
+    unit_tests+=(simulation_test) sanitized+=(cairn-supervisor)
+  fi
   cmake --preset default -B "$folder" --log-level=WARNING -DCAIRN_SANITIZE="$2" -DCAIRN_CUDA=OFF >/dev/null
   cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
-    --target cairn cairn-supervisor cairn_ops cairn_vector_width cairn_emulated_ops "${unit_tests[@]}"
-  ln -sf "$build/bin/cairn-task" "$folder/bin/"
+    --target "${sanitized[@]}" cairn_ops cairn_vector_width cairn_emulated_ops "${unit_tests[@]}"
+  ln -sf "${plain[@]/#/$build/bin/}" "$folder/bin/"
 
   # A process that is meant to fail or to be killed would hide its report, so all go to files.
   rm -rf "$reports" && mkdir "$reports"

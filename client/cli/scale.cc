@@ -1,14 +1,13 @@
 // scale slurm.
 #include <spdlog/spdlog.h>
 
-#include <semaphore>
-
 #include "base/display.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "client/cli/flags.h"
 #include "client/cli/session.h"
 #include "client/cli/signals.h"
+#include "client/cli/stop_request.h"
 #include "client/cli/terminal.h"
 #include "client/cli/verbs.h"
 #include "deploy/slurm/scaler.h"
@@ -76,18 +75,18 @@ absl::Status Scale(const Workspace& workspace, site::Site site, Scaler::Clock::d
   CAIRN_ASSIGN_OR_RETURN(const slurm::Origin origin, slurm::OriginOf(workspace));
   client::Client client(workspace, std::chrono::seconds(1));
   std::atomic<bool> stopping = false;
-  std::counting_semaphore<> signalled(0);
+  StopRequest stop;
   const SignalWatch signals([&] {
     stopping = true;
     client.Cancel();
-    signalled.release();
+    stop.Make();
   });
   const slurm::Commands commands(stopping);
   Scaler scaler(origin, commands, interval);
   spdlog::info("scaling {} with Slurm jobs named {}*", workspace.root().native(),
                origin.name_prefix);
   Complaint of_site, of_slurm, of_server, of_reach;
-  for (; !stopping; std::ignore = signalled.try_acquire_for(interval)) {
+  for (; !stopping; stop.AwaitAtMost(interval)) {
     if (absl::StatusOr<site::Site> edited = site::ReadSite(workspace);
         of_site.Passes(edited.status(), "keeping the earlier settings")) {
       site = *std::move(edited);

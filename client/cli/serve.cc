@@ -1,6 +1,5 @@
 // server and worker.
 #include <atomic>
-#include <semaphore>
 
 #include "absl/strings/str_join.h"
 #include "base/display.h"
@@ -10,6 +9,7 @@
 #include "client/cli/json.h"
 #include "client/cli/session.h"
 #include "client/cli/signals.h"
+#include "client/cli/stop_request.h"
 #include "client/cli/terminal.h"
 #include "client/cli/ui.h"
 #include "client/cli/verbs.h"
@@ -45,9 +45,9 @@ absl::StatusOr<server::Options> ServerOptions(const Arguments& arguments) {
 absl::Status Serve(const Arguments& arguments) {
   CAIRN_ASSIGN_OR_RETURN(server::Options options, ServerOptions(arguments));
   const Workspace workspace = Workspace::Locate();
-  std::counting_semaphore<> signalled(0);
+  StopRequest stop;
   std::atomic<bool> started = false;
-  const SignalWatch signals([&] { started ? signalled.release() : AbandonStart(); });
+  const SignalWatch signals([&] { started ? stop.Make() : AbandonStart(); });
   std::unique_ptr<web::Dashboard> dashboard;
   if (arguments.server.ui != "none") {
     options.open_dashboard = [&](const Connection& connection) -> absl::StatusOr<std::string> {
@@ -65,7 +65,7 @@ absl::Status Serve(const Arguments& arguments) {
             "; `cairn worker` adds a worker",
             dashboard ? ", and `cairn ui` prints a link to the dashboard." : ".");
   Flush().IgnoreError();
-  signalled.acquire();
+  stop.Await();
   dashboard.reset();
   return absl::OkStatus();
 }

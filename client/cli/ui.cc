@@ -1,13 +1,13 @@
 #include "client/cli/ui.h"
 
 #include <mutex>
-#include <semaphore>
 
 #include "base/display.h"
 #include "base/status.h"
 #include "client/cli/json.h"
 #include "client/cli/session.h"
 #include "client/cli/signals.h"
+#include "client/cli/stop_request.h"
 #include "client/cli/terminal.h"
 #include "server/service/tls.h"
 
@@ -32,9 +32,8 @@ absl::StatusOr<std::string> FindToken(const Workspace& workspace) {
 // Each request has a session of its own, so that a server or a `cairn run` can come and go.
 absl::Status ServeUntilSignalled(const Arguments& arguments, const Workspace& workspace) {
   CAIRN_ASSIGN_OR_RETURN(const std::string token, FindToken(workspace));
-  std::binary_semaphore signalled(0);
-  std::once_flag once;
-  const SignalWatch signals([&] { std::call_once(once, [&] { signalled.release(); }); });
+  StopRequest stop;
+  const SignalWatch signals([&] { stop.Make(); });
   std::mutex one_at_a_time;
   CAIRN_ASSIGN_OR_RETURN(
       const auto dashboard,
@@ -44,7 +43,7 @@ absl::Status ServeUntilSignalled(const Arguments& arguments, const Workspace& wo
       }));
   CAIRN_RETURN_IF_ERROR(PrintLink(arguments, dashboard->url(), token));
   Warn("this process serves the dashboard until Ctrl-C");
-  signalled.acquire();
+  stop.Await();
   // It has nothing to save, and a request may be waiting for a server.
   std::_Exit(0);
 }

@@ -107,7 +107,7 @@ def test_a_link_outlives_a_restart_and_a_taken_port_is_avoided(cairn, link):
 
 
 def test_without_a_server_ui_serves_and_lets_runs_come_and_go(cairn):
-    assert "no workspace" in cairn.says("ui", status=1)
+    assert "no workspace" in cairn.says("ui", status=2)
     cairn("run", cairn.experiment({"a": command("true")}, "first"))
     ui = cairn.start("ui")
     link = eventually(lambda: "Ctrl-C" in ui.log.read_text() and ui.log.read_text().split()[0])

@@ -96,7 +96,8 @@ def test_settings_and_clean_up(tmp_path, params):
             "tag": "007",
         },
         post_config={"cleanup_old_models": "{'keep_last_n': 1, 'keep_best_n': 0}"},
-        python_epilog=f"assert (first, odd, flag, call, tag) == (1, {odd!r}, True, 'exit(3)', '007')",
+        python_epilog=f"assert (first, odd, flag, call) == (1, {odd!r}, True, 'exit(3)')\n"
+        "assert tag == '007'",
         num_epochs=7,
         save_interval=2,
         keep_epochs=[2],

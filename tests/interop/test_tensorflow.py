@@ -98,7 +98,7 @@ def test_returnns_own_op_is_compiled(tmp_path, tools):
 assert tf.load_op_library(sys.argv[1]).native_lstm2
 assert tf.load_op_library(sys.argv[2]).grad_of_native_lstm2"""
     files = [job / "op.so", job / "grad_op.so"]
-    # The environment's compiler built them, and TensorFlow would load the machine's older libstdc++.
+    # The environment's compiler built them, and TensorFlow would load an older libstdc++.
     env = os.environ | {"LD_PRELOAD": f"{sys.base_prefix}/lib/libstdc++.so.6"}
     subprocess.run([tools["returnn_python_exe"], "-c", load, *files], check=True, env=env)
 
@@ -106,7 +106,8 @@ assert tf.load_op_library(sys.argv[2]).grad_of_native_lstm2"""
 # Each option of compile_tf_graph leaves a mark in this network's graph.
 CHANGING = """
 def get_network(epoch, **_):
-    return network | {f"of_epoch_{epoch}": {"class": "copy", "from": "hidden", "dropout": 0.5, "is_output_layer": True}}
+    layer = {"class": "copy", "from": "hidden", "dropout": 0.5, "is_output_layer": True}
+    return network | {f"of_epoch_{epoch}": layer}
 """
 NODE_NAMES = """
 import sys, tensorflow as tf
