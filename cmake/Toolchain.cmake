@@ -25,6 +25,10 @@ if(CAIRN_SANITIZE)
   # were built without them. Optimising instrumented code would double the compile time.
   add_compile_options(-fsanitize=${CAIRN_SANITIZE} -O0 -g1 -fno-omit-frame-pointer -w
     -U__SANITIZE_ADDRESS__ -U__SANITIZE_THREAD__ -U__has_feature)
+  if(CAIRN_SANITIZE MATCHES undefined)
+    # With these, GCC cannot compile Abseil's hash maps. The address sanitizer catches null too.
+    add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+  endif()
   if(CAIRN_SANITIZE STREQUAL thread)
     add_compile_definitions(CAIRN_THREAD_SANITIZER)
     string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/sanitized.map")

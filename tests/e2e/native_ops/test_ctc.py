@@ -59,7 +59,7 @@ def test_stays_accurate_over_2000_frames(name, sharpness, offset):
     torch.testing.assert_close(gradient.double(), exact_gradient, rtol=0, atol=5e-5)
 
 
-def test_more_labels_than_a_block_has_threads():
+def test_more_labels_than_an_emulated_block_has_threads():
     targets = (torch.arange(530) % 3)[None]
     lengths, counts = torch.tensor([540]), torch.tensor([530])
     with BACKENDS["emulated-falling"]:
