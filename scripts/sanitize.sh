@@ -6,11 +6,12 @@
 run_sanitized() (
   local folder=$build/$1 reports=$build/$1/reports program
   local unit_tests=(core_test report_test files_test kernels_test) plain=(cairn-task) sanitized=(cairn)
-  # These two have one thread, and the thread sanitizer would turn the supervisor's vfork into a fork.
+  local seed seeds=0
+  # The simulation and the supervisor have one thread, and that sanitizer would turn vfork into fork.
   if [[ $1 == thread ]]; then
     plain+=(cairn-supervisor)
   else
-    unit_tests+=(simulation_test) sanitized+=(cairn-supervisor)
+    sanitized+=(cairn-supervisor simulation_test) seeds=30
   fi
   cmake --preset default -B "$folder" --log-level=WARNING -DCAIRN_SANITIZE="$2" -DCAIRN_CUDA=OFF >/dev/null
   cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
@@ -26,6 +27,9 @@ run_sanitized() (
   export PATH=$folder/bin:$PATH PYTHONPATH=$folder/python
   local status=0
   for program in "${unit_tests[@]}"; do "$folder/tests/bin/$program" --gtest_brief=1 || status=1; done
+  for ((seed = 0; seed < seeds; ++seed)); do
+    CAIRN_SIM_SEED=$seed "$folder/tests/bin/simulation_test" --gtest_brief=1 >/dev/null || status=1
+  done
   python -m pytest tests/e2e/test_{faults,job_protocol,steering,resources,tables,dashboard_access}.py ||
     status=1
   # The sanitizers cannot follow the emulator as it switches stacks.
