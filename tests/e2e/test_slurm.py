@@ -80,25 +80,35 @@ def test_a_gang_and_a_sweep_start_from_nothing_survive_scancel_and_leave_nothing
         job = {"kind": "train", "with": training, "salt": name, "needs": {"nodes": 2}}
         cairn("submit", cairn.experiment({name: job}, name=name, inputs={"data": "features"}))
 
-    step = f'{until_exists("go")}; echo $N >> "$T/ran"'
+    def a_running_step():
+        spared = [each for each in workers(cairn) if each["allocation"] != cancelled]
+        jobs = [job for each in spared for job in each.get("jobs", [])]
+        return next((job for job in jobs if job.startswith("sweep/")), None)
+
+    gated = f'{until_exists("go")}; echo $N >> "$T/ran"'
     submit_training("train")
-    sweep = command(step, env={"N": "$n"}) | {"for": {"n": list(range(200))}}
+    sweep = command(gated, env={"N": "$n"}) | {"for": {"n": list(range(200))}}
     cairn("submit", cairn.experiment({"step": sweep}, name="sweep"))
     scaler = scale(cairn, cpu=3, max_allocations=3)
 
     eventually(lambda: "epoch 2/" in cairn.says("logs", "train", status=None), "two epochs", 120)
-    slurm("scancel", allocation_of(cairn, "train/train"))
+    cancelled = allocation_of(cairn, "train/train")
+    slurm("scancel", cancelled)
     assert sorted(name.split("-", 2)[2] for name in slurm.queue("all").values())[:3] == [
         *["default-1n-3c-6144m-0g"] * 2,
         "default-2n-1c-2048m-0g",
     ]
-    eventually(lambda: cairn.states("sweep")["step[n=0]"] == "running")
-    slurm("scancel", allocation_of(cairn, "sweep/step[n=0]"))
-    eventually(lambda: attempts(cairn, "step[n=0]")[0]["outcome"] == "preempted")
+    # Which allocation has which job depends on the order in which their workers joined.
+    eventually(lambda: attempts(cairn, "train")[0]["outcome"] == "preempted")
+    step = eventually(a_running_step)
+    number = len(attempts(cairn, step))
+    slurm("scancel", allocation_of(cairn, step))
+    eventually(lambda: attempts(cairn, step)[number - 1]["outcome"] == "preempted")
     cairn.write("go", "")
     cairn("wait", timeout=300)
     assert sorted(map(int, cairn.lines("ran"))) == list(range(200))
-    assert [each["outcome"] for each in attempts(cairn, "train")] == ["preempted", "succeeded"]
+    *stopped, last = (each["outcome"] for each in attempts(cairn, "train"))
+    assert last == "succeeded" and stopped in (["preempted"], ["preempted"] * 2)  # By each scancel.
     assert "resuming" in cairn.says("logs", "train")
 
     submit_training("unbroken")
