@@ -30,8 +30,9 @@ run_sanitized() (
   for ((seed = 0; seed < seeds; ++seed)); do
     CAIRN_SIM_SEED=$seed "$folder/tests/bin/simulation_test" --gtest_brief=1 >/dev/null || status=1
   done
-  python -m pytest tests/e2e/test_{faults,job_protocol,steering,resources,tables,dashboard_access}.py ||
-    status=1
+  # These measure memory, of which a sanitizer takes its own, and use up the descriptors that it needs.
+  python -m pytest tests/e2e/test_{faults,job_protocol,steering,resources,tables,dashboard_access}.py \
+    -k "not floods_and_raw_bytes and not short_of_descriptors" || status=1
   # The sanitizers cannot follow the emulator as it switches stacks.
   LD_PRELOAD="$CONDA_PREFIX/lib/$3 $CONDA_PREFIX/lib/libstdc++.so.6" python -m pytest \
     tests/e2e/native_ops/test_{vectors,ctc,lstm,lstm_2d,automata,edit_distance,block_sparse,chunks,bad_input}.py \
