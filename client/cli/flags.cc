@@ -9,11 +9,15 @@
 
 namespace cairn::cli {
 
+absl::StatusOr<double> SecondsOf(std::string_view flag, const std::string& text) {
+  absl::StatusOr<double> seconds = ParseSeconds(text);
+  return seconds.ok() ? seconds : WithContext(seconds.status(), flag);
+}
+
 absl::Status ReadSeconds(std::string_view flag, const std::string& text, double& seconds) {
   if (text.empty()) return absl::OkStatus();
-  const absl::StatusOr<double> parsed = ParseSeconds(text);
-  if (parsed.ok()) seconds = *parsed;
-  return WithContext(parsed.status(), flag);
+  CAIRN_ASSIGN_OR_RETURN(seconds, SecondsOf(flag, text));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<worker::Options> WorkerOptions(const Arguments& arguments) {

@@ -6,6 +6,8 @@
 
 namespace cairn::cli {
 
+absl::StatusOr<double> SecondsOf(std::string_view flag, const std::string& text);
+
 // Leaves `seconds` as it is if the flag was not given.
 absl::Status ReadSeconds(std::string_view flag, const std::string& text, double& seconds);
 

@@ -117,8 +117,7 @@ absl::StatusOr<bool> PrintAvailable(v1::ReadLogRequest& request, LogPrinter& pri
 }
 
 absl::Status PrintLog(const Arguments& arguments, LogPrinter& printer) {
-  double patience = 0;
-  CAIRN_RETURN_IF_ERROR(ReadSeconds("--patience", arguments.patience, patience));
+  CAIRN_ASSIGN_OR_RETURN(const double patience, SecondsOf("--patience", arguments.patience));
   v1::ReadLogRequest request;
   request.set_job(arguments.subject);
   request.set_attempt(arguments.log.attempt);

@@ -229,8 +229,7 @@ absl::Status Submit(const Arguments& arguments) {
 }
 
 absl::Status Wait(const Arguments& arguments) {
-  double patience = 0;
-  CAIRN_RETURN_IF_ERROR(ReadSeconds("--patience", arguments.patience, patience));
+  CAIRN_ASSIGN_OR_RETURN(const double patience, SecondsOf("--patience", arguments.patience));
   Counts counts;
   while (true) {
     CAIRN_ASSIGN_OR_RETURN(const bool settled, WaitOnce(arguments, counts));

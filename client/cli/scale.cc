@@ -109,8 +109,7 @@ absl::Status Scale(const Workspace& workspace, site::Site site, Scaler::Clock::d
 }  // namespace
 
 absl::Status ScaleSlurm(const Arguments& arguments) {
-  double seconds = 0;
-  CAIRN_RETURN_IF_ERROR(ReadSeconds("--interval", arguments.scale.interval, seconds));
+  CAIRN_ASSIGN_OR_RETURN(const double seconds, SecondsOf("--interval", arguments.scale.interval));
   if (seconds < 0.1 || seconds > 3600) return Invalid("--interval must be from 0.1s to 1h");
   const Workspace workspace = Workspace::Locate();
   CAIRN_ASSIGN_OR_RETURN(site::Site site, site::ReadSite(workspace));

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "client/cli/terminal.h"
@@ -19,10 +20,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = client::Client::Seconds;
 
-bool IsRemote() {
-  const char* address = std::getenv("CAIRN_SERVER");
-  return address != nullptr && *address != '\0';
-}
+bool IsRemote() { return !EnvironmentVariable("CAIRN_SERVER").empty(); }
 
 // Within a workspace there is something to wait for: a large database that is being read, another
 // verb that has it, or a restart.

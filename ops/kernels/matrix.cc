@@ -256,7 +256,7 @@ HWY_EXPORT(MultiplyByRuns);
 HWY_EXPORT(SumRows);
 
 PackedMatrix::PackedMatrix(ConstMatrix source)
-    : rows_(source.rows), columns_(source.columns), panels_(rows_ * RoundUp(columns_, 16)) {
+    : rows_(source.rows), panels_(rows_ * RoundUp(source.columns, 16)) {
   HWY_DYNAMIC_DISPATCH(Pack)(source, panels_.data());
 }
 

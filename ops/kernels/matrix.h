@@ -18,12 +18,10 @@ class PackedMatrix {
   explicit PackedMatrix(ConstMatrix source);
 
   int64_t rows() const { return rows_; }
-  int64_t columns() const { return columns_; }
   const float* data() const { return panels_.data(); }
 
  private:
   int64_t rows_ = 0;
-  int64_t columns_ = 0;
   Buffer<float> panels_;
 };
 

@@ -43,6 +43,9 @@ void Merge(db::Ending ending, db::Ending& total) {
   total.failed_rank = ending.failed_rank;
 }
 
+// The longest that a job may ask of a worker with this span, in milliseconds.
+int64_t MostOf(Time span) { return span.count() * 3 / 4; }
+
 }  // namespace
 
 AttemptKey Scheduler::KeyOf(const Attempt& attempt) const {
@@ -297,8 +300,8 @@ void Scheduler::Grow(JobIndex index, Outcome outcome) {
   if (outcome == Outcome::kOutOfTime) {
     int64_t longest_ms = cluster_.workers().empty() ? INT64_MAX : grown.time_ms;
     for (const auto& [id, worker] : cluster_.workers()) {
-      const int64_t span_ms = worker.offer.span.count();
-      longest_ms = std::max(longest_ms, span_ms > 0 ? span_ms * 3 / 4 : INT64_MAX);
+      longest_ms =
+          std::max(longest_ms, worker.offer.span > Time{} ? MostOf(worker.offer.span) : INT64_MAX);
     }
     grown.time_ms = std::min({2 * grown.time_ms, kMostGrowth * wished.time_ms, longest_ms});
   } else {
@@ -329,7 +332,7 @@ void Scheduler::AskForMoreTime(Attempt& attempt) {
   Settings grown = graph_.settings(job.settings());
   const int64_t had_ms =
       std::max<int64_t>(std::llround(record.ending.seconds * 1000), grown.min_time_ms);
-  const int64_t most_ms = attempt.cut_span.count() * 3 / 4;
+  const int64_t most_ms = MostOf(attempt.cut_span);
   if (had_ms >= most_ms) {
     record.ending.outcome = Outcome::kOutOfTime;
     record.ending.message = absl::StrCat(

@@ -1,5 +1,6 @@
 """Who may reach a server, and how."""
 
+import contextlib
 import json
 import socket
 import sqlite3
@@ -105,3 +106,17 @@ def test_a_port_in_use_is_an_error(cairn):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         assert "cannot listen" in cairn.says("server", "--listen", listen, status=1)
+
+
+def test_a_database_of_format_1_is_migrated(cairn):
+    def ask(*statements):
+        with contextlib.closing(sqlite3.connect(cairn.home / "cairn.db")) as database:
+            return [database.execute(statement).fetchall() for statement in statements]
+
+    job = command("echo kept > out", outputs={"out": "out"})
+    cairn("run", cairn.experiment({"a": job}))
+    layout = ("PRAGMA user_version", "SELECT sql FROM sqlite_schema ORDER BY name")
+    current = ask(*layout)
+    ask("DROP INDEX retired_names_by_job", "PRAGMA user_version = 1")
+    assert cairn.get("a.out") == "kept"
+    assert ask(*layout) == current

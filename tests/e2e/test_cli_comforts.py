@@ -119,6 +119,15 @@ def test_options_that_would_have_no_effect_are_refused(cairn):
     assert "a host alone" in cairn.says("server", "--advertise", "localhost:7000", status=2)
 
 
+def test_an_empty_duration_is_refused(cairn):
+    for words in (
+        ["wait", "--patience"],
+        ["logs", "a", "--patience"],
+        ["scale", "slurm", "--interval"],
+    ):
+        assert f"{words[-1]}: '' is not a duration" in cairn.says(*words, "", status=2)
+
+
 def test_diff_spells_needs_as_experiment_files_do(cairn):
     jobs = {
         name: command(name, needs={"mem": mem, "time": mem[0] + "h"})

@@ -13,6 +13,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
+#include "base/environment.h"
 #include "base/status.h"
 #include "proto/workspace/workspace.h"
 
@@ -114,9 +115,8 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
   }
   if (job.ranks() > 1) AddGangVariables(job, rank, variables);
   if (!code.empty()) {
-    const char* inherited = std::getenv("PYTHONPATH");
     std::string& path =
-        variables.try_emplace("PYTHONPATH", inherited == nullptr ? "" : inherited).first->second;
+        variables.try_emplace("PYTHONPATH", EnvironmentVariable("PYTHONPATH")).first->second;
     path = path.empty() ? code : absl::StrCat(code, ":", path);
   }
   std::vector<std::string> entries;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/environment.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "worker/job/child.h"
@@ -11,8 +12,7 @@
 namespace cairn::returnn {
 
 int64_t NumberInEnvironment(const char* name, int64_t fallback) {
-  const char* text = std::getenv(name);
-  return ParseInteger(text == nullptr ? "" : text).value_or(fallback);
+  return ParseInteger(EnvironmentVariable(name)).value_or(fallback);
 }
 
 std::vector<std::string> UnderReturnnPython(const job::Job& job,

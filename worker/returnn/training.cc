@@ -49,10 +49,9 @@ if globals().get("cleanup_old_models"):
 }
 
 // The end of the config. Its checks are Python, since the parts before it may set anything.
-absl::StatusOr<std::string> JobSettings(const job::Job& job) {
+absl::StatusOr<std::string> JobSettings(const job::Job& job, const formats::WantedEpochs& wanted) {
   const Json& params = job.params();
   CAIRN_ASSIGN_OR_RETURN(const std::string device, DeviceOf(job));
-  const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
   int64_t save_interval = params.at("save_interval");
   for (const int64_t epoch : wanted.epochs) {
     if (epoch < params.at("num_epochs")) save_interval = std::gcd(save_interval, epoch);
@@ -148,14 +147,15 @@ int64_t StatedEpochs(const Json& parameters, std::string_view config) {
 
 absl::Status RunTraining(job::Job& job) {
   const Json& params = job.params();
-  CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job));
+  const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
+  CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job, wanted));
   CAIRN_RETURN_IF_ERROR(WriteConfig(params, settings));
   const int64_t num_epochs = params.at("num_epochs");
   job::WarnOfLateEpochs(params);
   std::optional<std::set<int64_t>> keep_epochs;
   if (!params["keep_epochs"].is_null())
     keep_epochs = params["keep_epochs"].get<std::set<int64_t>>();
-  Watcher watcher(job, num_epochs, keep_epochs);
+  Watcher watcher(job, num_epochs, keep_epochs, wanted);
   CAIRN_ASSIGN_OR_RETURN(const int64_t trained, watcher.Restore());
   if (trained <= num_epochs) return Train(job, watcher, {});
   return NumberInEnvironment("RANK", 0) == 0 ? watcher.Shorten() : absl::OkStatus();
@@ -181,7 +181,7 @@ absl::Status RunTrainingFromFile(job::Job& job) {
                                                                  : value;
     options.insert(options.end(), {"++" + key, word});
   }
-  Watcher watcher(job, StatedEpochs(params["parameter_dict"], config), std::nullopt);
+  Watcher watcher(job, StatedEpochs(params["parameter_dict"], config));
   CAIRN_RETURN_IF_ERROR(watcher.Restore().status());
   return Train(job, watcher, options);
 }

@@ -20,8 +20,14 @@ class Watcher {
  public:
   // `num_epochs` is 0 if it is unknown. With `keep_epochs`, only they, the last and those
   // that other jobs want are published.
-  Watcher(job::Job& job, int64_t num_epochs, std::optional<std::set<int64_t>> keep_epochs)
-      : job_(job), num_epochs_(num_epochs), keep_epochs_(std::move(keep_epochs)) {}
+  // `spared` is what the config tells RETURNN's own clean-up to spare.
+  Watcher(job::Job& job, int64_t num_epochs,
+          std::optional<std::set<int64_t>> keep_epochs = std::nullopt,
+          formats::WantedEpochs spared = {})
+      : job_(job),
+        num_epochs_(num_epochs),
+        keep_epochs_(std::move(keep_epochs)),
+        spared_(std::move(spared)) {}
 
   // Puts the resume state's files where RETURNN looks for them. Returns the last epoch among them.
   absl::StatusOr<int64_t> Restore();
@@ -45,11 +51,11 @@ class Watcher {
   job::Job& job_;
   const int64_t num_epochs_;
   const std::optional<std::set<int64_t>> keep_epochs_;
+  const formats::WantedEpochs spared_;
   std::pair<Clock::time_point, int64_t> start_;  // When this attempt began, and at which epoch.
   int64_t reported_epoch_ = -1;
   std::string scores_text_;
   formats::LearningRates scores_;
-  const formats::WantedEpochs spared_ = formats::ReadOwnWantedEpochs();  // By the config.
   std::set<int64_t> published_;
   int failed_polls_ = 0;
   int64_t handed_over_ = 0;
