@@ -3,6 +3,7 @@ project(cairn VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Torch.cmake)
 include(cmake/Targets.cmake)
 
 # In dependency order: a folder may use only those above it.
@@ -38,6 +39,7 @@ add_subdirectory(worker/tasks)
 add_subdirectory(worker/graph)
 add_subdirectory(worker/export)
 add_subdirectory(worker/train)
+add_subdirectory(worker/launcher)
 
 # Clients
 add_subdirectory(client/experiment)

@@ -1,28 +1,27 @@
-# Enables CUDA if a usable nvcc is found. Include it from the top-level list.
-option(CAIRN_CUDA "Build the CUDA kernels if nvcc is found" ON)
-find_program(CAIRN_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
-if(NOT CAIRN_CUDA OR NOT CAIRN_NVCC)
+# Enables CUDA, and defines the target `cuda_runtime`. Include it from the top-level list, after
+# Torch.cmake. No GPU is needed.
+option(CAIRN_CUDA "Build what runs on GPUs" ON)
+if(NOT CAIRN_CUDA)
   return()
 endif()
 
-if(NOT CMAKE_CUDA_COMPILER)
-  # An nvcc that is older than the host compiler must not stop the rest from building.
-  set(probe ${CMAKE_BINARY_DIR}/CMakeFiles/probe.cu)
-  file(WRITE ${probe} "")
-  execute_process(
-    COMMAND ${CAIRN_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -arch=sm_90 -E ${probe}
-    RESULT_VARIABLE refused ERROR_VARIABLE reason OUTPUT_QUIET)
-  if(refused)
-    message(WARNING "Building without CUDA, because ${CAIRN_NVCC} says: ${reason}")
-    return()
-  endif()
-  set(CMAKE_CUDA_COMPILER ${CAIRN_NVCC} CACHE FILEPATH "")
-  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER} CACHE FILEPATH "")
-endif()
-
-# Machine code for A100 and H100, and PTX for later cards.
-set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile for")
-set(CMAKE_CUDA_STANDARD 20)
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+# The nvcc of requirements.txt, or else the machine's.
+find_program(CMAKE_CUDA_COMPILER nvcc REQUIRED
+  HINTS ${NVIDIA_FOLDER}/cu13 ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER} CACHE FILEPATH "")
+# Machine code runs on later cards of its major version too. The last has PTX, for all later ones.
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 90-real 100-real 120
+  CACHE STRING "The GPUs to compile for")
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+# CMake tries the compiler by linking a program, and PyPI's nvcc looks for lib64 where it has lib.
+set(ENV{LIBRARY_PATH} ${NVIDIA_FOLDER}/cu13/lib:$ENV{LIBRARY_PATH})
 enable_language(CUDA)
-find_package(CUDAToolkit REQUIRED)
+
+# A process has one CUDA runtime and one cuBLAS, PyTorch's. On PyPI they have no unversioned names.
+add_library(cuda_runtime INTERFACE IMPORTED)
+target_include_directories(cuda_runtime INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+foreach(name cudart cublas)
+  find_library(CAIRN_${name} lib${name}.so.13 REQUIRED
+    HINTS ${NVIDIA_FOLDER}/cu13/lib ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+  target_link_libraries(cuda_runtime INTERFACE ${CAIRN_${name}})
+endforeach()

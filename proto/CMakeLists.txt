@@ -1,3 +1,6 @@
+# Generated sources have file-local names in common.
+set(CMAKE_UNITY_BUILD OFF)
+
 # Generated code is included as "cairn/v1/NAME.pb.h".
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
@@ -35,5 +38,6 @@ if(CAIRN_SANITIZE)
   target_compile_options(cairn_services PRIVATE -fno-sanitize=all)
 endif()
 
+set(CMAKE_UNITY_BUILD ON)
 add_subdirectory(spec)
 add_subdirectory(workspace)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Creates and enters the conda-forge environment. Sourced by ./dev, which sets $root and $build.
+# Creates and enters the build environment. Sourced by ./dev, which sets $root and $build.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cairn
 
@@ -19,7 +19,7 @@ quietly() {
   rm -f "$held_output"
 }
 
-content_key() { sha256sum <"$1" | cut -c1-12; }
+content_key() { cat "$@" | sha256sum | cut -c1-12; }
 
 # Usage: create_once FOLDER COMMAND... A folder left by an interrupted run is made again.
 create_once() {
@@ -50,11 +50,18 @@ create_environment() {
   esac
 }
 
+create_build_environment() {
+  create_environment "$1" "$root/environment.yml" || return
+  echo "dev: adding requirements.txt from PyPI"
+  # Isolated, so that a package in the user's own folders does not count as installed.
+  "$1/bin/python" -I -m pip install --quiet --no-cache-dir --no-warn-script-location \
+    --root-user-action=ignore --requirement "$root/requirements.txt"
+}
+
 enter_environment() {
-  local home file=${CAIRN_ENVIRONMENT:-$root/environment.yml}
-  [[ -f $file ]] || die "CAIRN_ENVIRONMENT names $file, which is not a file" 2
-  home=$cache/$(content_key "$file")
-  create_once "$home/env" create_environment "$home/env" "$file" || exit
+  local home
+  home=$cache/$(content_key "$root/environment.yml" "$root/requirements.txt")
+  create_once "$home/env" create_build_environment "$home/env" || exit
   export CONDA_PREFIX=$home/env
   export PATH=$build/bin:$CONDA_PREFIX/bin:$PATH
   export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}

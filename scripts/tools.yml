@@ -4,7 +4,7 @@ name: cairn-tools
 channels:
   - conda-forge
 dependencies:
-  - biome=2.4 # lints and formats the dashboard
-  - openmpi=5 # launches RETURNN's ranks as for Horovod
-  - fish # these two try the shell completion
-  - zsh
+  - biome=2.4.10 # lints and formats the dashboard
+  - openmpi=5.0.11 # launches RETURNN's ranks as for Horovod
+  - fish=4.6.0 # these two try the shell completion
+  - zsh=5.9

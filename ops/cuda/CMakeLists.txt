@@ -8,8 +8,9 @@ if(NOT CMAKE_CUDA_COMPILER_LOADED)
 endif()
 
 add_library(cairn_cuda STATIC ${sources})
+set_target_properties(cairn_cuda PROPERTIES UNITY_BUILD OFF)
 target_include_directories(cairn_cuda PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(cairn_cuda PUBLIC CUDA::cublas CUDA::cudart)
+target_link_libraries(cairn_cuda PUBLIC cuda_runtime)
 # Where warnings are errors, a kernel that spills registers fails the build.
 target_compile_options(cairn_cuda PRIVATE
-  --extended-lambda --expt-relaxed-constexpr -Xptxas=--warn-on-spills)
+  -std=c++20 --extended-lambda --expt-relaxed-constexpr -Xptxas=--warn-on-spills)

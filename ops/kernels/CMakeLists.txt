@@ -1,3 +1,5 @@
+# Highway includes a source once for each instruction set, so it must be compiled by itself.
+set(CMAKE_UNITY_BUILD OFF)
 if(CAIRN_SANITIZE)
   add_compile_options(-O1)  # Unoptimised vector code is too slow even for tests.
 endif()

@@ -1,12 +1,14 @@
+# Optimising these long initialisers would take most of the compile time. The general kinds are not
+# among them, since their checks run for each job of a large sweep.
+add_library(cairn_declarations OBJECT
+  kinds_checkpoints.cc kinds_export.cc kinds_ops.cc kinds_returnn.cc kinds_speech.cc kinds_train.cc)
+target_link_libraries(cairn_declarations PRIVATE cairn_base nlohmann_json::nlohmann_json)
+target_compile_options(cairn_declarations PRIVATE -O0)
+
 cairn_library(cairn_kinds
-  SOURCES kinds.cc kinds_checkpoints.cc kinds_export.cc kinds_general.cc kinds_ops.cc
-          kinds_returnn.cc kinds_speech.cc kinds_train.cc names.cc params.cc schema.cc
+  SOURCES kinds.cc kinds_general.cc names.cc params.cc schema.cc
+          $<TARGET_OBJECTS:cairn_declarations>
   DEPS cairn_base nlohmann_json::nlohmann_json)
-# Optimising these long initialisers would take most of the compile time. The general kinds are
-# exempt, since their checks run for each job of a large sweep.
-file(GLOB declarations CONFIGURE_DEPENDS kinds_*.cc)
-list(FILTER declarations EXCLUDE REGEX general)
-set_source_files_properties(${declarations} PROPERTIES COMPILE_OPTIONS -O0)
 
 cairn_library(cairn_describe
   SOURCES describe.cc

@@ -53,9 +53,17 @@ def test_heavy_libraries_stay_in_their_folders():
     assert wrong == []
 
 
-def test_the_cuda_environment_keeps_up_with_the_other():
-    plain, cuda = (
-        set(yaml.safe_load((ROOT / name).read_text())["dependencies"])
-        for name in ("environment.yml", "environment-cuda.yml")
-    )
-    assert plain - cuda == {"libtorch=2.13.0=cpu_mkl*"}
+def test_every_direct_dependency_is_pinned():
+    conda = [
+        package
+        for name in ("environment.yml", "scripts/tools.yml")
+        for package in yaml.safe_load((ROOT / name).read_text())["dependencies"]
+    ]
+    pip = [
+        line
+        for name in ("requirements.txt", "tests/peers.txt", "tests/peers-tensorflow.txt")
+        for line in (ROOT / name).read_text().splitlines()
+        if line and not line.startswith("#")
+    ]
+    assert [it for it in conda if not re.match(r"[\w.-]+=\d+\.\d", it)] == []
+    assert [it for it in pip if not re.match(r"[\w.-]+==\d", it)] == []

@@ -5,12 +5,11 @@ set(converters activations arithmetic attention complex control_flow convolution
                spectral table views)
 list(TRANSFORM converters REPLACE ".+" "converters/\\0.cc")
 
-# Headers take most of each file's compile time, so the files are compiled in a few batches.
 # Converters and patterns never touch the weights, and optimising them would triple that time.
 add_library(cairn_export_converters OBJECT ${converters} clean_up.cc functions.cc fusions.cc)
 target_link_libraries(cairn_export_converters PRIVATE cairn_graph)
 target_compile_options(cairn_export_converters PRIVATE -O0)
-set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
 
 cairn_library(cairn_export
   SOURCES builder.cc call.cc convert.cc model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
@@ -18,14 +17,13 @@ cairn_library(cairn_export
   DEPS cairn_graph absl::cord)
 target_link_libraries(cairn_export PRIVATE ONNX::onnx protobuf::libprotobuf)
 target_compile_options(cairn_export PRIVATE -Og)
-set_target_properties(cairn_export PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 set_source_files_properties(constants.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # What cairn.export loads.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
 Python_add_library(cairn_export_module MODULE WITH_SOABI python_module.cc)
-target_link_libraries(cairn_export_module PRIVATE cairn_export pybind11::headers)
+target_link_libraries(cairn_export_module PRIVATE cairn_export)
+target_include_directories(cairn_export_module SYSTEM PRIVATE ${TORCH_FOLDER}/include)
 target_compile_options(cairn_export_module PRIVATE -O0)
 set_target_properties(cairn_export_module PROPERTIES
   OUTPUT_NAME _cairn_export

@@ -1,6 +1,7 @@
+// Where `cairn-torch` enters, once it has loaded this library and with it LibTorch.
 #include "worker/train/jobs.h"
 
-int main(int argc, char** argv) {
+extern "C" int cairn_trainer_main(int argc, char** argv) {
   namespace train = cairn::train;
   return cairn::job::Main(argc, argv,
                           {{"align", train::RunAlign},
