@@ -17,12 +17,12 @@ std::vector<std::string> NamesOf(const std::vector<Param>& params) {
   return names;
 }
 
-bool IsReference(const v1::Value& value) { return value.has_input() || value.has_output(); }
+bool IsInputOrOutput(const v1::Value& value) { return value.has_input() || value.has_output(); }
 
 const char* Describe(const v1::Value& value) {
   if (value.has_list()) return "a list";
   if (value.has_map()) return "a map";
-  return IsReference(value) ? "a reference" : "a single value";
+  return IsInputOrOutput(value) ? "a reference" : "a single value";
 }
 
 // On an error, `path_` and `line_` stay where it happened.
@@ -142,7 +142,7 @@ class Reader {
   }
 
   absl::StatusOr<Json> Scalar(const Param& param, const v1::Value& value) {
-    if (IsReference(value)) {
+    if (IsInputOrOutput(value)) {
       if (!hashed_) return Invalid("cannot be a reference, as it does not count in the job's id");
       return read_reference_(param, value);
     }
