@@ -20,10 +20,9 @@ target_compile_options(cairn_export PRIVATE -Og)
 set_source_files_properties(constants.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # What cairn.export loads.
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-Python_add_library(cairn_export_module MODULE WITH_SOABI python_module.cc)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+Python_add_library(cairn_export_module MODULE USE_SABI 3.10 WITH_SOABI python_module.cc)
 target_link_libraries(cairn_export_module PRIVATE cairn_export)
-target_include_directories(cairn_export_module SYSTEM PRIVATE ${TORCH_FOLDER}/include)
 target_compile_options(cairn_export_module PRIVATE -O0)
 set_target_properties(cairn_export_module PROPERTIES
   OUTPUT_NAME _cairn_export

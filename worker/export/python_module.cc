@@ -1,30 +1,71 @@
 // The converter as the Python module that cairn.export wraps. Only that package uses it.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/cord.h"
 #include "worker/export/call.h"
 #include "worker/export/export.h"
+#include "worker/export/python_functions.h"
 
 namespace cairn::exporter {
 namespace {
 
-namespace py = pybind11;
+using python::Bytes;
+using python::FromPython;
+using python::Object;
+using python::ToPython;
+using python::Tuple;
+using Dict = std::map<std::string, Object>;
+using List = std::vector<Object>;
+using SharedBuilder = std::shared_ptr<Builder>;
 
 // Python's `Refusal`. Its second argument lists the unsupported operators, if they are the cause.
-py::handle refusal;
+PyObject* refusal = nullptr;
 
 void Check(const absl::Status& status) {
   if (status.ok()) return;
   const std::string operators(status.GetPayload(kUnsupportedPayload).value_or(absl::Cord()));
-  py::set_error(refusal, py::make_tuple(std::string(status.message()), operators));
-  throw py::error_already_set();
+  PyErr_SetObject(refusal, Tuple(status.message(), operators).get());
+  throw python::Raised();
 }
 
 template <typename T>
 T Checked(absl::StatusOr<T> result) {
   Check(result.status());
   return *std::move(result);
+}
+
+// A tensor that Python holds, for as long as it likes.
+struct HeldTensor {
+  Tensor tensor;
+  SharedBuilder owner;
+
+  Value* operator->() const { return tensor.value; }
+};
+
+// A call that Python holds. It is null once its converter has returned.
+struct HeldCall {
+  Call* call;
+
+  Call* operator->() const {
+    if (call == nullptr) throw std::logic_error("a built-in converter was kept beyond its call");
+    return call;
+  }
+};
+
+Object Hold(Tensor tensor) {
+  return tensor ? ToPython(HeldTensor{tensor, tensor.builder().shared_from_this()}) : Object();
+}
+
+List Hold(const Tensors& tensors) {
+  List all;
+  for (const Tensor it : tensors) all.push_back(Hold(it));
+  return all;
+}
+
+Tensors ReadTensors(const Object& objects) {
+  Tensors all;
+  for (const auto& it : FromPython<std::vector<std::optional<HeldTensor>>>(objects))
+    all.push_back(it ? it->tensor : Tensor());
+  return all;
 }
 
 DType DTypeNamed(const std::string& name) {
@@ -34,83 +75,82 @@ DType DTypeNamed(const std::string& name) {
   Refuse("the type ", name, " is not supported");
 }
 
-py::tuple ToPython(const Shape& shape) {
-  py::list sizes;
+Object ShapeObject(const Shape& shape) {
+  List sizes;
   for (const Dim& dim : shape)
-    dim.fixed >= 0 ? sizes.append(dim.fixed) : sizes.append(dim.expression);
-  return {sizes};
+    sizes.push_back(dim.fixed >= 0 ? ToPython(dim.fixed) : ToPython(dim.expression));
+  return Object(PyList_AsTuple(ToPython(sizes).get()));
 }
 
-py::object ToPython(const Argument& argument) {
-  const auto convert = [&]<typename T>(const T& content) -> py::object {
+Shape ReadShape(Builder& builder, const List& sizes) {
+  Shape shape;
+  for (const Object& size : sizes) {
+    shape.push_back(size.is_none()                ? builder.UnknownDim()
+                    : PyUnicode_Check(size.get()) ? Dim{-1, FromPython<std::string>(size)}
+                                                  : Dim{FromPython<int64_t>(size)});
+  }
+  return shape;
+}
+
+Object ArgumentObject(const Argument& argument) {
+  const auto convert = []<typename T>(const T& content) {
     if constexpr (std::is_same_v<T, std::monostate>) {
-      return py::none();
+      return Object();
+    } else if constexpr (std::is_same_v<T, Tensor>) {
+      return Hold(content);
     } else if constexpr (std::is_same_v<T, DType>) {
-      return py::module_::import("torch").attr(py::str(formats::InfoOf(content).name));
+      return python::Imported("torch", std::string(formats::InfoOf(content).name).c_str());
     } else if constexpr (std::is_same_v<T, Argument::List>) {
-      py::list items;
-      for (const Argument& item : content) items.append(ToPython(item));
-      return items;
+      List items;
+      for (const Argument& item : content) items.push_back(ArgumentObject(item));
+      return ToPython(items);
     } else {
-      return py::cast(content);
+      return ToPython(content);
     }
   };
   return std::visit(convert, argument.content);
 }
 
-Argument FromPython(py::handle object) {
+Argument ReadArgument(const Object& object) {
   if (object.is_none()) return {};
-  if (py::isinstance<Tensor>(object)) return {object.cast<Tensor>()};
-  if (py::isinstance<py::bool_>(object)) return {object.cast<bool>()};
-  if (py::isinstance<py::int_>(object)) return {object.cast<int64_t>()};
-  if (py::isinstance<py::float_>(object)) return {object.cast<double>()};
-  const std::string text = py::str(object);
-  if (py::isinstance<py::str>(object)) return {text};
+  if (python::Instance<HeldTensor>::Is(object)) return {FromPython<HeldTensor>(object).tensor};
+  if (PyBool_Check(object.get())) return {FromPython<bool>(object)};
+  if (PyLong_Check(object.get())) return {FromPython<int64_t>(object)};
+  if (PyFloat_Check(object.get())) return {FromPython<double>(object)};
+  const auto text = FromPython<std::string>(Object(PyObject_Str(object.get())));
+  if (PyUnicode_Check(object.get())) return {text};
   if (text.starts_with("torch.")) return {DTypeNamed(text.substr(text.find('.') + 1))};
   Argument::List items;
-  for (const py::handle item : object) items.push_back(FromPython(item));
+  for (const Object& item : FromPython<List>(object)) items.push_back(ReadArgument(item));
   return {items};
 }
 
-py::list ToPython(const Tensors& tensors) {
-  py::list all;
-  for (const Tensor it : tensors) all.append(it ? py::cast(it) : py::none());
-  return all;
-}
-
-Tensors TensorsFrom(py::handle objects) {
-  Tensors all;
-  for (const py::handle it : objects) all.push_back(it.is_none() ? Tensor() : it.cast<Tensor>());
-  return all;
-}
-
-// `choose` converts a call and returns its results, or returns None to leave it to the table.
+// `choose` converts a call and returns its results, or returns None to leave it to the table, or
+// returns a text that says why it cannot be converted.
 class PythonDispatcher : public Dispatcher {
  public:
-  explicit PythonDispatcher(py::object choose) : choose_(std::move(choose)) {}
+  explicit PythonDispatcher(const Object& choose) : choose_(choose) {}
 
   Converter Fallback(Call&, Converter found) const override {
     return [this, found = std::move(found)](Call& call) -> Results {
-      try {
-        const py::object results = choose_(py::cast(&call, py::return_value_policy::reference));
-        if (!results.is_none()) return TensorsFrom(results);
-      } catch (const py::error_already_set& error) {
-        if (!error.matches(py::module_::import("builtins").attr("NotImplementedError"))) throw;
-        Refuse(std::string(py::str(error.value())));
-      }
+      const Object held = ToPython(HeldCall{&call});
+      const absl::Cleanup expire = [&] { python::Instance<HeldCall>::In(held).call = nullptr; };
+      const Object results = python::Invoke(choose_, held);
+      if (PyUnicode_Check(results.get())) Refuse(FromPython<std::string>(results));
+      if (!results.is_none()) return ReadTensors(results);
       if (!found) Refuse("it has no converter");
       return found(call);
     };
   }
 
  private:
-  py::object choose_;
+  Object choose_;
 };
 
-Options ReadOptions(const py::kwargs& given) {
+Options ReadOptions(const Dict& given) {
   Options options;
   const auto read = [&]<typename T>(const char* name, T& field) {
-    if (given.contains(name)) field = given[name].cast<T>();
+    if (given.contains(name)) field = FromPython<T>(given.at(name));
   };
   read("opset", options.opset);
   read("other_opsets", options.other_opsets);
@@ -135,152 +175,169 @@ Options ReadOptions(const py::kwargs& given) {
   return options;
 }
 
-Exported ConvertFile(const std::string& path, const py::object& choose, const py::object& on_node,
-                     const py::kwargs& given) {
-  Options options = ReadOptions(given);
+Exported ConvertFile(const std::string& path, const Object& choose, const Object& on_node,
+                     const Dict& settings) {
+  Options options = ReadOptions(settings);
   const PythonDispatcher dispatcher(choose);
   if (!choose.is_none()) options.dispatcher = &dispatcher;
   if (!on_node.is_none()) {
     options.on_node = [&](size_t done, size_t total, const graph::Node& node) {
-      on_node(done, total, node.op, node.scope);
+      python::Invoke(on_node, done, total, node.op, node.scope);
     };
   }
   return Checked(Convert(Checked(graph::ReadPt2(path)), options));
 }
 
-py::dict ToPython(const Report& report) {
-  using py::literals::operator""_a;
-  py::list passes;
+Dict ReportObject(const Report& report) {
+  std::vector<Dict> passes;
   for (const PassRecord& it : report.passes) {
-    passes.append(py::dict("pattern"_a = it.name, "iteration"_a = it.iteration,
-                           "instances"_a = it.matches, "added"_a = it.added,
-                           "removed"_a = it.removed, "time_in"_a = it.seconds));
+    passes.push_back({{"pattern", ToPython(it.name)},
+                      {"iteration", ToPython(it.iteration)},
+                      {"instances", ToPython(it.matches)},
+                      {"added", ToPython(it.added)},
+                      {"removed", ToPython(it.removed)},
+                      {"time_in", ToPython(it.seconds)}});
   }
-  return py::dict("aten"_a = report.operators, "optimization"_a = passes,
-                  "guards"_a = report.guards, "dropped_updates"_a = report.dropped_updates,
-                  "nodes"_a = report.nodes, "time_convert"_a = report.convert_seconds,
-                  "time_optimize"_a = report.optimize_seconds);
+  return {{"aten", ToPython(report.operators)},
+          {"optimization", ToPython(passes)},
+          {"guards", ToPython(report.guards)},
+          {"dropped_updates", ToPython(report.dropped_updates)},
+          {"nodes", ToPython(report.nodes)},
+          {"time_convert", ToPython(report.convert_seconds)},
+          {"time_optimize", ToPython(report.optimize_seconds)}};
 }
 
 // (model, [(name, type, shape, bytes)...])
-py::tuple ToPython(const Serialized& serialized) {
-  py::list tensors;
-  for (const Initializer& it : serialized.tensors) {
-    tensors.append(
-        py::make_tuple(it.name, OnnxType(it.type.dtype), it.type.shape, py::bytes(*it.data)));
-  }
-  return py::make_tuple(py::bytes(serialized.model), tensors);
+Object SerializedObject(const Serialized& serialized) {
+  List tensors;
+  for (const Initializer& it : serialized.tensors)
+    tensors.push_back(Tuple(it.name, OnnxType(it.type.dtype), it.type.shape, Bytes{*it.data}));
+  return Tuple(Bytes{serialized.model}, tensors);
 }
 
-void BindValues(py::module_& module) {
-  py::class_<Tensor>(module, "Value")
-      .def_property_readonly("name", [](Tensor x) { return x->name; })
-      .def_property_readonly("is_complex", [](Tensor x) { return x.imaginary != nullptr; })
-      .def_property_readonly(
-          "data", [](Tensor x) { return x->data ? py::bytes(*x->data) : py::object(py::none()); })
-      .def_property(
-          "type", [](Tensor x) { return x->dtype ? OnnxType(*x->dtype) : 0; },
-          [](Tensor x, int type) { x->dtype = FromOnnxType(type); })
-      .def_property(
-          "shape", [](Tensor x) { return x->shape ? ToPython(*x->shape) : py::object(py::none()); },
-          [](Tensor x, const py::iterable& sizes) {
-            x->shape.emplace();
-            for (const py::handle size : sizes) {
-              x->shape->push_back(size.is_none()                  ? x.builder().UnknownDim()
-                                  : py::isinstance<py::str>(size) ? Dim{-1, py::str(size)}
-                                                                  : Dim{size.cast<int64_t>()});
-            }
-          });
+void BindValue(const python::Scope& module) {
+  module.NewClass<HeldTensor>("_cairn_export.Value")
+      .Property("name", [](const HeldTensor& x) { return x->name; })
+      .Property("is_complex", [](const HeldTensor& x) { return x.tensor.imaginary != nullptr; })
+      .Property("data",
+                [](const HeldTensor& x) { return x->data ? ToPython(Bytes{*x->data}) : Object(); })
+      .Property(
+          "type", [](const HeldTensor& x) { return x->dtype ? OnnxType(*x->dtype) : 0; },
+          [](const HeldTensor& x, int type) { x->dtype = FromOnnxType(type); })
+      .Property(
+          "shape", [](const HeldTensor& x) { return x->shape ? ShapeObject(*x->shape) : Object(); },
+          [](const HeldTensor& x, const List& sizes) { x->shape = ReadShape(*x.owner, sizes); });
+}
 
-  py::class_<Builder, std::shared_ptr<Builder>>(module, "Builder")
-      .def_readwrite("opsets", &Builder::opsets)
-      .def("find",
-           [](Builder& b, const std::string& name) {
-             return ToPython(Tensors{b.Find(name)})[0].cast<py::object>();
-           })
-      .def("rename", &Builder::Rename)
-      .def("text", [](const Builder& b) { return ToText(b.main); })
-      .def("constant",
-           [](Builder& b, const std::string& name, int type, const Ints& shape, std::string bytes) {
-             if (!FromOnnxType(type))
-               Refuse("constants of ONNX's type ", type, " are not supported");
-             return b.Constant(*FromOnnxType(type), shape,
-                               std::make_shared<const std::string>(std::move(bytes)), name);
-           })
-      .def("add", [](Builder& b, const std::string& domain, const std::string& op,
-                     const py::list& inputs, const py::dict& attributes, int outputs,
-                     const std::string& name) {
+void BindBuilder(const python::Scope& module) {
+  module.NewClass<SharedBuilder>("_cairn_export.Builder")
+      .Property(
+          "opsets", [](const SharedBuilder& b) { return b->opsets; },
+          [](const SharedBuilder& b, const std::map<std::string, int>& all) { b->opsets = all; })
+      .Method("find",
+              [](const SharedBuilder& b, const std::string& name) { return Hold(b->Find(name)); })
+      .Method("rename", [](const SharedBuilder& b, const HeldTensor& x,
+                           const std::string& name) { b->Rename(x.tensor, name); })
+      .Method("text", [](const SharedBuilder& b) { return ToText(b->main); })
+      .Method("constant",
+              [](const SharedBuilder& b, const std::string& name, int type, const Ints& shape,
+                 std::string bytes) {
+                if (!FromOnnxType(type))
+                  Refuse("constants of ONNX's type ", type, " are not supported");
+                const auto data = std::make_shared<const std::string>(std::move(bytes));
+                return Hold(b->Constant(*FromOnnxType(type), shape, data, name));
+              })
+      .Method("add", [](const SharedBuilder& b, const std::string& domain, const std::string& op,
+                        const Object& inputs, const std::map<std::string, std::string>& attributes,
+                        int outputs, const std::string& name) {
         Node node{.op = op,
                   .domain = domain,
-                  .label = name.empty() ? "" : b.UniqueName(name),
+                  .label = name.empty() ? "" : b->UniqueName(name),
                   .verbatim = true};
-        for (const Tensor input : TensorsFrom(inputs)) node.inputs.push_back(input.value);
-        for (const auto& [key, bytes] : attributes) {
-          node.attributes.push_back({py::str(key), SerializedAttribute{bytes.cast<std::string>()}});
-        }
-        return ToPython(b.Add(std::move(node), outputs));
+        for (const Tensor input : ReadTensors(inputs)) node.inputs.push_back(input.value);
+        for (const auto& [key, bytes] : attributes)
+          node.attributes.push_back({key, SerializedAttribute{bytes}});
+        return Hold(b->Add(std::move(node), outputs));
       });
 }
 
-void BindCall(py::module_& module) {
-  py::class_<Call>(module, "Call")
-      .def_property_readonly("op", [](const Call& c) { return c.node.op; })
-      .def_property_readonly("method", [](const Call& c) { return c.node.origin.method; })
-      .def_property_readonly("builder", [](const Call& c) { return c.builder.shared_from_this(); })
-      .def_property_readonly("arguments",
-                             [](const Call& c) { return ToPython(Argument{c.arguments}); })
-      .def_property_readonly("keywords",
-                             [](const Call& c) {
-                               py::dict keywords;
-                               for (const auto& [name, it] : c.keywords)
-                                 keywords[name.c_str()] = ToPython(it);
-                               return keywords;
-                             })
-      .def_property_readonly("results",  // (name, dtype, shape) for each that is not None.
-                             [](const Call& c) {
-                               py::list results;
-                               for (size_t i = 0; i < c.node.results.size(); ++i) {
-                                 const graph::ValueInfo* it = c.ResultInfo(i);
-                                 if (it == nullptr) continue;
-                                 results.append(py::make_tuple(
-                                     it->name, ToPython(Argument{it->dtype}), ToPython(it->shape)));
-                               }
-                               return results;
-                             })
-      .def("run_built_in", [](Call call, const py::list& arguments, const py::dict& keywords) {
-        call.arguments = std::get<Argument::List>(FromPython(arguments).content);
+void BindCall(const python::Scope& module) {
+  module.NewClass<HeldCall>("_cairn_export.Call")
+      .Property("op", [](HeldCall c) { return c->node.op; })
+      .Property("method", [](HeldCall c) { return c->node.origin.method; })
+      .Property("builder", [](HeldCall c) { return c->builder.shared_from_this(); })
+      .Property("arguments", [](HeldCall c) { return ArgumentObject({c->arguments}); })
+      .Property("keywords",
+                [](HeldCall c) {
+                  Dict keywords;
+                  for (const auto& [name, it] : c->keywords) keywords[name] = ArgumentObject(it);
+                  return keywords;
+                })
+      .Property("results",  // (name, dtype, shape) for each that is not None.
+                [](HeldCall c) {
+                  List results;
+                  for (size_t i = 0; i < c->node.results.size(); ++i) {
+                    const graph::ValueInfo* it = c->ResultInfo(i);
+                    if (it == nullptr) continue;
+                    results.push_back(
+                        Tuple(it->name, ArgumentObject({it->dtype}), ShapeObject(it->shape)));
+                  }
+                  return results;
+                })
+      .Method("run_built_in", [](HeldCall c, const Object& arguments, const Dict& keywords) {
+        Call call = *c.operator->();
+        call.arguments = std::get<Argument::List>(ReadArgument(arguments).content);
         call.keywords.clear();
-        for (const auto& [name, it] : keywords) call.keywords[py::str(name)] = FromPython(it);
-        return ToPython(BuiltInConverters().Find(call.node.op)(call).tensors);
+        for (const auto& [name, it] : keywords) call.keywords[name] = ReadArgument(it);
+        return Hold(BuiltInConverters().Find(call.node.op)(call).tensors);
       });
 }
 
-void Bind(py::module_& module) {
-  refusal = py::register_exception<Stopped>(module, "Refusal");
-  py::register_exception<ConversionError>(module, "Unsupported", PyExc_NotImplementedError);
-  BindValues(module);
+void BindExported(const python::Scope& module) {
+  module.NewClass<Exported>("_cairn_export.Exported")
+      .Property("builder", [](const Exported& it) { return it.builder; })
+      .Property("report", [](const Exported& it) { return ReportObject(it.report); })
+      .Method("serialize",
+              [](const Exported& it, std::optional<int64_t> threshold) {
+                return SerializedObject(Checked(Serialize(it, threshold)));
+              })
+      .Method(
+          "as_function",
+          [](const Exported& it, const std::string& domain, const std::string& name,
+             int64_t embed_below) {
+            return SerializedObject(Checked(SerializeAsFunction(it, domain, name, embed_below)));
+          })
+      .Method("save", [](const Exported& it, const std::string& path,
+                         std::optional<int64_t> threshold) { Check(Save(it, path, threshold)); });
+}
+
+Object NewModule() {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_cairn_export", nullptr, -1};
+  const Object object(PyModule_Create(&definition));
+  const python::Scope module(object);
+  refusal = PyErr_NewException("_cairn_export.Refusal", nullptr, nullptr);
+  BindValue(module);
+  BindBuilder(module);
   BindCall(module);
-  py::class_<Exported>(module, "Exported")
-      .def_readonly("builder", &Exported::builder)
-      .def_property_readonly("report", [](const Exported& it) { return ToPython(it.report); })
-      .def("serialize",
-           [](const Exported& it, std::optional<int64_t> threshold) {
-             return ToPython(Checked(Serialize(it, threshold)));
-           })
-      .def("as_function",
-           [](const Exported& it, const std::string& domain, const std::string& name,
-              int64_t embed_below) {
-             return ToPython(Checked(SerializeAsFunction(it, domain, name, embed_below)));
-           })
-      .def("save", [](const Exported& it, const std::string& path,
-                      std::optional<int64_t> threshold) { Check(Save(it, path, threshold)); });
-  module.def("convert", ConvertFile);
-  module.attr("OPERATORS") = py::frozenset(py::cast(BuiltInConverters().Operators()));
-  module.attr("PATTERNS") = py::tuple(py::cast(PatternNames()));
-  module.attr("OPSETS") = py::make_tuple(kOldestOpset, Options().opset, kNewestOpset);
+  BindExported(module);
+  module.Set("Refusal", Object::Borrowed(refusal))
+      .Set("convert", python::Function("convert", ConvertFile))
+      .Set("OPERATORS", Object(PyFrozenSet_New(ToPython(BuiltInConverters().Operators()).get())))
+      .Set("PATTERNS", PatternNames())
+      .Set("OPSETS", Tuple(kOldestOpset, Options().opset, kNewestOpset));
+  return object;
 }
 
 }  // namespace
 }  // namespace cairn::exporter
 
-PYBIND11_MODULE(_cairn_export, module) { cairn::exporter::Bind(module); }
+void cairn::python::Raise(const std::exception& error) {
+  PyObject* type = PyExc_RuntimeError;
+  if (dynamic_cast<const exporter::Stopped*>(&error)) type = exporter::refusal;
+  if (dynamic_cast<const exporter::ConversionError*>(&error)) type = PyExc_NotImplementedError;
+  if (dynamic_cast<const std::bad_alloc*>(&error)) type = PyExc_MemoryError;
+  PyErr_SetString(type, error.what());
+}
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): Python's name.
+PyMODINIT_FUNC PyInit__cairn_export() { return cairn::python::Guarded(cairn::exporter::NewModule); }

@@ -47,7 +47,8 @@ def draw_calls(name, draw):
     """Yields arguments that PyTorch accepts, with its results."""
     for _ in range(100 * DRAWS):
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 arguments = list(SAMPLES[name](draw))
                 results = call(name, pytree.tree_map_only(torch.Tensor, torch.clone, arguments))
         except (RuntimeError, IndexError, ValueError):
@@ -93,14 +94,17 @@ def test_converter_equals_torch(name, tmp_path):
         for i, own in enumerate(tensors)
     ]
     copies = pytree.tree_map(torch.clone, tensors)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         inputs = copies, torch.zeros(1)
         program = torch.export.export(Calls(name, calls), inputs, dynamic_shapes=(axes, None))
         torch.export.save(program, tmp_path / "model.pt2")
     # ONNX Runtime lacks the random operators of opset 22.
     opset = draw.randint(18, 21 if name.startswith("rand") else 23)
     # Sizes stay the example's here, so capture's guards have nothing to add.
-    exported = native.convert(str(tmp_path / "model.pt2"), None, None, opset=opset, guards=[])
+    exported = native.convert(
+        str(tmp_path / "model.pt2"), None, None, {"opset": opset, "guards": []}
+    )
     session = onnxruntime.InferenceSession(exported.serialize(None)[0])
     feeds = zip(session.get_inputs(), pytree.tree_leaves((tensors, inputs[1])), strict=True)
     outputs = iter(session.run(None, {it.name: as_real(x).numpy() for it, x in feeds}))

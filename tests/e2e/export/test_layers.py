@@ -177,7 +177,8 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name):
     torch.manual_seed(0)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         module = nn.Sequential(LAYERS[name]()).eval()
         model = to_onnx(module, (torch.randn(3, 11, 8),), dynamic_shapes=({0: "batch", 1: "time"},))
         assert_same(model, module, torch.randn(4, 18, 8))

@@ -23,7 +23,7 @@ def saved(tmp_path):
 
 def test_weights_and_ranges(saved):
     module, path = saved
-    model = onnx.ModelProto.FromString(native.convert(str(path), None, None).serialize(None)[0])
+    model = onnx.ModelProto.FromString(native.convert(str(path), None, None, {}).serialize(None)[0])
     assert_same(model, module, torch.randn(6, 3))
     for batch, guard in ((2, ">= 3"), (7, "<= 6")):
         with pytest.raises(Exception, match=f"the model requires .* {guard}"):
@@ -45,4 +45,4 @@ def test_a_damaged_file_is_named(saved, entry, damage, message):
             data = source.read(name)
             target.writestr(name, damage(data) if name.endswith(entry) else data)
     with pytest.raises(native.Refusal, match=rf"damaged\.pt2.*{message}"):
-        native.convert(str(copy), None, None)
+        native.convert(str(copy), None, None, {})

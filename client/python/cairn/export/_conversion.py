@@ -109,14 +109,9 @@ def convert(
         except SerializeError as error:
             cause = str(error).strip().splitlines()[-1]
             raise CaptureError(f"PyTorch cannot store the captured program: {cause}") from error
-        return native.convert(
-            str(path),
-            chooser,
-            on_node,
-            input_axes=captured.axis_names,
-            allow_untyped_output=bool(captured.options.allow_untyped_output),
-            **settings,
-        )
+        settings["input_axes"] = captured.axis_names
+        settings["allow_untyped_output"] = captured.options.allow_untyped_output
+        return native.convert(bytes(path), chooser, on_node, settings)
 
 
 def convert_or_decompose(

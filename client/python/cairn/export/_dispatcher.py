@@ -148,7 +148,14 @@ class Chooser:
         self._dispatcher, self._modules = dispatcher, modules
         self._builder: GraphBuilder | None = None
 
-    def __call__(self, call: Any) -> list[Any] | None:
+    def __call__(self, call: Any) -> list[Any] | str | None:
+        """The results, or why there are none, or None to leave the call to the table."""
+        try:
+            return self._convert(call)
+        except NotImplementedError as refusal:
+            return str(refusal)
+
+    def _convert(self, call: Any) -> list[Any] | None:
         g = self._builder = self._builder or GraphBuilder(call.builder)
         dispatcher, module = self._dispatcher, self._modules.get(call.op)
         name = _target(call.op) if module is None else type(module)

@@ -233,7 +233,7 @@ def _check_and_save(
         prefix=".cairn-export-", dir=target.parent if filename else None
     ) as folder:
         path = Path(folder, target.name)
-        exported.save(str(path), threshold)
+        exported.save(bytes(path), threshold)
         report = check(path)
         if filename is None:
             return report
