@@ -1,4 +1,4 @@
-"""Finds the compiled parts of cairn, which the wheel does not hold."""
+"""Finds the programs of cairn, and the compiled parts of a package that came without them."""
 
 import os
 import shutil
@@ -29,12 +29,12 @@ def program() -> Path:
 
 
 def native_part(pattern: str, beside: Path) -> Path:
-    """The shared library that matches `pattern`. A build tree has it `beside` its user."""
-    folders = [beside, *(prefix / "lib" / "cairn" for prefix in _prefixes())]
+    """The shared library that matches `pattern`. The wheel has it `beside` its user."""
+    folders = [beside, *(prefix / "python" / "cairn" / beside.name for prefix in _prefixes())]
     for folder in folders:
         for found in sorted(folder.glob(pattern)):
             return found
     raise ImportError(
-        f"cairn.{beside.name} needs the compiled library {pattern}, which pip does not install. "
-        f"It is not in {' or '.join(map(str, folders))}; {_REMEDY}"
+        f"cairn.{beside.name} needs the compiled library {pattern}, which is not in "
+        f"{' or '.join(map(str, folders))}; {_REMEDY}, or install PREFIX/share/cairn/*.whl"
     )
