@@ -13,14 +13,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from . import _probes, _running
+from . import _private_torch, _probes, _running
 from ._axes import Inputs
 from ._capture import Captured
 from ._errors import CaptureError
 from ._sizes import all_hold
 
-# These stand for operators that the graph keeps.
-_CONTROL_FLOW = ("torch._higher_order_ops", "torch._functorch")
 _GRADIENT_PRECISION = 1e-3
 
 
@@ -68,7 +66,7 @@ def _custom_functions(outputs: list[Tensor]) -> Iterator[type]:
         seen.add(node)
         stack += [source for source, _ in node.next_functions]
         if isinstance(node, BackwardCFunction):
-            yield node._forward_cls  # type: ignore[attr-defined]
+            yield _private_torch.function_of(node)
 
 
 def _where(kind: type) -> str:
@@ -99,13 +97,12 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
                 f"{name} changes with each call, and a graph would keep one value for ever; keep "
                 "it in a buffer (register_buffer)"
             )
-    hooked = (it._backward_hooks or it._post_accumulate_grad_hooks for it in mod.parameters())
-    if register_hook.called or any(hooked):
+    if register_hook.called or any(map(_private_torch.has_gradient_hook, mod.parameters())):
         raise CaptureError("it has a hook on a gradient, which a graph would lose")
     for function in _custom_functions(outputs):
         if function.__name__ == "BackwardHookFunction":
             raise CaptureError("it has a backward hook, which a graph would lose")
-        if not function.__module__.startswith(_CONTROL_FLOW):
+        if not _private_torch.is_control_flow(function):
             raise CaptureError(
                 f"{function.__name__}{_where(function)} has a custom backward, which a graph would "
                 "lose; write it with detach(), as in 2 * x.detach() - x for gradient reversal"

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.export.dynamic_shapes import Dim, _DimHint, _IntWrapper
-from torch.utils import _pytree as pytree
+from torch.export import Dim
+
+from ._private_torch import DimHint, FakeTensor, IntWrapper, pytree
 
 # An axis of an argument: the argument's place among the leaves, and the axis or VALUE.
 Place = tuple[int, int]
@@ -151,7 +151,7 @@ class Inputs:
         """dynamic_shapes as torch.export takes it. Ranges are left out: they become guards."""
         if not self.axes:
             return None
-        marked = [_IntWrapper(it) if type(it) is int else it for it in self.leaves]
+        marked = [IntWrapper(it) if type(it) is int else it for it in self.leaves]
         specs: dict[int, Any] = {}
         for (leaf, index), axis in self.axes.items():
             hint = Dim.AUTO if axis.may_be_fixed else Dim.DYNAMIC
@@ -228,7 +228,7 @@ def _read_axis(name: str, dim: Any) -> Axis | None:
         return None
     if isinstance(dim, str):
         return Axis(dim)
-    if isinstance(dim, _DimHint):
+    if isinstance(dim, DimHint):
         kind = dim.type.name
         return None if kind == "STATIC" else Axis(None, dim.min, dim.max, kind == "AUTO")
     if isinstance(dim, Dim):

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -18,6 +17,7 @@ from ._axes import VALUE, Inputs, Place, Sizes, size_at
 from ._errors import CaptureError, explain
 from ._kept import keeping_whole
 from ._options import ExportOptions
+from ._private_torch import unset_fake_temporarily
 from ._sizes import SizeSpace, Verdict, all_hold, judge
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._export.serde.serialize import SerializeError
 
 from ._capture import Captured
-from ._dispatcher import Chooser, Dispatcher, converts, key_text, spellings
+from ._dispatcher import Chooser, Dispatcher, converts, spellings
 from ._errors import CaptureError, ExportError, UnsupportedOperatorError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
+from ._private_torch import SerializeError, registered_name
 
 _ALL = {"*"}
 _BAR_WIDTH = 30
@@ -60,8 +60,8 @@ def operator_functions(captured: Captured) -> set[str]:
     chosen = captured.options.aten_as_function
     if not chosen or chosen is True:
         return _ALL if chosen else set()
-    keys = {key_text(it) for it in chosen}
-    used = {key_text(node.target) for node in captured.program.graph.nodes}
+    keys = {registered_name(it) for it in chosen}
+    used = {registered_name(node.target) for node in captured.program.graph.nodes}
     return {operator for operator in used if not keys.isdisjoint(spellings(operator))}
 
 

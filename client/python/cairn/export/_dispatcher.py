@@ -5,25 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch._library.custom_ops import CustomOpDef
 
 from ._builder import GraphBuilder, Name
 from ._errors import ExportError
 from ._native import native
+from ._private_torch import OpOverload, all_registered_names, registered_name
 
 Converter = Callable[..., Any]
 _METHOD = "aten_meth_"
-
-
-def key_text(operator: Any) -> str:
-    """What a user names an operator by, as text: "aten::add.Tensor", "aten::relu"."""
-    if isinstance(operator, torch._ops.OpOverload):
-        return str(operator._name)
-    if isinstance(operator, torch._ops.OpOverloadPacket):
-        return str(operator._qualified_op_name)
-    if isinstance(operator, CustomOpDef):
-        return str(operator._qualname)
-    return str(operator)
 
 
 def spellings(operator: str) -> list[str]:
@@ -71,12 +60,12 @@ class Dispatcher:
         if isinstance(name, type):
             return next((table[kind] for kind in name.__mro__ if kind in table), None)
         by_text = {
-            spellings(key_text(key))[0]
-            if isinstance(key, torch._ops.OpOverload)
-            else key_text(key): function
+            spellings(registered_name(key))[0]
+            if isinstance(key, OpOverload)
+            else registered_name(key): function
             for key, function in table.items()
         }
-        return next((by_text[it] for it in spellings(key_text(name)) if it in by_text), None)
+        return next((by_text[it] for it in spellings(registered_name(name)) if it in by_text), None)
 
     def find_method(self, name: Any) -> Converter | None:
         """The user's converter for a call written as a tensor's method, as in `x.relu()`."""
@@ -107,11 +96,11 @@ def converts(dispatcher: Dispatcher, operator: str) -> bool:
 def warn_of_unknown_keys(dispatcher: Dispatcher) -> None:
     if type(dispatcher).find_function is not Dispatcher.find_function:
         return
-    operators = {*torch._C._dispatch_get_all_op_names(), *native.OPERATORS}
+    operators = {*all_registered_names(), *native.OPERATORS}
     known = {text for operator in operators for text in spellings(operator)}
     known |= {_METHOD + method for method in dir(torch.Tensor)}
     for key in dispatcher.registered_functions:
-        if not isinstance(key, type) and key_text(key) not in known:
+        if not isinstance(key, type) and registered_name(key) not in known:
             warnings.warn(f"the dispatcher's key {key!r} names no operator", stacklevel=3)
 
 

@@ -6,11 +6,9 @@ import inspect
 import math
 import operator
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import sympy
 import torch
@@ -18,23 +16,13 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import Node, Proxy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.printers import PythonPrinter
-from torch.utils._sympy.reference import PythonReferenceAnalysis
-from torch.utils._sympy.value_ranges import ValueRanges
 
-from . import _rewrite
+from . import _private_torch, _rewrite
 from ._axes import VALUE, Inputs, Place, Sizes, size_at
 from ._errors import is_users, users_line
+from ._private_torch import PythonPrinter, PythonReferenceAnalysis, sympy_interp
 
 aten = torch.ops.aten
-_TORCH = Path(torch.__file__).parent
-# What lies between a condition and the guard that it leaves.
-_PLUMBING = tuple(str(_TORCH / it) for it in ("fx/experimental", "__init__.py", "utils/_stats.py"))
-# Where PyTorch's Python stands for the module's, and not for an operator's shape rule.
-_LIKE_USERS = tuple(str(_TORCH / it) for it in ("nn/", "_dynamo/variables/"))
-_SHAPE_RULES = (str(_TORCH / "fx/experimental/proxy_tensor.py"),)
 
 
 class _Printer(PythonPrinter):
@@ -100,17 +88,10 @@ class GuardLog:
         self._heard: list[tuple[ShapeEnv, sympy.Basic, str]] = []
         self._places: dict[tuple[int, sympy.Symbol], Place] = {}
 
-    @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        log_guard = ShapeEnv._log_guard
-
-        def hear(env: ShapeEnv, prefix: str, condition: Any, forcing_spec: bool) -> None:
-            if "suppressed" not in prefix:
-                self._heard.append((env, condition, _branching_line()))
-            log_guard(env, prefix, condition, forcing_spec)
-
-        with patch.object(ShapeEnv, "_log_guard", hear):
-            yield
+    def listening(self) -> contextlib.AbstractContextManager[None]:
+        return _private_torch.hearing_guards(
+            lambda env, condition: self._heard.append((env, condition, _branching_line()))
+        )
 
     def identify(self, inputs: Inputs, traced: Sequence[Any]) -> None:
         """`traced` are the symbolic stand-ins for the graph's inputs."""
@@ -118,7 +99,8 @@ class GuardLog:
         for place in inputs.axes:
             size = size_at(by_leaf[place[0]], place[1])
             if isinstance(size, torch.SymInt):
-                self._places.setdefault((id(size.node.shape_env), size.node._expr), place)
+                symbol = _private_torch.first_symbol(size)
+                self._places.setdefault((id(size.node.shape_env), symbol), place)
 
     def guards(self, inputs: Inputs) -> list[Guard]:
         """Those on the inputs' sizes alone. Conditions on data stay in the graph as assertions."""
@@ -136,10 +118,10 @@ def _branching_line() -> str:
     frame = inspect.currentframe()
     while frame is not None:
         name = frame.f_code.co_filename
-        if name in _SHAPE_RULES or not (name == __file__ or name.startswith(_PLUMBING)):
-            if name.startswith(_LIKE_USERS[1]):
-                frames = torch._guards.TracingContext.extract_stack()
-            elif is_users(name) or name.startswith(_LIKE_USERS):
+        if name != __file__ and not _private_torch.only_passes_guards_on(name):
+            if name.startswith(_private_torch.DYNAMOS_FILES):
+                frames = _private_torch.dynamos_stack()
+            elif is_users(name) or name.startswith(_private_torch.LAYERS_FILES):
                 frames = traceback.extract_stack(frame)
             else:
                 return ""
@@ -182,7 +164,11 @@ def _erase(node: Node) -> None:
     sources = node.all_input_nodes
     node.graph.erase_node(node)
     for source in sources:
-        if source.op == "call_function" and not source.users and not source._erased:
+        if (
+            source.op == "call_function"
+            and not source.users
+            and not _private_torch.is_erased(source)
+        ):
             _erase(source)
 
 
@@ -195,10 +181,8 @@ def remove_guards(program: ExportedProgram) -> None:
             node.graph.erase_node(node)
     for module in _rewrite.graph_modules(program.graph_module):
         module.recompile()
-    program._guards_code = []
-    for symbol in program.range_constraints:
-        if not free_unbacked_symbols(symbol):
-            program.range_constraints[symbol] = ValueRanges(0, int_oo)
+    of_inputs = [it for it in program.range_constraints if not free_unbacked_symbols(it)]
+    _private_torch.forget_guards(program, of_inputs)
 
 
 class _Arithmetic(PythonReferenceAnalysis):

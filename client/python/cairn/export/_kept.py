@@ -9,9 +9,9 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.utils import _pytree as pytree
 
 from ._errors import CaptureError
+from ._private_torch import pytree
 
 _numbers = itertools.count()
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from ._private_torch import pytree
+
 
 def match_input_parameters(
     model: torch.nn.Module, names: Iterable[str], args: Sequence[Any] | None = None
@@ -40,7 +42,7 @@ def match_input_parameters(
             weights.setdefault(spelled, value)
     names = list(names)
     inputs = [name for name in names if name not in weights]
-    values = [it for it in torch.utils._pytree.tree_leaves(args or ()) if it is not None]
+    values = [it for it in pytree.tree_leaves(args or ()) if it is not None]
     if len(values) != len(inputs):
         values = [it for it in values if isinstance(it, torch.Tensor)]
     if len(values) != len(inputs):

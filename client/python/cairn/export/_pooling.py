@@ -1,11 +1,12 @@
 """Keeps the time axis dynamic through max_pool1d, whose own shape rule fixes every size."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from unittest.mock import patch
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from ._private_torch import composite_kernel
 
 
 def _as_image(
@@ -20,12 +21,5 @@ def _as_image(
     return torch.max_pool2d(x.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
 
 
-@contextlib.contextmanager
-def pooling_shape_rules() -> Iterator[None]:
-    op = torch.ops.aten.max_pool1d.default
-    with patch.dict(op.py_kernels, {torch._C.DispatchKey.CompositeImplicitAutograd: _as_image}):
-        op._dispatch_cache.clear()
-        try:
-            yield
-        finally:
-            op._dispatch_cache.clear()
+def pooling_shape_rules() -> contextlib.AbstractContextManager[None]:
+    return composite_kernel(torch.ops.aten.max_pool1d.default, _as_image)

@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 import torch
 from torch import SymFloat, SymInt, Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 
 from ._errors import is_users
+from ._private_torch import FakeTensor
 
 
 def _len(value: Any) -> Any:

@@ -1,21 +1,18 @@
 """Changes to a captured graph that keep its meaning."""
 
 import contextlib
-import functools
 import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._export.passes._node_metadata_hook import _node_metadata_hook, _set_node_metadata_hook
-from torch._ops import HigherOrderOperator, OpOverload
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental import _config as fx_config
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import _pooling, _rnn
+from . import _pooling, _private_torch, _rnn
+from ._private_torch import HigherOrderOperator, OpOverload, schema
 
 aten = torch.ops.aten
 Table = dict[Any, Callable[..., Any]]
@@ -46,9 +43,7 @@ def operator_name(target: Any) -> str | None:
 
 @contextlib.contextmanager
 def adding_nodes(module: GraphModule) -> Iterator[None]:
-    """Gives new nodes the shapes and origins that an exported program requires."""
-    hook = functools.partial(_node_metadata_hook, metadata={"stack_trace": ""})
-    with _set_node_metadata_hook(module, hook):
+    with _private_torch.describing_new_nodes(module):
         yield
     module.recompile()
 
@@ -56,11 +51,7 @@ def adding_nodes(module: GraphModule) -> Iterator[None]:
 def writes(node: Node) -> bool:
     if node.target in _NORMS:
         return node.args[3] is not None and bool(node.args[5])
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
-
-
-def size_oblivious(on: bool) -> Any:
-    return fx_config.patch(backed_size_oblivious=on)  # type: ignore[attr-defined]
+    return isinstance(node.target, OpOverload) and schema(node.target).is_mutable
 
 
 def default_table() -> Table:
@@ -89,7 +80,7 @@ def apply_decompositions(
         ranges = exported_program.range_constraints
         backed_size_oblivious = any(s.name[0] == "s" and r.lower < 2 for s, r in ranges.items())
     with (
-        size_oblivious(bool(backed_size_oblivious)),
+        _private_torch.size_oblivious(bool(backed_size_oblivious)),
         _rnn.rnn_shape_rules(),
         _pooling.pooling_shape_rules(),
         warnings.catch_warnings(),
@@ -129,7 +120,7 @@ def _storage(node: Any) -> StorageWeakRef | None:
 def _may_alias(node: Node, source: Node) -> bool:
     if not isinstance(node.target, OpOverload):
         return True
-    declared = any(result.alias_info for result in node.target._schema.returns)
+    declared = any(result.alias_info for result in schema(node.target).returns)
     return declared or _storage(node) == _storage(source)
 
 
@@ -138,7 +129,7 @@ def _out_of_place(node: Node) -> OpOverload | None:
     op, target = node.target, node.args[0] if node.args else None
     if not isinstance(op, OpOverload) or not isinstance(target, Node) or not _storage(target):
         return None
-    name, overload = op.overloadpacket.__name__, op._overloadname
+    name, overload = op.overloadpacket.__name__, schema(op).overload_name or "default"
     twin = getattr(getattr(aten, name.removesuffix("_"), None), overload, None)
     if not name.endswith("_") or not isinstance(twin, OpOverload):
         return None
@@ -196,7 +187,7 @@ def decompose_for(
     insert_contiguous_between_transpose_and_view(program)
     program = apply_decompositions(program, table, oblivious)
     remove_unused(program.graph_module)
-    further = torch._decomp.decomposition_table
+    further = _private_torch.all_decompositions()
     if rest := {op: further[op] for op in missing(program) if op in further}:
         # These rules may fail, or end in primitives; then the user's operator is the one to name.
         with contextlib.suppress(Exception):

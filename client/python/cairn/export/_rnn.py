@@ -12,11 +12,10 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo import trace_rules
-from torch._dynamo.variables import UserFunctionVariable
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn as packing
 
+from . import _private_torch
 from ._errors import CaptureError
 
 aten = torch.ops.aten
@@ -49,12 +48,12 @@ def run_with_lengths(
     """The output [time, batch, units], zero past each length, and the last states."""
     lengths, order = lengths.cpu().sort(descending=True)
     order = order.to(input.device)
-    data, sizes = torch._pack_padded_sequence(input[:, order], lengths, False)
+    data, sizes = _private_torch.pack_frames(input[:, order], lengths, False)
     states = [state[:, order] for state in hx]
     settings = (has_biases, num_layers, dropout, train, bidirectional)
     kernel = getattr(torch, mode.lower())
     data, *states = kernel(data, sizes, states if mode == "LSTM" else states[0], params, *settings)
-    output, _ = torch._pad_packed_sequence(data, sizes, False, 0.0, input.shape[0])
+    output, _ = _private_torch.pad_frames(data, sizes, False, 0.0, input.shape[0])
     return [result[:, order.argsort()] for result in (output, *states)]
 
 
@@ -110,11 +109,11 @@ def pad(sequence: Any, batch_first: bool, value: float, time: Any) -> tuple[Tens
     if time is None and _longest_fills_time:
         time = frames.shape[0]
         message = "the model was captured only for batches whose longest sequence has no padding"
-        torch._assert_async(layout.lengths.max() == time, message)
+        _private_torch.assert_value(layout.lengths.max() == time, message)
     elif time is None:
         time = layout.lengths.max().item()
-        torch._check(time >= 1)  # type: ignore[no-untyped-call]
-        torch._check(time <= frames.shape[0])  # type: ignore[no-untyped-call]
+        _private_torch.assert_size(time >= 1)
+        _private_torch.assert_size(time <= frames.shape[0])
         frames = frames.narrow(0, 0, time)
     elif not statically_known_true(time == frames.shape[0]):
         frames = nn.functional.pad(
@@ -153,7 +152,7 @@ def _taking_packed(forward: Callable[..., Any]) -> Callable[..., Any]:
             hx = [frames.new_zeros(count, frames.shape[1], width) for width in widths]
             hx = hx if self.mode == "LSTM" else hx[0]
         # By name: the module's cached list of weights would be captured as constants.
-        params = [getattr(self, name) for name in self._flat_weights_names]
+        params = [getattr(self, name) for name in _private_torch.rnn_weight_names(self)]
         settings = (self.bias, self.num_layers, self.dropout, self.training, self.bidirectional)
         output, *states = torch.ops.cairn_capture.rnn(
             self.mode,
@@ -187,14 +186,11 @@ def _taking_packed_data(kernel: Callable[..., Any], mode: str) -> Callable[..., 
 
 @contextlib.contextmanager
 def rnn_shape_rules() -> Iterator[None]:
-    composite = torch._C.DispatchKey.CompositeImplicitAutograd
     with contextlib.ExitStack() as stack:
         for op in WHOLE:
-            stack.callback(op._dispatch_cache.clear)
-            stack.enter_context(patch.dict(op.py_kernels, {composite: _shape_rule}))
-            op._dispatch_cache.clear()
+            stack.enter_context(_private_torch.composite_kernel(op, _shape_rule))
         rules = dict.fromkeys(WHOLE, _shape_rule)
-        stack.enter_context(patch.dict(torch._decomp.decomposition_table, rules))
+        stack.enter_context(patch.dict(_private_torch.all_decompositions(), rules))
         yield
 
 
@@ -213,6 +209,5 @@ def whole_rnns() -> Iterator[None]:
         ):
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = stand_in.__code__
-            traced = {function: UserFunctionVariable}  # Strict capture would refuse to look inside.
-            stack.enter_context(patch.dict(trace_rules.get_torch_obj_rule_map(), traced))
+            stack.enter_context(_private_torch.traced_by_dynamo(function))
         yield

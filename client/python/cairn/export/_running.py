@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from . import _rnn
 from ._axes import Inputs
+from ._private_torch import FakeTensor, buffer_table, pytree
 
 aten = torch.ops.aten
 _PRECISION = {torch.float16: 1e-2, torch.bfloat16: 5e-2, torch.float64: 1e-6}
@@ -50,7 +49,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def restoring_buffers(mod: torch.nn.Module) -> Iterator[None]:
-    tables = [(module._buffers, dict(module._buffers)) for module in mod.modules()]
+    tables = [(table, dict(table)) for table in map(buffer_table, mod.modules())]
     values = [(it, it.clone()) for it in mod.buffers() if not torch.nn.parameter.is_lazy(it)]
     try:
         yield

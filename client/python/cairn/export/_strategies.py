@@ -1,7 +1,6 @@
 """PyTorch's ways to get a graph from a module."""
 
 import contextlib
-import copy
 import dataclasses
 import inspect
 import logging
@@ -13,17 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from unittest.mock import patch
 
 import torch
-import torch.export._trace
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils import _pytree as pytree
 
-from . import _pooling, _python, _rewrite, _rnn, _running
+from . import _pooling, _private_torch, _python, _rewrite, _rnn, _running
 from ._axes import Inputs
 from ._errors import CaptureError, explain, is_users
 from ._guards import GuardLog, input_nodes
+from ._private_torch import FakeTensorMode, pytree
 
 if TYPE_CHECKING:
     from ._options import ExportOptions
@@ -53,15 +50,13 @@ def first_success(
 
 def save(program: ExportedProgram, path: str | Path) -> None:
     """Leaves out the example and the containers' types, which may not be ones that it can store."""
-    bare = copy.copy(program)
-    bare._example_inputs = None
     signature = program.graph_signature
     inputs = pytree.tree_structure((tuple(0 for _ in signature.user_inputs), {}))
     outputs = pytree.tree_structure([0 for _ in signature.user_outputs])
-    bare._module_call_graph = [ModuleCallEntry("", ModuleCallSignature([], [], inputs, outputs))]
+    call = ModuleCallEntry("", ModuleCallSignature([], [], inputs, outputs))
     with open(path, "wb") as file, _without_logs(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.export.save(bare, file)
+        torch.export.save(_private_torch.without_example(program, call), file)
 
 
 def rename_inputs(captured: ExportedProgram | GraphModule, names: Sequence[str]) -> None:
@@ -75,7 +70,7 @@ def rename_inputs(captured: ExportedProgram | GraphModule, names: Sequence[str])
     for node, name in zip(nodes, names, strict=False):
         old = node.name
         if name != old:
-            node._rename(name)
+            _private_torch.rename(node, name)
             node.target = node.name
         if isinstance(captured, ExportedProgram):
             captured.graph_signature.replace_all_uses(old, node.name)
@@ -95,18 +90,12 @@ def _without_logs() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _capturing() -> Iterator[None]:
-    def trust_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
-        return is_causal is True  # Otherwise PyTorch reads the mask, only to choose a kernel.
-
-    transformer = torch.nn.modules.transformer
     with (
         _without_logs(),
         _rnn.whole_rnns(),
         _pooling.pooling_shape_rules(),
         _running.without_fast_attention(),
-        patch.object(transformer, "_detect_is_causal_mask", trust_hint),
-        # It would print the whole partial graph before the error that matters.
-        patch.object(torch.export._trace, "print", lambda *args, **kwargs: None, create=True),
+        _private_torch.lenient_export(),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", r"(?s).*_flat_weights")
@@ -195,7 +184,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
-        with _capturing(), _rewrite.size_oblivious(self.oblivious), self.log.listening():
+        with _capturing(), _private_torch.size_oblivious(self.oblivious), self.log.listening():
             yield
 
     def graph_module(self, tracing_mode: bool | str, same_signature: bool) -> GraphModule:
@@ -207,21 +196,19 @@ class Tracer:
                 graph = tracer.trace(self._mod)
                 return GraphModule(tracer.root, graph, type(self._mod).__name__)
             args, kwargs = inputs.arguments()
-            torch._dynamo.reset()
-            with torch._dynamo.config.patch(
-                allow_rnn=True, capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
-            ):
-                module, _ = torch._dynamo.export(
-                    self._mod,
-                    aten_graph=isinstance(tracing_mode, str),
-                    tracing_mode=tracing_mode if isinstance(tracing_mode, str) else "symbolic",
-                    dynamic_shapes=inputs.for_torch(self._mod),
-                    assume_static_by_default=True,
-                    same_signature=same_signature,
-                    prefer_deferred_runtime_asserts_over_guards=(
-                        options.prefer_deferred_runtime_asserts_over_guards
-                    ),
-                )(*args, **kwargs)
+            module = _private_torch.dynamo_export(
+                self._mod,
+                args,
+                kwargs,
+                aten_graph=isinstance(tracing_mode, str),
+                tracing_mode=tracing_mode if isinstance(tracing_mode, str) else "symbolic",
+                dynamic_shapes=inputs.for_torch(self._mod),
+                assume_static_by_default=True,
+                same_signature=same_signature,
+                prefer_deferred_runtime_asserts_over_guards=(
+                    options.prefer_deferred_runtime_asserts_over_guards
+                ),
+            )
         if same_signature:
             nodes = module.graph.find_nodes(op="placeholder")
             metas = [nodes[i].meta for i in inputs.fed()]
@@ -246,8 +233,6 @@ class Tracer:
         return program
 
     def _from_torchscript(self) -> ExportedProgram:
-        from torch._export.converter import TS2EPConverter
-
         inputs = self._example.copy()
         flat = inputs.flat()
         with _capturing(), warnings.catch_warnings(record=True) as heard:
@@ -265,14 +250,12 @@ class Tracer:
                     "a Python value, which TorchScript's trace would fix for ever"
                 )
 
-        def lift(module: GraphModule, constants: Any) -> ExportedProgram:
+        def lift(module: GraphModule) -> ExportedProgram:
             rename_inputs(module, flat.names)
             return self._export(module, self._inputs().flat(), strict=False)
 
         with _capturing():
-            converter = TS2EPConverter(traced, tuple(flat.leaves))
-            with patch.object(converter, "retrace_as_exported_program", lift):
-                return converter.convert()
+            return _private_torch.from_torchscript(traced, tuple(flat.leaves), lift)
 
     def raw_program(self) -> ExportedProgram:
         options = self._options

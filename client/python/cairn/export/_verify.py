@@ -9,12 +9,12 @@ import onnx
 import onnxruntime
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 from . import _probes, _running
 from ._axes import Inputs
 from ._capture import Captured
 from ._errors import VerificationError
+from ._private_torch import unset_fake_temporarily
 from ._sizes import all_hold, unique
 
 Model = onnx.ModelProto | str | os.PathLike[str]

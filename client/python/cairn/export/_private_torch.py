@@ -1,0 +1,263 @@
+"""Every private name of PyTorch's that this package uses, with the reason.
+
+A new PyTorch may change any of them, so this is the file to look at when one fails.
+tests/versions runs them under the oldest and the newest version. Operators such as
+`aten._assert_scalar` do not count as private, since they are part of a stored graph.
+"""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from traceback import StackSummary
+from typing import Any
+from unittest.mock import patch
+
+import sympy
+import torch
+import torch._dynamo
+import torch.export._trace
+import torch.fx.experimental._config
+from torch._export.passes._node_metadata_hook import _node_metadata_hook, _set_node_metadata_hook
+
+# To tell a program that cannot be stored from a fault of ours.
+from torch._export.serde.serialize import SerializeError
+
+# The classes of what graphs call and users name as a dispatcher's keys.
+from torch._library.custom_ops import CustomOpDef
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+
+# Tensors without data, with which capture runs. Users may give them too.
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch.export import ExportedProgram, ModuleCallEntry
+
+# The class of Dim.AUTO and its like, and the only way to say that an int argument varies.
+from torch.export.dynamic_shapes import _DimHint as DimHint
+from torch.export.dynamic_shapes import _IntWrapper as IntWrapper
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+# Arguments must be flattened exactly as torch.export does it.
+from torch.utils import _pytree as pytree
+
+# Guards hold PyTorch's own functions of sizes, which only these can print and evaluate.
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.printers import PythonPrinter
+from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.utils._sympy.value_ranges import ValueRanges
+
+__all__ = [
+    "DimHint",
+    "FakeTensor",
+    "FakeTensorMode",
+    "HigherOrderOperator",
+    "IntWrapper",
+    "OpOverload",
+    "PythonPrinter",
+    "PythonReferenceAnalysis",
+    "SerializeError",
+    "pytree",
+    "sympy_interp",
+    "unset_fake_temporarily",
+]
+
+Patch = contextlib.AbstractContextManager[Any]
+
+# Operators. PyTorch has no public way to ask about them.
+
+
+def registered_name(operator: Any) -> str:
+    """As in "aten::add.Tensor" for one overload, and "aten::add" for all."""
+    if isinstance(operator, OpOverload):
+        return str(operator._name)
+    if isinstance(operator, OpOverloadPacket):
+        return str(operator._qualified_op_name)
+    if isinstance(operator, CustomOpDef):
+        return str(operator._qualname)
+    return str(operator)
+
+
+def all_registered_names() -> list[str]:
+    return torch._C._dispatch_get_all_op_names()
+
+
+def schema(operator: OpOverload) -> torch.FunctionSchema:
+    return operator._schema
+
+
+def all_decompositions() -> dict[Any, Callable[..., Any]]:
+    """The public table stops at Core ATen, and leaves out many operators beyond it."""
+    return torch._decomp.decomposition_table
+
+
+@contextlib.contextmanager
+def composite_kernel(operator: OpOverload, kernel: Callable[..., Any]) -> Iterator[None]:
+    """For a while, gives the operator another shape rule. torch.library cannot replace one."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    with patch.dict(operator.py_kernels, {key: kernel}):
+        operator._dispatch_cache.clear()
+        try:
+            yield
+        finally:
+            operator._dispatch_cache.clear()
+
+
+# Guards. PyTorch's records of them lose some, and do not say which line made them.
+
+_TORCH = Path(torch.__file__).parent
+# Where PyTorch's Python stands for the module's, and not for an operator's shape rule.
+LAYERS_FILES = f"{_TORCH}/nn"
+DYNAMOS_FILES = f"{_TORCH}/_dynamo/variables"
+_PLUMBING = (
+    __file__,
+    f"{_TORCH}/fx/experimental",
+    f"{_TORCH}/__init__.py",
+    f"{_TORCH}/utils/_stats.py",
+)
+_SHAPE_RULES = f"{_TORCH}/fx/experimental/proxy_tensor.py"
+
+
+def only_passes_guards_on(filename: str) -> bool:
+    """Whether the file's frames lie between a condition and the guard that it leaves."""
+    return filename.startswith(_PLUMBING) and filename != _SHAPE_RULES
+
+
+def hearing_guards(hear: Callable[[ShapeEnv, sympy.Basic], None]) -> Patch:
+    log_guard = ShapeEnv._log_guard
+
+    def log(env: ShapeEnv, prefix: str, condition: Any, forcing_spec: bool) -> None:
+        if "suppressed" not in prefix:
+            hear(env, condition)
+        log_guard(env, prefix, condition, forcing_spec)
+
+    return patch.object(ShapeEnv, "_log_guard", log)
+
+
+def first_symbol(size: torch.SymInt) -> sympy.Symbol:
+    """The one that guards name. `size.node.expr` has what it was later found to equal."""
+    return size.node._expr
+
+
+def dynamos_stack() -> StackSummary:
+    """The user's frames, which Dynamo reads instead of running them."""
+    return torch._guards.TracingContext.extract_stack()
+
+
+def forget_guards(program: ExportedProgram, symbols: list[sympy.Symbol]) -> None:
+    """Also lets `symbols` take any size. cairn then adds the guards that it finds to be needed."""
+    program._guards_code = []
+    program.range_constraints.update(dict.fromkeys(symbols, ValueRanges(0, int_oo)))
+
+
+def size_oblivious(on: bool) -> Patch:
+    """The only setting that keeps an axis of size 0 or 1 dynamic."""
+    return torch.fx.experimental._config.patch(backed_size_oblivious=on)  # type: ignore[attr-defined, no-any-return]
+
+
+# Graphs and programs, which PyTorch does not expect to be changed.
+
+
+def describing_new_nodes(module: GraphModule) -> Patch:
+    """Gives new nodes the shapes and origins that an exported program requires."""
+    hook = functools.partial(_node_metadata_hook, metadata={"stack_trace": ""})
+    return _set_node_metadata_hook(module, hook)
+
+
+def is_erased(node: Node) -> bool:
+    return node._erased
+
+
+def rename(node: Node, name: str) -> None:
+    """Unlike an assignment, it keeps the graph's names valid and distinct."""
+    node._rename(name)
+
+
+def without_example(program: ExportedProgram, call: ModuleCallEntry) -> ExportedProgram:
+    """A shallow copy, with `call` for its whole call graph."""
+    bare = copy.copy(program)
+    bare._example_inputs = None
+    bare._module_call_graph = [call]
+    return bare
+
+
+# Capture
+
+
+@contextlib.contextmanager
+def lenient_export() -> Iterator[None]:
+    def trust_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+        return is_causal is True  # Otherwise PyTorch reads the mask, only to choose a kernel.
+
+    with (
+        patch.object(torch.nn.modules.transformer, "_detect_is_causal_mask", trust_hint),
+        # It would print the whole partial graph before the error that matters.
+        patch.object(torch.export._trace, "print", lambda *args, **kwargs: None, create=True),
+    ):
+        yield
+
+
+def dynamo_export(
+    mod: torch.nn.Module, args: Any, kwargs: Mapping[str, Any], **options: Any
+) -> GraphModule:
+    """What the option `dynamo` asks for."""
+    torch._dynamo.reset()
+    with torch._dynamo.config.patch(
+        allow_rnn=True, capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
+    ):
+        return torch._dynamo.export(mod, **options)(*args, **kwargs).graph_module
+
+
+def from_torchscript(
+    traced: Any, args: tuple[Any, ...], export: Callable[[GraphModule], ExportedProgram]
+) -> ExportedProgram:
+    """What the option `jit` asks for. PyTorch's own last step would fix every size."""
+    from torch._export.converter import TS2EPConverter
+
+    converter = TS2EPConverter(traced, args)
+    with patch.object(converter, "retrace_as_exported_program", lambda module, _: export(module)):
+        return converter.convert()
+
+
+def traced_by_dynamo(function: Callable[..., Any]) -> Patch:
+    """Strict capture refuses to look inside some of PyTorch's functions."""
+    rules = torch._dynamo.trace_rules.get_torch_obj_rule_map()
+    return patch.dict(rules, {function: torch._dynamo.variables.UserFunctionVariable})
+
+
+# Assertions on values and on sizes that become part of the graph. Python's would be a branch.
+assert_value = torch._assert_async
+assert_size: Callable[[Any], None] = torch._check
+
+# The public functions run our stand-ins during capture, so the real packing is called directly.
+pack_frames = torch._pack_padded_sequence
+pad_frames = torch._pad_packed_sequence
+
+# Modules and autograd
+
+
+def rnn_weight_names(layer: torch.nn.RNNBase) -> list[str]:
+    """In the order of the kernel's argument."""
+    return layer._flat_weights_names
+
+
+def buffer_table(module: torch.nn.Module) -> dict[str, torch.Tensor | None]:
+    """To put back a buffer that a call replaced, without running the module's hooks."""
+    return module._buffers
+
+
+def has_gradient_hook(weight: torch.Tensor) -> bool:
+    """A graph would lose it."""
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
+def function_of(node: Any) -> type:
+    """The torch.autograd.Function that left this node in autograd's graph."""
+    kind: type = node._forward_cls
+    return kind
+
+
+def is_control_flow(function: type) -> bool:
+    """Whether an autograd function stands for torch.cond or its like, which a graph keeps."""
+    return function.__module__.startswith(("torch._higher_order_ops", "torch._functorch"))
