@@ -13,7 +13,7 @@
 namespace cairn::cli {
 namespace {
 
-constexpr size_t kBlockBytes = 1 << 20;
+constexpr size_t kLogBlockBytes = 1 << 20;
 
 // Prints a log as it comes: its bytes, or one JSON object with all of it as "text".
 class LogPrinter {
@@ -91,7 +91,7 @@ absl::StatusOr<bool> PrintFromStore(Session& session, v1::ReadLogRequest& reques
   GoOnFrom(first->attempt(), first->end_offset(), request);
   for (std::string bytes = first->data(); !bytes.empty();) {
     CAIRN_RETURN_IF_ERROR(printer.Print(bytes, first->attempt()));
-    CAIRN_ASSIGN_OR_RETURN(bytes, ReadRange(log, request.offset(), kBlockBytes));
+    CAIRN_ASSIGN_OR_RETURN(bytes, ReadRange(log, request.offset(), kLogBlockBytes));
     request.set_offset(request.offset() + bytes.size());
   }
   return !watched.settled();

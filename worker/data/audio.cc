@@ -25,24 +25,6 @@ absl::Status Unreadable(const Utterance& utterance, const Parts&... why) {
                  utterance.member.empty() ? "" : " in ", utterance.audio.native(), ": ", why...);
 }
 
-struct MemoryFile {
-  std::string bytes;
-  sf_count_t position = 0;
-
-  static MemoryFile& Of(void* self) { return *static_cast<MemoryFile*>(self); }
-  static sf_count_t Size(void* self) { return std::ssize(Of(self).bytes); }
-  static sf_count_t Tell(void* self) { return Of(self).position; }
-  static sf_count_t Seek(sf_count_t offset, int whence, void* self) {
-    const sf_count_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? Tell(self) : Size(self);
-    return Of(self).position = std::clamp<sf_count_t>(base + offset, 0, Size(self));
-  }
-  static sf_count_t Read(void* out, sf_count_t size, void* self) {
-    const sf_count_t count = Of(self).bytes.copy(static_cast<char*>(out), size, Tell(self));
-    Of(self).position += count;
-    return count;
-  }
-};
-
 absl::StatusOr<std::vector<float>> Resample(const std::vector<float>& samples, int from, int to) {
   std::vector<float> converted(std::llround(static_cast<double>(samples.size()) * to / from));
   if (converted.empty()) return converted;
@@ -56,11 +38,29 @@ absl::StatusOr<std::vector<float>> Resample(const std::vector<float>& samples, i
 
 }  // namespace
 
+struct AudioInMemory {
+  std::string bytes;
+  sf_count_t position = 0;
+
+  static AudioInMemory& Of(void* self) { return *static_cast<AudioInMemory*>(self); }
+  static sf_count_t Size(void* self) { return std::ssize(Of(self).bytes); }
+  static sf_count_t Tell(void* self) { return Of(self).position; }
+  static sf_count_t Seek(sf_count_t offset, int whence, void* self) {
+    const sf_count_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? Tell(self) : Size(self);
+    return Of(self).position = std::clamp<sf_count_t>(base + offset, 0, Size(self));
+  }
+  static sf_count_t Read(void* out, sf_count_t size, void* self) {
+    const sf_count_t count = Of(self).bytes.copy(static_cast<char*>(out), size, Tell(self));
+    Of(self).position += count;
+    return count;
+  }
+};
+
 struct AudioReader::Recording {
   fs::path path;
   std::string member;
   Descriptor descriptor;
-  MemoryFile memory;
+  AudioInMemory memory;
   SF_INFO info{};
   std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file{nullptr, sf_close};
   sf_count_t position = 0;
@@ -88,8 +88,8 @@ absl::StatusOr<AudioReader::Span> AudioReader::Open(const Utterance& utterance) 
     } else {
       CAIRN_ASSIGN_OR_RETURN(next->memory.bytes, EncodedBytes(utterance));
     }
-    SF_VIRTUAL_IO io{MemoryFile::Size, MemoryFile::Seek, MemoryFile::Read, nullptr,
-                     MemoryFile::Tell};
+    SF_VIRTUAL_IO io{AudioInMemory::Size, AudioInMemory::Seek, AudioInMemory::Read, nullptr,
+                     AudioInMemory::Tell};
     static std::mutex opening;  // libsndfile keeps the reason for a failed open in a global.
     const std::scoped_lock lock(opening);
     next->file.reset(next->descriptor.is_open()

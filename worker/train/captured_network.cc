@@ -17,7 +17,7 @@ using graph::Program;
 using graph::Value;
 using graph::Weight;
 
-constexpr int kFormat = 1;
+constexpr int kCaptureFormat = 1;
 
 Value NewValue(Graph& graph, graph::ValueInfo info = {}) {
   graph.infos.push_back(std::move(info));
@@ -99,7 +99,7 @@ absl::StatusOr<graph::Network> TrainingNetwork(const fs::path& folder, Descripti
   const absl::StatusOr<std::string> text = ReadFile(folder / "capture.json");
   CAIRN_RETURN_IF_ERROR(WithContext(text.status(), "model.captured is not from a `capture` job"));
   const Json facts = Json::parse(*text);
-  if (facts.at("format") != kFormat) {
+  if (facts.at("format") != kCaptureFormat) {
     return Invalid("model.captured has format ", facts["format"].dump(), "; use a later cairn");
   }
   const size_t outputs = description.OutputNames().size();
