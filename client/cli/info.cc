@@ -61,6 +61,7 @@ void PrintFacts(const v1::GetJobResponse& job) {
   };
   add(summary.state() == v1::JOB_STATE_FAILED ? "cause" : "note", Printable(summary.detail()));
   add("progress", DescribeProgress(summary.progress()));
+  add("usage", DescribeUsage(job.usage()));
   add("kind", Printable(summary.kind()));
   add("id", Printable(summary.id()));
   std::vector<std::string> others(job.names().begin(), job.names().end());

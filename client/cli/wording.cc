@@ -135,6 +135,22 @@ std::string DescribeProgress(const v1::Progress& progress) {
   return JoinParts(std::move(parts));
 }
 
+std::string DescribeUsage(const v1::Usage& usage) {
+  const auto percent = [](double share) { return absl::StrCat(std::lround(100 * share), "%"); };
+  std::vector<std::string> parts;
+  if (usage.has_gpu_utilization()) {
+    parts.push_back("GPU " + percent(usage.gpu_utilization()) + " busy");
+  }
+  if (usage.has_gpu_memory_bytes()) {
+    parts.push_back(FormatBytes(static_cast<int64_t>(usage.gpu_memory_bytes())) + " of GPU memory");
+  }
+  if (usage.has_data_wait()) parts.push_back(percent(usage.data_wait()) + " waiting for data");
+  if (usage.has_audio_hours_per_hour()) {
+    parts.push_back(FormatNumber(usage.audio_hours_per_hour(), 3) + " hours of audio per hour");
+  }
+  return absl::StrJoin(parts, ", ");
+}
+
 std::string DescribePoints(const google::protobuf::RepeatedPtrField<v1::Point>& points) {
   return absl::StrJoin(points, "  ", [](std::string* text, const v1::Point& point) {
     absl::StrAppend(text, Printable(point.curve()), " ", FormatNumber(point.value()));

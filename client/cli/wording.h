@@ -28,10 +28,10 @@ std::string DescribeCounts(const Counts& counts);           // "5 jobs: 3 done, 
 std::string AddressOf(const v1::JobSummary& job);
 std::string NameOf(const v1::JobSummary& job, bool with_experiment);
 std::string ShortId(std::string_view id);
-// `text` as one word for a shell, for commands that messages suggest.
-std::string ShellWord(std::string_view text);
 
 std::string DescribeProgress(const v1::Progress& progress);  // "epoch 3/40  9120 frames/s  2m left"
+// "GPU 93% busy, 11.2G of GPU memory, 2% waiting for data, 1450 hours of audio per hour"
+std::string DescribeUsage(const v1::Usage& usage);
 std::string DescribePoints(const google::protobuf::RepeatedPtrField<v1::Point>& points);
 std::string DescribeRunning(const v1::JobSummary& job);  // Both of these.
 // A value at a glance: numbers are rounded, and text has no quotes.

@@ -6,6 +6,7 @@
 #include "server/service/content_source.h"
 #include "server/service/engine.h"
 #include "server/service/summaries.h"
+#include "server/service/usage.h"
 
 namespace cairn::server {
 namespace {
@@ -38,6 +39,7 @@ v1::Attempt ToMessage(const Ledger& ledger, const db::Attempt& attempt) {
   message.set_failed_rank(ending.failed_rank);
   const AttemptPaths paths(ledger.graph().job(attempt.job).id.ToHex(), attempt.number);
   message.set_path((ledger.workspace.store() / paths.work()).native());
+  if (const auto usage = UsageOf(ledger, attempt)) *message.mutable_usage() = *usage;
   return message;
 }
 
@@ -58,6 +60,9 @@ absl::Status Describe(const Ledger& ledger, const Named& named, v1::GetJobRespon
   }
   const std::vector<db::Attempt> attempts = ledger.db.Attempts(named.job);
   for (const db::Attempt& attempt : attempts) *response.add_attempts() = ToMessage(ledger, attempt);
+  if (!attempts.empty() && response.attempts().rbegin()->has_usage()) {
+    *response.mutable_usage() = response.attempts().rbegin()->usage();
+  }
   const spec::Settings& settings = graph.settings(
       job.claims.empty() && !attempts.empty() ? attempts.back().settings : job.settings());
   *response.mutable_needs() = server::ToMessage(settings);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "cairn/v1/state.pb.h"
@@ -17,6 +18,7 @@ struct Ledger {
   struct Live {
     uint32_t attempt = 0;
     v1::Progress progress;
+    std::optional<v1::Usage> usage;
   };
 
   const Workspace& workspace;

@@ -5,6 +5,7 @@
 #include "base/status.h"
 #include "proto/workspace/endpoint.h"
 #include "server/service/summaries.h"
+#include "server/service/usage.h"
 
 namespace cairn::server {
 namespace {
@@ -68,7 +69,8 @@ void NoteProgress(Ledger& ledger, const db::Attempt& attempt, v1::Progress& prog
   if (!progress.unit().empty() && progress.unit() != live.progress.unit()) {
     ledger.db.SetStepUnit(attempt.job, progress.unit());
   }
-  live = {attempt.number, std::move(progress)};
+  if (live.attempt != attempt.number) live = {attempt.number};
+  live.progress = std::move(progress);
 }
 
 }  // namespace
@@ -156,6 +158,7 @@ void WorkerDesk::TakeReport(Ledger& ledger, core::WorkerId worker, v1::Report& m
       report.outputs.push_back(FromMessage(output, record.length));
     }
     if (message.has_progress()) NoteProgress(ledger, record, *message.mutable_progress());
+    if (message.has_usage()) NoteUsage(ledger, record, message);
     if (message.has_ending()) ledger.live.erase(record.job);
     if (message.ending().outcome() == v1::OUTCOME_OUTPUT_LOST) {
       JudgeLoss(ledger, *attempt, message.ending(), report);

@@ -190,6 +190,12 @@ void Database::SetStepUnit(JobIndex job, const std::string& unit) {
   sqlite_->Run("REPLACE INTO step_units VALUES (?, ?)", job, unit);
 }
 
+void Database::SetUsage(JobIndex job, uint32_t attempt, const Usage& usage) {
+  Begin();
+  sqlite_->Run("REPLACE INTO usages VALUES (?, ?, ?, ?, ?, ?)", job, attempt, usage.gpu_utilization,
+               usage.gpu_memory_bytes, usage.data_wait, usage.audio_hours_per_hour);
+}
+
 void Database::SetExported(uint64_t serial) {
   Begin();
   sqlite_->Run("UPDATE exported SET serial = ?", serial);

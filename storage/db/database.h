@@ -19,6 +19,14 @@ struct RetiredName {
   uint32_t length;
 };
 
+// How well an attempt used its hardware, as in `v1::Usage`. NaN where it did not say.
+struct Usage {
+  double gpu_utilization;
+  double gpu_memory_bytes;
+  double data_wait;
+  double audio_hours_per_hour;
+};
+
 // Reads and writes report no errors themselves: the first one sticks, later reads find nothing, and
 // Commit returns it. Reads see what has been applied, committed or not.
 class Database {
@@ -29,6 +37,7 @@ class Database {
 
   void Apply(Changes changes, double unix_seconds);
   void SetStepUnit(JobIndex job, const std::string& unit);
+  void SetUsage(JobIndex job, uint32_t attempt, const Usage& usage);
   // Makes what was applied durable. After an error none of it has happened.
   absl::Status Commit();
   bool has_uncommitted() const { return dirty_; }
@@ -49,6 +58,7 @@ class Database {
   std::vector<Point> Points(JobIndex job);  // By curve, then by step.
   std::vector<Point> LatestPoints(JobIndex job, size_t most);
   std::string StepUnit(JobIndex job);
+  std::optional<Usage> FindUsage(JobIndex job, uint32_t attempt);
   std::vector<RetiredName> FindRetired(std::string_view name);
   std::optional<std::string> RetiredNameOf(JobIndex job);
 

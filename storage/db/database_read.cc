@@ -262,6 +262,15 @@ std::string Database::StepUnit(JobIndex job) {
   return unit;
 }
 
+std::optional<Usage> Database::FindUsage(JobIndex job, uint32_t attempt) {
+  std::optional<Usage> usage;
+  sqlite_->Query(
+      "SELECT gpu_utilization, gpu_memory_bytes, data_wait, audio_hours_per_hour FROM usages "
+      "WHERE job = ? AND attempt = ?",
+      [&](Row& row) { usage = {row.Real(), row.Real(), row.Real(), row.Real()}; }, job, attempt);
+  return usage;
+}
+
 std::vector<RetiredName> Database::FindRetired(std::string_view name) {
   std::vector<RetiredName> names;
   sqlite_->Query(

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kApplicationId = 0x6361726e;  // "carn"
 
 // Entry N leads from version N to N + 1. Never edit one that was released: add another.
-constexpr std::array<const char*, 2> kMigrations = {
+constexpr std::array<const char*, 3> kMigrations = {
     R"sql(
   CREATE TABLE settings (number INTEGER PRIMARY KEY, json TEXT NOT NULL) STRICT;
 
@@ -77,7 +77,13 @@ constexpr std::array<const char*, 2> kMigrations = {
   CREATE TABLE exported (serial INTEGER NOT NULL) STRICT;
   INSERT INTO exported VALUES (0);
 )sql",
-    "CREATE INDEX retired_names_by_job ON retired_names (job);"};
+    "CREATE INDEX retired_names_by_job ON retired_names (job);",
+    R"sql(
+  -- NULL where the job did not say.
+  CREATE TABLE usages (
+    job INTEGER, attempt INTEGER, gpu_utilization REAL, gpu_memory_bytes REAL, data_wait REAL,
+    audio_hours_per_hour REAL, PRIMARY KEY (job, attempt)) STRICT, WITHOUT ROWID;
+)sql"};
 
 }  // namespace
 

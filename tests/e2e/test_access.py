@@ -6,6 +6,7 @@ import socket
 import sqlite3
 import subprocess
 
+import pytest
 from harness import command
 
 
@@ -108,7 +109,11 @@ def test_a_port_in_use_is_an_error(cairn):
         assert "cannot listen" in cairn.says("server", "--listen", listen, status=1)
 
 
-def test_a_database_of_format_1_is_migrated(cairn):
+@pytest.mark.parametrize(
+    ("version", "undo"),
+    [(1, ["DROP TABLE usages", "DROP INDEX retired_names_by_job"]), (2, ["DROP TABLE usages"])],
+)
+def test_a_database_of_an_earlier_format_is_migrated(cairn, version, undo):
     def ask(*statements):
         with contextlib.closing(sqlite3.connect(cairn.home / "cairn.db")) as database:
             return [database.execute(statement).fetchall() for statement in statements]
@@ -117,6 +122,6 @@ def test_a_database_of_format_1_is_migrated(cairn):
     cairn("run", cairn.experiment({"a": job}))
     layout = ("PRAGMA user_version", "SELECT sql FROM sqlite_schema ORDER BY name")
     current = ask(*layout)
-    ask("DROP INDEX retired_names_by_job", "PRAGMA user_version = 1")
+    ask(*undo, f"PRAGMA user_version = {version}")
     assert cairn.get("a.out") == "kept"
     assert ask(*layout) == current

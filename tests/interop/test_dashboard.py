@@ -60,9 +60,10 @@ def sweep(cairn):
 
 def test_a_job_is_followed_live(cairn, page):
     expect(page.get_by_text("Nothing has been submitted yet")).to_be_visible()
+    usage = {"gpu_utilization": 0.934, "gpu_memory_bytes": 3 << 30, "data_wait": 0}
     steps = [
         r"printf '1%%\r100%%\n\033[31mfirst\033[0m\n'",
-        emit("progress", done=1, total=4, unit="epoch"),
+        emit("progress", done=1, total=4, unit="epoch", usage=usage),
         until_exists("go"),
         r"printf 'second \377\n'; exit 3",
     ]
@@ -76,6 +77,9 @@ def test_a_job_is_followed_live(cairn, page):
     cairn.write("go", "")
     expect(page.locator(".log")).to_have_text("100%\nfirst\nsecond \ufffd\n")
     expect(page.locator(".card.bad")).to_contain_text("status 3")
+    expect(page.locator(".card", has_text="GPU busy")).to_have_text(
+        "UsageGPU busy 93%GPU memory 3GWaiting for data 0%"
+    )
     expect(page.get_by_role("cell", name="node-a")).to_be_visible()
 
 

@@ -244,6 +244,7 @@ bool Attempt::ReadEvents(bool ended) {
   if (news.has_resume()) report_.clear_resume();
   if (news.has_progress()) report_.clear_progress();
   report_.MergeFrom(news);
+  if (events_->usage()) *report_.mutable_usage() = *events_->usage();
   if (aborted_) Stop(*aborted_, 1);
   return !aborted_ && *more;
 }

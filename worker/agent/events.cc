@@ -80,6 +80,33 @@ v1::Progress ReadProgress(const Json& event) {
   return progress;
 }
 
+// Null and NaN stand for a figure that the job does not know.
+absl::StatusOr<v1::Usage> ReadUsage(const Json& figures) {
+  constexpr double kLargest = 1e18;
+  v1::Usage usage;
+  for (const auto& [name, figure] : figures.get_ref<const Json::object_t&>()) {
+    const auto* field = v1::Usage::descriptor()->FindFieldByName(name);
+    if (field == nullptr) {
+      return Invalid("usage has no '", ShortText(name), "'; ",
+                     Suggest(name, {"gpu_utilization", "gpu_memory_bytes", "data_wait",
+                                    "audio_hours_per_hour"}));
+    }
+    if (figure.is_null() || std::isnan(Number(figure))) continue;
+    const double number = Number(figure);
+    const bool is_share = name == "gpu_utilization" || name == "data_wait";
+    if (number < 0 || number > (is_share ? 1 : kLargest)) {
+      return Invalid("usage.", name, " is ", number, ", but must be ",
+                     is_share ? "a share from 0 to 1" : "from 0 to 1e18");
+    }
+    if (name == "gpu_memory_bytes") {
+      usage.set_gpu_memory_bytes(std::llround(number));
+    } else {
+      v1::Usage::GetReflection()->SetDouble(&usage, field, number);
+    }
+  }
+  return usage;
+}
+
 // All of them, or none if it throws.
 void ReadMetrics(const Json& event, int64_t step, v1::Report& report) {
   std::vector<std::pair<std::string, double>> numbers;
@@ -143,7 +170,16 @@ absl::Status EventReader::TakeLine(std::string_view line, v1::Report& report) {
 absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
   const std::string type = ShortText(event.at("event"));
   if (type == "progress") {
-    *report.mutable_progress() = ReadProgress(event);
+    v1::Progress progress = ReadProgress(event);
+    if (const auto figures = event.find("usage"); figures != event.end() && !figures->is_null()) {
+      absl::StatusOr<v1::Usage> usage = ReadUsage(*figures);
+      if (!usage.ok()) {
+        Warn(usage.status().message());
+        return absl::OkStatus();
+      }
+      usage_ = *std::move(usage);
+    }
+    *report.mutable_progress() = std::move(progress);
   } else if (type == "metric") {
     if (const double step = Number(event.at("step")); std::abs(step) < 9e18) {
       ReadMetrics(event, std::llround(step), report);

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -24,6 +25,7 @@ class EventReader {
   absl::StatusOr<bool> Read(v1::Report& report, bool ended);
 
   const std::map<std::string, std::string>& values() const { return values_; }  // As JSON.
+  const std::optional<v1::Usage>& usage() const { return usage_; }              // The latest.
 
  private:
   absl::Status TakeLine(std::string_view line, v1::Report& report);
@@ -44,6 +46,7 @@ class EventReader {
   bool move_resume_ = false;
   std::map<std::string, std::string> values_;
   size_t value_bytes_ = 0;
+  std::optional<v1::Usage> usage_;
 };
 
 // The message of the last `error` event near the end of an events file; empty if there is none.

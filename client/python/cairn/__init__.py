@@ -11,7 +11,18 @@ from ._errors import Error, JobsFailed, Unavailable, UsageError
 from ._experiment import Experiment, Winner
 from ._function import Call, Function, function
 from ._graph import File, Input, Job, Needs, Options, Parts, Value
-from ._replies import Attempt, Curve, JobInfo, JobStatus, Output, Plot, Progress, Status, Table
+from ._replies import (
+    Attempt,
+    Curve,
+    JobInfo,
+    JobStatus,
+    Output,
+    Plot,
+    Progress,
+    Status,
+    Table,
+    Usage,
+)
 from ._settings import setting
 
 __all__ = [
@@ -40,6 +51,7 @@ __all__ = [
     "Status",
     "Table",
     "Unavailable",
+    "Usage",
     "UsageError",
     "Value",
     "Winner",

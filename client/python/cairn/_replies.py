@@ -37,6 +37,16 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Usage:
+    """How well a job uses its hardware. A figure is None if the job does not report it."""
+
+    gpu_utilization: float | None = None  # The share of the time, from 0 to 1.
+    gpu_memory_bytes: int | None = None
+    data_wait: float | None = None  # The share of the time, from 0 to 1.
+    audio_hours_per_hour: float | None = None
+
+
+@dataclass(frozen=True)
 class JobStatus:
     experiment: str
     name: str
@@ -86,6 +96,7 @@ class Attempt:
     cpu_seconds: float
     peak_memory_bytes: int
     path: Path
+    usage: Usage = Usage()  # The latest that it reported.
 
 
 @dataclass(frozen=True)
@@ -105,6 +116,7 @@ class JobInfo(JobStatus):
     outputs: Mapping[str, Output]
     log_tail: str  # Of a failed job.
     canonical_form: str
+    usage: Usage = Usage()  # That of its last attempt.
 
 
 @dataclass(frozen=True)
@@ -166,6 +178,13 @@ def _read_progress(progress: Any) -> Progress:
     return Progress(progress.done, progress.total, progress.unit, left, progress.message)
 
 
+def _read_usage(usage: Any) -> Usage:
+    known = vars(Usage())
+    return Usage(
+        **{field.name: value for field, value in usage.ListFields() if field.name in known}
+    )
+
+
 def read_job(job: Any) -> JobStatus:
     return JobStatus(
         experiment=job.experiment,
@@ -206,6 +225,7 @@ def _read_attempt(attempt: Any) -> Attempt:
         cpu_seconds=attempt.cpu_seconds,
         peak_memory_bytes=attempt.peak_memory_bytes,
         path=Path(attempt.path),
+        usage=_read_usage(attempt.usage),
     )
 
 
@@ -223,6 +243,7 @@ def read_info(reply: Any) -> JobInfo:
         outputs=outputs,
         log_tail=reply.log_tail,
         canonical_form=reply.canonical_form,
+        usage=_read_usage(reply.usage),
     )
 
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, SupportsFloat, TypeVar
 
 from ._errors import Error, UsageError
+from ._replies import Usage
 from ._settings import read_like
 
 __all__ = [
@@ -104,9 +105,14 @@ def log(
     _emit({"event": "metric", "step": int(step), "values": floats})
 
 
-def progress(done: float, total: float = 0, unit: str = "", message: str = "") -> None:
+def progress(
+    done: float, total: float = 0, unit: str = "", message: str = "", usage: Usage | None = None
+) -> None:
     """Says how far the job is. `unit`, such as "epoch", also labels the steps of its plots."""
-    _emit({"event": "progress", "done": done, "total": total, "unit": unit, "message": message})
+    event = {"event": "progress", "done": done, "total": total, "unit": unit, "message": message}
+    if usage is not None:
+        event["usage"] = {k: float(v) for k, v in vars(usage).items() if v is not None}
+    _emit(event)
 
 
 def value(name: str, value: object) -> None:

@@ -9,6 +9,7 @@ import {
   detailOf,
   duration,
   jobLink,
+  number,
   plural,
   stateMark,
   stateWord,
@@ -50,6 +51,19 @@ function standing({ summary, attempts, log_tail }, reasons) {
     (cause ? [cause] : reasons).map((reason) => html("p", {}, reason)),
     failed && html("pre", { class: "faint" }, log_tail),
   );
+}
+
+function usage(figures) {
+  const percent = (share) => `${Math.round(100 * share)}%`;
+  const lines = [
+    ["GPU busy", figures.gpu_utilization, percent],
+    ["GPU memory", figures.gpu_memory_bytes, bytes],
+    ["Waiting for data", figures.data_wait, percent],
+    ["Hours of audio per hour", figures.audio_hours_per_hour, (hours) => number(hours, 3)],
+  ]
+    .filter(([, figure]) => figure !== undefined)
+    .map(([name, figure, format]) => html("span", {}, faint(name), " ", format(figure)));
+  return lines.length > 0 && card("Usage", row(lines));
 }
 
 // Nested parameters as [path, text], with a map of plain values on one line.
@@ -152,10 +166,9 @@ function attempts(list) {
 export function jobView(params) {
   const job = params.get("job") ?? "";
   const parts = Object.fromEntries(
-    Object.entries({ heading, standing, parameters, outputs, attempts }).map(([name, draw]) => [
-      name,
-      section(draw),
-    ]),
+    Object.entries({ heading, standing, usage, parameters, outputs, attempts }).map(
+      ([name, draw]) => [name, section(draw)],
+    ),
   );
   const curves = curvePanel(params, { single: true });
   const log = logPanel(job, params);
@@ -168,7 +181,7 @@ export function jobView(params) {
   return {
     title: job,
     experiment: job.split("/")[0],
-    element: stack(parts.heading, parts.standing, curves.element, log.element, facts),
+    element: stack(parts.heading, parts.standing, parts.usage, curves.element, log.element, facts),
     async refresh() {
       const details = await call("GetJob", { job });
       const { summary, params_json, needs, ranks, names } = details;
@@ -182,6 +195,7 @@ export function jobView(params) {
         names,
         summary: { experiment: summary.experiment, name: summary.name },
       });
+      parts.usage.show(details.usage ?? {});
       parts.outputs.show(details.outputs);
       parts.attempts.show(details.attempts);
       await Promise.all([curves.refresh([job]), log.refresh(details)]);
