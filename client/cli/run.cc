@@ -1,8 +1,10 @@
 // run, submit and wait.
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "client/cli/flags.h"
@@ -132,13 +134,18 @@ absl::Status RunToTheEnd(const Arguments& arguments, Session& session, const Exp
                   {.targets = targets, .quiet = arguments.quiet || arguments.json});
   Counts counts = submitted.counts();
   for (bool own = session.owns_server(); !unchanged;) {
-    CAIRN_ASSIGN_OR_RETURN(const v1::WatchResponse last,
-                           session.client().Watch(targets, [&](const v1::WatchResponse& reply) {
-                             if (own != session.owns_server()) return false;
-                             if (own && !reply.alarm().empty()) return false;
-                             monitor.Update(session.shares_a_run() ? AsGuest(reply) : reply);
-                             return true;
-                           }));
+    bool is_first = true;
+    const auto show = [&](const v1::WatchResponse& reply) {
+      if (own != session.owns_server() || (own && !reply.alarm().empty())) return false;
+      // A job that cannot run here has failed before the watch began. What cannot be shown now is
+      // shown at the end.
+      if (std::exchange(is_first, false)) {
+        ShowFailures(session, targets, reply.counts(), monitor).IgnoreError();
+      }
+      monitor.Update(session.shares_a_run() ? AsGuest(reply) : reply);
+      return true;
+    };
+    CAIRN_ASSIGN_OR_RETURN(const v1::WatchResponse last, session.client().Watch(targets, show));
     if (own && !last.alarm().empty()) return absl::ResourceExhaustedError(last.alarm());
     counts = last.counts();
     if (own == session.owns_server()) break;

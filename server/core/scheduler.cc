@@ -173,7 +173,17 @@ void Scheduler::FailMisfits() {
            !entry.second.set_aside;
   };
   if (std::ranges::none_of(cluster_.workers(), is_staying)) return;
-  for (const JobIndex job : placer_.Misfits()) {
+  std::vector<JobIndex> misfits = placer_.Misfits();
+  // Nobody should wait for hours of preparation to learn that the training cannot run here.
+  for (const ExperimentIndex experiment : std::exchange(just_submitted_, {})) {
+    for (const db::Claim& claim : graph_.experiments()[experiment].claims) {
+      const Job& job = graph_.job(claim.job);
+      if (job.state == State::kWaiting && !cluster_.CouldFit(graph_.settings(job.settings()))) {
+        misfits.push_back(claim.job);
+      }
+    }
+  }
+  for (const JobIndex job : misfits) {
     graph_.EditHistory(job).failure =
         cluster_.ExplainMisfit(graph_.settings(graph_.job(job).settings()));
   }

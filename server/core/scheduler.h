@@ -144,6 +144,7 @@ class Scheduler {
   std::map<JobIndex, Attempt> attempts_;
   std::map<JobIndex, WorkerId> launch_failed_on_;
   std::vector<Command> commands_;
+  std::vector<ExperimentIndex> just_submitted_;  // Until FailMisfits has looked at their jobs.
 };
 
 }  // namespace cairn::core

@@ -52,6 +52,7 @@ SubmitResult Scheduler::Submit(Submission submission) {
   }
   result.experiment =
       graph_.Submit(submission.name, std::move(submission.request_id), std::move(claims));
+  if (policy_.embedded) just_submitted_.push_back(result.experiment);
   Settle();
   for (const JobIndex job : unfinished) {
     if (!graph_.job(job).claims.empty()) {

@@ -41,6 +41,19 @@ def test_an_absent_gpu_is_an_error(cairn):
     assert cairn.states() == {"a": "failed", "b": "done"}
 
 
+def test_an_absent_gpu_is_an_error_before_the_jobs_ahead_have_ended(cairn):
+    jobs = {
+        "prepare": command(f"{until_exists('go')}; touch out", outputs={"out": "out"}),
+        "train": command("true", env={"IN": "$prepare.out"}, needs={"gpu": 1}),
+    }
+    run = cairn.start("run", cairn.experiment(jobs), "--gpus", "none")
+    eventually(lambda: "has no GPU" in run.log.read_text(), "the refusal")
+    cairn.write("go", "")
+    assert run.wait() == 1
+    assert cairn.states() == {"prepare": "done", "train": "failed"}
+    cairn("run", "e.yaml", "--gpus", "0")
+
+
 def test_gpus_are_discovered_and_chosen_by_memory_and_label(cairn, nvml):
     cairn.server()
     cairn.worker("--label", "fast", env=nvml)
