@@ -1,3 +1,3 @@
 cairn_library(cairn_base
-  SOURCES display.cc text.cc units.cc
+  SOURCES display.cc shell_word.cc text.cc units.cc
   DEPS absl::status absl::statusor absl::strings absl::str_format)

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "client/cli/flags.h"
 #include "client/cli/session.h"

@@ -3,6 +3,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "client/cli/terminal.h"
 #include "client/cli/verbs.h"

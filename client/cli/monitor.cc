@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "base/units.h"
 #include "client/cli/terminal.h"
 #include "client/cli/wording.h"

@@ -1,5 +1,6 @@
 // get and path.
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "client/cli/json.h"
 #include "client/cli/session.h"

@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/json.h"

@@ -106,15 +106,6 @@ std::string NameOf(const v1::JobSummary& job, bool with_experiment) {
 
 std::string ShortId(std::string_view id) { return Printable(id.substr(0, 12)); }
 
-std::string ShellWord(std::string_view text) {
-  const auto safe = [](unsigned char c) {
-    return absl::ascii_isalnum(c) || c >= 0x80 ||
-           std::string_view("_-./").find(c) != std::string::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, safe)) return Printable(text);
-  return absl::StrCat("'", Printable(absl::StrReplaceAll(text, {{"'", R"('\'')"}})), "'");
-}
-
 std::string DescribeProgress(const v1::Progress& progress) {
   std::vector<std::string> parts;
   if (progress.done() > 0 || progress.total() > 0) {

@@ -9,8 +9,13 @@
 
 namespace cairn {
 
-// Like `python3 -m MODULE`, under $CAIRN_PYTHON if that is set. The package that was installed with
-// this program comes first, so that Python need not have one.
+// $CAIRN_PYTHON if that is set; else the Python of `./dev install --python`; else python3 if it has
+// PyTorch; else the installation's own.
+std::string PythonForPyTorch();
+
+// Like `python3 -m MODULE`, under $CAIRN_PYTHON if that is set; cairn.export runs under
+// PythonForPyTorch. The package that was installed with this program comes first, so that Python
+// need not have one.
 std::vector<std::string> PythonCommand(std::string_view module);
 
 // For the errno with which such a command did not start.

@@ -1,2 +1,3 @@
-cairn_program(cairn-torch SOURCES main.cc DEPS cairn_files ${CMAKE_DL_LIBS})
+cairn_program(cairn-torch SOURCES main.cc
+  DEPS cairn_files nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(cairn-torch cairn_trainer)

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/display.h"
+#include "base/shell_word.h"
 #include "client/cli/json.h"
 #include "client/cli/terminal.h"
 #include "client/cli/wording.h"

@@ -1,0 +1,21 @@
+#include "base/shell_word.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "base/display.h"
+
+namespace cairn {
+
+std::string ShellWord(std::string_view text) {
+  const auto safe = [](unsigned char c) {
+    return absl::ascii_isalnum(c) || c >= 0x80 ||
+           std::string_view("_-./").find(c) != std::string::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, safe)) return Printable(text);
+  return absl::StrCat("'", Printable(absl::StrReplaceAll(text, {{"'", R"('\'')"}})), "'");
+}
+
+}  // namespace cairn
