@@ -39,6 +39,11 @@ struct HeldTensor {
   SharedBuilder owner;
 
   Value* operator->() const { return tensor.value; }
+  Tensor In(const Builder& builder) const {
+    if (owner.get() != &builder)
+      Refuse("'", tensor->name, "' belongs to another graph; make it anew in each call");
+    return tensor;
+  }
 };
 
 // A call that Python holds. It is null once its converter has returned.
@@ -61,10 +66,10 @@ List Hold(const Tensors& tensors) {
   return all;
 }
 
-Tensors ReadTensors(const Object& objects) {
+Tensors ReadTensors(const Builder& builder, const Object& objects) {
   Tensors all;
   for (const auto& it : FromPython<std::vector<std::optional<HeldTensor>>>(objects))
-    all.push_back(it ? it->tensor : Tensor());
+    all.push_back(it ? it->In(builder) : Tensor());
   return all;
 }
 
@@ -111,9 +116,9 @@ Object ArgumentObject(const Argument& argument) {
   return std::visit(convert, argument.content);
 }
 
-Argument ReadArgument(const Object& object) {
+Argument ReadArgument(const Builder& builder, const Object& object) {
   if (object.is_none()) return {};
-  if (python::Instance<HeldTensor>::Is(object)) return {FromPython<HeldTensor>(object).tensor};
+  if (python::Instance<HeldTensor>::Is(object)) return {FromPython<HeldTensor>(object).In(builder)};
   if (PyBool_Check(object.get())) return {FromPython<bool>(object)};
   if (PyLong_Check(object.get())) return {FromPython<int64_t>(object)};
   if (PyFloat_Check(object.get())) return {FromPython<double>(object)};
@@ -121,7 +126,7 @@ Argument ReadArgument(const Object& object) {
   if (PyUnicode_Check(object.get())) return {text};
   if (text.starts_with("torch.")) return {DTypeNamed(text.substr(text.find('.') + 1))};
   Argument::List items;
-  for (const Object& item : FromPython<List>(object)) items.push_back(ReadArgument(item));
+  for (const Object& item : FromPython<List>(object)) items.push_back(ReadArgument(builder, item));
   return {items};
 }
 
@@ -137,7 +142,7 @@ class PythonDispatcher : public Dispatcher {
       const absl::Cleanup expire = [&] { python::Instance<HeldCall>::In(held).call = nullptr; };
       const Object results = python::Invoke(choose_, held);
       if (PyUnicode_Check(results.get())) Refuse(FromPython<std::string>(results));
-      if (!results.is_none()) return ReadTensors(results);
+      if (!results.is_none()) return ReadTensors(call.builder, results);
       if (!found) Refuse("it has no converter");
       return found(call);
     };
@@ -237,7 +242,7 @@ void BindBuilder(const python::Scope& module) {
       .Method("find",
               [](const SharedBuilder& b, const std::string& name) { return Hold(b->Find(name)); })
       .Method("rename", [](const SharedBuilder& b, const HeldTensor& x,
-                           const std::string& name) { b->Rename(x.tensor, name); })
+                           const std::string& name) { b->Rename(x.In(*b), name); })
       .Method("text", [](const SharedBuilder& b) { return ToText(b->main); })
       .Method("constant",
               [](const SharedBuilder& b, const std::string& name, int type, const Ints& shape,
@@ -254,7 +259,7 @@ void BindBuilder(const python::Scope& module) {
                   .domain = domain,
                   .label = name.empty() ? "" : b->UniqueName(name),
                   .verbatim = true};
-        for (const Tensor input : ReadTensors(inputs)) node.inputs.push_back(input.value);
+        for (const Tensor input : ReadTensors(*b, inputs)) node.inputs.push_back(input.value);
         for (const auto& [key, bytes] : attributes)
           node.attributes.push_back({key, SerializedAttribute{bytes}});
         return Hold(b->Add(std::move(node), outputs));
@@ -286,9 +291,10 @@ void BindCall(const python::Scope& module) {
                 })
       .Method("run_built_in", [](HeldCall c, const Object& arguments, const Dict& keywords) {
         Call call = *c.operator->();
-        call.arguments = std::get<Argument::List>(ReadArgument(arguments).content);
+        call.arguments = std::get<Argument::List>(ReadArgument(call.builder, arguments).content);
         call.keywords.clear();
-        for (const auto& [name, it] : keywords) call.keywords[name] = ReadArgument(it);
+        for (const auto& [name, it] : keywords)
+          call.keywords[name] = ReadArgument(call.builder, it);
         return Hold(BuiltInConverters().Find(call.node.op)(call).tensors);
       });
 }

@@ -292,6 +292,41 @@ def test_fallback_sees_every_call_and_can_wrap_it(net):
     assert len(seen) == 6
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), ZeroDivisionError("mine")])
+def test_a_converters_own_error_reaches_the_caller(net, error):
+    def fail(*_):
+        raise error
+
+    with pytest.raises(type(error)) as caught:
+        to_onnx(net, (X,), dispatcher=Dispatcher({"aten::relu": fail}))
+    assert caught.value is error
+
+
+def test_a_converter_can_refuse_a_call():
+    def refuse(*_):
+        raise NotImplementedError("not on Sundays")
+
+    with pytest.raises(UnsupportedOperatorError, match="not on Sundays"):
+        to_onnx(Lambda(twice), (X,), dispatcher=Dispatcher({twice: refuse}))
+
+
+def test_what_a_converter_keeps_from_another_export_is_refused():
+    class Keeping(Dispatcher):
+        def fallback(self, name, fct, args, kwargs, builder):
+            kept.extend([fct, args[0]])
+            return fct
+
+    kept = []
+    g = to_onnx(nn.ReLU(), (X,), dispatcher=Keeping({}), return_builder=True)[1]
+    built_in, x = kept
+    with pytest.raises(RuntimeError, match="kept beyond its call"):
+        built_in(g, {}, ["y"], x)
+    del g
+    stale = Dispatcher({twice: lambda g, sts, outputs, own: g.op.Add(own, x)})
+    with pytest.raises(UnsupportedOperatorError, match="belongs to another graph"):
+        to_onnx(Lambda(twice), (X,), dispatcher=stale)
+
+
 def test_a_wrong_model_is_not_written(net, tmp_path):
     wrong = Dispatcher({"aten::relu": lambda g, sts, outputs, x: g.op.Abs(x)})
     with pytest.raises(VerificationError):
