@@ -31,12 +31,12 @@ DType KernelType(const std::string& op, DType type) {
          "ArgMax ArgMin CumSum Einsum MatMul Pow Range ReduceL1 ReduceL2 ReduceMax "
          "ReduceMean ReduceMin ReduceProd ReduceSum TopK"},
         {"dliu", "Where"},
-        {"dlicu", "Clip Max Min"},
+        {"dlicu", "Clip"},
         {"dlicub", "Pad"},
         {"dlisc", "Neg"},
         {"dlib", "Equal"},
         {"dliscu", "Abs Add Div Mod Mul Sign Sub"},
-        {"dli", "Greater GreaterOrEqual Less LessOrEqual"},
+        {"dli", "Greater GreaterOrEqual Less LessOrEqual Max Min"},
         {"dliscub", "Expand Tile"},
         {"d", "Relu"},
         {"", "Cos"}};

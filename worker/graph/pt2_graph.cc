@@ -230,6 +230,11 @@ class GraphReader {
         node.results.push_back(Define(NameOf(output)));
       }
     }
+    if (node.op.starts_with("aten::_unique") || node.op.starts_with("aten::unique_")) {
+      // PyTorch 2.11 records the input's type for the indices and the counts.
+      for (size_t i = 1; i < node.results.size(); ++i)
+        graph_.infos[node.results[i].id].dtype = DType::kInt64;
+    }
     graph_.nodes.push_back(std::move(node));
   }
 

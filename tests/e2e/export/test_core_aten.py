@@ -25,6 +25,10 @@ ONLY_FIXED_SIZES = {
 }  # Else PyTorch cannot capture them.
 # Functionalisation turns these into `atan2` and `resize`, which are compared.
 IN_PLACE = {"atan2.out", "resize_"}
+# Of a float64 product, this one makes an operator that ONNX Runtime 1.23 has only for float32.
+BROKEN_OPTIMIZERS = (
+    {"MatmulTransposeFusion"} if onnxruntime.__version__.startswith("1.23.") else set()
+)
 
 
 def operator(name):
@@ -51,7 +55,7 @@ def draw_calls(name, draw):
                 warnings.simplefilter("ignore")
                 arguments = list(SAMPLES[name](draw))
                 results = call(name, pytree.tree_map_only(torch.Tensor, torch.clone, arguments))
-        except (RuntimeError, IndexError, ValueError):
+        except (RuntimeError, IndexError, TypeError, ValueError):
             continue
         yield arguments, results
     pytest.fail(f"PyTorch refuses nearly every draw for {name}")
@@ -105,7 +109,9 @@ def test_converter_equals_torch(name, tmp_path):
     exported = native.convert(
         str(tmp_path / "model.pt2"), None, None, {"opset": opset, "guards": []}
     )
-    session = onnxruntime.InferenceSession(exported.serialize(None)[0])
+    session = onnxruntime.InferenceSession(
+        exported.serialize(None)[0], disabled_optimizers=BROKEN_OPTIMIZERS
+    )
     feeds = zip(session.get_inputs(), pytree.tree_leaves((tensors, inputs[1])), strict=True)
     outputs = iter(session.run(None, {it.name: as_real(x).numpy() for it, x in feeds}))
 

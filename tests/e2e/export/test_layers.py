@@ -89,6 +89,11 @@ def losses(x):
     ]
 
 
+def most_common(x):
+    values, places, counts = x.round().unique(return_inverse=True, return_counts=True)
+    return values[places], counts.max() + 1
+
+
 LAYERS = {
     "activations": lambda: each(
         *named(
@@ -165,6 +170,7 @@ LAYERS = {
     "sizes_from_data": lambda: Lambda(
         lambda x: (x[x[..., 0] > 0].view(-1, 2, 4), x[x > 9], x.argmax(-1).unique())
     ),
+    "unique_with_indices": lambda: Lambda(most_common),
     "floor_division": lambda: Lambda(
         lambda x: (x[:, : -(-x.shape[1] // 3)], (x * 9).long() // -4, (x * 9).long() % 4)
     ),

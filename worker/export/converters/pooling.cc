@@ -46,14 +46,18 @@ struct Pool {
   }
 };
 
+// ONNX Runtime would merge padding with zeros into a pooling's own. That of MaxPool is minus
+// infinity, and version 1.23 miscounts that of AveragePool unless it is the same on all sides.
+Tensor KeepingPad(Tensor x) {
+  const Node* pad = x->producer;
+  return pad && pad->op == "Pad" && Known(pad->in(2)) == 0 ? Max(x, Lowest(x.dtype())) : x;
+}
+
 Tensors MaxPool(const Call& c, int axes) {
   const Pool pool(c, axes);
   Attributes attributes = pool.Window(true);
   attributes.push_back({"dilations", pool.dilation});
-  Tensor x = pool.Extended(pool.x, Lowest(pool.x.dtype()));
-  // ONNX Runtime would merge padding with zeros into MaxPool's own, which is minus infinity.
-  const Node* pad = x->producer;
-  if (pad && pad->op == "Pad" && Known(pad->in(2)) == 0) x = Max(x, Lowest(x.dtype()));
+  const Tensor x = KeepingPad(pool.Extended(pool.x, Lowest(pool.x.dtype())));
   const Tensors pooled = Ops("MaxPool", {x}, attributes, c.Wants(1) ? 2 : 1);
   if (!c.Wants(1)) return {pool.Unbatched(pooled[0])};
   // ONNX counts through the whole extended tensor, and PyTorch through one channel.
@@ -74,16 +78,20 @@ Tensor Coverage(const Call& c, const Pool& pool) {
   const Tensor ones = Full(c.builder, {1, 1, ShapeOf(pool.x, 2)}, pool.x.dtype(), 1);
   Attributes window = pool.Window(false);
   window.push_back({"count_include_pad", 1});
-  return Op("AveragePool", {pool.Extended(pool.Padded(ones, c.Flag("count_include_pad", true)), 0)},
-            window);
+  const Tensor counted = pool.Extended(pool.Padded(ones, c.Flag("count_include_pad", true)), 0);
+  return Op("AveragePool", {KeepingPad(counted)}, window);
 }
 
 Tensor AveragePool(const Call& c, int axes) {
   const Pool pool(c, axes);
   const bool plain = !c.Flag("ceil_mode") && !c.Has("divisor_override");
-  Attributes window = pool.Window(true);
-  window.push_back({"count_include_pad", plain ? c.Int("count_include_pad", 1) : 1});
-  const Tensor mean = Op("AveragePool", {pool.Extended(pool.x, 0)}, window);
+  const bool counts_padding = !plain || c.Flag("count_include_pad", true);
+  // See KeepingPad for what ONNX Runtime makes of padding that differs between the axes.
+  const bool padded_ahead = counts_padding && pool.padding != Ints(axes, pool.padding[0]);
+  Attributes window = pool.Window(!padded_ahead);
+  window.push_back({"count_include_pad", int64_t{counts_padding}});
+  const Tensor x = pool.Extended(padded_ahead ? pool.Padded(pool.x, 0) : pool.x, 0);
+  const Tensor mean = Op("AveragePool", {KeepingPad(x)}, window);
   return pool.Unbatched(plain ? mean : mean / Coverage(c, pool));
 }
 

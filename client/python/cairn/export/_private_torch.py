@@ -104,6 +104,17 @@ def composite_kernel(operator: OpOverload, kernel: Callable[..., Any]) -> Iterat
             operator._dispatch_cache.clear()
 
 
+def unique_shape_rule() -> Patch:
+    """PyTorch 2.11's own gives the indices and the counts of torch.unique the input's type."""
+    rule = torch._subclasses.fake_impls._unique
+
+    def corrected(*args: Any, **kwargs: Any) -> tuple[torch.Tensor, ...]:
+        values, *others = rule(*args, **kwargs)
+        return values, *(it.new_empty(it.shape, dtype=torch.int64) for it in others)
+
+    return patch.object(torch._subclasses.fake_impls, "_unique", corrected)
+
+
 # Guards. PyTorch's records of them lose some, and do not say which line made them.
 
 _TORCH = Path(torch.__file__).parent
@@ -207,6 +218,11 @@ def dynamo_export(
         allow_rnn=True, capture_scalar_outputs=True, capture_dynamic_output_shape_ops=True
     ):
         return torch._dynamo.export(mod, **options)(*args, **kwargs).graph_module
+
+
+def torchscript_trace(mod: torch.nn.Module, args: tuple[Any, ...]) -> Any:
+    """PyTorch 2.16 still has the tracer, but no longer as torch.jit.trace."""
+    return torch.jit._trace.trace(mod, args, check_trace=False)  # type: ignore[no-untyped-call]
 
 
 def from_torchscript(

@@ -83,6 +83,7 @@ def apply_decompositions(
         _private_torch.size_oblivious(bool(backed_size_oblivious)),
         _rnn.rnn_shape_rules(),
         _pooling.pooling_shape_rules(),
+        _private_torch.unique_shape_rule(),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.

@@ -94,6 +94,7 @@ def _capturing() -> Iterator[None]:
         _without_logs(),
         _rnn.whole_rnns(),
         _pooling.pooling_shape_rules(),
+        _private_torch.unique_shape_rule(),
         _running.without_fast_attention(),
         _private_torch.lenient_export(),
         warnings.catch_warnings(),
@@ -238,8 +239,8 @@ class Tracer:
         with _capturing(), warnings.catch_warnings(record=True) as heard:
             warnings.simplefilter("always", torch.jit.TracerWarning)  # type: ignore[attr-defined]
             with _running.restoring_buffers(self._mod), torch.no_grad():
-                traced = torch.jit.trace(  # type: ignore[no-untyped-call]
-                    _Flat(self._mod, inputs), tuple(flat.leaves), check_trace=False
+                traced = _private_torch.torchscript_trace(
+                    _Flat(self._mod, inputs), tuple(flat.leaves)
                 )
         for warning in heard:
             if is_users(warning.filename) and re.match(
