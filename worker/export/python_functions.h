@@ -53,7 +53,7 @@ Object Function(const char* name, Result (*function)(Parameters...)) {
 // and their first parameter is the object.
 class Scope {
  public:
-  explicit Scope(Object owner) : owner_(std::move(owner)) {}
+  explicit Scope(const Object& owner) : owner_(owner) {}
 
   template <typename T>
   const Scope& Set(const char* name, const T& value) const {

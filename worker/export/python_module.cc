@@ -195,6 +195,7 @@ Exported ConvertFile(const std::string& path, const Object& choose, const Object
 
 Dict ReportObject(const Report& report) {
   std::vector<Dict> passes;
+  passes.reserve(report.passes.size());
   for (const PassRecord& it : report.passes) {
     passes.push_back({{"pattern", ToPython(it.name)},
                       {"iteration", ToPython(it.iteration)},

@@ -97,10 +97,11 @@ Object ToPython(const T& value) {
   } else if constexpr (std::floating_point<T>) {
     return Object(PyFloat_FromDouble(value));
   } else if constexpr (std::same_as<T, Bytes>) {
-    return Object(PyBytes_FromStringAndSize(value.data.data(), std::ssize(value.data)));
+    const std::string_view bytes = value.data;
+    return Object(PyBytes_FromStringAndSize(bytes.data(), bytes.size()));
   } else if constexpr (std::convertible_to<T, std::string_view>) {
     const std::string_view text = value;  // A message may hold a path that is not UTF-8.
-    return Object(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+    return Object(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
   } else if constexpr (Optional<T>) {
     return value ? ToPython(*value) : Object();
   } else if constexpr (Map<T>) {
