@@ -28,6 +28,12 @@ std::vector<Automaton> ReadAutomata(Call& call, const FrameScores& scores, Weigh
 }
 
 const int32_t* LengthsFromMask(Call& call, const FrameScores& scores) {
+  if (!call.OnHost("float_idx")) {
+    int32_t* lengths = call.backend().Scratch<int32_t>(scores.batch);
+    call.backend().LengthsFromMask(call.Mask("float_idx", {scores.frames, scores.batch}).data,
+                                   scores.frames, scores.batch, lengths);
+    return lengths;
+  }
   const float* mask = call.HostMask("float_idx", {scores.frames, scores.batch}).data;
   std::vector<int32_t> lengths(scores.batch);
   for (int64_t t = 0; t < scores.frames; ++t) {
@@ -102,16 +108,16 @@ std::vector<Operator> AutomataOperators() {
   return {
       {"fast_baum_welch(Tensor am_scores, Tensor edges, Tensor weights, Tensor start_end_states, "
        "Tensor float_idx) -> (Tensor, Tensor)",
-       FastBaumWelch},
+       FastBaumWelch, UnderAutocast::kFloat32},
       {"fast_viterbi(Tensor am_scores, Tensor am_seq_len, Tensor edges, Tensor weights, Tensor "
        "start_end_states, int mask_idx=0) -> (Tensor, Tensor)",
-       FastViterbi},
+       FastViterbi, UnderAutocast::kFloat32},
       {"tf_fast_bw_fsa_staircase(Tensor seq_lens, bool with_loop=False, Tensor? max_skip=None, "
        "Tensor? start_max_skip=None, Tensor? end_max_skip=None) -> (Tensor, Tensor, Tensor)",
        StaircaseAutomata},
       {"fast_baum_welch_staircase(Tensor am_scores, Tensor seq_lens, bool with_loop=False, Tensor? "
        "max_skip=None, Tensor? start_max_skip=None, Tensor? end_max_skip=None) -> (Tensor, Tensor)",
-       StaircaseBaumWelch},
+       StaircaseBaumWelch, UnderAutocast::kFloat32},
   };
 }
 

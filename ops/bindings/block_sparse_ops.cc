@@ -1,25 +1,30 @@
 #include "ops/bindings/block_sparse_ops.h"
 
+#include <algorithm>
+
 #include "ops/kernels/backend.h"
 #include "ops/kernels/require.h"
 
 namespace cairn::ops {
 
 BlockSparseMatrix ReadBlockSparse(Call& call, Name blocks, Name layout) {
-  const Array kept = call.HostMask(layout, {kAny, kAny});
-  std::vector<int32_t> places(kept.size());
-  int32_t count = 0;
-  for (int64_t i = 0; i < kept.size(); ++i) places[i] = kept.data[i] != 0 ? count++ : -1;
+  const Array kept = call.Mask(layout, {kAny, kAny});
   const Shape shape = call.Floats(blocks, {kAny, kAny, kAny}).shape;
-  Require(shape[0] == count, blocks.Text(), " has ", shape[0], " blocks but ", layout.Text(),
-          " marks ", count);
+  if (call.OnHost(layout)) {
+    const float* marks = call.HostMask(layout, kept.shape).data;
+    const int64_t count = kept.size() - std::count(marks, marks + kept.size(), 0.0F);
+    Require(shape[0] == count, blocks.Text(), " has ", shape[0], " blocks but ", layout.Text(),
+            " marks ", count);
+  }
   Require(shape[1] > 0, blocks.Text(), " needs a block size of at least 1");
+  int32_t* places = call.backend().Scratch<int32_t>(kept.size());
+  call.backend().PlaceBlocks(kept.data, kept.size(), shape[0], places);
   return {.block_size = shape[1],
           .block_rows = kept.shape[0],
           .block_columns = kept.shape[1],
-          .block_count = count,
-          .places = call.backend().Upload(places),
-          .blocks = call.Floats(blocks, {count, shape[1], shape[1]}).data};
+          .block_count = shape[0],
+          .places = places,
+          .blocks = call.Floats(blocks, {shape[0], shape[1], shape[1]}).data};
 }
 
 namespace {
@@ -58,6 +63,7 @@ void Backward(Call& call) {
 std::vector<Operator> BlockSparseOperators() {
   return {{"block_sparse_matmul(Tensor x, Tensor blocks, Tensor layout) -> Tensor",
            Forward,
+           UnderAutocast::kLowerPrecision,
            Backward,
            {"x", "blocks"}}};
 }

@@ -56,7 +56,11 @@ class Call {
   virtual int64_t ListSize(Name name) = 0;
   virtual Shape ShapeOf(Name name) = 0;
 
-  // float32 only.
+  // Whether reading it on the host costs no wait. If not, a binding checks it on the device.
+  virtual bool OnHost(Name name) = 0;
+
+  // float32, or one of the 16-bit types converted to it. Real results get the first argument's type
+  // back after the call, and gradients that of their own argument.
   virtual Array<const float> Floats(Name name, const Shape& expected) = 0;
   // Any type on any device, converted to float32.
   virtual Array<const float> Mask(Name name, const Shape& expected) = 0;
@@ -82,22 +86,33 @@ class Call {
 
 void RequireShape(Name name, const Shape& shape, const Shape& expected);
 
-// Lengths (batch) from 0 to `limit`, checked on the host and returned on the device.
+// Lengths (batch) from 0 to `limit`, checked and returned on the device.
 const int32_t* ReadLengths(Call& call, Name name, int64_t batch, int64_t limit,
                            std::string_view limit_name);
+
+// What becomes of the first argument, and so of the results, under autocast.
+enum class UnderAutocast { kUnchanged, kLowerPrecision, kFloat32 };
 
 struct Operator {
   const char* schema;
   void (*forward)(Call&);
+  UnderAutocast under_autocast = UnderAutocast::kUnchanged;
   void (*backward)(Call&) = nullptr;
   // The arguments that get a gradient, and how many of the first results take one.
   std::vector<std::string_view> differentiable_arguments;
   int64_t differentiable_results = 1;
 
   std::string Name() const { return {schema, std::string_view(schema).find('(')}; }
+  // One with a gradient, X, has two more operators, which autograd calls through the dispatcher so
+  // that tracing sees both passes:
+  //   _X_forward(X's arguments) -> X's results, then what the backward pass needs
+  //   _X_backward(results, result_gradients, wanted, X's arguments) -> gradients
+  // `wanted` counts the tensors among the differentiable arguments.
+  std::string ForwardSchema() const;
+  std::string BackwardSchema() const;
 };
 
-std::vector<Operator> AllOperators();
+const std::vector<Operator>& AllOperators();
 std::vector<Operator> AutomataOperators();
 std::vector<Operator> BlockSparseOperators();
 std::vector<Operator> ChunkOperators();

@@ -60,11 +60,13 @@ std::vector<Operator> ChunkOperators() {
   return {
       {"chunk(Tensor x, Tensor index, int chunk_size, int chunk_step) -> (Tensor, Tensor)",
        Chunk,
+       UnderAutocast::kUnchanged,
        ChunkBackward,
        {"x"}},
       {"unchunk(Tensor x, Tensor index, int chunk_size, int chunk_step, SymInt n_time, SymInt "
        "n_batch) -> (Tensor, Tensor, Tensor)",
        Unchunk,
+       UnderAutocast::kUnchanged,
        UnchunkBackward,
        {"x"}},
   };

@@ -2,7 +2,6 @@
 
 #include "ops/bindings/call.h"
 #include "ops/kernels/backend.h"
-#include "ops/kernels/cpu_loops.h"
 #include "ops/kernels/require.h"
 
 namespace cairn::ops {
@@ -34,13 +33,18 @@ CtcProblem ReadFullSum(Call& call) {
   return problem;
 }
 
-// Returns the problem with its integers on the host.
-CtcProblem Checked(Call& call, CtcProblem problem) {
-  problem.targets = call.HostInts("targets", {kAny, kAny}).data;
-  problem.logit_lengths = call.HostInts("logits_seq_lens", {kAny}).data;
-  problem.target_lengths = call.HostInts("targets_seq_lens", {kAny}).data;
-  CheckCtc(problem);
-  return problem;
+void Check(Call& call, CtcProblem p) {
+  if (call.OnHost("targets") && call.OnHost("logits_seq_lens") && call.OnHost("targets_seq_lens")) {
+    p.targets = call.HostInts("targets", {kAny, kAny}).data;
+    p.logit_lengths = call.HostInts("logits_seq_lens", {kAny}).data;
+    p.target_lengths = call.HostInts("targets_seq_lens", {kAny}).data;
+    return CheckCtc(p);
+  }
+  CheckCtc({.classes = p.classes, .blank = p.blank});
+  ReadLengths(call, "logits_seq_lens", p.batch, p.frames, "the frames of logits");
+  ReadLengths(call, "targets_seq_lens", p.batch, p.max_labels, "the width of targets");
+  call.backend().CheckLabels(
+      {p.batch, p.max_labels, p.targets, p.target_lengths, p.classes, p.blank});
 }
 
 float* NewSaved(Call& call, const CtcProblem& problem) {
@@ -50,39 +54,19 @@ float* NewSaved(Call& call, const CtcProblem& problem) {
 
 void FullSum(Call& call) {
   const CtcProblem problem = ReadFullSum(call);
-  Checked(call, problem);
+  Check(call, problem);
   float* loss = call.NewFloats({problem.batch});
   call.backend().CtcForward(problem, loss, NewSaved(call, problem));
-}
-
-int64_t EdgeCount(const CtcAutomata& automata) {
-  const int64_t count = automata.batch * automata.edges_each();
-  Require(count < INT32_MAX, "targets needs more than 2^31 edges; use a smaller batch");
-  return count;
-}
-
-std::vector<Automaton> HostAutomata(const CtcProblem& on_host) {
-  const CtcAutomata automata{on_host.batch, on_host.max_labels, on_host.targets,
-                             on_host.target_lengths, on_host.blank};
-  const int64_t count = EdgeCount(automata);
-  std::vector<int32_t> edges(4 * count);
-  std::vector<float> weights(count);
-  std::vector<int32_t> ends(2 * on_host.batch);
-  CpuLoops loops;
-  WriteCtcAutomata(loops, automata, edges.data(), weights.data(), ends.data());
-  return SplitAutomata({on_host.batch, count, edges.data(), weights.data(), ends.data()},
-                       on_host.classes, WeightSign::kLogProbabilities);
 }
 
 // Normalising shifts all paths alike, so the search can use the logits as they are.
 void BestPath(Call& call) {
   const CtcProblem p = ReadCtc(call);
-  const std::vector<Automaton> automata = HostAutomata(Checked(call, p));
+  Check(call, p);
   Backend& backend = call.backend();
   const ViterbiResults path{backend.Scratch<int32_t>(p.frames * p.batch),
                             backend.Scratch<float>(p.batch)};
-  backend.Viterbi({p.frames, p.batch, p.classes, p.logits, p.time_major, p.logit_lengths}, automata,
-                  path);
+  backend.CtcBestPath(p, path);
   float* loss = call.NewFloats({p.batch});
   backend.CtcAlongPath(p, path, loss, NewSaved(call, p));
 }
@@ -93,28 +77,38 @@ void Backward(Call& call) {
                              call.Gradient("logits"));
 }
 
+void CheckLabels(Call& call, const CtcAutomata& automata) {
+  const int64_t width = automata.max_labels;
+  if (!call.OnHost("targets") || !call.OnHost("seq_lens")) {
+    return call.backend().CheckLabels(
+        {automata.batch, width, automata.targets, automata.lengths, INT64_MAX, automata.blank});
+  }
+  const int32_t* targets = call.HostInts("targets", {kAny, kAny}).data;
+  const int32_t* lengths = call.HostInts("seq_lens", {kAny}).data;
+  for (int64_t b = 0; b < automata.batch; ++b) {
+    for (int64_t j = 0; j < lengths[b]; ++j) {
+      const int32_t label = targets[b * width + j];
+      Require(label >= 0 && label != automata.blank, "targets[", b, ", ", j, "] is ", label,
+              " but must be a class other than blank_idx");
+    }
+  }
+}
+
 void Automata(Call& call) {
-  const Array targets = call.HostInts("targets", {kAny, kAny});
+  const Array targets = call.Ints("targets", {kAny, kAny});
   const int64_t batch = targets.shape[0];
   const int64_t width = targets.shape[1];
   const int64_t blank = call.Int("blank_idx");
   Require(blank >= 0 && blank <= INT32_MAX, "blank_idx is ", blank, " but must be a class, from 0");
   const CtcAutomata automata{batch,
                              width,
-                             call.Ints("targets", targets.shape).data,
+                             targets.data,
                              ReadLengths(call, "seq_lens", batch, width, "the width of targets"),
                              static_cast<int32_t>(blank),
                              call.Bool("label_loop")};
-  const int32_t* lengths = call.HostInts("seq_lens", {batch}).data;
-  for (int64_t b = 0; b < batch; ++b) {
-    for (int64_t j = 0; j < lengths[b]; ++j) {
-      const int32_t label = targets.data[b * width + j];
-      Require(label >= 0 && label != blank, "targets[", b, ", ", j, "] is ", label,
-              " but must be a class other than blank_idx");
-    }
-  }
-  int32_t* edges = call.NewInts({4, EdgeCount(automata)});
-  float* weights = call.NewFloats({EdgeCount(automata)});
+  CheckLabels(call, automata);
+  int32_t* edges = call.NewInts({4, automata.EdgeCount()});
+  float* weights = call.NewFloats({automata.EdgeCount()});
   call.backend().WriteCtcAutomata(automata, edges, weights, call.NewInts({2, batch}));
 }
 
@@ -126,11 +120,13 @@ std::vector<Operator> CtcOperators() {
        "Tensor targets_seq_lens, bool ctc_merge_repeated=True, bool logits_normalize=True, "
        "bool grad_wrt_softmax_in=True, int blank_index=-1, bool zero_infinity=False) -> Tensor",
        FullSum,
+       UnderAutocast::kFloat32,
        Backward<ReadFullSum>,
        {"logits"}},
       {"ctc_loss_viterbi(Tensor logits, Tensor logits_seq_lens, bool logits_time_major, Tensor "
        "targets, Tensor targets_seq_lens, int blank_index=-1, bool zero_infinity=False) -> Tensor",
        BestPath,
+       UnderAutocast::kFloat32,
        Backward<ReadCtc>,
        {"logits"}},
       {"get_ctc_fsa_fast_bw(Tensor targets, Tensor seq_lens, int blank_idx, bool label_loop=True) "

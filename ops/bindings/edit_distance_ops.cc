@@ -63,11 +63,9 @@ void PerSuccessor(Call& call) {
 // Here a sequence shorter than the padded width has ended, and takes no successor.
 void PerSuccessorViaRows(Call& call) {
   EditStep step = StepAfterAll(call);
-  const int32_t* lengths = call.HostInts("a_len", {step.batch}).data;
-  const int64_t width = call.ShapeOf("a")[1];
-  std::vector<int32_t> ended(step.batch);
-  for (int64_t b = 0; b < step.batch; ++b) ended[b] = lengths[b] != width;
-  step.ended = call.backend().Upload(ended);
+  int32_t* ended = call.backend().Scratch<int32_t>(step.batch);
+  call.backend().MarkShorter(step.consumed, step.batch, call.ShapeOf("a")[1], ended);
+  step.ended = ended;
   Reduce(call, step, "successors", {.optimal_completion = true});
 }
 
@@ -75,13 +73,17 @@ EditStep ReadStep(Call& call) {
   const PaddedSymbols b = ReadSymbols(call, "b", "b_len", kAny);
   const int64_t batch = call.ShapeOf("b")[0];
   const bool shared = call.ShapeOf("a_n").empty();
-  const Array consumed = call.HostInts("a_n", shared ? Shape() : Shape{batch});
-  RequireLengths("a_n", consumed.data, consumed.size(), INT32_MAX - 1,
-                 "the most that 32 bits can count");
+  const Array consumed = call.Ints("a_n", shared ? Shape() : Shape{batch});
+  if (call.OnHost("a_n")) {
+    RequireLengths("a_n", call.HostInts("a_n", consumed.shape).data, consumed.size(), INT32_MAX - 1,
+                   "the most that 32 bits can count");
+  } else {
+    call.backend().CheckLengths(consumed.data, consumed.size(), INT32_MAX - 1);
+  }
   return {.batch = batch,
           .b = b,
           .last_rows = call.Ints("last_row", {batch, b.width + 1}).data,
-          .consumed = call.Ints("a_n", consumed.shape).data,
+          .consumed = consumed.data,
           .consumed_stride = shared ? 0 : 1,
           .ended = call.Ints("a_ended", {batch}).data};
 }

@@ -94,6 +94,7 @@ std::vector<Operator> Lstm2dOperators() {
        "Tensor? W_att=None, Tensor? previous_state=None, Tensor? previous_output=None, Tensor? "
        "iteration=None, str pooling='last', bool mask_padding=False) -> (Tensor, Tensor, Tensor)",
        Forward,
+       UnderAutocast::kLowerPrecision,
        Backward,
        {"source", "target", "V_h", "V_v", "W", "W_att"},
        2}};

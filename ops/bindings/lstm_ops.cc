@@ -54,13 +54,11 @@ LstmProblem ReadInput(Call& call, Name name) {
 // ---- Layers with nn.LSTM's weights.
 
 const float* MaskFromLengths(Call& call, const LstmProblem& problem) {
-  const int32_t* lengths = call.HostInts("lengths", {problem.batch}).data;
-  RequireLengths("lengths", lengths, problem.batch, problem.frames, "the frames of input");
-  std::vector<float> mask(problem.frames * problem.batch);
-  for (int64_t b = 0; b < problem.batch; ++b) {
-    for (int64_t t = 0; t < lengths[b]; ++t) mask[t * problem.batch + b] = 1;
-  }
-  return call.backend().Upload(mask);
+  const int32_t* lengths =
+      ReadLengths(call, "lengths", problem.batch, problem.frames, "the frames of input");
+  float* mask = call.backend().Scratch<float>(problem.frames * problem.batch);
+  call.backend().MaskFromLengths(lengths, problem.frames, problem.batch, mask);
+  return mask;
 }
 
 LstmProblem ReadLayer(Call& call) {
@@ -244,7 +242,11 @@ constexpr Variant kCell2 = {ReadCell2, Cell2Gradients, 2};
 
 template <const Variant& kVariant>
 Operator Define(const char* schema, std::vector<std::string_view> differentiable) {
-  return {schema, Forward<kVariant>, Backward<kVariant>, std::move(differentiable),
+  return {schema,
+          Forward<kVariant>,
+          UnderAutocast::kLowerPrecision,
+          Backward<kVariant>,
+          std::move(differentiable),
           1 + kVariant.final_states};
 }
 

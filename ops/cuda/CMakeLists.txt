@@ -11,6 +11,7 @@ add_library(cairn_cuda STATIC ${sources})
 set_target_properties(cairn_cuda PROPERTIES UNITY_BUILD OFF)
 target_include_directories(cairn_cuda PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(cairn_cuda PUBLIC cuda_runtime)
-# Where warnings are errors, a kernel that spills registers fails the build.
+# Where warnings are errors, a kernel that spills registers fails the build. Assertions report bad
+# input, so they stay in.
 target_compile_options(cairn_cuda PRIVATE
-  -std=c++20 --extended-lambda --expt-relaxed-constexpr -Xptxas=--warn-on-spills)
+  -std=c++20 -UNDEBUG --extended-lambda --expt-relaxed-constexpr -Xptxas=--warn-on-spills)

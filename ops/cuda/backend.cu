@@ -67,6 +67,9 @@ class CudaBackend final : public PortableBackend<CudaBackend>, public Gpu {
   void CtcForward(const CtcProblem& problem, float* loss, float* saved) override {
     cuda::CtcForward(*this, problem, loss, saved);
   }
+  void CtcBestPath(const CtcProblem& problem, const ViterbiResults& path) override {
+    cuda::CtcBestPath(*this, problem, path);
+  }
   void CtcAlongPath(const CtcProblem& problem, const ViterbiResults& path, float* loss,
                     float* saved) override {
     cuda::CtcAlongPath(*this, problem, path, loss, saved);

@@ -168,6 +168,50 @@ void CtcForward(Gpu& gpu, const CtcProblem& p, float* loss, float* saved) {
   });
 }
 
+// State 2j is the blank before label j, and 2j + 1 that label. Among equal ways into a state the
+// one from furthest back wins, as in Viterbi on the automaton of ctc_automaton.h.
+void CtcBestPath(Gpu& gpu, const CtcProblem& p, const ViterbiResults& path) {
+  const int64_t width = 2 * p.max_labels + 1;
+  float* all_scores = gpu.memory().Scratch<float>(p.batch * 2 * width);
+  uint8_t* all_moves = gpu.memory().Scratch<uint8_t>(p.batch * p.frames * width);
+  gpu.ForRows(p.batch, 0, [=] __device__(int64_t b, Warp warp) {
+    const int frames = p.logit_lengths[b];
+    const int states = 2 * p.target_lengths[b] + 1;
+    const auto label = [&](int s) { return s % 2 ? p.targets[b * p.max_labels + s / 2] : p.blank; };
+    const auto scores = [&](int t) { return all_scores + (2 * b + t % 2) * width; };
+    uint8_t* moves = all_moves + b * p.frames * width;
+    for (int s = warp.rank(); s < states; s += kWarp) scores(0)[s] = s == 0 ? 0 : -INFINITY;
+    for (int t = warp.rank(); t < p.frames; t += kWarp)
+      path.alignment[t * p.batch + b] = path.filler;
+    int unusable = 0;
+    for (int t = 0; t < frames; ++t) {
+      __syncwarp();
+      for (int s = warp.rank(); s < states; s += kWarp) {
+        const float logit = p.logits[p.Offset(t, b) + label(s)];
+        unusable |= !(logit < INFINITY);
+        float best = -INFINITY;
+        for (int move = s >= 2 && label(s) != label(s - 2) ? 2 : s > 0; move >= 0; --move) {
+          const float score = scores(t)[s - move] + logit;
+          if (!(score > best)) continue;
+          best = score;
+          moves[t * width + s] = move;
+        }
+        scores(t + 1)[s] = best;
+      }
+    }
+    __syncwarp();
+    unusable = warp.Sum(unusable);
+    if (warp.rank() != 0) return;
+    const float* last = scores(frames);
+    int state = states > 1 && last[states - 2] >= last[states - 1] ? states - 2 : states - 1;
+    path.scores[b] = unusable ? NAN : last[state];
+    for (int t = frames - 1; t >= 0 && std::isfinite(path.scores[b]); --t) {
+      path.alignment[t * p.batch + b] = label(state);
+      state -= moves[t * width + state];
+    }
+  });
+}
+
 void CtcAlongPath(Gpu& gpu, const CtcProblem& p, const ViterbiResults& path, float* loss,
                   float* saved) {
   const int64_t stride = p.max_labels + kCtcLabels;

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -44,6 +45,7 @@ struct Warp {
       value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
     return value;
   }
+  __device__ static void Fail(const char* message) { __assert_fail(message, "", 0, "cairn"); }
 };
 
 template <typename Body>
@@ -135,6 +137,7 @@ void MultiplySparse(Gpu& gpu, ConstMatrix a, const BlockSparseMatrix& b, Matrix 
 void AddBlockGradients(Gpu& gpu, ConstMatrix a, ConstMatrix grad_c, const BlockSparseMatrix& b,
                        float* grad_blocks);
 void CtcForward(Gpu& gpu, const CtcProblem& problem, float* loss, float* saved);
+void CtcBestPath(Gpu& gpu, const CtcProblem& problem, const ViterbiResults& path);
 void CtcAlongPath(Gpu& gpu, const CtcProblem& problem, const ViterbiResults& path, float* loss,
                   float* saved);
 void CtcBackward(Gpu& gpu, const CtcProblem& problem, const float* saved, const float* grad_loss,

@@ -1,6 +1,7 @@
 // Sums and best paths over automata in which every edge consumes one frame.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -81,7 +82,7 @@ struct Grouping {
   Grouping(const std::vector<Item>& items, int32_t Item::* key, int32_t keys)
       : begins(keys + 2), members(items.size()) {
     for (const Item& item : items) ++begins[item.*key + 2];
-    for (size_t k = 1; k < begins.size(); ++k) begins[k] += begins[k - 1];
+    for (std::size_t k = 1; k < begins.size(); ++k) begins[k] += begins[k - 1];
     for (int32_t i = 0; i < std::ssize(items); ++i) members[begins[items[i].*key + 1]++] = i;
     begins.pop_back();
   }

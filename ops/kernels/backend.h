@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "ops/kernels/arguments.h"
 #include "ops/kernels/automata.h"
 #include "ops/kernels/block_sparse.h"
 #include "ops/kernels/chunk.h"
@@ -37,6 +38,17 @@ class Backend {
     return static_cast<const T*>(lend_(values.size() * sizeof(T), values.data()));
   }
 
+  virtual void Narrow(const int64_t* wide, int64_t count, int32_t* narrow) = 0;
+  virtual void CheckLengths(const int32_t* lengths, int64_t count, int64_t limit) = 0;
+  virtual void CheckLabels(const PaddedLabels& labels) = 0;
+  virtual void MaskFromLengths(const int32_t* lengths, int64_t frames, int64_t batch,
+                               float* mask) = 0;
+  virtual void LengthsFromMask(const float* mask, int64_t frames, int64_t batch,
+                               int32_t* lengths) = 0;
+  virtual void MarkShorter(const int32_t* lengths, int64_t batch, int64_t width,
+                           int32_t* shorter) = 0;
+  virtual void PlaceBlocks(const float* layout, int64_t count, int64_t blocks, int32_t* places) = 0;
+
   virtual void LstmForward(const LstmProblem& problem, const LstmResults& results) = 0;
   virtual void LstmBackward(const LstmProblem& problem, const LstmResults& results,
                             const LstmGradients& gradients) = 0;
@@ -53,6 +65,7 @@ class Backend {
   virtual void CollectFromChunks(const Chunking& chunking, const Collecting& collecting) = 0;
 
   virtual void CtcForward(const CtcProblem& problem, float* loss, float* saved) = 0;
+  virtual void CtcBestPath(const CtcProblem& problem, const ViterbiResults& path) = 0;
   virtual void CtcAlongPath(const CtcProblem& problem, const ViterbiResults& path, float* loss,
                             float* saved) = 0;
   virtual void CtcBackward(const CtcProblem& problem, const float* saved, const float* grad_loss,

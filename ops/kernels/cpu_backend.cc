@@ -44,6 +44,18 @@ class CpuBackend final : public PortableBackend<CpuBackend>, public CpuLoops {
   void CtcForward(const CtcProblem& problem, float* loss, float* saved) override {
     ops::CtcForward(problem, loss, saved);
   }
+  void CtcBestPath(const CtcProblem& p, const ViterbiResults& path) override {
+    const CtcAutomata automata{p.batch, p.max_labels, p.targets, p.target_lengths, p.blank};
+    const int64_t count = automata.EdgeCount();
+    int32_t* edges = Scratch<int32_t>(4 * count);
+    float* weights = Scratch<float>(count);
+    int32_t* ends = Scratch<int32_t>(2 * p.batch);
+    WriteCtcAutomata(automata, edges, weights, ends);
+    Viterbi({p.frames, p.batch, p.classes, p.logits, p.time_major, p.logit_lengths},
+            SplitAutomata({p.batch, count, edges, weights, ends}, p.classes,
+                          WeightSign::kLogProbabilities),
+            path);
+  }
   void CtcAlongPath(const CtcProblem& problem, const ViterbiResults& path, float* loss,
                     float* saved) override {
     ops::CtcAlongPath(problem, path, loss, saved);

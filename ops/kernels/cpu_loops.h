@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 
 #include "ops/kernels/parallel.h"
 
@@ -11,7 +12,11 @@ struct CpuLoops {
   struct Team {
     static constexpr int64_t rank() { return 0; }
     static constexpr int64_t size() { return 1; }
-    static float Sum(float value) { return value; }
+    template <typename T>
+    static T Sum(T value) {
+      return value;
+    }
+    static void Fail(const char* message) { throw std::invalid_argument(message); }
   };
 
   template <typename Body>

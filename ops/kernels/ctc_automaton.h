@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "ops/kernels/portable.h"
+#include "ops/kernels/require.h"
 
 namespace cairn::ops {
 
@@ -17,6 +18,11 @@ struct CtcAutomata {
 
   constexpr int64_t states_each() const { return 2 * max_labels + 3; }
   constexpr int64_t edges_each() const { return 5 * max_labels + 5; }
+  int64_t EdgeCount() const {
+    Require(batch * edges_each() < INT32_MAX,
+            "targets needs more than 2^31 edges; use a smaller batch");
+    return batch * edges_each();
+  }
 
   struct Edge {
     int64_t from;

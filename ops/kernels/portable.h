@@ -7,6 +7,8 @@
 //
 // A team is one thread on the CPU and one warp on a GPU. Its members share a row's columns with
 // `for (j = team.rank(); j < n; j += team.size())`, and all of them call team.Sum() together.
+// Team::Fail("text") reports bad input: the CPU throws, and a GPU fails an assertion, which stops
+// all later work on it, as in PyTorch's own kernels.
 #pragma once
 
 #include <cmath>

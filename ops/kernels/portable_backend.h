@@ -9,6 +9,28 @@ namespace cairn::ops {
 template <typename Device>
 class PortableBackend : public Backend {
  public:
+  void Narrow(const int64_t* wide, int64_t count, int32_t* narrow) override {
+    ops::Narrow(device(), wide, count, narrow);
+  }
+  void CheckLengths(const int32_t* lengths, int64_t count, int64_t limit) override {
+    ops::CheckLengths(device(), lengths, count, limit);
+  }
+  void CheckLabels(const PaddedLabels& labels) override { ops::CheckLabels(device(), labels); }
+  void MaskFromLengths(const int32_t* lengths, int64_t frames, int64_t batch,
+                       float* mask) override {
+    ops::MaskFromLengths(device(), lengths, frames, batch, mask);
+  }
+  void LengthsFromMask(const float* mask, int64_t frames, int64_t batch,
+                       int32_t* lengths) override {
+    ops::LengthsFromMask(device(), mask, frames, batch, lengths);
+  }
+  void MarkShorter(const int32_t* lengths, int64_t batch, int64_t width,
+                   int32_t* shorter) override {
+    ops::MarkShorter(device(), lengths, batch, width, shorter);
+  }
+  void PlaceBlocks(const float* layout, int64_t count, int64_t blocks, int32_t* places) override {
+    ops::PlaceBlocks(device(), layout, count, blocks, places);
+  }
   void Lstm2dForward(const Lstm2dProblem& problem, const Lstm2dResults& results) override {
     lstm_2d::Forward(device(), problem, results);
   }

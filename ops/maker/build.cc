@@ -100,15 +100,7 @@ absl::StatusOr<Recipe> Plan(const Description& description, const BuildOptions& 
     const auto flags =
         std::ranges::find_if(host.begin() + 1, host.end(),
                              [](const std::string& word) { return word.starts_with('-'); });
-    command = {nvcc,
-               "-ccbin",
-               flags[-1],
-               "-x",
-               "cu",
-               "-Xcompiler",
-               "-fPIC",
-               "-gencode=arch=compute_80,code=sm_80",
-               "-gencode=arch=compute_90,code=[sm_90,compute_90]"};
+    command = {nvcc, "-ccbin", flags[-1], "-x", "cu", "-Xcompiler", "-fPIC", "-arch=all-major"};
     for (auto flag = flags; flag != host.end(); ++flag) Append(command, {"-Xcompiler", *flag});
     if (products) libraries = LinkedFrom(fs::canonical(nvcc).parent_path().parent_path() / "lib64");
     if (products) libraries.emplace_back("-lcublas");

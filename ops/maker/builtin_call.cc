@@ -36,6 +36,7 @@ class CompiledCall final : public Call {
     Refuse("a compiled op cannot take the list ", name.Text());
   }
   Shape ShapeOf(Name name) override { return ShapeOf(*Find(inputs_, name.argument)); }
+  bool OnHost(Name) override { return true; }
 
   Array<const float> Floats(Name name, const Shape& expected) override {
     return Read<float>(name, expected);

@@ -1,37 +1,57 @@
-// Runs operators on CUDA tensors, on LibTorch's current stream.
-#include <c10/cuda/CUDAStream.h>
-
-#include <map>
+// Runs operators on CUDA tensors, on PyTorch's current stream and with its handle of cuBLAS.
+#include <fstream>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "ops/cuda/backend.h"
 #include "ops/torch/devices.h"
+#include "ops/torch/torch_errors.h"
 
 namespace cairn::ops {
 namespace {
 
-void Check(cublasStatus_t status) {
-  if (status != CUBLAS_STATUS_SUCCESS)
-    throw std::runtime_error(std::string("cuBLAS: ") + cublasGetStatusString(status));
+void CheckCuda(cudaError_t error) {
+  if (error != cudaSuccess)
+    throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
-// LibTorch's own handle may belong to another version of cuBLAS than the one linked here.
-cublasHandle_t BlasFor(const c10::cuda::CUDAStream& stream) {
-  thread_local std::map<c10::DeviceIndex, cublasHandle_t> handles;
-  cublasHandle_t& handle = handles[stream.device_index()];
-  if (handle == nullptr) Check(cublasCreate(&handle));
-  Check(cublasSetStream(handle, stream.stream()));
-  return handle;
+cudaStream_t CurrentStream(int32_t index) {
+  void* stream = nullptr;
+  CheckTorch(aoti_torch_get_current_cuda_stream(index, &stream), "find the current stream");
+  return static_cast<cudaStream_t>(stream);
 }
 
-std::unique_ptr<Backend> OnCurrentStream(LendMemory lend) {
-  const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-  return NewCudaBackend(stream.stream(), BlasFor(stream), std::move(lend));
+// PyTorch's handle is bound to the current stream, has a workspace that a graph can capture, and
+// uses TF32 exactly when PyTorch's own products do.
+std::unique_ptr<Backend> OnCurrentStream(int32_t index, LendMemory lend) {
+  void* blas = nullptr;
+  CheckTorch(torch_get_current_cuda_blas_handle(&blas), "start cuBLAS");
+  return NewCudaBackend(CurrentStream(index), static_cast<cublasHandle_t>(blas), std::move(lend));
 }
 
-[[maybe_unused]] const bool kRegistered = (SetBackend(c10::kCUDA, OnCurrentStream), true);
+std::string DescribeCard(int32_t index) {
+  cudaDeviceProp card{};
+  CheckCuda(cudaGetDeviceProperties(&card, index));
+  int interface = 0;
+  CheckCuda(cudaDriverGetVersion(&interface));
+  std::string driver;
+  std::getline(std::ifstream("/proc/driver/nvidia/version"), driver);
+  return std::string(card.name) + " (" + std::to_string(card.multiProcessorCount) +
+         " multiprocessors, CUDA " + std::to_string(interface) + ", " + driver + ")";
+}
+
+bool IsCapturing(int32_t index) {
+  cudaStreamCaptureStatus status{};
+  CheckCuda(cudaStreamIsCapturing(CurrentStream(index), &status));
+  return status != cudaStreamCaptureStatusNone;
+}
+
+[[maybe_unused]] const bool kRegistered =
+    (SetKernels(DeviceKind::kCuda, {OnCurrentStream, DescribeCard, IsCapturing}), true);
 
 }  // namespace
 }  // namespace cairn::ops
+
+// For `cairn doctor`. As in "75,80".
+extern "C" const char* cairn_gpu_architectures() { return CAIRN_GPU_ARCHITECTURES; }

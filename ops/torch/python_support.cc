@@ -1,4 +1,5 @@
 // What cairn.ops needs besides the operators, as C functions for ctypes.
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <exception>
@@ -65,19 +66,27 @@ bool cairn_parse_openfst(const char* text, int64_t size, int acceptor, int label
   });
 }
 
-// A line for each operator with a gradient: its name, then the arguments that get one.
-void cairn_list_differentiable(ReceiveText receive) {
+// A line for each operator, with tabs between: its schema and what autocast does to it; then, if it
+// has a gradient, the schemas of its two passes, how many results take a gradient, and the
+// arguments that get one.
+void cairn_list_operators(ReceiveText receive) {
+  constexpr std::array kUnderAutocast = {"unchanged", "lower", "float32"};
   std::string lines;
   for (const cairn::ops::Operator& op : cairn::ops::AllOperators()) {
-    if (!op.backward) continue;
-    lines += op.Name();
-    for (const std::string_view argument : op.differentiable_arguments) (lines += " ") += argument;
+    ((lines += op.schema) += "\t") += kUnderAutocast.at(static_cast<size_t>(op.under_autocast));
+    if (op.backward) {
+      lines += "\t" + op.ForwardSchema() + "\t" + op.BackwardSchema() + "\t" +
+               std::to_string(op.differentiable_results);
+    }
+    for (const std::string_view argument : op.differentiable_arguments) (lines += "\t") += argument;
     lines += "\n";
   }
   receive(lines.data(), std::ssize(lines));
 }
 
-bool cairn_has_cuda_kernels() { return cairn::ops::HasBackend(c10::kCUDA); }
+bool cairn_has_cuda_kernels() {
+  return cairn::ops::KernelsFor(cairn::ops::DeviceKind::kCuda).new_backend != nullptr;
+}
 
 int64_t cairn_take_peak_memory() { return cairn::ops::TakePeakMemory(); }
 }

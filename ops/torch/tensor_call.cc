@@ -1,230 +1,245 @@
 #include "ops/torch/tensor_call.h"
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
-#include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
+#include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 #include <map>
 #include <memory>
-#include <utility>
 
-#include "ops/kernels/buffer.h"
 #include "ops/kernels/require.h"
-#include "ops/torch/devices.h"
 
 namespace cairn::ops {
 namespace {
 
-class RecyclingAllocator final : public c10::Allocator {
- public:
-  c10::DataPtr allocate(size_t bytes) override {
-    void* memory = AcquireMemory(bytes);
-    return {memory, memory, &ReleaseMemory, c10::Device(c10::kCPU)};
-  }
-  c10::DeleterFnPtr raw_deleter() const override { return &ReleaseMemory; }
-  void copy_data(void* to, const void* from, size_t bytes) const override {
-    default_copy_data(to, from, bytes);
-  }
-};
-
-at::Tensor Empty(c10::IntArrayRef shape, c10::ScalarType type, c10::Device device) {
-  static auto* const allocator = new RecyclingAllocator;
-  if (!device.is_cpu()) return at::empty(shape, at::dtype(type).device(device));
-  return at::detail::empty_generic(shape, allocator, c10::DispatchKeySet(c10::DispatchKey::CPU),
-                                   type, std::nullopt);
-}
-
-BackendFactory& FactoryFor(c10::DeviceType device) {
-  static std::array<BackendFactory, c10::COMPILE_TIME_MAX_DEVICE_TYPES> factories = {};
-  return factories.at(static_cast<size_t>(device));
-}
-
 class TensorCall final : public Call {
  public:
-  TensorCall(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments)
-      : schema_(schema),
-        arguments_(arguments),
-        device_(arguments[0].toTensor().device()),
-        guard_(device_) {
-    // The first call on a thread applies LibTorch's thread count to OpenMP, where kernels read it.
-    at::get_num_threads();
+  explicit TensorCall(const Arguments& arguments)
+      : arguments_(arguments), device_(DeviceOf(std::get<Tensor>(arguments[0].second))) {
+    // The first call on a thread applies PyTorch's thread count to OpenMP, where kernels read it.
+    torch::stable::get_num_threads();
   }
 
-  void Run(void (*binding)(Call&)) {
+  Device device() const { return device_; }
+
+  void Run(const Operator& op, void (*binding)(Call&)) {
     try {
       binding(*this);
     } catch (const std::invalid_argument& error) {
-      Refuse(schema_.name(), ": ", error.what());
+      Refuse("cairn::", op.Name(), ": ", error.what());
     }
-    for (at::Tensor& result : results) result = result.to(device_);
   }
 
   Backend& backend() override {
     if (backend_) return *backend_;
     const auto lend = [this](int64_t bytes, const void* contents) {
-      const at::Tensor memory = Empty({bytes}, at::kByte, contents ? at::kCPU : device_);
-      if (contents)
-        std::copy_n(static_cast<const uint8_t*>(contents), bytes, memory.data_ptr<uint8_t>());
-      return kept_.emplace_back(memory.to(device_, at::kByte, /*non_blocking=*/true)).data_ptr();
+      const int32_t type = aoti_torch_dtype_uint8();
+      const Tensor memory = Empty({bytes}, type, contents ? Device() : device_);
+      if (contents) std::memcpy(memory.data_ptr(), contents, bytes);
+      return kept_.emplace_back(Dense(memory, type, device_)).data_ptr();
     };
-    const BackendFactory factory = FactoryFor(device_.type());
-    Require(HasBackend(device_.type()), "this build has no kernels for tensors on ", device_,
-            "; build cairn with nvcc and a LibTorch that has CUDA, or move them to the CPU");
-    backend_ = factory ? factory(lend) : NewCpuBackend();
+    const auto make = KernelsFor(device_.kind).new_backend;
+    Require(make || device_.kind == DeviceKind::kCpu, "there are no kernels for tensors on ",
+            device_.Text(), "; they need a PyTorch that was built for CUDA 13");
+    backend_ = make ? make(device_.index, lend) : NewCpuBackend();
     return *backend_;
   }
 
   bool Has(Name name) override {
-    const c10::IValue value = Value(name);
-    return value.isTensor() ? value.toTensor().defined() : !value.isNone();
+    const auto* tensor = std::get_if<Tensor>(&Find(name));
+    return tensor ? tensor->defined() : !std::holds_alternative<std::monostate>(Find(name));
   }
-  bool Bool(Name name) override { return Value(name).toBool(); }
-  int64_t Int(Name name) override { return Value(name).toSymInt().expect_int(); }
-  double Real(Name name) override { return Value(name).toDouble(); }
-  std::string Text(Name name) override { return Value(name).toStringRef(); }
-  int64_t ListSize(Name name) override { return std::ssize(Value(name).toListRef()); }
-  Shape ShapeOf(Name name) override { return Value(name).toTensor().sizes().vec(); }
+  bool Bool(Name name) override { return std::get<bool>(Find(name)); }
+  int64_t Int(Name name) override { return std::get<int64_t>(Find(name)); }
+  double Real(Name name) override { return std::get<double>(Find(name)); }
+  std::string Text(Name name) override { return std::get<std::string>(Find(name)); }
+  int64_t ListSize(Name name) override { return std::ssize(std::get<Tensors>(Find(name))); }
+  Shape ShapeOf(Name name) override { return SizesOf(TensorOf(name)); }
+  bool OnHost(Name name) override { return TensorOf(name).is_cpu(); }
 
   Array<const float> Floats(Name name, const Shape& expected) override {
-    if (Value(name).isNone()) return {};
-    const at::Tensor tensor = Shaped(name, expected);
-    Require(tensor.scalar_type() == at::kFloat, name.Text(), " is ", tensor.scalar_type(),
-            " but must be float32; convert it with .float()");
-    Require(tensor.device() == device_, name.Text(), " is on ", tensor.device(), " but ",
-            schema_.arguments()[0].name(), " is on ", device_);
-    return Keep<float>(tensor);
+    if (std::holds_alternative<std::monostate>(Find(name))) return {};
+    const Tensor& tensor = Shaped(name, expected);
+    Require(IsReal(TypeOf(tensor)), name.Text(), " is ", TypeName(TypeOf(tensor)),
+            " but must be float32, bfloat16 or float16; convert it with .float()");
+    Require(DeviceOf(tensor) == device_, name.Text(), " is on ", DeviceOf(tensor).Text(), " but ",
+            arguments_[0].first, " is on ", device_.Text());
+    return Mask(name, expected);
   }
   Array<const float> Mask(Name name, const Shape& expected) override {
-    return Keep<float>(Shaped(name, expected).to(device_, at::kFloat));
+    return Converted<float>(name, expected, device_);
   }
   Array<const float> HostMask(Name name, const Shape& expected) override {
-    return Keep<float>(Shaped(name, expected).to(at::kCPU, at::kFloat));
+    return Converted<float>(name, expected, {});
   }
   Array<const int32_t> Ints(Name name, const Shape& expected) override {
-    return Keep<int32_t>(Narrowed(name, expected).to(device_));
+    return Converted<int32_t>(name, expected, device_);
   }
   Array<const int32_t> HostInts(Name name, const Shape& expected) override {
-    return Keep<int32_t>(Narrowed(name, expected).cpu());
+    return Converted<int32_t>(name, expected, {});
   }
 
   float* NewFloats(const Shape& shape) override { return NewResult<float>(shape, device_); }
   int32_t* NewInts(const Shape& shape) override { return NewResult<int32_t>(shape, device_); }
-  float* NewHostFloats(const Shape& shape) override { return NewResult<float>(shape, at::kCPU); }
-  int32_t* NewHostInts(const Shape& shape) override { return NewResult<int32_t>(shape, at::kCPU); }
+  float* NewHostFloats(const Shape& shape) override { return NewResult<float>(shape, {}); }
+  int32_t* NewHostInts(const Shape& shape) override { return NewResult<int32_t>(shape, {}); }
   bool BackwardFollows() override { return backward_follows; }
 
-  float* Result(int64_t index) override {
-    return kept_.emplace_back(results.at(index).contiguous()).data_ptr<float>();
-  }
+  float* Result(int64_t index) override { return KeepFloats(results.at(index)); }
   const float* ResultGradient(int64_t index) override {
-    const at::Tensor& gradient = result_gradients.at(index);
-    Require(gradient.sizes() == results.at(index).sizes(), "a gradient has the wrong shape");
-    return Keep<float>(gradient).data;
+    const Tensor& gradient = result_gradients.at(index);
+    Require(SizesOf(gradient) == SizesOf(results.at(index)), "a gradient has the wrong shape");
+    return KeepFloats(gradient);
   }
   float* Gradient(Name name) override {
     const auto found = gradients.find(name.Text());
-    return found == gradients.end() ? nullptr : found->second.data_ptr<float>();
+    return found == gradients.end() ? nullptr : static_cast<float*>(found->second.data_ptr());
   }
 
   bool backward_follows = false;
-  std::vector<at::Tensor> results;
-  std::vector<at::Tensor> result_gradients;
-  std::map<std::string, at::Tensor> gradients;
+  Tensors results;
+  Tensors result_gradients;
+  std::map<std::string, Tensor> gradients;
 
  private:
-  c10::IValue Value(Name name) const {
-    const c10::IValue& value = arguments_[schema_.argumentIndexWithName(name.argument).value()];
-    return name.element < 0 ? value : value.toListRef().at(name.element);
+  template <typename T>
+  static int32_t TypeFor() {
+    return std::is_same_v<T, float> ? aoti_torch_dtype_float32() : aoti_torch_dtype_int32();
   }
 
-  at::Tensor Shaped(Name name, const Shape& expected) const {
-    at::Tensor tensor = Value(name).toTensor();
+  const Value& Find(Name name) const {
+    for (const auto& [known, value] : arguments_) {
+      if (known == name.argument) return value;
+    }
+    throw std::logic_error("an operator has no argument " + name.Text());
+  }
+
+  const Tensor& TensorOf(Name name) const {
+    const Tensor& tensor = name.element < 0 ? std::get<Tensor>(Find(name))
+                                            : std::get<Tensors>(Find(name)).at(name.element);
     Require(tensor.defined(), name.Text(), " is missing");
-    RequireShape(name, tensor.sizes().vec(), expected);
     return tensor;
   }
 
-  at::Tensor Narrowed(Name name, const Shape& expected) const {
-    const at::Tensor tensor = Shaped(name, expected);
-    Require(c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true), name.Text(), " is ",
-            tensor.scalar_type(), " but must hold integers");
-    at::Tensor narrow = tensor.to(at::kInt);
-    Require(tensor.element_size() <= 4 || narrow.to(tensor.scalar_type()).equal(tensor),
-            name.Text(), " holds a value that does not fit in 32 bits");
+  const Tensor& Shaped(Name name, const Shape& expected) const {
+    const Tensor& tensor = TensorOf(name);
+    RequireShape(name, SizesOf(tensor), expected);
+    return tensor;
+  }
+
+  Tensor Narrowed(Name name, const Tensor& tensor, Device device) {
+    const int32_t type = TypeOf(tensor);
+    Require(IsInteger(type), name.Text(), " is ", TypeName(type), " but must hold integers");
+    if (tensor.element_size() <= 4 && type != aoti_torch_dtype_uint32()) return tensor;
+    const Device place = tensor.is_cpu() ? Device() : device;
+    const Tensor wide = Dense(tensor, aoti_torch_dtype_int64(), place);
+    const auto* from = static_cast<const int64_t*>(wide.const_data_ptr());
+    Tensor narrow = Empty(SizesOf(tensor), aoti_torch_dtype_int32(), place);
+    auto* to = static_cast<int32_t*>(narrow.data_ptr());
+    const int64_t count = wide.numel();
+    if (place.kind != DeviceKind::kCpu) {
+      backend().Narrow(from, count, to);
+      return narrow;
+    }
+    std::copy_n(from, count, to);
+    Require(std::equal(from, from + count, to), name.Text(),
+            " holds a value that does not fit in 32 bits");
     return narrow;
   }
 
+  // A binding may ask for an argument several times, and it is converted once.
   template <typename T>
-  Array<const T> Keep(const at::Tensor& tensor) {
-    const at::Tensor& dense = kept_.emplace_back(tensor.contiguous());
-    return {dense.const_data_ptr<T>(), dense.sizes().vec()};
+  Array<const T> Converted(Name name, const Shape& expected, Device device) {
+    const Tensor& tensor = Shaped(name, expected);
+    const std::tuple key(&tensor, TypeFor<T>(), device.kind);
+    auto found = converted_.find(key);
+    if (found == converted_.end()) {
+      const Tensor source = std::is_same_v<T, float> ? tensor : Narrowed(name, tensor, device);
+      found = converted_.emplace(key, Dense(source, TypeFor<T>(), device)).first;
+    }
+    return {static_cast<const T*>(found->second.const_data_ptr()), SizesOf(tensor)};
+  }
+
+  float* KeepFloats(const Tensor& tensor) {
+    return static_cast<float*>(
+        kept_.emplace_back(Dense(tensor, TypeFor<float>(), device_)).data_ptr());
   }
 
   template <typename T>
-  T* NewResult(const Shape& shape, c10::Device device) {
-    const at::Tensor& result =
-        results.emplace_back(Empty(shape, c10::CppTypeToScalarType<T>::value, device));
-    return result.data_ptr<T>();
+  T* NewResult(const Shape& shape, Device device) {
+    return static_cast<T*>(results.emplace_back(Empty(shape, TypeFor<T>(), device)).data_ptr());
   }
 
-  const c10::FunctionSchema& schema_;
-  const c10::ArrayRef<c10::IValue> arguments_;
-  const c10::Device device_;
-  const c10::DeviceGuard guard_;
-  std::vector<at::Tensor> kept_;
+  const Arguments& arguments_;
+  const Device device_;
+  std::map<std::tuple<const Tensor*, int32_t, DeviceKind>, Tensor> converted_;
+  Tensors kept_;
   std::unique_ptr<Backend> backend_;
 };
 
 }  // namespace
 
-void SetBackend(c10::DeviceType device, BackendFactory factory) { FactoryFor(device) = factory; }
-
-bool HasBackend(c10::DeviceType device) { return device == c10::kCPU || FactoryFor(device); }
-
-void VisitDifferentiable(const Operator& op, const c10::FunctionSchema& schema,
-                         c10::ArrayRef<c10::IValue> arguments,
-                         const std::function<void(Name, const at::Tensor&)>& visit) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string& name = schema.arguments()[i].name();
-    if (std::ranges::count(op.differentiable_arguments, name) == 0) continue;
-    if (arguments[i].isTensorList()) {
-      int64_t element = 0;
-      for (const c10::IValue& value : arguments[i].toListRef()) {
-        visit({name.c_str(), element++}, value.toTensor());
-      }
-    } else if (arguments[i].isTensor() && arguments[i].toTensor().defined()) {
-      visit(name.c_str(), arguments[i].toTensor());
-    }
+std::vector<Parameter> ParametersOf(std::string_view schema) {
+  std::vector<Parameter> parameters;
+  for (size_t at = schema.find('(') + 1; at < schema.find(')');) {
+    const std::string_view text = schema.substr(at, schema.find_first_of(",)", at) - at);
+    const size_t name = text.find(' ') + 1;
+    parameters.push_back({std::string(text.substr(0, name - 1)),
+                          std::string(text.substr(name, text.find('=') - name))});
+    at += text.size() + std::strlen(", ");
   }
+  return parameters;
 }
 
-std::vector<at::Tensor> RunForward(const Operator& op, const c10::FunctionSchema& schema,
-                                   c10::ArrayRef<c10::IValue> arguments, bool backward_follows) {
-  TensorCall call(schema, arguments);
+int64_t ResultCountOf(std::string_view schema) {
+  return 1 + std::ranges::count(schema.substr(schema.find("->")), ',');
+}
+
+std::vector<std::pair<Name, Tensor>> DifferentiableTensors(const Operator& op,
+                                                           const Arguments& arguments) {
+  std::vector<std::pair<Name, Tensor>> found;
+  for (const auto& [name, value] : arguments) {
+    if (std::ranges::count(op.differentiable_arguments, name) == 0) continue;
+    if (const auto* list = std::get_if<Tensors>(&value)) {
+      for (int64_t i = 0; i < std::ssize(*list); ++i)
+        found.emplace_back(Name(name.c_str(), i), (*list)[i]);
+    } else if (const auto* tensor = std::get_if<Tensor>(&value); tensor && tensor->defined()) {
+      found.emplace_back(name.c_str(), *tensor);
+    }
+  }
+  return found;
+}
+
+Tensors RunForward(const Operator& op, const Arguments& arguments, bool backward_follows) {
+  TensorCall call(arguments);
   call.backward_follows = backward_follows;
-  call.Run(op.forward);
+  call.Run(op, op.forward);
+  const int32_t given = TypeOf(std::get<Tensor>(arguments[0].second));
+  for (int64_t i = 0, count = ResultCountOf(op.schema); i < count; ++i) {
+    const int32_t type = TypeOf(call.results[i]);
+    call.results[i] =
+        Dense(call.results[i], IsReal(type) && IsReal(given) ? given : type, call.device());
+  }
   return std::move(call.results);
 }
 
-std::vector<at::Tensor> RunBackward(const Operator& op, const c10::FunctionSchema& schema,
-                                    c10::ArrayRef<c10::IValue> arguments,
-                                    std::vector<at::Tensor> results,
-                                    std::vector<at::Tensor> result_gradients,
-                                    const std::vector<int64_t>& wanted) {
-  TensorCall call(schema, arguments);
+Tensors RunBackward(const Operator& op, const Arguments& arguments, Tensors results,
+                    Tensors result_gradients, const std::vector<int64_t>& wanted) {
+  TensorCall call(arguments);
   call.results = std::move(results);
   call.result_gradients = std::move(result_gradients);
-  std::vector<at::Tensor> gradients;
-  int64_t position = 0;
-  VisitDifferentiable(op, schema, arguments, [&](Name name, const at::Tensor& tensor) {
-    if (std::ranges::count(wanted, position++) == 0) return;
-    gradients.push_back(Empty(tensor.sizes(), at::kFloat, tensor.device()));
-    call.gradients[name.Text()] = gradients.back();
-  });
-  call.Run(op.backward);
+  const auto inputs = DifferentiableTensors(op, arguments);
+  for (const int64_t index : wanted) {
+    const auto& [name, input] = inputs.at(index);
+    call.gradients.emplace(name.Text(),
+                           Empty(SizesOf(input), aoti_torch_dtype_float32(), call.device()));
+  }
+  call.Run(op, op.backward);
+  Tensors gradients;
+  for (const int64_t index : wanted) {
+    const auto& [name, input] = inputs[index];
+    gradients.push_back(Dense(call.gradients.at(name.Text()), TypeOf(input), call.device()));
+  }
   return gradients;
 }
 

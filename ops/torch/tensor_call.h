@@ -1,29 +1,37 @@
-// Runs an operator's binding on the dispatcher's values.
+// Runs an operator's binding on PyTorch's tensors.
 #pragma once
 
-#include <ATen/core/function_schema.h>
-#include <ATen/core/ivalue.h>
-
+#include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
-#include "ops/bindings/call.h"
+#include "ops/torch/tensor.h"
 
 namespace cairn::ops {
 
-// Calls visit(name, tensor) for each tensor among the arguments that can get a gradient.
-void VisitDifferentiable(const Operator& op, const c10::FunctionSchema& schema,
-                         c10::ArrayRef<c10::IValue> arguments,
-                         const std::function<void(Name, const at::Tensor&)>& visit);
+using Tensors = std::vector<Tensor>;
+using Value = std::variant<std::monostate, Tensor, Tensors, std::vector<int64_t>, int64_t, double,
+                           bool, std::string>;
+// By name, in the schema's order. The first is a tensor, and its device is the call's.
+using Arguments = std::vector<std::pair<std::string, Value>>;
+
+struct Parameter {
+  std::string type;  // As in "Tensor?".
+  std::string name;
+};
+std::vector<Parameter> ParametersOf(std::string_view schema);
+int64_t ResultCountOf(std::string_view schema);
+
+// The tensors among the arguments that can get a gradient.
+std::vector<std::pair<Name, Tensor>> DifferentiableTensors(const Operator& op,
+                                                           const Arguments& arguments);
 
 // The schema's results and, if `backward_follows`, what the backward pass needs.
-std::vector<at::Tensor> RunForward(const Operator& op, const c10::FunctionSchema& schema,
-                                   c10::ArrayRef<c10::IValue> arguments, bool backward_follows);
+Tensors RunForward(const Operator& op, const Arguments& arguments, bool backward_follows);
 
-// `wanted` counts tensors as VisitDifferentiable does. Returns their gradients.
-std::vector<at::Tensor> RunBackward(const Operator& op, const c10::FunctionSchema& schema,
-                                    c10::ArrayRef<c10::IValue> arguments,
-                                    std::vector<at::Tensor> results,
-                                    std::vector<at::Tensor> result_gradients,
-                                    const std::vector<int64_t>& wanted);
+// `wanted` indexes DifferentiableTensors. Returns their gradients.
+Tensors RunBackward(const Operator& op, const Arguments& arguments, Tensors results,
+                    Tensors result_gradients, const std::vector<int64_t>& wanted);
 
 }  // namespace cairn::ops

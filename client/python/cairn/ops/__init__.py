@@ -1,6 +1,6 @@
 """Sequence operators on torch tensors, under RETURNN's names. See docs/ops.md."""
 
-from . import _shapes
+from . import _definitions, _shapes
 from ._automata import (
     ctc_loss,
     ctc_loss_viterbi,
@@ -87,4 +87,5 @@ __all__ = [
     "write_dump_file",
 ]
 
-_shapes.register()
+for _op in _definitions.define_all():
+    _shapes.register(_op)

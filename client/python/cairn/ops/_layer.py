@@ -32,8 +32,11 @@ class LSTM(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        if proj_size != 0 or dtype not in (None, torch.float32):
-            raise ValueError("proj_size must be 0 and dtype float32; use torch.nn.LSTM for others")
+        if proj_size != 0 or dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
+            raise ValueError(
+                "proj_size must be 0, and dtype float32, bfloat16 or float16; "
+                "use torch.nn.LSTM for others"
+            )
         if min(input_size, hidden_size, num_layers) < 1 or not 0 <= dropout <= 1:
             raise ValueError(
                 "input_size, hidden_size and num_layers must be positive, and dropout in [0, 1]"
@@ -49,7 +52,7 @@ class LSTM(nn.Module):
                 columns |= {"bias_ih": [], "bias_hh": []}
             for suffix in self._suffixes:
                 for name, rest in columns.items():
-                    weight = torch.empty([4 * hidden_size, *rest], device=device)
+                    weight = torch.empty([4 * hidden_size, *rest], device=device, dtype=dtype)
                     self.register_parameter(f"{name}_l{layer}{suffix}", nn.Parameter(weight))
         self.reset_parameters()
 
@@ -120,9 +123,9 @@ class LSTM(nn.Module):
         shape = (self.num_layers * directions, x.shape[1], self.hidden_size)
         if hx is not None and [getattr(state, "shape", None) for state in hx] != [shape, shape]:
             raise ValueError(f"hx must be two tensors of shape {shape}")
-        lengths = (
-            torch.full(x.shape[1:2], x.shape[0]) if lengths is None else torch.as_tensor(lengths)
-        )
+        if lengths is None:
+            lengths = torch.full(x.shape[1:2], x.shape[0], device=x.device)
+        lengths = torch.as_tensor(lengths)
         final_h, final_c = [], []
         for layer in range(self.num_layers):
             if layer > 0:

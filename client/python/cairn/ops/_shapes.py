@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._library import Text, native, operators
+from ._definitions import Operator
 
 Shapes = Callable[[Any], list[Tensor]]
 
@@ -117,33 +117,23 @@ _SHAPES: dict[str, Shapes] = {
 }
 
 
-def _register(name: str, shapes: Shapes, differentiable: list[str]) -> None:
-    schema = getattr(operators, name).default._schema
-
-    def named(values: tuple[Any, ...]) -> SimpleNamespace:
-        rest = [argument.default_value for argument in schema.arguments[len(values) :]]
-        names = [argument.name for argument in schema.arguments]
-        return SimpleNamespace(**dict(zip(names, [*values, *rest], strict=True)))
+def register(op: Operator) -> None:
+    def forward(*values: Any) -> list[Tensor]:
+        results = _SHAPES[op.name](SimpleNamespace(**op.named(values)))
+        for i, result in enumerate(results[: op.result_count]):
+            if result.is_floating_point() and values[0].is_floating_point():
+                results[i] = result.to(values[0].dtype)
+        return results
 
     def infer(*values: Any) -> Tensor | tuple[Tensor, ...]:
-        results = shapes(named(values))[: len(schema.returns)]
+        results = forward(*values)[: op.result_count]
         return results[0] if len(results) == 1 else tuple(results)
 
     def backward(_results: Any, _gradients: Any, wanted: list[int], *values: Any) -> list[Tensor]:
-        tensors: list[Tensor] = []
-        for argument, value in vars(named(values)).items():
-            if argument in differentiable and value is not None:
-                tensors += [value] if isinstance(value, Tensor) else value
-        return [_floats(tensors[i], *tensors[i].shape) for i in wanted]
+        inputs = op.inputs(values)
+        return [inputs[i].new_empty(inputs[i].shape) for i in wanted]
 
-    torch.library.register_fake(f"cairn::{name}", infer)
-    if differentiable:
-        torch.library.register_fake(f"cairn::_{name}_forward", lambda *v: shapes(named(v)))
-        torch.library.register_fake(f"cairn::_{name}_backward", backward)
-
-
-def register() -> None:
-    native.cairn_list_differentiable(lines := Text())
-    differentiable = {name: rest for name, *rest in map(str.split, str(lines).splitlines())}
-    for name, shapes in _SHAPES.items():
-        _register(name, shapes, differentiable.get(name, []))
+    torch.library.register_fake(f"cairn::{op.name}", infer)
+    if op.differentiable:
+        torch.library.register_fake(f"cairn::_{op.name}_forward", forward)
+        torch.library.register_fake(f"cairn::_{op.name}_backward", backward)

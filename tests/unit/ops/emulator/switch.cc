@@ -10,7 +10,7 @@
 namespace {
 
 // Scratch memory starts as NaN, so that reading it before writing shows.
-std::unique_ptr<cairn::ops::Backend> NewEmulatedBackend(cairn::ops::LendMemory lend) {
+std::unique_ptr<cairn::ops::Backend> NewEmulatedBackend(int32_t, cairn::ops::LendMemory lend) {
   return cairn::ops::NewCudaBackend(nullptr, nullptr,
                                     [lend = std::move(lend)](int64_t bytes, const void* contents) {
                                       void* memory = lend(bytes, contents);
@@ -25,8 +25,8 @@ extern "C" {
 
 void cairn_emulate_cuda(int order, int shared_bytes) {
   cairn::emulator::CurrentSettings() = {.order = order, .shared_bytes = shared_bytes};
-  cairn::ops::SetBackend(c10::kCPU, NewEmulatedBackend);
+  cairn::ops::SetKernels(cairn::ops::DeviceKind::kCpu, {NewEmulatedBackend});
 }
 
-void cairn_stop_emulating() { cairn::ops::SetBackend(c10::kCPU, nullptr); }
+void cairn_stop_emulating() { cairn::ops::SetKernels(cairn::ops::DeviceKind::kCpu, {}); }
 }
