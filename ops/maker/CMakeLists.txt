@@ -6,12 +6,10 @@ target_include_directories(cairn_builtin_ops PRIVATE ${PROJECT_SOURCE_DIR})
 find_package(hwy CONFIG REQUIRED)
 cairn_library(cairn_op_maker
   SOURCES blas.cc build.cc description.cc source.cc
-  DEPS cairn_files nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+  DEPS cairn_files nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp hwy::hwy ${CMAKE_DL_LIBS})
 # All of its time goes to the compiler that it starts.
 target_compile_options(cairn_op_maker PRIVATE -O0)
-target_compile_definitions(cairn_op_maker PRIVATE
-  "CAIRN_BUILD_COMPILER=\"${CMAKE_CXX_COMPILER}\""
-  "CAIRN_HIGHWAY_FOLDER=\"$<TARGET_FILE_DIR:hwy::hwy>\"")
+target_compile_definitions(cairn_op_maker PRIVATE "CAIRN_BUILD_COMPILER=\"${CMAKE_CXX_COMPILER}\"")
 set(archive ${CMAKE_CURRENT_BINARY_DIR}/libcairn_builtin_ops.a)
 cairn_embed(cairn_op_maker OpMakerFile op_interface.h op_support.h builtin_ops.yaml ${archive})
 add_dependencies(cairn_op_maker cairn_builtin_ops)

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "base/environment.h"
 #include "base/status.h"
+#include "hwy/targets.h"
 #include "ops/maker/embedded.h"
 #include "ops/maker/source.h"
 #include "storage/files/digest.h"
@@ -61,16 +62,12 @@ Command LinkedFrom(const fs::path& folder) {
   return {"-Xlinker", "-rpath", "-Xlinker", folder, "-L" + folder.string()};
 }
 
-// An installation has it in lib/cairn, where this code is too unless it is in a program.
-fs::path HighwayFolder() {
-  Dl_info own{};
-  dladdr(reinterpret_cast<const void*>(&HighwayFolder), &own);
-  std::error_code ignored;
-  for (const fs::path& folder : {ProgramFolder().parent_path() / "lib/cairn",
-                                 fs::path(own.dli_fname ? own.dli_fname : "").parent_path()}) {
-    if (folder.is_absolute() && fs::exists(folder / "libhwy.so", ignored)) return folder;
-  }
-  return CAIRN_HIGHWAY_FOLDER;
+// The one that this process has loaded. The build, an installation and the wheel each have it in
+// another place, and the wheel under another name.
+fs::path HighwayLibrary() {
+  Dl_info loaded{};
+  dladdr(reinterpret_cast<const void*>(&hwy::SupportedTargets), &loaded);
+  return fs::absolute(loaded.dli_fname).lexically_normal();
 }
 
 struct Recipe {
@@ -121,9 +118,10 @@ absl::StatusOr<Recipe> Plan(const Description& description, const BuildOptions& 
   if (products) command.emplace_back("-DCAIRN_OP_PRODUCTS");
   if (builtin) {
     recipe.files[kArchive] = OpMakerFile("libcairn_builtin_ops.a");
-    Append(libraries, LinkedFrom(HighwayFolder()));
+    const fs::path highway = HighwayLibrary();
+    Append(libraries, LinkedFrom(highway.parent_path()));
     Append(libraries,
-           {absl::StrCat(kFolder, kArchive), "-Wl,--exclude-libs,ALL", "-lhwy", "-fopenmp"});
+           {absl::StrCat(kFolder, kArchive), "-Wl,--exclude-libs,ALL", highway, "-fopenmp"});
   }
   Append(command, {"-std=c++17", "-O2", "-shared"});
   Append(command, options.compile_flags);
