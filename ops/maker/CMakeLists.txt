@@ -1,6 +1,7 @@
 # The built-in operators' kernels, which are linked into the libraries made for them.
 add_library(cairn_builtin_ops STATIC
-  builtin_call.cc $<TARGET_OBJECTS:cairn_kernels> $<TARGET_OBJECTS:cairn_ops_bindings>)
+  builtin_call.cc ${PROJECT_SOURCE_DIR}/base/older_runtime.cc
+  $<TARGET_OBJECTS:cairn_kernels> $<TARGET_OBJECTS:cairn_ops_bindings>)
 target_include_directories(cairn_builtin_ops PRIVATE ${PROJECT_SOURCE_DIR})
 
 find_package(hwy CONFIG REQUIRED)
@@ -15,7 +16,7 @@ cairn_embed(cairn_op_maker OpMakerFile op_interface.h op_support.h builtin_ops.y
 add_dependencies(cairn_op_maker cairn_builtin_ops)
 
 # What cairn.ops.OpMaker loads.
-add_library(cairn_op_maker_c SHARED python_support.cc)
+add_library(cairn_op_maker_c SHARED python_support.cc ${PROJECT_SOURCE_DIR}/base/older_runtime.cc)
 target_link_libraries(cairn_op_maker_c PRIVATE cairn_op_maker)
 target_compile_options(cairn_op_maker_c PRIVATE -O0)
 set_target_properties(cairn_op_maker_c PROPERTIES

@@ -55,7 +55,9 @@ Command HostCompiler(const BuildOptions& options) {
   const std::string named = EnvironmentVariable("CXX");
   Command words = absl::StrSplit(named, ' ', absl::SkipEmpty());
   if (!words.empty()) return words;
-  return {access(CAIRN_BUILD_COMPILER, X_OK) == 0 ? CAIRN_BUILD_COMPILER : "c++"};
+  if (access(CAIRN_BUILD_COMPILER, X_OK) != 0) return {"c++"};
+  // This compiler needs a newer C++ runtime than a user's Python has loaded.
+  return {CAIRN_BUILD_COMPILER, "-static-libstdc++", "-Xlinker", "--exclude-libs=libstdc++.a"};
 }
 
 Command LinkedFrom(const fs::path& folder) {

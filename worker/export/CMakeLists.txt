@@ -21,7 +21,8 @@ set_source_files_properties(constants.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # What cairn.export loads.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
-Python_add_library(cairn_export_module MODULE USE_SABI 3.10 WITH_SOABI python_module.cc)
+Python_add_library(cairn_export_module MODULE USE_SABI 3.10 WITH_SOABI
+  python_module.cc ${PROJECT_SOURCE_DIR}/base/older_runtime.cc)
 target_link_libraries(cairn_export_module PRIVATE cairn_export)
 target_compile_options(cairn_export_module PRIVATE -O0)
 set_target_properties(cairn_export_module PROPERTIES
