@@ -1,4 +1,5 @@
 add_subdirectory(kernels)
+add_subdirectory(layers)
 add_subdirectory(cuda)
 add_subdirectory(bindings)
 add_subdirectory(torch)

@@ -83,9 +83,9 @@ def gang_variables(size, address="127.0.0.1"):
 class Attempts:
     """Does for one training what the scheduler does between its attempts."""
 
-    def __init__(self, folder, params, ranks=1, kind="train"):
+    def __init__(self, folder, params, ranks=1, kind="train", variables=()):
         self.folder, self.params, self.ranks, self.kind = folder, params, ranks, kind
-        self.published, self.state, self.count = {}, "", 0
+        self.published, self.state, self.count, self.variables = {}, "", 0, dict(variables)
 
     def start(self, **params):
         self.count += 1
@@ -100,7 +100,7 @@ class Attempts:
             Job(
                 home / str(rank),
                 self.kind,
-                env=env | {"CAIRN_RESUME": self.state},
+                env=env | self.variables | {"CAIRN_RESUME": self.state},
                 **self.params | params,
             )
             for rank, env in enumerate(gang_variables(self.ranks))

@@ -43,11 +43,16 @@ Stack MapTensors(c10::ArrayRef<c10::IValue> arguments,
   return mapped;
 }
 
+// PyTorch moves the tensors out of a list that it hands to a kernel on the stable interface.
+Stack WithOwnLists(c10::ArrayRef<c10::IValue> arguments) {
+  return MapTensors(arguments, [](const at::Tensor& tensor) { return tensor; });
+}
+
 struct CairnOperator : torch::autograd::Function<CairnOperator> {
   static variable_list forward(AutogradContext* context, at::TensorList differentiable,
                                const Operator* op, const Stack* arguments, size_t result_count) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    variable_list results = CallPass(*op, "forward", *arguments);
+    variable_list results = CallPass(*op, "forward", WithOwnLists(*arguments));
     variable_list saved = results;
     const Stack outline = MapTensors(*arguments, [&](const at::Tensor& tensor) {
       saved.push_back(tensor);
@@ -103,6 +108,7 @@ void Differentiate(const Operator& op, const c10::OperatorHandle& handle, Stack&
     stack.insert(stack.end(), results.begin(), results.end());
   } else {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    std::ranges::move(WithOwnLists(given), stack.end() - std::ssize(declared));
     handle.callBoxed(stack);
   }
 }

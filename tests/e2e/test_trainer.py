@@ -3,13 +3,12 @@
 import json
 import math
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 import reference_model
 import torch
-from by_hand import PROGRAMS, ROOT, Job, read_lines, read_scores, toy_speech, write_features
+from by_hand import ROOT, Job, read_lines, read_scores, toy_speech, write_features
 
 HDF = ROOT / "tests/data/returnn-files/hdf"
 EXPECTED = json.loads((HDF.parent / "expected.json").read_text())
@@ -362,9 +361,3 @@ def test_a_job_file_of_another_version(tmp_path, data):
 
     assert "knows no parameter 'novelty'" in run(novelty=1).stderr
     assert "epoch 1/1" in run().stdout
-
-
-@pytest.mark.skipif(not Path("/usr/local/cuda/include").is_dir(), reason="needs CUDA's headers")
-def test_the_nccl_path_is_compiled():
-    objects = (PROGRAMS.parent / "worker/train").rglob("gang.cc.o")
-    assert any(b"ProcessGroupNCCL" in file.read_bytes() for file in objects)

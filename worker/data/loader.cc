@@ -14,25 +14,8 @@ std::vector<Piece> WholeSequences(const Dataset& dataset) {
   return pieces;
 }
 
-Loader::Loader(const Dataset& dataset, const Targets* targets, BatchPlan plan,
-               std::optional<Masking> masking)
-    : dataset_(dataset), targets_(targets), plan_(std::move(plan)), masking_(masking) {
-  Prefetch();
-}
-
-void Loader::Prefetch() {
-  if (started_ == plan_.size()) return;
-  next_ = std::async(std::launch::async, [this, index = started_++] { return Load(plan_[index]); });
-}
-
-absl::StatusOr<Batch> Loader::Next() {
-  absl::StatusOr<Batch> batch = next_.get();
-  Prefetch();
-  return batch;
-}
-
 absl::StatusOr<Batch> Loader::Load(std::span<const Piece> pieces) const {
-  const int64_t dim = dataset_.type().dim;
+  const int64_t dim = dataset->type().dim;
   Batch batch;
   for (const Piece& piece : pieces)
     batch.max_length = std::max<int64_t>(batch.max_length, piece.frames);
@@ -40,16 +23,16 @@ absl::StatusOr<Batch> Loader::Load(std::span<const Piece> pieces) const {
   for (const Piece& piece : pieces) {
     const auto frames =
         std::span(batch.frames).subspan(batch.size() * batch.max_length * dim, piece.frames * dim);
-    CAIRN_RETURN_IF_ERROR(dataset_.ReadFrames(piece.sequence, piece.start, frames));
-    if (masking_) {
-      masking_->masks.Apply(
+    CAIRN_RETURN_IF_ERROR(dataset->ReadFrames(piece.sequence, piece.start, frames));
+    if (masking) {
+      masking->masks.Apply(
           frames, dim,
-          Random(Purpose::kMasks, {masking_->seed, masking_->epoch, piece.sequence, piece.start}));
+          Random(Purpose::kMasks, {masking->seed, masking->epoch, piece.sequence, piece.start}));
     }
-    CAIRN_ASSIGN_OR_RETURN(formats::Utterance utterance, dataset_.ReadUtterance(piece.sequence));
-    if (targets_ != nullptr) {
+    CAIRN_ASSIGN_OR_RETURN(formats::Utterance utterance, dataset->ReadUtterance(piece.sequence));
+    if (targets != nullptr) {
       CAIRN_ASSIGN_OR_RETURN(batch.targets.emplace_back(),
-                             targets_->Read(dataset_, piece, utterance, batch.unknown_labels));
+                             targets->Read(*dataset, piece, utterance, batch.unknown_labels));
     }
     batch.ids.push_back(std::move(utterance.id));
     batch.lengths.push_back(piece.frames);

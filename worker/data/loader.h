@@ -1,8 +1,6 @@
-// Reads the pieces of a plan into padded batches, ahead of their use.
+// Reads pieces of a dataset into padded batches.
 #pragma once
 
-#include <future>
-#include <memory>
 #include <optional>
 
 #include "worker/data/batching.h"
@@ -31,27 +29,13 @@ struct Masking {
   int64_t epoch = 0;
 };
 
-// Reads batch N + 1 on another thread while batch N is in use. Use it from one thread.
-class Loader {
- public:
-  // `dataset` and `targets`, which may be null, must outlive it.
-  Loader(const Dataset& dataset, const Targets* targets, BatchPlan plan,
-         std::optional<Masking> masking = std::nullopt);
-  Loader(const Loader&) = delete;
+// Several threads may load at once.
+struct Loader {
+  const Dataset* dataset;
+  const Targets* targets = nullptr;
+  std::optional<Masking> masking;
 
-  bool done() const { return !next_.valid(); }
-  absl::StatusOr<Batch> Next();
-
- private:
-  void Prefetch();
   absl::StatusOr<Batch> Load(std::span<const Piece> pieces) const;
-
-  const Dataset& dataset_;
-  const Targets* targets_;
-  const BatchPlan plan_;
-  const std::optional<Masking> masking_;
-  size_t started_ = 0;
-  std::future<absl::StatusOr<Batch>> next_;  // Last, since its destructor waits for the thread.
 };
 
 }  // namespace cairn::data

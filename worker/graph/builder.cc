@@ -25,14 +25,20 @@ Value Builder::Range(Argument start, Argument end, int step, formats::DType dtyp
 }
 
 Value Builder::Dropout(Value x, double rate) {
-  return training_ && rate > 0 ? Call("aten::dropout", {x, rate, true}) : x;
+  return InTraining(rate) > 0 ? Call("aten::dropout", {x, rate, true}) : x;
+}
+
+List Builder::LinearWeights(const std::string& name, int64_t inputs, int64_t outputs, bool bias) {
+  const double bound = 1 / std::sqrt(inputs);
+  List weights = {AddWeight(name + "weight", {outputs, inputs}, Start::kUniform, bound)};
+  if (bias) weights.emplace_back(AddWeight(name + "bias", {outputs}, Start::kUniform, bound));
+  return weights;
 }
 
 Value Builder::Linear(const std::string& name, Value x, int64_t inputs, int64_t outputs,
                       bool bias) {
-  const double bound = 1 / std::sqrt(inputs);
-  List arguments = {x, AddWeight(name + "weight", {outputs, inputs}, Start::kUniform, bound)};
-  if (bias) arguments.emplace_back(AddWeight(name + "bias", {outputs}, Start::kUniform, bound));
+  List arguments = LinearWeights(name, inputs, outputs, bias);
+  arguments.insert(arguments.begin(), x);
   return Call("aten::linear", std::move(arguments));
 }
 
@@ -43,20 +49,19 @@ Value Builder::LayerNorm(const std::string& name, Value x, int64_t dim) {
 }
 
 Value Builder::BatchNorm(const std::string& name, Value x, int64_t dim, Value padding) {
-  const auto normalize = [&](Value rows) {
-    return Call("aten::batch_norm",
-                {rows, AddWeight(name + "weight", {dim}, Start::kConstant, 1),
-                 AddWeight(name + "bias", {dim}, Start::kConstant, 0),
-                 AddWeight(name + "running_mean", {dim}, Start::kConstant, 0, false),
-                 AddWeight(name + "running_var", {dim}, Start::kConstant, 1, false), training_,
-                 /*momentum=*/0.1, /*eps=*/1e-5, /*cudnn_enabled=*/true});
-  };
+  constexpr double kMomentum = 0.1, kEpsilon = 1e-5;
+  const Value weight = AddWeight(name + "weight", {dim}, Start::kConstant, 1);
+  const Value bias = AddWeight(name + "bias", {dim}, Start::kConstant, 0);
+  const Value mean = AddWeight(name + "running_mean", {dim}, Start::kConstant, 0, false);
+  const Value variance = AddWeight(name + "running_var", {dim}, Start::kConstant, 1, false);
   const Value rows = Reshape(x, {-1, dim});
-  if (!training_) return Call("aten::reshape_as", {normalize(rows), x});
-  const Value is_real = Call("aten::logical_not", {Reshape(padding, {-1})});
-  const Value places = Reshape(Call("aten::nonzero", {is_real}), {-1});
-  const Value real = normalize(Call("aten::index_select", {rows, 0, places}));
-  return Call("aten::reshape_as", {Call("aten::index_copy", {rows, 0, places, real}), x});
+  const Value normalized =
+      form_ == Form::kTraining
+          ? Call("fused::batch_norm",
+                 {rows, padding, weight, bias, mean, variance, kMomentum, kEpsilon})
+          : Call("aten::batch_norm", {rows, weight, bias, mean, variance, /*training=*/false,
+                                      kMomentum, kEpsilon, /*cudnn_enabled=*/true});
+  return Call("aten::reshape_as", {normalized, x});
 }
 
 Value Builder::PaddingMask(Value lengths, Value time) {

@@ -10,11 +10,19 @@ namespace cairn::graph {
 
 using List = Argument::List;
 
+enum class Form {
+  kTraining,
+  kInference,
+  kPortable,  // For inference, without the trainer's "fused::" operators, so that it can be
+              // exported.
+};
+
 // Appends to a graph. Weights are named and started as by PyTorch's modules of the same kind.
 class Builder {
  public:
-  explicit Builder(bool training) : training_(training) {}
+  explicit Builder(Form form) : form_(form) {}
 
+  Form form() const { return form_; }
   Graph& graph() { return graph_; }
   // The prefix of the weights that follow, as in "layers.3".
   void SetScope(std::string scope) { scope_ = std::move(scope); }
@@ -29,9 +37,11 @@ class Builder {
   Value Transpose(Value x, int a, int b) { return Call("aten::transpose.int", {x, a, b}); }
   Value ToFloat(Value x) { return Call("aten::to.dtype", {x, formats::DType::kFloat32}); }
   Value Range(Argument start, Argument end, int step, formats::DType dtype);
+  double InTraining(double rate) const { return form_ == Form::kTraining ? rate : 0; }
   Value Dropout(Value x, double rate);
 
   // `name` is empty or ends in a dot.
+  List LinearWeights(const std::string& name, int64_t inputs, int64_t outputs, bool bias = true);
   Value Linear(const std::string& name, Value x, int64_t inputs, int64_t outputs, bool bias = true);
   Value LayerNorm(const std::string& name, Value x, int64_t dim);
   // Over the last axis, with statistics from the frames where `padding` is false.
@@ -42,12 +52,13 @@ class Builder {
   Value DivideRoundingUp(Value lengths, int64_t divisor);
 
  private:
-  bool training_;
+  Form form_;
   Graph graph_;
   std::string scope_;
 };
 
 struct ConformerOptions {
+  int64_t blocks;
   int64_t dim;
   int64_t heads;
   int64_t feed_forward_dim;
@@ -57,11 +68,8 @@ struct ConformerOptions {
   bool batch_norm;
 };
 
-// Sinusoids for the distances from time - 1 down to -time: [2 time, dim].
-Value RelativePositions(Builder& builder, Value time, int64_t dim);
-
-// One block on x [batch, time, dim]; `name` ends in a dot.
-Value ConformerBlock(Builder& builder, const std::string& name, const ConformerOptions& options,
-                     Value x, Value padding, Value positions);
+// On x [batch, time, dim]. Its weights are named "blocks.I.".
+Value Conformer(Builder& builder, const ConformerOptions& options, Value x, Value lengths,
+                Value padding);
 
 }  // namespace cairn::graph

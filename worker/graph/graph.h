@@ -66,6 +66,7 @@ struct Node {
   // - a dispatcher operator with its overload, such as "aten::add.Tensor" or "cairn::lstm_layer";
   // - "size::NAME", arithmetic on numbers, with a name from size_expression.h, or
   //   "size::complex" (real, imaginary);
+  // - "fused::NAME", a step of a built-in layer, from the trainer's fused_operators.cc;
   // - "higher_order::NAME", such as cond, while_loop or scan, with PyTorch's arguments.
   std::string op;
   std::vector<Argument> arguments;  // The schema's first ones; the rest keep their defaults.

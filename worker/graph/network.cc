@@ -17,8 +17,8 @@ using Start = Weight::Start;
 // it.
 class Stack {
  public:
-  Stack(const NetworkShape& shape, bool training)
-      : b_(training),
+  Stack(const NetworkShape& shape, Form form)
+      : b_(form),
         shape_(shape),
         x_(b_.graph().NewValue()),
         lengths_(b_.graph().NewValue()),
@@ -51,7 +51,7 @@ class Stack {
  private:
   absl::Status AddLayer(const Json& layer) {
     const std::string type = layer.at("type");
-    if (type == "conformer") return Conformer(layer);
+    if (type == "conformer") return AddConformer(layer);
     static const std::map<std::string_view, void (Stack::*)(const Json&)> layers = {
         {"batch_norm", &Stack::BatchNorm},
         {"conv_subsampling", &Stack::ConvSubsampling},
@@ -187,8 +187,9 @@ class Stack {
     Become(b_.Linear("project.", frames, channels * width, units), units);
   }
 
-  absl::Status Conformer(const Json& layer) {
-    const ConformerOptions options{.dim = dim_,
+  absl::Status AddConformer(const Json& layer) {
+    const ConformerOptions options{.blocks = layer.at("blocks"),
+                                   .dim = dim_,
                                    .heads = layer.at("heads"),
                                    .feed_forward_dim = dim_ * layer.at("expansion").get<int64_t>(),
                                    .kernel_size = layer.at("kernel_size"),
@@ -201,12 +202,8 @@ class Stack {
     }
     if (options.kernel_size % 2 == 0) return Invalid("kernel_size must be odd");
     const Value padding = Padding();
-    const Value positions = RelativePositions(b_, b_.Size(x_, 1), dim_);
-    x_ = b_.ToFloat(x_);  // The residual path stays exact under autocast.
-    for (int i = 0; i < layer.at("blocks"); ++i) {
-      Become(ConformerBlock(b_, absl::StrCat("blocks.", i, "."), options, x_, padding, positions),
-             dim_);
-    }
+    // The residual path stays exact under autocast.
+    Become(Conformer(b_, options, b_.ToFloat(x_), lengths_, padding), dim_);
     return absl::OkStatus();
   }
 
@@ -224,9 +221,10 @@ class Stack {
 
 absl::StatusOr<Network> BuildNetwork(const Json& layers, const NetworkShape& shape) {
   Network network;
-  Stack stack(shape, /*training=*/true);
+  Stack stack(shape, Form::kTraining);
   CAIRN_ASSIGN_OR_RETURN(network.training, stack.Build(layers));
-  CAIRN_ASSIGN_OR_RETURN(network.inference, Stack(shape, /*training=*/false).Build(layers));
+  CAIRN_ASSIGN_OR_RETURN(network.inference, Stack(shape, Form::kInference).Build(layers));
+  CAIRN_ASSIGN_OR_RETURN(network.portable, Stack(shape, Form::kPortable).Build(layers));
   network.subsampling = stack.subsampling();
   return network;
 }

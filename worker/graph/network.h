@@ -23,6 +23,7 @@ struct Network {
   int64_t subsampling = 1;  // 0 if a captured module's lengths follow no such rule.
   // If it was captured: each weight's first value, or null if only a checkpoint has one.
   std::vector<Bytes> captured_weights;
+  Graph portable;  // If it was not: `inference` in operators that can be exported.
 };
 
 // `layers` is the `train` kind's model.layers, with defaults filled in. Checkpoints store it, so a

@@ -85,6 +85,12 @@ absl::Status Job::ReportProgress(const Progress& progress) {
                 {"unit", progress.unit}};
   if (progress.rate) event.update({{"rate", *progress.rate}, {"rate_unit", progress.rate_unit}});
   if (progress.seconds_left) event["seconds_left"] = *progress.seconds_left;
+  if (const std::optional<Usage>& usage = progress.usage) {
+    Json& own = event["usage"] = {{"data_wait", usage->data_wait}};
+    if (usage->gpu_utilization) own["gpu_utilization"] = *usage->gpu_utilization;
+    if (usage->gpu_memory_bytes) own["gpu_memory_bytes"] = *usage->gpu_memory_bytes;
+    if (usage->audio_hours_per_hour) own["audio_hours_per_hour"] = *usage->audio_hours_per_hour;
+  }
   return Emit(event);
 }
 
@@ -110,8 +116,10 @@ absl::Status Job::SaveResumeState(const fs::path& path) {
   return Emit({{"event", "resume"}, {"path", path.native()}, {"move", true}});
 }
 
-absl::Status Job::ReportError(std::string_view message) {
-  return Emit({{"event", "error"}, {"message", message}});
+int Job::Fail(std::string_view message) {
+  std::fprintf(stderr, "error: %s\n", std::string(message).c_str());
+  Emit({{"event", "error"}, {"message", message}}).IgnoreError();
+  return 1;
 }
 
 int Main(int argc, char** argv, const std::map<std::string, Runner>& runners) {
@@ -123,11 +131,12 @@ int Main(int argc, char** argv, const std::map<std::string, Runner>& runners) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);     // The log is a file, and people follow it.
   setenv("CAIRN_JOB", argv[1], /*replace=*/1);  // For its children, in a run by hand.
   absl::StatusOr<Job> job = Job::Open(argv[1]);
-  const absl::Status status = job.ok() ? RunKind(*job, runners) : job.status();
-  if (status.ok()) return 0;
-  std::fprintf(stderr, "error: %s\n", std::string(status.message()).c_str());
-  if (job.ok()) job->ReportError(status.message()).IgnoreError();
-  return 1;
+  if (!job.ok()) {
+    std::fprintf(stderr, "error: %s\n", std::string(job.status().message()).c_str());
+    return 1;
+  }
+  const absl::Status status = RunKind(*job, runners);
+  return status.ok() ? 0 : job->Fail(status.message());
 }
 
 }  // namespace cairn::job

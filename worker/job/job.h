@@ -17,6 +17,14 @@ namespace cairn::job {
 
 using Json = nlohmann::json;
 
+// How well a job uses its machine. Shares are from 0 to 1.
+struct Usage {
+  std::optional<double> gpu_utilization;
+  std::optional<int64_t> gpu_memory_bytes;
+  double data_wait = 0;
+  std::optional<double> audio_hours_per_hour;
+};
+
 struct Progress {
   double done = 0;
   double total = 0;
@@ -24,9 +32,11 @@ struct Progress {
   std::optional<double> rate;
   std::string rate_unit;  // As in "frames/s".
   std::optional<double> seconds_left;
+  std::optional<Usage> usage;
 };
 
-// One attempt of one job, which works in the current directory. Use it from one thread.
+// One attempt of one job, which works in the current directory. Any thread may report, since
+// an event is one write to a file that is open for appending.
 class Job {
  public:
   // Events go to $CAIRN_EVENTS; without it (a run by hand) values are printed instead.
@@ -50,7 +60,8 @@ class Job {
   absl::Status Publish(std::string_view output, const fs::path& path);
   // Hands over a file or folder for the next attempt's resume_state(). It is moved away.
   absl::Status SaveResumeState(const fs::path& path);
-  absl::Status ReportError(std::string_view message);
+  // Logs and reports why the job fails. Returns the status to exit with.
+  int Fail(std::string_view message);
 
  private:
   Job() = default;

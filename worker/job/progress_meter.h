@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -17,8 +18,9 @@ class ProgressMeter {
         first_done_(done),
         progress_{.total = total, .unit = std::move(unit), .rate_unit = std::move(rate_unit)} {}
 
-  // `work` is what was done since the last call, in the rate's unit.
-  absl::Status Advance(double done, double work) {
+  // `work` is what was done since the last call, in the rate's unit. `usage` is asked only when a
+  // report is due.
+  absl::Status Advance(double done, double work, const std::function<Usage()>& usage = nullptr) {
     work_ += work;
     const Clock::time_point now = Clock::now();
     if (now - reported_ < std::chrono::milliseconds(500) && done < progress_.total) {
@@ -31,6 +33,7 @@ class ProgressMeter {
       progress_.rate = work_ / seconds;
       progress_.seconds_left = seconds * (progress_.total - done) / (done - first_done_);
     }
+    if (usage) progress_.usage = usage();
     return job_.ReportProgress(progress_);
   }
 

@@ -1,13 +1,14 @@
 # What needs no LibTorch, and so is quick to test.
 cairn_library(cairn_train_plan
-  SOURCES ask_python.cc capture.cc captured_network.cc description.cc dropout_mask.cc
+  SOURCES ask_python.cc capture.cc captured_network.cc description.cc lifeline.cc
           rendezvous.cc run_folder.cc schedule.cc search.cc topology.cc train_data.cc
-  DEPS cairn_data cairn_graph cairn_job cairn_returnn)
+          usage_meter.cc
+  DEPS cairn_data cairn_graph cairn_job cairn_returnn ${CMAKE_DL_LIBS})
 
 # All that the trainer links besides what is compiled for one PyTorch.
 find_package(onnxruntime CONFIG REQUIRED)
 add_library(cairn_trainer_base INTERFACE)
 target_link_libraries(cairn_trainer_base INTERFACE
-  cairn_train_plan cairn_kernels cairn_kinds $<LINK_ONLY:cairn_export> onnxruntime::onnxruntime)
+  cairn_train_plan cairn_layers cairn_kinds $<LINK_ONLY:cairn_export> onnxruntime::onnxruntime)
 
 include(Trainer.cmake)

@@ -6,11 +6,16 @@
 
 namespace cairn::train {
 
-struct BatchLoss {
-  // The batch's sequences that are long enough for their labels. The others have no loss.
-  std::vector<int64_t> rows;
-  at::Tensor values;           // One for each of `rows`; undefined if there are none.
-  std::vector<int64_t> units;  // Likewise. Their sum is the divisor: labels for CTC, else frames.
+// What a loss is computed from. All tensors are on the device, and have a row for each of the
+// batch's.
+struct LossInputs {
+  DeviceOutput output;  // Its lengths lie within its logits.
+  at::Tensor labels;
+  at::Tensor label_counts;
+  // False for a row that is no sequence, or is too short for its labels. Its loss must be finite,
+  // or at least pass no NaN back, and is then dropped.
+  at::Tensor has_loss;
+  const data::Batch& batch;
 };
 
 class Criterion {
@@ -20,11 +25,18 @@ class Criterion {
 
   // As in the key "dev_loss_NAME".
   virtual std::string name() const = 0;
-  virtual BatchLoss Loss(const ModelOutput& output, const data::Batch& batch) const = 0;
-  // Wrong units among `rows`; always 0 unless counts_errors().
+  virtual int64_t LeastFrames(std::span<const int32_t> labels) const = 0;
+  // Whether Loss reads `batch`, so that its kernels differ from batch to batch.
+  virtual bool reads_host_batch() const { return false; }
+
+  // One for each row. It does not wait for the device.
+  virtual at::Tensor Loss(const LossInputs& inputs) const = 0;
+  // Likewise. Their sum divides the loss.
+  virtual at::Tensor Units(const LossInputs& inputs) const { return inputs.output.lengths; }
+
+  // Wrong units in a sequence, from each frame's best output; always 0 unless counts_errors().
   virtual bool counts_errors() const { return true; }
-  virtual int64_t Errors(const ModelOutput& output, const data::Batch& batch,
-                         const std::vector<int64_t>& rows) const = 0;
+  virtual int64_t Errors(std::span<const int32_t> best, std::span<const int32_t> labels) const = 0;
 };
 
 // The best path that spells each sequence's labels, as an output for each frame; empty if there is

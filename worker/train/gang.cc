@@ -1,94 +1,73 @@
 #include "worker/train/gang.h"
 
-#include <ATen/ops/from_blob.h>
-#include <ATen/ops/full.h>
-#include <torch/csrc/autograd/function_hook.h>
-#include <torch/csrc/autograd/variable.h>
+#include <ATen/ops/zeros.h>
 
 #include <cstdlib>
-#include <functional>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
-#ifdef USE_C10D_NCCL
-#include <c10/cuda/CUDAFunctions.h>
-
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-#endif
 
 #include "base/status.h"
+#include "worker/train/collectives.h"
+#include "worker/train/runtime.h"
 
 namespace cairn::train {
 namespace {
 
-// Evaluation is shared out like training, so the longest wait is for the leader to read or write a
-// checkpoint. A rank that dies is noticed at once, by its closed connections.
-constexpr std::chrono::minutes kTimeout(30);
-constexpr int64_t kBucketElements = 1 << 20;
-
-absl::StatusOr<c10::intrusive_ptr<c10d::Backend>> Connect(const Rendezvous& rendezvous,
-                                                          at::Device device) {
+c10::intrusive_ptr<c10d::Store> OpenStore(const Rendezvous& rendezvous) {
   const bool serves = rendezvous.rank == 0 && !rendezvous.launcher_serves_store;
-  const c10d::TCPStoreOptions store_options{
+  const c10d::TCPStoreOptions options{
       .port = rendezvous.master_port,
       .isServer = serves,
       .waitWorkers = false,
-      .timeout = kTimeout,
+      .timeout = kCollectiveTimeout,
       .masterListenFd = serves ? rendezvous.BindMasterSocket() : std::nullopt,
       .useLibUV = false};
-  const auto store = c10::make_intrusive<c10d::PrefixStore>(
-      "cairn", c10::make_intrusive<c10d::TCPStore>(rendezvous.master_address, store_options));
-  if (device.is_cuda()) {
-#ifdef USE_C10D_NCCL
-    c10::cuda::set_device(device.index());
-    const auto options = c10d::ProcessGroupNCCL::Options::create();
-    options->timeout = kTimeout;
-    return c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rendezvous.rank, rendezvous.size,
-                                                       options);
-#else
-    return absl::FailedPreconditionError(
-        "several ranks on GPUs need NCCL; build cairn in the CUDA environment");
-#endif
-  }
+  return c10::make_intrusive<c10d::PrefixStore>(
+      "cairn", c10::make_intrusive<c10d::TCPStore>(rendezvous.master_address, options));
+}
+
+}  // namespace
+
+c10::intrusive_ptr<c10d::Backend> ConnectByGloo(const c10::intrusive_ptr<c10d::Store>& store,
+                                                const Rendezvous& rendezvous) {
   using Gloo = c10d::ProcessGroupGloo;
-  const auto options = Gloo::Options::create(kTimeout);
+  const auto options = Gloo::Options::create(kCollectiveTimeout);
   if (const char* interface = std::getenv("GLOO_SOCKET_IFNAME")) {
     options->devices.push_back(Gloo::createDeviceForInterface(interface));
   } else {
-    CAIRN_ASSIGN_OR_RETURN(const std::string address, rendezvous.OwnAddress());
-    options->devices.push_back(Gloo::createDeviceForHostname(address));
+    const absl::StatusOr<std::string> address = rendezvous.OwnAddress();
+    if (!address.ok()) throw std::runtime_error(std::string(address.status().message()));
+    options->devices.push_back(Gloo::createDeviceForHostname(*address));
   }
   return c10::make_intrusive<Gloo>(store, rendezvous.rank, rendezvous.size, options);
 }
 
-class GradientHook : public torch::autograd::PostAccumulateGradHook {
- public:
-  explicit GradientHook(std::function<void()> call) : call_(std::move(call)) {}
-  void operator()(const at::Tensor&) override { call_(); }
-
- private:
-  std::function<void()> call_;
-};
-
-}  // namespace
-
 struct Gang::Connection {
+  std::unique_ptr<Lifeline> lifeline;
   c10::intrusive_ptr<c10d::Backend> backend;
   std::vector<c10::intrusive_ptr<c10d::Work>> pending;
 };
 
-Gang::Gang(const Rendezvous& rendezvous, at::Device device)
-    : rank_(rendezvous.rank), size_(rendezvous.size), device_(device) {}
+Gang::Gang(Rendezvous rendezvous, at::Device device)
+    : rendezvous_(std::move(rendezvous)), device_(device) {}
 
-Gang::~Gang() = default;
+Gang::~Gang() { Abandon(); }
 
-absl::StatusOr<std::unique_ptr<Gang>> Gang::Join(const Rendezvous& rendezvous, at::Device device) {
+absl::StatusOr<std::unique_ptr<Gang>> Gang::Join(const Rendezvous& rendezvous, at::Device device,
+                                                 Lifeline::OnLoss on_loss) {
   std::unique_ptr<Gang> gang(new Gang(rendezvous, device));
   // A lone rank that was launched as a gang uses NCCL too, so that one GPU is enough to check it.
-  if (rendezvous.size > 1 || (device.is_cuda() && rendezvous.master_port != 0)) {
-    CAIRN_ASSIGN_OR_RETURN(auto backend, Connect(rendezvous, device));
-    gang->connection_ = std::make_unique<Connection>(std::move(backend));
-  }
+  if (rendezvous.size == 1 && (device.is_cpu() || rendezvous.master_port == 0)) return gang;
+  const c10::intrusive_ptr<c10d::Store> store = OpenStore(rendezvous);
+  const auto share = [&](const std::string& text) {
+    if (!text.empty()) store->set("lifeline", text);
+    return store->get_to_str("lifeline");
+  };
+  CAIRN_ASSIGN_OR_RETURN(auto lifeline, Lifeline::Connect(rendezvous, share, std::move(on_loss)));
+  gang->connection_ = std::make_unique<Connection>(
+      std::move(lifeline), device.is_cpu() ? ConnectByGloo(store, rendezvous)
+                                           : CurrentGpu().accelerator.Connect(store, rendezvous));
   return gang;
 }
 
@@ -104,7 +83,7 @@ void Gang::Wait() {
     for (const auto& work : std::exchange(connection_->pending, {})) work->wait();
   } catch (const std::exception& error) {
     throw std::runtime_error(
-        absl::StrCat("rank ", rank_,
+        absl::StrCat("rank ", rank(),
                      " lost contact with another rank, whose log has the cause: ", error.what()));
   }
 }
@@ -116,67 +95,47 @@ void Gang::Broadcast(const at::Tensor& tensor) {
   Wait();
 }
 
-void Gang::Broadcast(std::string& text) {
-  if (!connection_) return;
-  const at::Tensor size = at::full({1}, std::ssize(text), at::dtype(at::kLong).device(device_));
-  Broadcast(size);
-  text.resize(size.item<int64_t>());
-  const at::Tensor on_host = at::from_blob(text.data(), {std::ssize(text)}, at::kByte);
-  const at::Tensor on_device = on_host.to(device_);
-  Broadcast(on_device);
-  on_host.copy_(on_device);
-}
+void Gang::Broadcast(std::string& text) { text = Gather(leads() ? text : "")[0]; }
 
-void Gang::Barrier() {
-  const at::Tensor token = at::full({1}, 0.0, at::TensorOptions(device_));
-  StartSum(token);
+at::Tensor Gang::SumOnHost(const at::Tensor& tensor) {
+  const at::Tensor on_device = tensor.to(device_);
+  StartSum(on_device);
   Wait();
-  token.cpu();  // NCCL waits only on the device's stream.
+  return on_device.cpu();
 }
 
-GradientBuckets::GradientBuckets(Gang& gang, const at::Tensor& gradients,
-                                 std::vector<at::Tensor> parameters,
-                                 const std::vector<int64_t>& offsets)
-    : gang_(gang), parameters_(std::move(parameters)) {
-  if (gang.size() == 1) return;
-  int64_t end = gradients.numel();
-  Bucket open;
-  for (size_t i = parameters_.size(); i-- > 0;) {
-    torch::autograd::impl::set_post_acc_grad_hooks(
-        parameters_[i],
-        std::make_unique<GradientHook>([this, bucket = buckets_.size()] { OnGradient(bucket); }));
-    ++open.parameters;
-    if (i > 0 && end - offsets[i] < kBucketElements) continue;
-    open.gradients = gradients.slice(0, offsets[i], end);
-    buckets_.push_back(std::exchange(open, {}));
-    end = offsets[i];
-  }
+std::vector<std::string> Gang::Gather(const std::string& text) {
+  if (!connection_) return {text};
+  // Each rank fills its own part of a tensor of zeros.
+  at::Tensor sizes = at::zeros({size()}, at::kLong);
+  sizes[rank()] = std::ssize(text);
+  sizes = SumOnHost(sizes);
+  const at::Tensor ends = sizes.cumsum(0);
+  const auto start_of = [&](int it) { return ends[it].sub(sizes[it]).item<int64_t>(); };
+  at::Tensor bytes = at::zeros({ends[-1].item<int64_t>() + 1}, at::kByte);
+  std::ranges::copy(text, static_cast<char*>(bytes.data_ptr()) + start_of(rank()));
+  bytes = SumOnHost(bytes);
+  std::vector<std::string> texts(size());
+  for (int it = 0; it < size(); ++it)
+    texts[it].assign(static_cast<char*>(bytes.data_ptr()) + start_of(it),
+                     sizes[it].item<int64_t>());
+  return texts;
 }
 
-GradientBuckets::~GradientBuckets() {
-  for (const at::Tensor& parameter : parameters_) {
-    torch::autograd::impl::set_post_acc_grad_hooks(parameter, nullptr);
-  }
+void Gang::Leave() {
+  if (!connection_) return;
+  SumOnHost(at::zeros({1}));
+  connection_->lifeline->SayGoodbye();
+  connection_->lifeline.reset();
+  connection_->backend->shutdown();
+  connection_.reset();
 }
 
-void GradientBuckets::Arm() {
-  for (Bucket& bucket : buckets_) bucket.missing = bucket.parameters;
-  started_ = 0;
-  armed_ = true;
-}
-
-void GradientBuckets::OnGradient(size_t bucket) {
-  if (!armed_) return;
-  --buckets_[bucket].missing;
-  // In one order on every rank, whatever the order in which they fill.
-  while (started_ < buckets_.size() && buckets_[started_].missing == 0) {
-    gang_.StartSum(buckets_[started_++].gradients);
-  }
-}
-
-void GradientBuckets::StartRest() {
-  armed_ = false;
-  while (started_ < buckets_.size()) gang_.StartSum(buckets_[started_++].gradients);
+void Gang::Abandon() {
+  if (!connection_) return;
+  connection_->lifeline.reset();
+  connection_->backend->abort();
+  connection_.reset();
 }
 
 }  // namespace cairn::train

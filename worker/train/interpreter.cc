@@ -8,6 +8,7 @@
 #include <optional>
 #include <stdexcept>
 
+#include "worker/train/host_twins.h"
 #include "worker/train/own_operators.h"
 
 namespace cairn::train {
@@ -130,7 +131,7 @@ Interpreter::Interpreter(const graph::Graph& graph, at::Device device)
         steps_.emplace_back(Step{&node, FindOwnOperator(node.op, std::move(functions), device)});
     const std::optional<c10::OperatorHandle> op = FindOperator(node.op);
     if (!op && !step.kernel) throw ErrorAt(node, "this LibTorch has no such operator");
-    if (!step.kernel) step.kernel = [op = *op](Values& stack) { op.callBoxed(stack); };
+    if (!step.kernel) step.kernel = [op = *op](Values& stack) { HostTwins::Call(op, stack); };
     step.constants.resize(op ? op->schema().arguments().size() : node.arguments.size());
     for (size_t place = 0; place < step.constants.size(); ++place) {
       const c10::Argument* declared = op ? &op->schema().arguments()[place] : nullptr;
@@ -177,6 +178,8 @@ Values Interpreter::Call(const std::vector<at::Tensor>& weights, const Values& i
       }
       for (const int id : step.last_uses) values[id] = IValue();
       step.kernel(stack);
+    } catch (const c10::OutOfMemoryError&) {
+      throw;  // It is the batch's fault and not the layer's.
     } catch (const c10::Error& error) {
       throw ErrorAt(node, error.what_without_backtrace());
     }

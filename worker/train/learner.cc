@@ -1,8 +1,14 @@
 #include "worker/train/learner.h"
 
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/full_like.h>
+#include <ATen/ops/isfinite.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
 
-#include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
@@ -11,20 +17,33 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "ops/torch/devices.h"
 #include "worker/train/runtime.h"
 #include "worker/train/train_data.h"
 
 namespace cairn::train {
 namespace {
 
-using Numbers = std::array<double, sizeof(Totals) / sizeof(double)>;
+// On the device, Totals are a tensor with its fields in order.
+constexpr int64_t kTotals = sizeof(Totals) / sizeof(double);
+constexpr int64_t kSkipped = offsetof(Totals, skipped) / sizeof(double);
+constexpr int64_t kStopping = offsetof(Totals, stopping) / sizeof(double);
+using Numbers = std::array<double, kTotals>;
 
+// With so many updates queued behind the one that is read, the device never runs out of work.
+constexpr size_t kUpdatesAhead = 2;
 constexpr size_t kMaxNamed = 10;
 constexpr char kRemedy[] = "; check that data, lower learning_rate, or set `non_finite: skip`";
 
 std::atomic<bool> asked_to_stop = false;
 
-std::string Names(std::span<const std::string> ids) {
+Totals TotalsAt(const double* first) {
+  Numbers numbers;
+  std::copy_n(first, kTotals, numbers.begin());
+  return std::bit_cast<Totals>(numbers);
+}
+
+std::string QuotedIds(std::span<const std::string> ids) {
   const size_t named = std::min(ids.size(), kMaxNamed);
   return absl::StrCat("'", absl::StrJoin(ids.first(named), "', '"), "'",
                       ids.size() > named ? absl::StrCat(" and ", ids.size() - named, " more") : "");
@@ -32,26 +51,18 @@ std::string Names(std::span<const std::string> ids) {
 
 std::string LossIsNotFinite(std::span<const std::string> suspects) {
   return suspects.empty() ? "the loss is not finite on another rank, whose log says for what"
-                          : "the loss is not finite for " + Names(suspects);
+                          : "the loss is not finite for " + QuotedIds(suspects);
 }
 
-// Adds the rows whose loss is finite to `totals` and gives them; the others go to `suspects`.
-std::vector<int64_t> AddFinite(const BatchLoss& loss, const data::Batch& batch, Totals& totals,
-                               std::vector<std::string>& suspects) {
-  std::vector<int64_t> finite;
-  if (loss.rows.empty()) return finite;
-  const at::Tensor values = loss.values.detach().cpu().contiguous();
-  for (size_t i = 0; i < loss.rows.size(); ++i) {
-    const float value = values.const_data_ptr<float>()[i];
-    if (!std::isfinite(value)) {
-      suspects.push_back(batch.ids[loss.rows[i]]);
-      continue;
-    }
-    finite.push_back(loss.rows[i]);
-    totals.loss += value;
-    totals.units += loss.units[i];
+bool FitsInMemory(const std::function<void()>& work) {
+  try {
+    work();
+    return true;
+  } catch (const c10::OutOfMemoryError&) {
+    return false;
+  } catch (const ops::OutOfDeviceMemory&) {
+    return false;
   }
-  return finite;
 }
 
 }  // namespace
@@ -66,37 +77,225 @@ void CatchTermination() {
   std::signal(SIGTERM, [](int) { asked_to_stop = true; });
 }
 
-Learner::Learner(const Json& params, const Model& model, Gang& gang)
-    : model_(model),
+Learner::Learner(const Json& params, const Model& model, Gang& gang, int cpus)
+    : params_(params),
+      model_(model),
       gang_(gang),
+      cpus_(cpus),
       criterion_(Criterion::Create(model.description())),
       optimizer_(model, params.at("optimizer")),
-      seed_(params.at("seed")),
+      gradients_(model, optimizer_.gradients(), gang),
       bfloat16_(params.at("precision") == "bfloat16"),
       skip_non_finite_(params.at("non_finite") == "skip"),
       max_gradient_norm_(Optional<double>(params.at("max_gradient_norm"))) {
-  std::vector<at::Tensor> parameters;
-  std::vector<int64_t> offsets;
-  for (const Model::Parameter& parameter : model.trainable()) {
-    parameters.push_back(parameter.tensor);
-    offsets.push_back(parameter.offset);
+  if (model.device().is_cpu()) return;
+  AllowTf32(bfloat16_);
+  if (why_no_replays().empty()) replays_.emplace();
+}
+
+std::string_view Learner::why_no_replays() const {
+  if (!model_.description().captured.empty())
+    return "padding could change the results of a module of your own";
+  if (criterion_->reads_host_batch()) return "this loss prepares each batch on the host";
+  if (gang_.spans_nodes() && params_.at("average_every").is_null())
+    return "between nodes, gradients are summed during the backward pass";
+  return "";
+}
+
+std::unique_ptr<Feeder> Learner::Feed(const data::Loader& loader, data::BatchPlan plan,
+                                      bool training) {
+  // On a CPU, the cores are better spent on the model.
+  FeedOptions options{.device = model_.device(),
+                      .dim = model_.description().input.dim,
+                      .least_frames = std::bind_front(&Criterion::LeastFrames, criterion_.get()),
+                      .threads = model_.device().is_cpu() ? 1 : std::clamp(cpus_ - 1, 2, 8)};
+  if (training && replays_) {
+    const int64_t most = params_.at("batch").at("max_sequences");
+    options.pad_within_rows = (most + gang_.size() - 1) / gang_.size();
+    for (const std::vector<data::Piece>& pieces : plan) {
+      if (pieces.empty()) continue;
+      const int64_t frames = std::ranges::max(pieces, {}, &data::Piece::frames).frames;
+      replays_->Expect(Padded({std::ssize(pieces), frames}, *options.pad_within_rows));
+    }
   }
-  buckets_.emplace(gang, optimizer_.gradients(), std::move(parameters), offsets);
+  return std::make_unique<Feeder>(loader, std::move(plan), options);
 }
 
-at::Tensor Learner::StartSum(Totals own) {
+Learner::Measured Learner::Measure(const BatchTensors& tensors, const DeviceBatch& batch,
+                                   bool training) const {
+  const DeviceOutput output = model_.Forward(tensors, batch.host_lengths, training, bfloat16_);
+  const at::AutoGradMode gradients(training);
+  const std::vector<at::Tensor> counts = tensors.counts.unbind();
+  // Lengths beyond the logits are an error, which is found when the table is read.
+  const at::Tensor lengths = output.lengths.clamp(0, output.logits.size(1));
+  const at::Tensor has_loss = lengths.ge(counts[BatchTensors::kLeastFrames]);
+  const LossInputs inputs{{output.logits, lengths},
+                          tensors.labels,
+                          counts[BatchTensors::kLabels],
+                          has_loss,
+                          batch.host};
+  const at::Tensor losses = at::where(has_loss, criterion_->Loss(inputs), 0);
+  const at::Tensor table =
+      at::stack({losses.detach().to(at::kDouble), criterion_->Units(inputs).mul(has_loss),
+                 counts[BatchTensors::kIsSequence].gt(has_loss), output.lengths,
+                 at::full_like(lengths, output.logits.size(1))});
+  return {output.logits, losses, table};
+}
+
+at::Tensor Learner::AddGradient(const DeviceBatch& batch, bool start_sums) {
+  const auto pass = [&](const BatchTensors& tensors) {
+    const Measured measured = Measure(tensors, batch, /*training=*/true);
+    // Of the plain sum, since the divisor is known only once all ranks have added theirs.
+    gradients_.Add(measured.losses.sum(), start_sums && !replays_);
+    return measured.table;
+  };
+  return replays_ ? replays_->Run(batch.tensors, pass) : pass(batch.tensors);
+}
+
+at::Tensor Learner::NewTotals(Totals own) const {
   own.stopping = asked_to_stop;
-  const auto numbers = std::bit_cast<Numbers>(own);
-  at::Tensor sum = at::tensor(at::ArrayRef<double>(numbers)).to(model_.device());
-  gang_.StartSum(sum);
-  return sum;
+  return Upload(at::tensor(at::ArrayRef<double>(std::bit_cast<Numbers>(own))), model_.device());
 }
 
-Totals Learner::FinishSum(const at::Tensor& sum) {
+// Returns the totals to count, then `totals` themselves, then the norm.
+at::Tensor Learner::Apply(const Update& update, const at::Tensor& totals,
+                          const at::Tensor& old_buffers) {
+  const at::Tensor loss = totals[0], units = totals[1];
+  const at::Tensor norm = optimizer_.gradients().dot(optimizer_.gradients()).sqrt();
+  const at::Tensor failed = at::isfinite(loss.add(norm)).logical_not();
+  const at::Tensor divisor =
+      max_gradient_norm_ ? units.maximum(norm.div(*max_gradient_norm_)) : units;
+  optimizer_.Update(update.step, update.learning_rate, divisor.to(at::kFloat),
+                    failed.logical_or(units.eq(0)).to(at::kFloat));
+  if (old_buffers.defined())
+    model_.buffers().copy_(at::where(failed, old_buffers, model_.buffers()));
+  const at::Tensor counted = totals.clone();
+  counted.narrow(0, 0, 2).masked_fill_(failed, 0);
+  counted[kSkipped].copy_(failed);
+  return at::cat({Share(update, counted), totals, norm.view({1})});
+}
+
+// Returns the totals that all ranks count for this update.
+at::Tensor Learner::Share(const Update& update, const at::Tensor& counted) {
+  if (update.sharing == Update::Sharing::kGradients) return counted;
+  unshared_totals_ = unshared_totals_.defined() ? unshared_totals_.add(counted) : counted;
+  if (update.sharing == Update::Sharing::kNothing) {
+    // Each vote is counted a step later, so that no rank waits for a slower one's current step.
+    gang_.Wait();
+    at::Tensor earlier = std::exchange(stop_vote_, NewTotals({}));
+    gang_.StartSum(stop_vote_);
+    return earlier.defined() ? earlier : at::zeros({kTotals}, counted.options());
+  }
+  // With the moments averaged too, the leader's checkpoint is every rank's whole state.
+  for (const at::Tensor& tensor : {unshared_totals_, model_.parameters(), optimizer_.moments()})
+    gang_.StartSum(tensor);
   gang_.Wait();
-  Numbers numbers;
-  std::copy_n(sum.cpu().const_data_ptr<double>(), numbers.size(), numbers.begin());
-  return std::bit_cast<Totals>(numbers);
+  model_.parameters().div_(gang_.size());
+  optimizer_.moments().div_(gang_.size());
+  stop_vote_.reset();
+  return std::exchange(unshared_totals_, {});
+}
+
+absl::Status Learner::Start(const Update& update, Feeder& feeder) {
+  const int64_t seed = params_.at("seed");
+  SeedDevice(model_.device(),
+             data::Random(data::Purpose::kDropout, {seed, update.step, gang_.rank()}).Next());
+  optimizer_.gradients().zero_();
+  // The forward pass moves batch norm's running statistics, which a skipped step must not spoil.
+  const at::Tensor old_buffers = skip_non_finite_ ? model_.buffers().clone() : at::Tensor();
+  const bool sums_gradients = update.sharing == Update::Sharing::kGradients;
+  const at::Tensor totals = NewTotals({});
+  Started started{update};
+  std::vector<at::Tensor> report(1);
+  for (int64_t i = 1; i <= update.batches; ++i) {
+    absl::StatusOr<DeviceBatch> batch = feeder.Next();
+    CAIRN_RETURN_IF_ERROR(WithContext(batch.status(), update.place));
+    if (batch->host.size() == 0) continue;
+    at::Tensor table;
+    if (!FitsInMemory([&] { table = AddGradient(*batch, sums_gradients && i == update.batches); }))
+      return WithContext(OutOfMemory(*batch), update.place);
+    totals.narrow(0, 0, kStopping).add_(table.narrow(0, 0, kStopping).sum(1));
+    report.push_back(table.flatten());
+    started.rows.push_back(table.size(1));
+    started.batches.push_back(std::move(batch->host));
+  }
+  if (sums_gradients) {
+    gradients_.StartRemainingSums();
+    gang_.StartSum(totals);
+    gang_.Wait();
+  }
+  report[0] = Apply(update, totals, old_buffers);
+  started.report = at::cat(report);
+  if (!model_.device().is_cpu()) {
+    started.report = EmptyOnHost(started.report.sizes(), at::kDouble, model_.device())
+                         .copy_(started.report, /*non_blocking=*/true);
+    started.arrival.emplace(model_.device().type()).record(CurrentGpu().work);
+  }
+  started_.push_back(std::move(started));
+  return absl::OkStatus();
+}
+
+absl::Status Learner::Collect(bool all, Totals& sum) {
+  const size_t left = all || model_.device().is_cpu() ? 0 : kUpdatesAhead;
+  for (; started_.size() > left; started_.pop_front()) {
+    const absl::StatusOr<Totals> totals = Read(started_.front());
+    CAIRN_RETURN_IF_ERROR(WithContext(totals.status(), started_.front().update.place));
+    sum += *totals;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Totals> Learner::Read(const Started& started) {
+  if (started.arrival) started.arrival->synchronize();
+  const double* report = started.report.const_data_ptr<double>();
+  const Totals counted = TotalsAt(report), own = TotalsAt(report + kTotals);
+  const double norm = report[2 * kTotals];
+  const double* table = report + 2 * kTotals + 1;
+  std::vector<std::string> ids, suspects;
+  for (size_t i = 0; i < started.batches.size(); table += kTableRows * started.rows[i++]) {
+    const data::Batch& batch = started.batches[i];
+    ids.insert(ids.end(), batch.ids.begin(), batch.ids.end());
+    for (const int64_t row : Inspect(batch, table, started.rows[i]))
+      suspects.push_back(batch.ids[row]);
+  }
+  if (std::isfinite(own.loss + norm)) return counted;
+  const std::string problem =
+      std::isfinite(own.loss) ? "the gradient is not finite for the batch with " + QuotedIds(ids)
+                              : LossIsNotFinite(suspects);
+  if (!skip_non_finite_) return Invalid(problem, kRemedy);
+  absl::PrintF("warning: step %d is skipped: %s\n", started.update.step, problem);
+  return counted;
+}
+
+std::vector<int64_t> Learner::Inspect(const data::Batch& batch, const double* table, int64_t rows) {
+  const std::vector<int64_t> lengths(table + kLength * rows, table + (kLength + 1) * rows);
+  model_.CheckLengths(batch, lengths, table[kTime * rows]);
+  for (const std::string& label : batch.unknown_labels)
+    WarnOnce(label, "is in no training transcript, so the dev scores leave it out");
+  std::vector<int64_t> not_finite;
+  for (int64_t row = 0; row < batch.size(); ++row) {
+    if (!std::isfinite(table[kLoss * rows + row])) not_finite.push_back(row);
+    if (table[kIsTooShort * rows + row] == 0) continue;
+    WarnOnce(batch.ids[row],
+             absl::StrCat("is left out: the model makes ", lengths[row],
+                          " frames of it, too few for its ", batch.targets[row].size(), " labels"));
+  }
+  return not_finite;
+}
+
+absl::Status Learner::OutOfMemory(const DeviceBatch& batch) const {
+  const data::Batch& own = batch.host;
+  const int64_t frames = own.size() * own.max_length * gang_.size();
+  const std::string remedy =
+      own.size() == 1
+          ? "leave out or cut sequences this long, or use a smaller model"
+          : absl::StrCat("set batch.max_frames below ", frames,
+                         ", and raise accumulate_batches to keep the size of an update");
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "the GPU (%s, %.0f GiB) ran out of memory on the batch of %d sequences of up to %d frames "
+      "with %s; %s",
+      CurrentGpu().card.name, CurrentGpu().card.memory_bytes / 0x1p30, own.size(), own.max_length,
+      QuotedIds(own.ids), remedy));
 }
 
 void Learner::WarnOnce(const std::string& subject, std::string_view problem) {
@@ -105,82 +304,7 @@ void Learner::WarnOnce(const std::string& subject, std::string_view problem) {
   if (warned_.size() > 2 * kMaxNamed) absl::PrintF("further warnings like these are not shown\n");
 }
 
-BatchLoss Learner::Measure(const ModelOutput& output, const data::Batch& batch, Totals& totals) {
-  for (const std::string& label : batch.unknown_labels) {
-    WarnOnce(label, "is in no training transcript, so the dev scores leave it out");
-  }
-  BatchLoss loss = criterion_->Loss(output, batch);
-  for (int64_t row = 0; row < batch.size(); ++row) {
-    if (std::ranges::binary_search(loss.rows, row)) continue;
-    ++totals.too_short;
-    WarnOnce(batch.ids[row],
-             absl::StrCat("is left out: the model makes ", output.lengths[row],
-                          " frames of it, too few for its ", batch.targets[row].size(), " labels"));
-  }
-  return loss;
-}
-
-absl::StatusOr<Totals> Learner::Update(data::Loader& loader, int64_t batches, int64_t step,
-                                       double learning_rate, bool exchange) {
-  SeedDevice(model_.device(),
-             data::Random(data::Purpose::kDropout, {seed_, step, gang_.rank()}).Next());
-  optimizer_.gradients().zero_();
-  // The forward pass moves batch norm's running statistics, which a skipped step must not spoil.
-  const at::Tensor old_buffers = skip_non_finite_ ? model_.buffers().clone() : at::Tensor();
-  Totals totals;
-  at::Tensor sum;
-  std::vector<std::string> ids, suspects;
-  for (int64_t i = 1; i <= batches; ++i) {
-    CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
-    ids.insert(ids.end(), batch.ids.begin(), batch.ids.end());
-    BatchLoss loss;
-    if (batch.size() > 0) {
-      loss = Measure(model_.Forward(batch, /*training=*/true, bfloat16_), batch, totals);
-      const std::vector<int64_t> finite = AddFinite(loss, batch, totals, suspects);
-      if (finite.size() < loss.rows.size()) totals.loss = NAN;
-    }
-    if (exchange && i == batches) {
-      sum = StartSum(totals);
-      buckets_->Arm();
-    }
-    // Of the plain sum, since the divisor is known only once all ranks have added theirs.
-    if (!loss.rows.empty()) loss.values.sum().backward();
-  }
-  if (exchange) {
-    buckets_->StartRest();
-    totals = FinishSum(sum);
-  }
-  if (totals.units == 0 && std::isfinite(totals.loss)) return totals;
-
-  const double norm = optimizer_.GradientNorm() / totals.units;
-  if (std::isfinite(totals.loss) && std::isfinite(norm)) {
-    const double excess = max_gradient_norm_ ? std::max(norm / *max_gradient_norm_, 1.0) : 1;
-    optimizer_.Update(step, learning_rate, totals.units * excess);
-    return totals;
-  }
-  const std::string problem = std::isfinite(totals.loss)
-                                  ? "the gradient is not finite for the batch with " + Names(ids)
-                                  : LossIsNotFinite(suspects);
-  if (!skip_non_finite_) return Invalid(problem, kRemedy);
-  absl::PrintF("warning: step %d is skipped: %s\n", step, problem);
-  model_.buffers().copy_(old_buffers);
-  // Every rank has these totals after an exchange, so each counts the step once.
-  return Totals{.too_short = totals.too_short, .skipped = 1, .stopping = totals.stopping};
-}
-
-Totals Learner::Reconcile(const Totals& own) {
-  const at::Tensor sum = StartSum(own);
-  // With the moments averaged too, the leader's checkpoint is every rank's whole state.
-  gang_.StartSum(model_.parameters());
-  gang_.StartSum(optimizer_.moments());
-  const Totals totals = FinishSum(sum);
-  model_.parameters().div_(gang_.size());
-  optimizer_.moments().div_(gang_.size());
-  return totals;
-}
-
 void Learner::Remember() {
-  stop_vote_.reset();
   if (!gang_.leads()) return;
   remembered_ = {model_.parameters().clone(), model_.buffers().clone(),
                  optimizer_.moments().clone()};
@@ -193,25 +317,35 @@ void Learner::Recall() {
   optimizer_.moments().copy_(remembered_[2]);
 }
 
-bool Learner::AnyRankStops() {
-  // Each vote is counted a step later, so that no rank waits for a slower one's current step.
-  if (stop_vote_.defined() && FinishSum(stop_vote_).stopping > 0) return true;
-  stop_vote_ = StartSum({});
-  return false;
-}
-
-absl::StatusOr<Totals> Learner::Evaluate(data::Loader& loader) {
-  CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
+absl::StatusOr<Totals> Learner::Evaluate(Feeder& feeder) {
+  CAIRN_ASSIGN_OR_RETURN(const DeviceBatch placed, feeder.Next());
+  const data::Batch& batch = placed.host;
   Totals totals;
   std::vector<std::string> suspects;
   if (batch.size() > 0) {
-    const ModelOutput output = model_.Forward(batch, /*training=*/false, bfloat16_);
-    const std::vector<int64_t> finite =
-        AddFinite(Measure(output, batch, totals), batch, totals, suspects);
-    if (!finite.empty()) totals.errors = criterion_->Errors(output, batch, finite);
+    Measured measured;
+    if (!FitsInMemory([&] { measured = Measure(placed.tensors, placed, /*training=*/false); }))
+      return OutOfMemory(placed);
+    const at::Tensor table = measured.table.cpu();
+    const at::Tensor best = measured.logits.argmax(2).to(at::kCPU, at::kInt).contiguous();
+    for (const int64_t row : Inspect(batch, table.const_data_ptr<double>(), batch.size()))
+      suspects.push_back(batch.ids[row]);
+    const auto cells = table.accessor<double, 2>();
+    for (int64_t row = 0; row < batch.size(); ++row) {
+      totals.too_short += cells[kIsTooShort][row];
+      if (cells[kIsTooShort][row] != 0 || !std::isfinite(cells[kLoss][row])) continue;
+      totals.loss += cells[kLoss][row];
+      totals.units += cells[kUnits][row];
+      const std::span frames(best.const_data_ptr<int32_t>() + row * best.size(1),
+                             static_cast<size_t>(cells[kLength][row]));
+      totals.errors += criterion_->Errors(frames, batch.targets[row]);
+    }
   }
   totals.skipped = std::ssize(suspects);
-  totals = FinishSum(StartSum(totals));
+  const at::Tensor sum = NewTotals(totals);
+  gang_.StartSum(sum);
+  gang_.Wait();
+  totals = TotalsAt(sum.cpu().const_data_ptr<double>());
   if (totals.skipped > 0 && !skip_non_finite_) return Invalid(LossIsNotFinite(suspects), kRemedy);
   for (const std::string& id : suspects)
     WarnOnce(id, "is left out of the dev scores: its loss is not finite");

@@ -1,12 +1,16 @@
 // One update of the weights, and one batch of evaluation, in step with the other ranks.
 #pragma once
 
+#include <c10/core/Event.h>
+
 #include <array>
+#include <deque>
 #include <set>
 
 #include "worker/train/criterion.h"
-#include "worker/train/gang.h"
+#include "worker/train/gradients.h"
 #include "worker/train/optimizer.h"
+#include "worker/train/replays.h"
 
 namespace cairn::train {
 
@@ -14,10 +18,10 @@ namespace cairn::train {
 struct Totals {
   double loss = 0;
   double units = 0;
-  double errors = 0;
   double too_short = 0;  // Sequences with fewer frames than their labels need.
-  double skipped = 0;    // Updates, or dev sequences, whose loss or gradient was not finite.
   double stopping = 0;   // Ranks that were asked to stop.
+  double skipped = 0;    // Updates, or dev sequences, whose loss or gradient was not finite.
+  double errors = 0;
 
   Totals& operator+=(const Totals& other);
 };
@@ -25,46 +29,92 @@ struct Totals {
 // Makes SIGTERM a request to stop, which the ranks then agree on through Totals::stopping.
 void CatchTermination();
 
+struct Update {
+  int64_t step = 1;  // Counts from 1 over the whole training.
+  double learning_rate = 0;
+  int64_t batches = 1;
+  std::string place;  // For messages, as in "epoch 2, step 3 of 9".
+
+  enum class Sharing {
+    kGradients,  // Summed over the ranks.
+    kNothing,    // The update is this rank's alone, and its totals count with the next kWeights.
+    kWeights,    // The same, and then the ranks average their weights and moments.
+  };
+  Sharing sharing = Sharing::kGradients;
+};
+
+// An update only queues work on the device, which decides by itself whether to clip or skip it.
+// What came of it is read a few updates later, when the device has long finished it.
 class Learner {
  public:
   // `params` are the `train` kind's. The model and the gang must outlive it.
-  Learner(const Json& params, const Model& model, Gang& gang);
+  Learner(const Json& params, const Model& model, Gang& gang, int cpus);
 
   const Criterion& criterion() const { return *criterion_; }
   Optimizer& optimizer() { return optimizer_; }
+  // Why steps on a GPU are not replayed as graphs, or empty if they are.
+  std::string_view why_no_replays() const;
 
-  // Takes `batches` batches from `loader`. Steps count from 1 over the whole training. With
-  // `exchange` false the update and the totals are this rank's alone; see Reconcile.
-  absl::StatusOr<Totals> Update(data::Loader& loader, int64_t batches, int64_t step,
-                                double learning_rate, bool exchange);
-  // After updates without exchange: averages the ranks' weights and moments, and sums `own`.
-  Totals Reconcile(const Totals& own);
-  // Between two of those the ranks' weights differ, so a stop goes back to what was remembered.
+  // `plan` is this rank's share. The feeder refers to the learner.
+  std::unique_ptr<Feeder> Feed(const data::Loader& loader, data::BatchPlan plan, bool training);
+
+  absl::Status Start(const Update& update, Feeder& feeder);
+  // Adds the totals of the updates that are old enough, or of all. Every rank gets the same.
+  absl::Status Collect(bool all, Totals& sum);
+
+  // Between two averagings the ranks' weights differ, so a stop goes back to what was remembered.
   void Remember();
   void Recall();
-  bool AnyRankStops();
 
-  absl::StatusOr<Totals> Evaluate(data::Loader& loader);
+  absl::StatusOr<Totals> Evaluate(Feeder& feeder);
 
  private:
-  at::Tensor StartSum(Totals own);
-  Totals FinishSum(const at::Tensor& sum);
-  // Counts the sequences that have no loss in `totals`.
-  BatchLoss Measure(const ModelOutput& output, const data::Batch& batch, Totals& totals);
+  // A row of this table for each of these, and a column for each of the batch's rows.
+  enum TableRow { kLoss, kUnits, kIsTooShort, kLength, kTime, kTableRows };
+
+  struct Started {
+    Update update;
+    std::vector<data::Batch> batches;
+    std::vector<int64_t> rows;  // Of each batch's table.
+    // On the host once `arrival` has passed: the totals to count, the update's own totals, the
+    // gradient's norm, and the batches' tables.
+    at::Tensor report;
+    std::optional<c10::Event> arrival;
+  };
+
+  struct Measured {
+    at::Tensor logits;
+    at::Tensor losses;
+    at::Tensor table;
+  };
+
+  Measured Measure(const BatchTensors& tensors, const DeviceBatch& batch, bool training) const;
+  at::Tensor AddGradient(const DeviceBatch& batch, bool start_sums);
+  at::Tensor Apply(const Update& update, const at::Tensor& totals, const at::Tensor& old_buffers);
+  at::Tensor Share(const Update& update, const at::Tensor& counted);
+  at::Tensor NewTotals(Totals own) const;
+  absl::StatusOr<Totals> Read(const Started& started);
+  // Checks the lengths, and warns of what was left out. Gives the rows whose loss is not finite.
+  std::vector<int64_t> Inspect(const data::Batch& batch, const double* table, int64_t rows);
+  absl::Status OutOfMemory(const DeviceBatch& batch) const;
   void WarnOnce(const std::string& subject, std::string_view problem);
 
+  const Json& params_;
   const Model& model_;
   Gang& gang_;
+  const int cpus_;
   const std::unique_ptr<Criterion> criterion_;
   Optimizer optimizer_;
-  std::optional<GradientBuckets> buckets_;
-  const int64_t seed_;
+  Gradients gradients_;
+  std::optional<Replays> replays_;
   const bool bfloat16_;
   const bool skip_non_finite_;
   const std::optional<double> max_gradient_norm_;
-  std::set<std::string> warned_;
-  std::array<at::Tensor, 3> remembered_;
+  std::deque<Started> started_;
+  at::Tensor unshared_totals_;  // Of the updates since the last averaging.
   at::Tensor stop_vote_;
+  std::array<at::Tensor, 3> remembered_;
+  std::set<std::string> warned_;
 };
 
 }  // namespace cairn::train

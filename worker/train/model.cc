@@ -10,6 +10,7 @@
 
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
+#include "worker/train/host_twins.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -40,18 +41,24 @@ class Autocast {
   at::DeviceType device_;
 };
 
+void CheckShapes(const at::Tensor& logits, at::IntArrayRef length_shape, int64_t rows) {
+  TORCH_CHECK(logits.dim() == 3 && logits.size(0) == rows && length_shape == at::IntArrayRef{rows},
+              "for ", rows, " sequences the model gives logits of ", logits.sizes(), " and ",
+              c10::multiply_integers(length_shape), " lengths");
+}
+
+void CheckWithinLogits(const data::Batch& batch, std::span<const int64_t> lengths, int64_t time) {
+  for (int64_t row = 0; row < batch.size(); ++row) {
+    TORCH_CHECK(lengths[row] >= 0 && lengths[row] <= time, "the model gives '", batch.ids[row],
+                "' the length ", lengths[row], ", but only ", time, " frames");
+  }
+}
+
 }  // namespace
 
 void ModelOutput::Check(const data::Batch& batch) const {
-  TORCH_CHECK(
-      logits.dim() == 3 && logits.size(0) == batch.size() && std::ssize(lengths) == batch.size(),
-      "for ", batch.size(), " sequences the model gives logits of ", logits.sizes(), " and ",
-      lengths.size(), " lengths");
-  for (int64_t row = 0; row < batch.size(); ++row) {
-    TORCH_CHECK(lengths[row] >= 0 && lengths[row] <= logits.size(1), "the model gives '",
-                batch.ids[row], "' the length ", lengths[row], ", but only ", logits.size(1),
-                " frames");
-  }
+  CheckShapes(logits, {std::ssize(lengths)}, batch.size());
+  CheckWithinLogits(batch, lengths, logits.size(1));
 }
 
 at::Tensor Model::Parameter::In(const at::Tensor& flat) const {
@@ -166,27 +173,39 @@ PyValue Model::StateDict(TensorTable& table) const {
   return dict;
 }
 
-ModelOutput Model::Forward(const data::Batch& batch, bool training, bool bfloat16) const {
+DeviceOutput Model::Forward(const BatchTensors& batch, const at::Tensor& host_lengths,
+                            bool training, bool bfloat16) const {
   const at::AutoGradMode gradients(training);
   const Autocast autocast(device().type(), bfloat16);
-  // A copy, since the backward pass may need it after the batch is gone.
-  const at::Tensor frames = at::from_blob(const_cast<float*>(batch.frames.data()),
-                                          {batch.size(), batch.max_length, description_.input.dim})
-                                .to(device(), at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  const at::Tensor lengths = batch.counts[BatchTensors::kFrames];
+  const HostTwins twins(lengths, host_lengths);
   const std::vector<at::Tensor> outputs =
-      (training ? training_ : inference_)
-          .Run(weights_, {frames, at::tensor(batch.lengths).to(device())});
-  const at::Tensor lengths = outputs[1].cpu().contiguous();
-  const auto* first = lengths.const_data_ptr<int64_t>();
-  ModelOutput output{outputs[0].to(at::kFloat), {first, first + lengths.numel()}};
-  output.Check(batch);
-  const int64_t factor = network_.subsampling;
-  for (int64_t row = 0; description_.loss_type() == "cross_entropy" && row < batch.size(); ++row) {
-    TORCH_CHECK(factor == 0 || output.lengths[row] == (batch.lengths[row] + factor - 1) / factor,
-                "the model makes ", output.lengths[row], " frames of the ", batch.lengths[row],
-                " of '", batch.ids[row], "', but cross_entropy needs one for every ", factor);
-  }
+      (training ? training_ : inference_).Run(weights_, {batch.frames, lengths});
+  DeviceOutput output{outputs[0].to(at::kFloat), outputs[1].flatten()};
+  CheckShapes(output.logits, output.lengths.sizes(), lengths.size(0));
   return output;
+}
+
+void Model::CheckLengths(const data::Batch& batch, std::span<const int64_t> lengths,
+                         int64_t time) const {
+  CheckWithinLogits(batch, lengths, time);
+  const int64_t factor = network_.subsampling;
+  if (factor == 0 || description_.loss_type() != "cross_entropy") return;
+  for (int64_t row = 0; row < batch.size(); ++row) {
+    TORCH_CHECK(lengths[row] == (batch.lengths[row] + factor - 1) / factor, "the model makes ",
+                lengths[row], " frames of the ", batch.lengths[row], " of '", batch.ids[row],
+                "', but cross_entropy needs one for every ", factor);
+  }
+}
+
+ModelOutput Model::Apply(data::Batch batch) const {
+  const DeviceBatch placed = OnDevice(std::move(batch), {device(), description_.input.dim});
+  const DeviceOutput output =
+      Forward(placed.tensors, placed.host_lengths, /*training=*/false, /*bfloat16=*/false);
+  const at::Tensor lengths = output.lengths.to(at::kCPU, at::kLong).contiguous();
+  const std::span read(lengths.const_data_ptr<int64_t>(), lengths.numel());
+  CheckLengths(placed.host, read, output.logits.size(1));
+  return {output.logits, {read.begin(), read.end()}};
 }
 
 }  // namespace cairn::train

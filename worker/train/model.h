@@ -5,19 +5,25 @@
 
 #include <span>
 
-#include "worker/data/loader.h"
 #include "worker/train/description.h"
+#include "worker/train/feeder.h"
 #include "worker/train/interpreter.h"
 #include "worker/train/stored_tensors.h"
 
 namespace cairn::train {
 
+// Both are on the model's device, and have a row for each of the batch's.
+struct DeviceOutput {
+  at::Tensor logits;  // [row, time, output], float32.
+  at::Tensor lengths;
+};
+
 struct ModelOutput {
   at::Tensor logits;  // [sequence, time, output], float32.
   std::vector<int64_t> lengths;
 
-  // Throws unless it has a length within the logits for each sequence, which a user's module may
-  // fail to give.
+  // Throws unless it has logits and a length within them for each sequence, which a user's module
+  // may fail to give.
   void Check(const data::Batch& batch) const;
 };
 
@@ -51,8 +57,13 @@ class Model {
                            std::span<const std::string> skipped = {});
   formats::PyValue StateDict(TensorTable& table) const;
 
-  // Records no gradients unless `training`.
-  ModelOutput Forward(const data::Batch& batch, bool training, bool bfloat16 = false) const;
+  // Waits for nothing, unless a user's module does. Records no gradients unless `training`.
+  DeviceOutput Forward(const BatchTensors& batch, const at::Tensor& host_lengths, bool training,
+                       bool bfloat16) const;
+  // Throws if the lengths that Forward gave, once they are read, do not suit the batch or the loss.
+  void CheckLengths(const data::Batch& batch, std::span<const int64_t> lengths, int64_t time) const;
+  // Both of those, for inference.
+  ModelOutput Apply(data::Batch batch) const;
 
  private:
   const Description description_;

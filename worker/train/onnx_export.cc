@@ -68,7 +68,7 @@ absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported, const
     const data::Batch batch = MakeBatch(model.description().input, sequences, frames);
     ModelOutput expected;
     try {
-      expected = model.Forward(batch, /*training=*/false);
+      expected = model.Apply(batch);
     } catch (const std::exception& error) {  // A user's module need not take every size.
       refusal = error.what();
       continue;
@@ -96,7 +96,7 @@ absl::StatusOr<graph::Program> ProgramOf(const Model& model, const formats::Tens
   if (model.description().captured.empty()) {
     constexpr auto kTensor = graph::ValueInfo::Kind::kTensor;
     const graph::Size batch{.expression = "batch"}, time{.expression = "time"};
-    return graph::WithWeights(network.inference,
+    return graph::WithWeights(network.portable,
                               {{"features",
                                 kTensor,
                                 formats::DType::kFloat32,

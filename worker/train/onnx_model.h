@@ -14,7 +14,7 @@ class OnnxModel {
   ~OnnxModel();
 
   const Description& description() const { return description_; }
-  // Failures are exceptions, like Model::Forward's.
+  // Failures are exceptions, like Model::Apply's.
   ModelOutput Forward(const data::Batch& batch) const;
 
  private:

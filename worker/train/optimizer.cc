@@ -6,7 +6,6 @@
 #include <ATen/ops/zeros.h>
 
 #include <array>
-#include <cmath>
 
 #include "base/status.h"
 
@@ -27,26 +26,19 @@ Optimizer::Optimizer(const Model& model, const Json& options)
       epsilon_(options.at("epsilon")),
       weight_decay_(options.at("weight_decay")),
       gradients_(at::zeros({model.parameters().numel()}, model.parameters().options())),
-      moments_(at::zeros({2, model.parameters().numel()}, model.parameters().options())) {
-  for (const Model::Parameter& parameter : model.trainable()) {
-    parameter.tensor.mutable_grad() = parameter.In(gradients_);
-  }
-}
+      moments_(at::zeros({2, model.parameters().numel()}, model.parameters().options())) {}
 
-double Optimizer::GradientNorm() const {
-  return std::sqrt(gradients_.dot(gradients_).item<double>());
-}
-
-void Optimizer::Update(int64_t step, double learning_rate, double divisor) {
-  const auto scalar = [&](double value) { return at::scalar_tensor(value, gradients_.options()); };
+void Optimizer::Update(int64_t step, double learning_rate, const at::Tensor& divisor,
+                       const at::Tensor& skip) {
+  const at::Tensor count = at::scalar_tensor(step, gradients_.options());
   if (decoupled_) {
-    at::_fused_adamw_(model_.parameters(), gradients_, moments_[0], moments_[1], {}, scalar(step),
+    at::_fused_adamw_(model_.parameters(), gradients_, moments_[0], moments_[1], {}, count,
                       learning_rate, beta1_, beta2_, weight_decay_, epsilon_, /*amsgrad=*/false,
-                      /*maximize=*/false, scalar(divisor));
+                      /*maximize=*/false, divisor, skip);
   } else {
-    at::_fused_adam_(model_.parameters(), gradients_, moments_[0], moments_[1], {}, scalar(step),
+    at::_fused_adam_(model_.parameters(), gradients_, moments_[0], moments_[1], {}, count,
                      learning_rate, beta1_, beta2_, weight_decay_, epsilon_, /*amsgrad=*/false,
-                     /*maximize=*/false, scalar(divisor));
+                     /*maximize=*/false, divisor, skip);
   }
 }
 

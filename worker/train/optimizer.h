@@ -7,16 +7,16 @@ namespace cairn::train {
 
 class Optimizer {
  public:
-  // `options` is the `train` kind's optimizer. The model's gradients gather in gradients() from now
-  // on.
+  // `options` is the `train` kind's optimizer.
   Optimizer(const Model& model, const Json& options);
 
   const at::Tensor& gradients() const { return gradients_; }
   const at::Tensor& moments() const { return moments_; }  // [2, parameters]
 
-  double GradientNorm() const;
-  // Applies gradients() / divisor as update number `step`, which counts from 1.
-  void Update(int64_t step, double learning_rate, double divisor);
+  // Applies gradients() / divisor as update number `step`, which counts from 1, unless `skip` is 1.
+  // Those two are float32 numbers on the device, so that nothing is waited for.
+  void Update(int64_t step, double learning_rate, const at::Tensor& divisor,
+              const at::Tensor& skip);
 
   // What RETURNN's epoch.NNN.opt.pt says of the optimiser; torch.optim loads its "optimizer".
   formats::PyValue State(int64_t step, double learning_rate, TensorTable& table) const;

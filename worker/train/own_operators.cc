@@ -2,130 +2,18 @@
 
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/_pack_padded_sequence.h>
-#include <ATen/ops/_pad_packed_sequence.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/dropout.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/empty_like.h>
-#include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "worker/graph/size_expression.h"
-#include "worker/train/dropout_mask.h"
+#include "worker/train/fused_operators.h"
+#include "worker/train/host_twins.h"
+#include "worker/train/recurrent.h"
 
 namespace cairn::train {
 namespace {
 
 using c10::IValue;
-using Tensors = std::vector<at::Tensor>;
-
-Values CallOperator(const std::string& name, const char* overload, Values stack) {
-  c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload).callBoxed(stack);
-  return stack;
-}
-
-at::Tensor Dropout(const at::Tensor& x, double rate, bool training) {
-  if (!training || !x.is_cpu() || rate <= 0 || rate >= 1) return at::dropout(x, rate, training);
-  const at::Tensor mask = at::empty_like(x, at::kFloat);
-  FillDropoutMask(std::span(mask.mutable_data_ptr<float>(), mask.numel()), rate,
-                  at::empty({}, at::kLong).random_().item<int64_t>());
-  return x.mul(mask.to(x.scalar_type()));
-}
-
-// ---- Recurrent layers
-
-Tensors TensorsOf(const IValue& list) {
-  Tensors tensors;
-  for (const IValue& item : list.toListRef()) tensors.push_back(item.toTensor());
-  return tensors;
-}
-
-// The arguments from `hx` on, which aten::lstm.input and cairn_capture::rnn have in common.
-struct Recurrence {
-  explicit Recurrence(const IValue* it)
-      : states(TensorsOf(it[0])),
-        weights(TensorsOf(it[1])),
-        has_biases(it[2].toBool()),
-        layers(it[3].toInt()),
-        dropout(it[4].toDouble()),
-        training(it[5].toBool()),
-        bidirectional(it[6].toBool()) {}
-
-  // Cairn's kernel has neither projections nor other types.
-  bool SuitsOwnLstm() const {
-    return states.size() == 2 && states[0].size(2) == states[1].size(2) &&
-           weights[0].scalar_type() == at::kFloat;
-  }
-
-  Tensors states;
-  Tensors weights;
-  bool has_biases;
-  int64_t layers;
-  double dropout;
-  bool training;
-  bool bidirectional;
-};
-
-// `x` is time-major. Gives the output, h and c.
-Values OwnLstm(at::Tensor x, const at::Tensor& lengths, const Recurrence& lstm) {
-  const int64_t directions = lstm.bidirectional ? 2 : 1;
-  auto next = lstm.weights.begin();
-  Tensors last_h, last_c;
-  for (int64_t layer = 0; layer < lstm.layers; ++layer) {
-    Tensors weights;
-    for (int64_t i = 0; i < 4 * directions; ++i) {
-      weights.push_back(i % 4 < 2 || lstm.has_biases ? *next++
-                                                     : weights[0].new_zeros({weights[0].size(0)}));
-    }
-    const auto first = [&](const at::Tensor& states) {
-      return states.narrow(0, layer * directions, directions).to(at::kFloat);
-    };
-    if (layer > 0) x = Dropout(x, lstm.dropout, lstm.training);
-    const Values results = CallOperator("cairn::lstm_layer_with_state", "",
-                                        {x.to(at::kFloat), lengths, weights, lstm.bidirectional,
-                                         first(lstm.states[1]), first(lstm.states[0])});
-    x = results[0].toTensor();
-    last_c.push_back(results[1].toTensor());
-    last_h.push_back(results[2].toTensor());
-  }
-  return {x, at::cat(last_h), at::cat(last_c)};
-}
-
-void Lstm(Values& stack) {
-  const Recurrence lstm(&stack[1]);
-  if (!lstm.SuitsOwnLstm()) {
-    stack = CallOperator("aten::lstm", "input", std::move(stack));
-    return;
-  }
-  const int64_t time = stack[8].toBool() ? 1 : 0;
-  const at::Tensor x = stack[0].toTensor().transpose(0, time);
-  stack = OwnLstm(x, at::full({x.size(1)}, x.size(0), x.options().dtype(at::kLong)), lstm);
-  stack[0] = stack[0].toTensor().transpose(0, time);
-}
-
-// cairn_capture::rnn(mode, input, lengths, hx...): packing, the layer, and padding with zeros.
-void RnnWithLengths(Values& stack) {
-  const std::string mode = absl::AsciiStrToLower(stack[0].toStringRef());
-  const at::Tensor x = stack[1].toTensor();
-  Recurrence rnn(&stack[3]);
-  if (rnn.SuitsOwnLstm()) {
-    stack = OwnLstm(x, stack[2].toTensor(), rnn);
-    return;
-  }
-  const auto [lengths, order] = stack[2].toTensor().sort(0, /*descending=*/true);
-  const auto [data, sizes] =
-      at::_pack_padded_sequence(x.index_select(1, order), lengths.cpu(), false);
-  for (at::Tensor& state : rnn.states) state = state.index_select(1, order);
-  stack = CallOperator(
-      "aten::" + mode, "data",
-      {data, sizes, mode == "lstm" ? IValue(rnn.states) : IValue(rnn.states[0]), rnn.weights,
-       rnn.has_biases, rnn.layers, rnn.dropout, rnn.training, rnn.bidirectional});
-  stack[0] = std::get<0>(at::_pad_packed_sequence(stack[0].toTensor(), sizes, false, 0, x.size(0)));
-  for (IValue& result : stack) result = result.toTensor().index_select(1, order.argsort());
-}
 
 // ---- Sizes
 
@@ -149,7 +37,8 @@ Kernel SizeOperator(const std::string& name) {
 // ---- Higher-order operators
 
 bool IsTrue(const IValue& value) {
-  return value.isTensor() ? value.toTensor().is_nonzero() : value.toScalar().toBool();
+  return value.isTensor() ? HostTwins::Of(value.toTensor()).is_nonzero()
+                          : value.toScalar().toBool();
 }
 
 Values Joined(Values first, c10::ArrayRef<IValue> second) {
@@ -210,6 +99,22 @@ Values CallHigherOrder(std::string_view name, const std::vector<Function>& funct
 
 }  // namespace
 
+Tensors TensorsOf(const IValue& list) {
+  Tensors tensors;
+  for (const IValue& item : list.toListRef()) tensors.push_back(item.toTensor());
+  return tensors;
+}
+
+Values CallOperator(const std::string& name, const char* overload, Values stack) {
+  const c10::OperatorHandle op =
+      c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload);
+  const std::vector<c10::Argument>& declared = op.schema().arguments();
+  while (stack.size() < declared.size())
+    stack.push_back(declared[stack.size()].default_value().value());
+  op.callBoxed(stack);
+  return stack;
+}
+
 Kernel FindOwnOperator(const std::string& op, std::vector<Function> functions, at::Device device) {
   const std::string name = op.substr(op.find("::") + 2);
   if (op.starts_with("size::")) return SizeOperator(name);
@@ -218,10 +123,10 @@ Kernel FindOwnOperator(const std::string& op, std::vector<Function> functions, a
       stack = CallHigherOrder(name, functions, stack, device);
     };
   }
-  if (op == "aten::lstm.input") return Lstm;
-  if (op == "cairn_capture::rnn") return RnnWithLengths;
-  if (op == "aten::dropout") {
-    return [](Values& it) { it = {Dropout(it[0].toTensor(), it[1].toDouble(), it[2].toBool())}; };
+  if (Kernel recurrent = FindRecurrentOperator(op)) return recurrent;
+  if (Kernel fused = FindFusedOperator(op)) return fused;
+  if (op == "aten::item" || op == "aten::_local_scalar_dense") {
+    return [](Values& it) { it = {HostTwins::Of(it[0].toTensor()).item()}; };
   }
   // Whether a view is possible depends on strides, and so on kernels that capture did not run.
   if (op == "aten::view" || op == "aten::_unsafe_view") {

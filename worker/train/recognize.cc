@@ -80,13 +80,14 @@ class Scorer {
   absl::Status ForEachBatch(const data::Dataset& features, const data::Targets* targets,
                             const Visitor& visit) const {
     const data::BatchPlan plan = data::PlanByLength(data::WholeSequences(features), kBatching);
-    data::Loader loader(features, targets, plan);
+    data::Prefetcher<absl::StatusOr<data::Batch>> batches(
+        plan.size(), /*threads=*/job_.gpus() > 0 ? 2 : 1,
+        [&](size_t index) { return data::Loader(&features, targets).Load(plan[index]); });
     job::ProgressMeter meter(job_, "utterance", 0, features.size(), "frames/s");
     int64_t done = 0;
     for (const std::vector<data::Piece>& pieces : plan) {
-      CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Next());
-      ModelOutput output =
-          model_ ? model_->Forward(batch, /*training=*/false) : onnx_->Forward(batch);
+      CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, batches.Next());
+      ModelOutput output = model_ ? model_->Apply(batch) : onnx_->Forward(batch);
       output.logits = output.logits.log_softmax(2).cpu().contiguous();
       for (int64_t row = 0; row < batch.size(); ++row) {
         if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())

@@ -72,6 +72,21 @@ absl::StatusOr<std::string> Rendezvous::OwnAddress() const {
   return absl::UnavailableError(absl::StrCat("there is no route to MASTER_ADDR ", master_address));
 }
 
+absl::StatusOr<std::string> Rendezvous::NumericMasterAddress() const {
+  const Addresses master = Resolve(*this, SOCK_STREAM, 0);
+  char text[NI_MAXHOST];
+  if (master != nullptr && getnameinfo(master->ai_addr, master->ai_addrlen, text, sizeof(text),
+                                       nullptr, 0, NI_NUMERICHOST) == 0) {
+    return text;
+  }
+  return absl::UnavailableError(absl::StrCat("MASTER_ADDR ", master_address, " is unknown here"));
+}
+
+absl::StatusOr<std::string> Rendezvous::AddressToListenOn() const {
+  if (Resolve(*this, SOCK_STREAM, AI_NUMERICHOST) != nullptr) return NumericMasterAddress();
+  return Descriptor(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)).is_open() ? "::" : "0.0.0.0";
+}
+
 std::optional<int> Rendezvous::BindMasterSocket() const {
   const Addresses master = Resolve(*this, SOCK_STREAM, AI_NUMERICHOST);
   if (master == nullptr) return std::nullopt;

@@ -25,6 +25,11 @@ struct Rendezvous {
   // The address from which this host reaches the master, which is one that the others can reach.
   absl::StatusOr<std::string> OwnAddress() const;
 
+  absl::StatusOr<std::string> NumericMasterAddress() const;
+  // The master's address if it is given as a number. A name may mean another interface to others,
+  // so for one it is every interface.
+  absl::StatusOr<std::string> AddressToListenOn() const;
+
   // A socket bound to the master's port at its address alone, so that a gang on loopback is not
   // open to the network. Nothing if the address is a name, which may mean another interface to
   // others.

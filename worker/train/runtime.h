@@ -1,10 +1,10 @@
-// LibTorch's settings for the whole process.
+// LibTorch's settings for the whole process, and the device that it works on.
 #pragma once
 
-#include <c10/core/Device.h>
+#include <ATen/core/Tensor.h>
+#include <c10/core/Stream.h>
 
-#include "absl/status/statusor.h"
-#include "worker/train/rendezvous.h"
+#include "worker/train/accelerator.h"
 
 namespace cairn::train {
 
@@ -12,7 +12,31 @@ namespace cairn::train {
 // absent is an error. `gpus` are the node's. Call it before anything else that uses LibTorch.
 absl::StatusOr<c10::Device> StartRuntime(int cpus, int gpus, const Rendezvous& rendezvous = {});
 
+// CUDA's, or the library that $CAIRN_ACCELERATOR names.
+absl::StatusOr<Accelerator*> LoadAccelerator();
+
+struct Gpu {
+  Accelerator& accelerator;
+  Card card;
+  c10::Device device;
+  c10::Stream work;     // The main thread's current stream.
+  c10::Stream uploads;  // Batches arrive on this one, beside the work.
+};
+
+// Makes a card the main thread's. StartRuntime does so for a job.
+absl::StatusOr<c10::Device> UseCard(int index);
+// Only after that.
+const Gpu& CurrentGpu();
+
+// Whether float32 products and convolutions may round their factors to 10 bits on tensor cores.
+void AllowTf32(bool allowed);
+
 // Decides the dropout masks that follow.
 void SeedDevice(c10::Device device, uint64_t seed);
+
+// Host memory that `device` can read and write while the host goes on.
+at::Tensor EmptyOnHost(at::IntArrayRef shape, at::ScalarType type, c10::Device device);
+// Copies a small tensor from the host without waiting.
+at::Tensor Upload(const at::Tensor& tensor, c10::Device device);
 
 }  // namespace cairn::train

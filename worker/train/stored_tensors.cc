@@ -9,8 +9,9 @@ namespace cairn::train {
 
 using formats::PyValue;
 
-PyValue TensorTable::Add(at::Tensor tensor) {
-  tensors_.push_back(std::move(tensor));
+PyValue TensorTable::Add(const at::Tensor& tensor) {
+  tensors_.push_back(tensor.detach().to(at::kCPU, tensor.scalar_type(), /*non_blocking=*/false,
+                                        /*copy=*/true, at::MemoryFormat::Contiguous));
   return PyValue::Tensor(std::ssize(tensors_) - 1);
 }
 
@@ -20,7 +21,7 @@ absl::Status TensorTable::Write(const fs::path& path, const PyValue& root) const
   for (const at::Tensor& tensor : tensors_)
     types.push_back({ToDType(tensor.scalar_type()), tensor.sizes().vec()});
   return formats::WriteTorchCheckpoint(path, root, types, [&](size_t index) {
-    const at::Tensor dense = tensors_[index].detach().cpu().contiguous();
+    const at::Tensor& dense = tensors_[index];
     return std::string(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
   });
 }

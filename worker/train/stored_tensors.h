@@ -7,10 +7,11 @@
 
 namespace cairn::train {
 
-// Collects tensors for a checkpoint.
+// Collects tensors for a checkpoint. It holds copies on the host, so that any thread may write them
+// while the training goes on.
 class TensorTable {
  public:
-  formats::PyValue Add(at::Tensor tensor);
+  formats::PyValue Add(const at::Tensor& tensor);
   absl::Status Write(const fs::path& path, const formats::PyValue& root) const;
 
  private:

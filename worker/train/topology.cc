@@ -46,9 +46,9 @@ std::vector<Topology::Position> Topology::Chain(std::span<const int32_t> labels)
   return chain;
 }
 
-bool Topology::HasPath(std::span<const int32_t> labels, int64_t frames) const {
+int64_t Topology::LeastFrames(std::span<const int32_t> labels) const {
   const std::vector<Position> chain = Chain(labels);
-  return !chain.empty() && std::ranges::count(chain, false, &Position::optional) <= frames;
+  return chain.empty() ? INT64_MAX : std::ranges::count(chain, false, &Position::optional);
 }
 
 Automata Topology::Build(const std::vector<std::span<const int32_t>>& sequences) const {
@@ -59,7 +59,7 @@ Automata Topology::Build(const std::vector<std::span<const int32_t>>& sequences)
     // After the start comes a state for each position, then the end.
     const std::vector<Position> chain = Chain(sequences[sequence]);
     const int32_t count = std::ssize(chain), end = start + count + 1;
-    const int32_t first_final = chain.back().optional ? count - 2 : count - 1;
+    const int32_t first_final = !chain.empty() && chain.back().optional ? count - 2 : count - 1;
     const auto connect = [&](int32_t from, int32_t to) {
       const float weight = from < 0 ? 0 : from == to ? loop_weight_ : forward_weight_;
       for (const int32_t target : {start + 1 + to, end}) {

@@ -22,9 +22,10 @@ class Topology {
   // `loss` is the `train` kind's, of the type ctc or full_sum.
   Topology(const nlohmann::json& loss, int64_t label_count);
 
+  int32_t filler() const { return filler_; }
   std::vector<std::string> OutputNames(const std::vector<std::string>& labels) const;
-  bool HasPath(std::span<const int32_t> labels, int64_t frames) const;
-  // Each sequence must have a path at some length.
+  // The length of the shortest path, or INT64_MAX if there is none at any length.
+  int64_t LeastFrames(std::span<const int32_t> labels) const;
   Automata Build(const std::vector<std::span<const int32_t>>& sequences) const;
 
  private:

@@ -115,7 +115,7 @@ absl::StatusOr<std::unique_ptr<TrainData>> TrainData::Open(const Json& params) {
   }
   if (dev.dataset) {  // Now, and not after an epoch of training.
     CAIRN_RETURN_IF_ERROR(
-        data::Loader(*dev.dataset, &*dev.targets, {{dev.pieces[0]}}).Next().status());
+        data::Loader(dev.dataset.get(), &*dev.targets).Load({&dev.pieces[0], 1}).status());
   }
   if (framewise)
     CAIRN_RETURN_IF_ERROR(ApplyChunking(description.loss, all->network.subsampling, train));

@@ -1,7 +1,10 @@
 // The `train` job: epochs, evaluation, saving and resuming.
 #include <chrono>
 #include <csignal>
+#include <future>
+#include <mutex>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
@@ -9,10 +12,12 @@
 #include "worker/job/progress_meter.h"
 #include "worker/train/jobs.h"
 #include "worker/train/learner.h"
+#include "worker/train/races.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/runtime.h"
 #include "worker/train/schedule.h"
 #include "worker/train/train_data.h"
+#include "worker/train/usage_meter.h"
 
 namespace cairn::train {
 namespace {
@@ -22,6 +27,11 @@ using formats::PyValue;
 
 constexpr char kPositionKey[] = "cairn_position";
 constexpr int kPositionFormat = 1;
+// Which kernels won their races, for each rank. Only a training that has been on a GPU has it.
+constexpr char kRacesKey[] = "cairn_races";
+
+// Held while files are written, so that the death of another rank does not cut a save short.
+std::mutex saving;
 
 // With the weights, the moments and the scores, this is all the state there is: everything random
 // is drawn afresh from the seed and these counters.
@@ -50,6 +60,14 @@ double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+UsageMeter UsageMeterFor(const data::InputType& input, at::Device device) {
+  std::optional<GpuProbes> gpu;
+  if (!device.is_cpu())
+    gpu = {CurrentGpu().card.uuid, [] { return CurrentGpu().accelerator.Memory().reserved; }};
+  const bool has_hop = input.settings.is_object() && input.settings.contains("hop");
+  return {gpu, has_hop ? Optional<double>(input.settings["hop"]) : std::nullopt};
+}
+
 class Trainer {
  public:
   Trainer(job::Job& job, const TrainData& data, Gang& gang, at::Device device)
@@ -58,20 +76,24 @@ class Trainer {
         data_(data),
         gang_(gang),
         model_(*data.description, data.network, device),
-        learner_(params_, model_, gang),
+        learner_(params_, model_, gang, job.cpus()),
+        usage_(UsageMeterFor(data.description->input, device)),
         folder_(job, RetentionFrom(params_)),
         num_epochs_(params_.at("num_epochs")),
         seed_(params_.at("seed")) {}
 
   absl::Status Run() {
+    // At once, so that the other ranks need not wait for this one's last save.
+    const absl::Cleanup on_failure = [&] { gang_.Abandon(); };
     CAIRN_ASSIGN_OR_RETURN(schedule_, Schedule::Create(params_, ScoreKeys()));
     if (gang_.leads()) CAIRN_RETURN_IF_ERROR(Start());
     CAIRN_RETURN_IF_ERROR(FollowLeader());
     CatchTermination();
     if (gang_.leads()) job::WarnOfLateEpochs(params_);
     while (epoch() <= num_epochs_) CAIRN_RETURN_IF_ERROR(RunEpoch());
+    CAIRN_RETURN_IF_ERROR(FinishSaving());
     if (gang_.leads()) CAIRN_RETURN_IF_ERROR(folder_.Finish(scores_));
-    gang_.Barrier();
+    gang_.Leave();
     return absl::OkStatus();
   }
 
@@ -88,13 +110,24 @@ class Trainer {
     return {Key("dev_loss_"), Key("dev_error_"), Key("train_loss_")};
   }
 
+  bool on_gpu() const { return !model_.device().is_cpu(); }
+
+  void DescribeGpuSteps() const {
+    const std::string_view reason = learner_.why_no_replays();
+    absl::PrintF("%s; steps are %sreplayed as graphs%s%s\n",
+                 params_.at("precision") == "bfloat16" ? "bfloat16, and TF32 for float32 products"
+                                                       : "float32, without TF32",
+                 reason.empty() ? "" : "not ", reason.empty() ? "" : ": ", reason);
+  }
+
   absl::Status Start() {
     int64_t weights = 0;
     for (const Model::Parameter& parameter : model_.trainable())
       weights += parameter.tensor.numel();
     absl::PrintF("%d weights, %d labels, %d training sequences, on %d x %s\n", weights,
                  data_.description->vocabulary.size(), data_.train.dataset->size(), gang_.size(),
-                 model_.device().is_cuda() ? "GPU" : absl::StrCat(job_.cpus(), " CPU threads"));
+                 on_gpu() ? CurrentGpu().card.name : absl::StrCat(job_.cpus(), " CPU threads"));
+    if (on_gpu()) DescribeGpuSteps();
     CAIRN_ASSIGN_OR_RETURN(const std::optional<Snapshot> snapshot, folder_.Restore());
     if (snapshot)
       return WithContext(Resume(*snapshot), "cannot resume from " + snapshot->weights.native());
@@ -135,6 +168,7 @@ class Trainer {
       return Invalid("it was saved by another trainer, or by a later version of cairn");
     }
     position_ = Json::parse(position->text);
+    if (const PyValue* races = optimizer->root().Find(kRacesKey)) races_ = Json::parse(races->text);
     scores_ = snapshot.scores;
     absl::PrintF("resuming after %d epochs and %d more steps\n", scores_.size(),
                  position_.step_in_epoch);
@@ -148,12 +182,16 @@ class Trainer {
   absl::Status FollowLeader() {
     std::string position = Json(position_).dump();
     std::string scores = formats::FormatLearningRates(scores_);
+    std::string races = races_.dump();
     gang_.Broadcast(position);
+    gang_.Broadcast(races);
     gang_.Broadcast(scores);
     gang_.Broadcast(model_.parameters());
     gang_.Broadcast(model_.buffers());
     gang_.Broadcast(learner_.optimizer().moments());
     position_ = Json::parse(position);
+    races_ = Json::parse(races);
+    if (gang_.rank() < std::ssize(races_)) races_[gang_.rank()].get_to(RaceResults());
     CAIRN_ASSIGN_OR_RETURN(scores_, formats::ParseLearningRates(scores));
     return absl::OkStatus();
   }
@@ -169,6 +207,7 @@ class Trainer {
     const Clock::time_point start = Clock::now();
     CAIRN_RETURN_IF_ERROR(Learn());
     const double train_seconds = SecondsSince(start);
+    const job::Usage usage = usage_.Measure();
     if (position_.units == 0) {
       return Invalid("epoch ", epoch(), " learnt nothing: ",
                      position_.skipped > 0
@@ -194,15 +233,20 @@ class Trainer {
     const int64_t done = epoch();
     scores_[done] = result;
     position_ = {.step = position_.step, .learning_rate = position_.learning_rate};
+    GatherRaces();
     if (!gang_.leads()) return absl::OkStatus();
 
+    CAIRN_RETURN_IF_ERROR(FinishSaving());
     CAIRN_RETURN_IF_ERROR(ReportScores(done));
-    CAIRN_RETURN_IF_ERROR(folder_.SaveEpoch(scores_, std::bind_front(&Trainer::Write, this)));
+    save_ = std::async(std::launch::async, [this, scores = scores_, write = TakeSnapshot()] {
+      const std::scoped_lock lock(saving);
+      return folder_.SaveEpoch(scores, write);
+    });
     std::string line = absl::StrFormat("epoch %d/%d:", done, num_epochs_);
     for (const auto& [key, score] : result.scores)
       absl::StrAppendFormat(&line, " %s %.4f,", key, score);
-    absl::PrintF("%s learning rate %.3g; %.3f s training, %.3f s in all\n", line,
-                 *result.learning_rate, train_seconds, SecondsSince(start));
+    absl::PrintF("%s learning rate %.3g; %.3f s training, %.3f s in all; %s\n", line,
+                 *result.learning_rate, train_seconds, SecondsSince(start), UsageText(usage));
     return absl::OkStatus();
   }
 
@@ -217,15 +261,18 @@ class Trainer {
         std::span(plan).subspan(std::min(position_.step_in_epoch * accumulate, std::ssize(plan)));
     std::optional<data::Masking> masking;
     if (data_.spec_augment) masking = {*data_.spec_augment, seed_, epoch()};
-    data::Loader loader(*data_.train.dataset, &*data_.train.targets, OwnShare(rest), masking);
+    const auto feeder = learner_.Feed({data_.train.dataset.get(), &*data_.train.targets, masking},
+                                      OwnShare(rest), /*training=*/true);
     schedule_->StartEpoch(epoch(), scores_);
     const auto fraction = [&] { return static_cast<double>(position_.step_in_epoch) / steps; };
     if (!meter_) meter_.emplace(job_, "epoch", epoch() - 1 + fraction(), num_epochs_, "frames/s");
+    usage_.Restart();
 
-    Totals totals;
+    Totals totals{position_.loss, position_.units, position_.too_short, 0, position_.skipped};
     Position shared = position_;  // Where the ranks last had the same weights.
-    while (!rest.empty()) {
-      if (average_every > 0 && position_.step_in_epoch % average_every == 0) {
+    Update update;
+    while (!rest.empty() && totals.stopping == 0) {
+      if (average_every > 0 && update.sharing != Update::Sharing::kNothing) {
         shared = position_;
         learner_.Remember();
       }
@@ -233,41 +280,46 @@ class Trainer {
       rest = rest.subspan(batches.size());
       position_.learning_rate = schedule_->Rate(fraction(), ++position_.step);
       ++position_.step_in_epoch;
-      const absl::StatusOr<Totals> step = learner_.Update(
-          loader, std::ssize(batches), position_.step, position_.learning_rate, average_every == 0);
-      if (!step.ok()) {
-        return WithContext(step.status(), absl::StrCat("epoch ", epoch(), ", step ",
-                                                       position_.step_in_epoch, " of ", steps));
+      update = {position_.step, position_.learning_rate, std::ssize(batches),
+                absl::StrCat("epoch ", epoch(), ", step ", position_.step_in_epoch, " of ", steps)};
+      if (average_every > 0) {
+        const bool averages = position_.step_in_epoch % average_every == 0 || rest.empty();
+        update.sharing = averages ? Update::Sharing::kWeights : Update::Sharing::kNothing;
       }
-      totals += *step;
+      CAIRN_RETURN_IF_ERROR(learner_.Start(update, *feeder));
+      CAIRN_RETURN_IF_ERROR(learner_.Collect(/*all=*/rest.empty(), totals));
       int64_t frames = 0;
       for (const auto& batch : batches) frames += data::CountFrames(batch);
-      if (gang_.leads()) CAIRN_RETURN_IF_ERROR(meter_->Advance(epoch() - 1 + fraction(), frames));
-      if (average_every > 0) {
-        if (position_.step_in_epoch % average_every != 0 && !rest.empty()) {
-          if (!learner_.AnyRankStops()) continue;
-          position_ = shared;
-          learner_.Recall();
-          return Stop();
-        }
-        totals = learner_.Reconcile(totals);
-      }
-      position_.loss += totals.loss;
-      position_.units += totals.units;
-      position_.too_short += totals.too_short;
-      position_.skipped += totals.skipped;
-      if (std::exchange(totals, {}).stopping > 0) return Stop();
+      usage_.AddStep(frames, feeder->TakeSecondsWaited());
+      if (gang_.leads()) CAIRN_RETURN_IF_ERROR(ReportProgress(epoch() - 1 + fraction(), frames));
     }
-    return absl::OkStatus();
+    CAIRN_RETURN_IF_ERROR(learner_.Collect(/*all=*/true, totals));
+    if (update.sharing == Update::Sharing::kNothing) {
+      position_ = shared;
+      learner_.Recall();
+    }
+    position_.loss = totals.loss;
+    position_.units = totals.units;
+    position_.too_short = totals.too_short;
+    position_.skipped = totals.skipped;
+    return totals.stopping > 0 ? Stop() : absl::OkStatus();
+  }
+
+  // A save that has failed is noticed here too, so that no further epoch is trained in vain.
+  absl::Status ReportProgress(double epochs, int64_t frames) {
+    if (save_.valid() && save_.wait_for(Clock::duration()) == std::future_status::ready)
+      CAIRN_RETURN_IF_ERROR(FinishSaving());
+    return meter_->Advance(epochs, frames, [&] { return usage_.Measure(); });
   }
 
   absl::StatusOr<Totals> Evaluate() {
     gang_.Broadcast(model_.buffers());  // The running statistics that will be saved.
-    data::Loader loader(*data_.dev.dataset, &*data_.dev.targets,
-                        OwnShare(data::PlanByLength(data_.dev.pieces, data_.batching)));
+    const auto feeder = learner_.Feed(
+        {data_.dev.dataset.get(), &*data_.dev.targets},
+        OwnShare(data::PlanByLength(data_.dev.pieces, data_.batching)), /*training=*/false);
     Totals totals;
-    while (!loader.done()) {
-      const absl::StatusOr<Totals> batch = learner_.Evaluate(loader);
+    while (!feeder->done()) {
+      const absl::StatusOr<Totals> batch = learner_.Evaluate(*feeder);
       CAIRN_RETURN_IF_ERROR(WithContext(batch.status(), absl::StrCat("epoch ", epoch(), ", dev")));
       if (batch->stopping > 0) return Stop();
       totals += *batch;
@@ -278,13 +330,15 @@ class Trainer {
 
   // Returns only if saving fails.
   absl::Status Stop() {
+    GatherRaces();
     if (gang_.leads()) {
-      CAIRN_RETURN_IF_ERROR(
-          folder_.SaveInterruption(scores_, std::bind_front(&Trainer::Write, this)));
+      CAIRN_RETURN_IF_ERROR(FinishSaving());
+      const std::scoped_lock lock(saving);
+      CAIRN_RETURN_IF_ERROR(folder_.SaveInterruption(scores_, TakeSnapshot()));
       absl::PrintF("stopped by SIGTERM; saved epoch %d after step %d\n", epoch(),
                    position_.step_in_epoch);
     }
-    gang_.Barrier();  // A rank that left early could get the leader killed while it saves.
+    gang_.Leave();  // A rank that left early could get the leader killed while it saves.
     std::signal(SIGTERM, SIG_DFL);
     std::raise(SIGTERM);
     return absl::AbortedError("stopped by SIGTERM");
@@ -296,22 +350,33 @@ class Trainer {
     return job_.ReportMetrics(done, values);
   }
 
-  absl::Status Write(const fs::path& weights_file, const fs::path& optimizer_file) {
-    const auto write = [&](const fs::path& path, PyValue root, const TensorTable& table) {
-      root.Set("epoch", PyValue::Int(std::ssize(scores_)));
-      root.Set("step", PyValue::Int(position_.step));
-      root.Set("effective_learning_rate", PyValue::Float(position_.learning_rate));
-      return table.Write(path, root);
-    };
+  void GatherRaces() {
+    if (!on_gpu()) return;
+    races_ = Json::array();
+    for (const std::string& text : gang_.Gather(Json(RaceResults()).dump()))
+      races_.push_back(Json::parse(text));
+  }
+
+  absl::Status FinishSaving() { return save_.valid() ? save_.get() : absl::OkStatus(); }
+
+  // What it returns has copies of the weights and moments, and needs nothing else of the trainer.
+  RunFolder::Writer TakeSnapshot() {
     TensorTable weights, moments;
-    CAIRN_RETURN_IF_ERROR(write(weights_file,
-                                PyValue::Dict({{"model", model_.StateDict(weights)},
-                                               {formats::kModelDescriptionKey,
-                                                PyValue::String(data_.description->ToText())}}),
-                                weights));
+    PyValue model = PyValue::Dict(
+        {{"model", model_.StateDict(weights)},
+         {formats::kModelDescriptionKey, PyValue::String(data_.description->ToText())}});
     PyValue state = learner_.optimizer().State(position_.step, position_.learning_rate, moments);
     state.Set(kPositionKey, PyValue::String(Json(position_).dump()));
-    return write(optimizer_file, std::move(state), moments);
+    if (!races_.empty()) state.Set(kRacesKey, PyValue::String(races_.dump()));
+    for (PyValue* root : {&model, &state}) {
+      root->Set("epoch", PyValue::Int(std::ssize(scores_)));
+      root->Set("step", PyValue::Int(position_.step));
+      root->Set("effective_learning_rate", PyValue::Float(position_.learning_rate));
+    }
+    return [=](const fs::path& weights_file, const fs::path& optimizer_file) {
+      CAIRN_RETURN_IF_ERROR(weights.Write(weights_file, model));
+      return moments.Write(optimizer_file, state);
+    };
   }
 
   job::Job& job_;
@@ -320,13 +385,16 @@ class Trainer {
   Gang& gang_;
   Model model_;
   Learner learner_;
-  RunFolder folder_;
+  UsageMeter usage_;
+  RunFolder folder_;  // Not to be touched while save_ runs.
   const int64_t num_epochs_;
   const int64_t seed_;
   std::optional<Schedule> schedule_;
   std::optional<job::ProgressMeter> meter_;
   Position position_;
   formats::LearningRates scores_;
+  Json races_ = Json::array();
+  std::future<absl::Status> save_;  // Last, since destroying it waits for the save.
 };
 
 }  // namespace
@@ -334,9 +402,13 @@ class Trainer {
 absl::Status RunTrain(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const Rendezvous rendezvous, Rendezvous::FromEnvironment());
   CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus(), rendezvous));
+  const auto end_at_once = [&job](const std::string& message) {
+    saving.lock();
+    std::_Exit(job.Fail(message));
+  };
   // First, so that a rank that cannot read its data takes the others down instead of keeping them
   // waiting.
-  CAIRN_ASSIGN_OR_RETURN(const auto gang, Gang::Join(rendezvous, device));
+  CAIRN_ASSIGN_OR_RETURN(const auto gang, Gang::Join(rendezvous, device, end_at_once));
   CAIRN_ASSIGN_OR_RETURN(const auto data, TrainData::Open(job.params()));
   return Trainer(job, *data, *gang, device).Run();
 }

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 from cairn import ops
+from torch.utils import _pytree as pytree
 
 from .samples import samples
 
@@ -40,8 +41,14 @@ def test_no_size_or_integer_crashes(backend, name):
         if torch.is_tensor(value) and not value.is_floating_point():
             changed += [value - 9, value + 2**20]
         for other in changed:
+            # A bad integer that lies on a card ends all use of it; see test_on_a_card.py.
+            arguments = pytree.tree_map_only(
+                torch.Tensor,
+                lambda it: it.to(backend.device) if it.is_floating_point() else it,
+                samples()[name] | {argument: other},
+            )
             try:
-                backend.run(getattr(torch.ops.cairn, name), **(samples()[name] | {argument: other}))
+                getattr(torch.ops.cairn, name)(**arguments)
             except ValueError:
                 refused += 1
     assert refused > 0

@@ -1,6 +1,6 @@
 find_package(hwy CONFIG REQUIRED)
 
-cairn_test(kernels_test SOURCES edit_distance_test.cc openfst_test.cc DEPS cairn_kernels)
+cairn_test(kernels_test SOURCES dropout_test.cc edit_distance_test.cc openfst_test.cc DEPS cairn_layers)
 
 cairn_test(emulator_test SOURCES emulator_test.cc DEPS cairn_emulator)
 

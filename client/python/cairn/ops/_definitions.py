@@ -120,8 +120,7 @@ def _autocast(op: Operator, key: str, lower: bool, first: Tensor, *rest: Any) ->
     keys = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
     with torch._C._ExcludeDispatchKeyGuard(keys):
         device = first.device.type
-        is_eligible = first.is_floating_point() and first.dtype != torch.float64
-        if is_eligible and torch.is_autocast_enabled(device):
+        if first.is_floating_point() and first.dtype != torch.float64:
             first = first.to(torch.get_autocast_dtype(device) if lower else torch.float32)
         return getattr(operators, op.name).default(first, *rest)
 

@@ -7,8 +7,10 @@ target_compile_options(cairn_emulator PRIVATE -U_FORTIFY_SOURCE)
 get_property(cuda_sources GLOBAL PROPERTY CAIRN_CUDA_SOURCES)
 set_source_files_properties(${cuda_sources} PROPERTIES
   LANGUAGE CXX COMPILE_OPTIONS "-O1;-UNDEBUG;-Wno-unknown-pragmas;-Wno-sign-compare")
-add_library(cairn_emulated_ops MODULE switch.cc ${cuda_sources})
-target_link_libraries(cairn_emulated_ops PRIVATE cairn_emulator cairn_ops)
+cairn_library(cairn_emulated_kernels SOURCES ${cuda_sources} DEPS cairn_emulator)
+
+add_library(cairn_emulated_ops MODULE switch.cc)
+target_link_libraries(cairn_emulated_ops PRIVATE cairn_emulated_kernels cairn_ops)
 # A build with CUDA has the real kernels in the same process, under the same names.
 target_link_options(cairn_emulated_ops PRIVATE LINKER:-Bsymbolic)
 set_target_properties(cairn_emulated_ops PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)

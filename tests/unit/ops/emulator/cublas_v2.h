@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tests/unit/ops/emulator/emulator.h"
+
 using cublasHandle_t = struct EmulatedBlas*;
 enum cublasStatus_t { CUBLAS_STATUS_SUCCESS, CUBLAS_STATUS_INVALID_VALUE };
 enum cublasOperation_t { CUBLAS_OP_N, CUBLAS_OP_T };
@@ -20,13 +22,16 @@ inline cublasStatus_t cublasSgemm_64(cublasHandle_t, cublasOperation_t op_a, cub
       ldc < std::max<int64_t>(1, m)) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
+  const auto& settings = cairn::emulator::CurrentSettings();
+  settings.queue([=, factor = *alpha * settings.product_factor, kept = *beta] {
   for (int64_t j = 0; j < n; ++j) {
     for (int64_t i = 0; i < m; ++i) {
       float sum = 0;
       for (int64_t l = 0; l < k; ++l)
         sum += a[plain_a ? l * lda + i : i * lda + l] * b[plain_b ? j * ldb + l : l * ldb + j];
-      c[j * ldc + i] = *alpha * sum + (*beta == 0 ? 0 : *beta * c[j * ldc + i]);
+      c[j * ldc + i] = factor * sum + (kept == 0 ? 0 : kept * c[j * ldc + i]);
     }
   }
+  });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -6,6 +6,9 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <memory>
+
+#include "tests/unit/ops/emulator/emulator.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
 #define __host__
@@ -86,7 +89,12 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
-  return EmulatedLaunch(*config, [&] { kernel(arguments...); });
+  const auto error = std::make_shared<cudaError_t>();
+  cairn::emulator::CurrentSettings().queue([=, own = *config, attribute = config->numAttrs > 0 ? config->attrs[0] : cudaLaunchAttribute()]() mutable {
+    own.attrs = &attribute;
+    *error = EmulatedLaunch(own, [&] { kernel(arguments...); });
+  });
+  return *error;
 }
 template <typename Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel, cudaFuncAttribute, int) {
@@ -98,10 +106,10 @@ inline cudaError_t cudaGetDevice(int* device) {
 }
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                                    cudaStream_t) {
-  std::memcpy(to, from, bytes);
+  cairn::emulator::CurrentSettings().queue([=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
-  std::memset(to, byte, bytes);
+  cairn::emulator::CurrentSettings().queue([=] { std::memset(to, byte, bytes); });
   return cudaSuccess;
 }

@@ -7,7 +7,6 @@
 
 #include "worker/data/batching.h"
 #include "worker/data/spec_augment.h"
-#include "worker/train/dropout_mask.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/schedule.h"
 #include "worker/train/search.h"
@@ -83,15 +82,6 @@ TEST(SpecAugment, MasksReachTheirLimitsAndHoldTheMean) {
   EXPECT_EQ(most_masked({.time_masks = 1, .max_time_width = 30, .max_time_fraction = 0.2}), 4 * 5);
   EXPECT_EQ(most_masked({.feature_masks = 1, .max_feature_width = 2}), 2 * 20);
   EXPECT_EQ(most_masked({.feature_masks = 1, .max_feature_width = 99}), 5 * 20);
-}
-
-TEST(Dropout, DropsItsShareAndKeepsTheMean) {
-  std::vector<float> mask(40'003, -1), other(mask.size());
-  FillDropoutMask(mask, 0.75, 1);
-  FillDropoutMask(other, 0.75, 2);
-  EXPECT_NEAR(std::ranges::count(mask, 0), 30'000, 400);
-  EXPECT_EQ(std::ranges::count(mask, 0) + std::ranges::count(mask, 4), mask.size());
-  EXPECT_NE(mask, other);
 }
 
 Schedule Make(const Json& options, int warmup_steps = 0) {

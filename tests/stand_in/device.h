@@ -1,0 +1,63 @@
+// A stand-in for a GPU: PyTorch's PrivateUse1 device, in host memory. PyTorch's operators run on
+// their CPU kernels, and cairn's on its CUDA kernels in the emulator. It is as strict as a card:
+//
+// - an operator refuses tensors of two devices;
+// - an asynchronous copy arrives only once its stream or event is waited for;
+// - a recording replays the same kernels on the same addresses, and refuses to involve the host.
+//
+// Its variables:
+//   CAIRN_STAND_IN_MEMORY  its size in bytes
+//   CAIRN_STAND_IN_SLOW    cairn's operators with this in their names lose their races
+//   CAIRN_STAND_IN_WRONG   if set, cuBLAS's products are a tenth too large
+//   CAIRN_STAND_IN_TRACE   a file that gets a line of Counts for each update of the weights
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace cairn::stand_in {
+
+using Work = std::function<void()>;
+
+struct Counts {
+  int64_t calls = 0;  // Of operators, by anything but another operator.
+  int64_t waits = 0;  // After which the device would stand idle.
+  int64_t pageable_copies = 0;
+  int64_t uploads_beside = 0;  // On another stream than the work.
+  int64_t replays = 0;
+};
+
+struct State {
+  Counts counts;  // Since the last update.
+  int64_t updates = 0;
+  double clock = 0;  // One for each of PyTorch's kernels.
+  int64_t capacity = 0;
+  int64_t used = 0;
+  int64_t most_used = 0;
+  std::vector<Work>* recording = nullptr;
+};
+State& CurrentState();
+
+// Runs a kernel, and adds it to the recording if there is one.
+void Queue(const Work& kernel);
+void Wait();
+// Delivers a copy once the current stream is waited for.
+void Defer(Work delivery);
+bool IsOnUploadStream();
+bool IsPinned(const void* address);
+void Trace(const std::string& line);
+
+// The same memory as a CPU tensor. It does not keep that memory alive.
+at::Tensor OnHost(const at::Tensor& tensor);
+
+}  // namespace cairn::stand_in
+
+// For Python: returns the five counts and clears them, and records and replays.
+extern "C" {
+void cairn_stand_in_take_counts(cairn::stand_in::Counts* counts);
+void cairn_stand_in_record(bool begins);
+void cairn_stand_in_replay();
+}
