@@ -1,4 +1,4 @@
-// gc, verify, backup and doctor.
+// gc, verify and backup.
 #include <algorithm>
 #include <climits>
 
@@ -10,7 +10,6 @@
 #include "client/cli/terminal.h"
 #include "client/cli/verbs.h"
 #include "client/cli/wording.h"
-#include "server/service/server.h"
 
 namespace cairn::cli {
 namespace {
@@ -22,21 +21,6 @@ absl::Status RequireWorkspace(Session& session) {
   CAIRN_RETURN_IF_ERROR(session.client().ListWorkers().status());
   if (!session.is_scratch()) return absl::OkStatus();
   return NoWorkspace(session.workspace());
-}
-
-absl::Status Rebuild(const Arguments& arguments) {
-  CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
-  if (remote) return Invalid("--rebuild works on the workspace's files; unset CAIRN_SERVER");
-  const Workspace workspace = Workspace::Locate();
-  if (!IsInUse(workspace)) return NoWorkspace(workspace);
-  CAIRN_ASSIGN_OR_RETURN(const fs::path aside, server::SetDatabaseAside(workspace));
-  if (arguments.json) {
-    PrintLine(R"({"set_aside": )", JsonString(aside.native()), "}");
-  } else {
-    PrintLine("Moved the database to ", Printable(aside.native()),
-              "\nRun or submit each experiment again; its finished jobs are found in the store.");
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -98,35 +82,6 @@ absl::Status Backup(const Arguments& arguments) {
                            : absl::StrCat("Copied the database (", FormatBytes(copy.size_bytes()),
                                           ") to ", Printable(copy.path())));
   return absl::OkStatus();
-}
-
-absl::Status Doctor(const Arguments& arguments) {
-  if (arguments.rebuild) return Rebuild(arguments);
-  Session session;
-  absl::StatusOr<v1::DiagnoseResponse> diagnosis = session.client().Diagnose();
-  if (!diagnosis.ok() || session.is_scratch()) {
-    const absl::Status status = diagnosis.status();
-    diagnosis = v1::DiagnoseResponse();
-    v1::Finding& finding = *diagnosis->add_findings();
-    finding.set_subject(absl::IsDataLoss(status)      ? "database"
-                        : absl::IsUnavailable(status) ? "server"
-                                                      : "workspace");
-    finding.set_ok(status.ok());
-    finding.set_text(status.ok()
-                         ? absl::StrCat("there is none at ", session.workspace().root().native(),
-                                        " yet; `cairn run FILE` makes one")
-                         : status.message());
-  }
-  Table table;
-  int problems = 0;
-  for (const v1::Finding& finding : diagnosis->findings()) {
-    problems += finding.ok() ? 0 : 1;
-    table.Add({finding.ok() ? Paint("ok", Style::kGreen) : Paint("problem", Style::kRed),
-               Printable(finding.subject()), Printable(finding.text())});
-  }
-  arguments.json ? PrintLine(ToJson(*diagnosis)) : table.Print();
-  return problems == 0 ? absl::OkStatus()
-                       : absl::AbortedError("found " + Plural(problems, "problem"));
 }
 
 }  // namespace cairn::cli

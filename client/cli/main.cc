@@ -397,7 +397,8 @@ class CommandLine {
     Add("completion", Completion, "Print the script that completes verbs and jobs in a shell",
         {"completion bash >> ~/.bashrc"})
         .Required("SHELL", arguments_.subject, "bash, fish or zsh");
-    Add("doctor", Doctor, "Check the health of the workspace", {"doctor"})
+    Add("doctor", Doctor, "Check the workspace, PyTorch and the GPUs", {"doctor", "doctor --gpu"})
+        .Flag("--gpu", arguments_.check_gpus, "Check and time the kernels on each GPU, and train")
         .Flag("--rebuild", arguments_.rebuild,
               "Set a damaged database aside; finished outputs are kept")
         .Json();

@@ -33,6 +33,7 @@ struct Arguments {
   bool alone = false;
   bool apply = false;
   bool rebuild = false;
+  bool check_gpus = false;
   std::string patience = "20s";
 
   struct {
