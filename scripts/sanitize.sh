@@ -5,7 +5,7 @@
 # Usage: run_sanitized FOLDER_NAME SANITIZERS RUNTIME
 run_sanitized() (
   local folder=$build/$1 reports=$build/$1/reports program
-  local unit_tests=(core_test report_test files_test kernels_test) plain=(cairn-task) sanitized=(cairn)
+  local unit_tests=(core_test report_test files_test kernels_test) plain=(cairn-task cairn-torch) sanitized=(cairn)
   local seed seeds=0
   # The simulation and the supervisor have one thread, and that sanitizer would turn vfork into fork.
   if [[ $1 == thread ]]; then

@@ -6,13 +6,15 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
-RUN --mount=type=cache,target=/root/.cache ./dev install /opt/cairn
+# With --build-arg CPU_ONLY=yes the image is small, and has neither CUDA nor Python.
+ARG CPU_ONLY=
+RUN --mount=type=cache,target=/root/.cache ./dev install /opt/cairn ${CPU_ONLY:+--cpu}
 
 # Jobs run in this image, so derive one that has what yours need.
 FROM debian:12-slim
 COPY --from=build /opt/cairn /opt/cairn
 RUN useradd --uid 1000 --create-home cairn && install -d -o cairn -g cairn /workspace
-ENV PATH=/opt/cairn/bin:$PATH CAIRN_HOME=/workspace
+ENV PATH=/opt/cairn/bin:$PATH:/opt/cairn/lib/cairn/python/bin CAIRN_HOME=/workspace
 USER 1000
 WORKDIR /home/cairn
 ENTRYPOINT ["cairn"]

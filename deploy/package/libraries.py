@@ -5,7 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
+
+import pytorch
 
 ENVIRONMENT = Path(sys.prefix)
 
@@ -15,13 +18,7 @@ OF_THE_MACHINE = re.compile(
 )
 
 # What a library opens while it runs, and so does not declare.
-COMPANIONS = {
-    "libmkl_core.": ["libmkl_def.*", "libmkl_mc*", "libmkl_avx*", "libmkl_vml_*"],
-    "libonnxruntime.": ["libonnxruntime_providers_*"],
-    "libtorch_cuda.": ["libtorch_cuda_linalg.*", "libcaffe2_nvrtc.*"],
-    "libcudnn.": ["libcudnn_*.so.*"],
-    "libnvrtc.": ["libnvrtc-builtins.so.*"],
-}
+COMPANIONS = {"libonnxruntime.": ["libonnxruntime_providers_*"]}
 
 
 def dynamic_section(file: Path) -> tuple[list[str], list[str]]:
@@ -40,8 +37,16 @@ def set_search_path(file: Path, folder: str) -> None:
     subprocess.run(["patchelf", "--force-rpath", "--set-rpath", folder, file], check=True)
 
 
+@cache
+def of_pytorch() -> dict[str, Path]:
+    """The libraries that come with PyTorch, by name. OpenMP is left out, as ours is newer."""
+    folders = map(Path, pytorch.of_this_python().library_folders)
+    files = [file for folder in folders for file in folder.glob("*.so*")]
+    return {file.name: file for file in files if not file.name.startswith("libgomp")}
+
+
 def needed_by(files: list[Path]) -> dict[str, Path]:
-    """All that `files` load, directly or not: the real file for each name."""
+    """All that `files` load besides PyTorch, directly or not: the real file for each name."""
     found: dict[str, Path] = {}
     waiting = list(files)
     while waiting:
@@ -52,9 +57,9 @@ def needed_by(files: list[Path]) -> dict[str, Path]:
             if file.name.startswith(start):
                 names += [path.name for pattern in patterns for path in file.parent.glob(pattern)]
         for name in names:
-            if name in found or OF_THE_MACHINE.fullmatch(name):
+            if name in found or name in of_pytorch() or OF_THE_MACHINE.fullmatch(name):
                 continue
-            places = [folder / name for folder in (*folders, ENVIRONMENT / "lib")]
+            places = [folder / name for folder in (ENVIRONMENT / "lib", *folders)]
             path = next(filter(Path.exists, places), None)
             if path is None:
                 raise FileNotFoundError(f"{file} needs {name}, which is not in the environment")
@@ -79,6 +84,11 @@ def gather(libraries: dict[str, Path], folder: Path) -> None:
         relocatable = search and set(search) <= {"$ORIGIN", "$ORIGIN/.", "$ORIGIN/"}
         if not relocatable and any(name in libraries for name in names):
             set_search_path(target, "$ORIGIN")
+
+
+def add_linker_name(folder: Path) -> None:
+    """The op maker links with our C++ runtime, which a linker seeks by this name."""
+    (folder / "libstdc++.so").symlink_to("libstdc++.so.6")
 
 
 def write_notices(files: set[Path], folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Installations, used by a stranger who has neither the checkout nor the build environment.
 
 `./dev test install` takes the one that is installed directly. `./dev test package` takes the
-archive and one from a fresh clone of the last commit, which costs several minutes.
+archive, the small one for CPUs and one from a fresh clone of the last commit, which costs minutes.
 """
 
 import contextlib
@@ -16,9 +16,9 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, eventually
+from installed import check_a_python_model, check_the_speech_example, rival_libraries, run
 
 NOBODY = 65534
-DIGITS = ["zero", "one", "two"]
 
 # Usage: sh -c HIDE sh FOLDER... -- COMMAND...
 HIDE = f"""
@@ -26,12 +26,6 @@ while [ "$1" != -- ]; do [ ! -d "$1" ] || mount -t tmpfs none "$1" || exit; shif
 shift
 exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups /usr/bin/env -i "$@"
 """
-
-
-def run(*words, **options):
-    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @contextlib.contextmanager
@@ -42,7 +36,14 @@ def open_folder():
         yield Path(folder)
 
 
-@pytest.fixture(scope="module", params=["direct", "archive", "clone"])
+def pytest_generate_tests(metafunc):
+    ways = ["direct", "archive", "clone", "small"]
+    if metafunc.function is test_its_own_python_captures_and_has_only_what_cairn_needs:
+        ways.remove("small")
+    metafunc.parametrize("prefix", ways, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def prefix(request):
     with open_folder() as folder:
         made = folder / "made"
@@ -57,9 +58,19 @@ def prefix(request):
             assert (made / "share/cairn/mine").exists()
         elif request.param == "archive":
             archive, wheel = run(ROOT / "dev", "package").splitlines()
-            assert Path(wheel).name.endswith("-py3-none-any.whl")
+            assert Path(wheel).name.endswith("_x86_64.whl")
             made.mkdir()
             run("tar", "-xf", archive, "-C", made, "--strip-components=1")
+            Path(archive).unlink()
+        elif request.param == "small":
+            # It takes the place of a whole one that has been used, and installed twice.
+            for _ in range(2):
+                run(ROOT / "dev", "install", made)
+            assert list(made.rglob(".*.new")) == []
+            run(made / "lib/cairn/python/bin/python3", "-c", "import cairn.export", env={})
+            run(ROOT / "dev", "install", made, "--cpu")
+            assert not (made / "lib/cairn/python").exists()
+            assert sum(file.lstat().st_size for file in made.rglob("*")) < 1 << 30
         else:
             run("git", "clone", ROOT.as_uri(), folder / "clone")
             run(folder / "clone/dev", "install", made)
@@ -106,24 +117,48 @@ def need_system(*names):
             pytest.skip(f"this machine has no /usr/bin/{name} of its own")
 
 
-def test_the_speech_example_runs(prefix, stranger):
-    recordings = stranger.folder / "recordings"
-    recordings.mkdir()
-    for digit, word in enumerate(DIGITS):
-        for index in (0, 5, 10, 11):
-            run("flite", "-t", word, "-o", recordings / f"{digit}_flite_{index}.wav")
-    cairn, example = prefix / "bin/cairn", prefix / "share/cairn/examples/fsdd/experiment.yaml"
-    stranger(cairn, "run", example, "--cpus=2", f"--set=inputs.recordings.path={recordings}")
-    assert json.loads(stranger(cairn, "get", "test_score.word_errors"))["length"] == len(DIGITS)
-    assert set(json.loads(stranger(cairn, "status", "--summary", "--json"))["counts"]) == {"done"}
-    stranger(cairn, "doctor")
+@pytest.fixture
+def on_a_cluster(stranger):
+    rivals = rival_libraries(stranger.folder / "rivals")
+    return lambda *words: stranger(f"LD_LIBRARY_PATH={rivals}", *words)
 
 
-def test_everything_that_was_built_is_there_and_loads_only_its_own_libraries(prefix, stranger):
-    built = [*(ROOT / "build/bin").iterdir(), *(ROOT / "build/python").rglob("*.so")]
-    files = [
-        prefix / ("lib/cairn" if file.suffix == ".so" else "bin") / file.name for file in built
-    ]
+def test_the_speech_example_runs(prefix, stranger, on_a_cluster):
+    check_the_speech_example(on_a_cluster, prefix, stranger.folder)
+
+
+def test_doctor_shows_cuda_unless_it_is_for_cpus(request, prefix, on_a_cluster):
+    said = json.loads(on_a_cluster(prefix / "bin/cairn", "doctor", "--json"))
+    assert all(finding["ok"] for finding in said["findings"])
+    has_cuda = request.node.callspec.params["prefix"] != "small"
+    facts = [said["torch"][name] for name in ("cuda", "nccl", "python")]
+    assert list(map(bool, [*facts, said["gpu_architectures"]])) == [has_cuda] * 4
+
+
+DESCRIBES_ITSELF = """
+import importlib.metadata, json, site, sqlite3, ssl, cairn.export, cairn.ops, torch
+names = [distribution.name for distribution in importlib.metadata.distributions()]
+print(json.dumps([torch.__version__, cairn.__file__, names, site.ENABLE_USER_SITE]))
+"""
+
+
+def test_its_own_python_captures_and_has_only_what_cairn_needs(prefix, stranger, on_a_cluster):
+    torch = json.loads(stranger(prefix / "bin/cairn", "doctor", "--json"))["torch"]
+    assert Path(torch["python"]).is_relative_to(prefix)
+    said = on_a_cluster(torch["python"], "-c", DESCRIBES_ITSELF)
+    version, package, names, uses_the_users_packages = json.loads(said)
+    assert version.partition("+")[0] == torch["version"].partition("+")[0]
+    assert Path(package).is_relative_to(prefix) and not uses_the_users_packages
+    assert {"torch", "onnxruntime", "grpcio"} <= set(names)
+    assert not {"mypy", "ruff", "pytest", "nvidia-cuda-nvcc"} & set(names)
+    assert "No broken requirements" in stranger(torch["python"], "-m", "pip", "check")
+    check_a_python_model(on_a_cluster, prefix, stranger.folder)
+
+
+def test_every_program_is_there_and_loads_only_its_own_libraries(prefix, stranger):
+    files = [prefix / "bin" / file.name for file in (ROOT / "build/bin").iterdir()]
+    files += prefix.glob("lib/cairn/libcairn_*.so")
+    files += prefix.glob("lib/cairn/python/bin/python3")
     loaded = stranger("/usr/bin/ldd", *files)
     assert "not found" not in loaded
     foreign = {
@@ -174,30 +209,3 @@ def test_a_recipe_runs_with_the_machines_python(prefix, stranger):
     shutil.copy(ROOT / "client/cli/starters/recipe.py", stranger.folder)
     stranger("PATH=/usr/bin", prefix / "bin/cairn", "run", "recipe.py")
     assert "is best" in stranger(prefix / "bin/cairn", "get", "summarize.result")
-
-
-USES_THE_COMPILED_PARTS = """
-import importlib, torch
-for name in ("cairn.ops", "cairn.export._native"):
-    try:
-        importlib.import_module(name)
-    except ImportError as error:
-        print(error)
-import os
-os.environ["PATH"] = {folder!r}
-import cairn.export, cairn.ops
-model = cairn.export.to_onnx(torch.nn.ReLU(), (torch.ones(2),))
-print(cairn.__file__, [node.op_type for node in model.graph.node], open("/proc/self/maps").read())
-"""
-
-
-def test_the_wheel_finds_the_compiled_parts_or_says_what_is_missing(prefix, tmp_path):
-    (wheel,) = prefix.glob("share/cairn/*.whl")
-    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps"]
-    run(*pip, "--target", tmp_path, wheel)
-    script = USES_THE_COMPILED_PARTS.format(folder=str(prefix / "bin"))
-    said = run(sys.executable, "-c", script, env={}, cwd=tmp_path)
-    assert f"{tmp_path}/cairn/__init__.py ['Relu']" in said
-    for name in ("libcairn_ops.so", "_cairn_export"):
-        assert f"needs the compiled library {name}" in said
-        assert f"{prefix}/lib/cairn/{name}" in said
