@@ -1,54 +1,98 @@
-"""Trains a few steps over NCCL, and compares the losses with those of one rank on the CPU."""
+"""Trains and recognises through `cairn run`, and compares the losses with those of one CPU.
 
+usage: check_training.py gpu|cpu
+With two GPUs or more, two ranks also train over NCCL. With `cpu`, two ranks train over Gloo.
+"""
+
+import importlib
 import json
 import math
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
+by_hand = importlib.import_module("by_hand")
 
-def train(build: Path, folder: Path, ranks: int, gpus: int) -> list[float]:
-    """Each epoch's loss."""
-    job = json.loads((build / "bundle/job.json").read_text()) | {"needs": {"cpu": 1, "gpu": gpus}}
-    job["params"] |= dict.fromkeys(("train", "dev"), str(build / "bundle/features"))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    gang = []
-    for rank in range(ranks):
-        home = folder / str(rank)
-        home.mkdir(parents=True)
-        (home / "job.json").write_text(json.dumps(job))
-        variables = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "MASTER_PORT": port}
-        variables["LOCAL_WORLD_SIZE"] = ranks
-        env = os.environ | {name: str(value) for name, value in variables.items()}
-        env |= {"MASTER_ADDR": "127.0.0.1", "CAIRN_EVENTS": str(home / "events")}
-        gang.append(subprocess.Popen([build / "bin/train", "job.json"], cwd=home, env=env))
-    try:
-        if any(process.wait(timeout=300) != 0 for process in gang):
-            raise SystemExit("FAILED training: see its output above")
-    finally:
-        for process in gang:
-            process.kill()
-    events = map(json.loads, (folder / "0/events").read_text().splitlines())
-    return [event["values"]["train_loss_ctc"] for event in events if event["event"] == "metric"]
+MODELS = {
+    "lstm": [{"type": "normalize"}, {"type": "lstm", "units": 32}],
+    "conformer": [
+        {"type": "linear", "units": 32},
+        {"type": "conformer", "blocks": 1, "heads": 2, "dropout": 0},
+    ],
+}
+EPOCHS = 3
+TOLERANCE = 0.02
 
 
-def main(build: Path, emulate: bool) -> int:
-    ranks = 2 if emulate else min(torch.cuda.device_count(), 2)
+def jobs_for(model: str, place: str, ranks: int, gpus: int) -> dict[str, Any]:
+    name = f"{model}_{place}"
+    training = {"train": "$data", "dev": "$data", "model": {"layers": MODELS[model]}}
+    settings = {"batch": {"max_sequences": 16}, "learning_rate": 0.003, "num_epochs": EPOCHS}
+    # What a job needs does not count in its id, so the salt tells them apart.
+    return {
+        name: {
+            "kind": "train",
+            "with": training | settings,
+            "ranks": ranks,
+            "needs": {"cpu": ranks, "gpu": gpus},
+            "salt": place,
+        },
+        f"{name}_recognize": {
+            "kind": "recognize",
+            "with": {"checkpoint": f"${name}.checkpoint", "features": "$data"},
+            "needs": {"gpu": min(gpus, 1)},
+        },
+    }
+
+
+def losses(folder: Path, job: str) -> list[float]:
+    """Of each epoch; none if the job failed."""
+    info = subprocess.run(["cairn", "info", job, "--json"], cwd=folder, capture_output=True)
+    described = json.loads(info.stdout)
+    if described.get("state") != "done":
+        return []
+    lines = Path(described["attempts"][-1]["path"] + ".events").read_text().splitlines()
+    return [e["values"]["train_loss_ctc"] for e in map(json.loads, lines) if e["event"] == "metric"]
+
+
+def main(device: str) -> int:
+    places = {"2_cpus": (2, 0)} if device == "cpu" else {"1_gpu": (1, 1)}
+    if device == "gpu" and torch.cuda.device_count() > 1:
+        places["2_gpus"] = (2, 2)
+    jobs: dict[str, Any] = {}
+    for model in MODELS:
+        for place, (ranks, gpus) in {"1_cpu": (1, 0), **places}.items():
+            jobs |= jobs_for(model, place, ranks, gpus)
     with tempfile.TemporaryDirectory() as scratch:
-        expected = train(build, Path(scratch, "cpu"), ranks=1, gpus=0)
-        losses = train(build, Path(scratch, "gang"), ranks, gpus=0 if emulate else ranks)
-    print(f"{ranks} rank(s) over {'Gloo' if emulate else 'NCCL'}: {losses}; the CPU: {expected}")
-    agree = all(math.isclose(a, b, rel_tol=0.02) for a, b in zip(losses, expected, strict=True))
-    learns = losses[-1] < losses[0]
-    print("The training agrees and learns." if agree and learns else "FAILED training")
-    return 0 if agree and learns else 1
+        folder = Path(scratch)
+        os.environ["CAIRN_HOME"] = str(folder / "workspace")
+        os.environ.pop("CAIRN_SERVER", None)
+        by_hand.write_features(folder / "data", by_hand.toy_speech(128, seed=1))
+        experiment = {"inputs": {"data": {"path": "data"}}, "jobs": jobs}
+        (folder / "check.yaml").write_text(json.dumps(experiment))
+        run = ["cairn", "run", "check.yaml", "--quiet", "--cpus=4"]
+        passed = subprocess.run(run, cwd=folder, check=False).returncode == 0
+        for model in MODELS:
+            expected = losses(folder, f"{model}_1_cpu")
+            for place in places:
+                found = losses(folder, f"{model}_{place}")
+                agrees = (
+                    len(found) == len(expected) == EPOCHS
+                    and found[-1] < found[0]
+                    and all(
+                        math.isclose(*two, rel_tol=TOLERANCE)
+                        for two in zip(found, expected, strict=True)
+                    )
+                )
+                print("ok" if agrees else "FAILED", model, place, found, "and on one CPU", expected)
+                passed &= agrees
+    return int(not passed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2] == "ON"))
+    sys.exit(main(sys.argv[1]))

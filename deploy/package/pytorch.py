@@ -58,6 +58,12 @@ def of_this_python() -> PyTorch:
     version = stated["__version__"]
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         sys.exit(f"{sys.executable} has PyTorch {version}, but {need}; `{pip}` upgrades it")
+    # conda-forge's has its headers elsewhere, and shares Protobuf and OpenMP with its environment.
+    if not (folder / "include/torch/csrc/api/include").is_dir():
+        sys.exit(
+            f"the PyTorch in {folder} is not packaged as pip's, which cairn needs; use an "
+            "environment in which pip installed it, or leave out --python"
+        )
     libraries = [folder / "lib" / name for name in LINKED]
     return PyTorch(
         version=version,
