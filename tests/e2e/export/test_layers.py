@@ -171,6 +171,7 @@ LAYERS = {
         lambda x: (x[x[..., 0] > 0].view(-1, 2, 4), x[x > 9], x.argmax(-1).unique())
     ),
     "unique_with_indices": lambda: Lambda(most_common),
+    "cropped_away_and_padded": lambda: Lambda(lambda x: F.pad(x, (3, -8), value=7.0)),
     "floor_division": lambda: Lambda(
         lambda x: (x[:, : -(-x.shape[1] // 3)], (x * 9).long() // -4, (x * 9).long() % 4)
     ),

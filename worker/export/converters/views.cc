@@ -220,8 +220,17 @@ Tensor PadAs(Tensor x, const Operands& pairs, const std::string& mode, const Ope
     after.push_back(pairs[i - 1]);
   }
   const bool crops = std::ranges::any_of(pairs, [](auto& it) { return it.number.value_or(0) < 0; });
-  if (mode == "constant" || (mode != "circular" && !crops)) {
+  if (mode != "circular" && !crops)
     return Pad(x, before, after, fill, mode == "replicate" ? "edge" : mode);
+  if (mode == "constant") {
+    // ONNX Runtime 1.23 leaves the result unwritten if a Pad crops a whole axis and also adds to
+    // it.
+    const auto only = [](bool negative, Operands amounts) {
+      for (Operand& it : amounts) it = (it.number.value_or(0) < 0) == negative ? it : Operand(0);
+      return amounts;
+    };
+    const Tensor grown = Pad(x, only(false, before), only(false, after), fill);
+    return Pad(grown, only(true, before), only(true, after), fill);
   }
   for (size_t i = 0; i < before.size(); ++i) {
     const int axis = x.rank() - static_cast<int>(before.size() - i);
