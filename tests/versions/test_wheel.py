@@ -6,6 +6,9 @@ import pytest
 from harness import ROOT
 from wheel_alone import CHECK_VECTORS, User, build_wheel
 
+# The trainer, which these tests start, must not inherit the old C++ runtime.
+PYTEST = "import os, sys, pytest; del os.environ['LD_PRELOAD']; sys.exit(pytest.main())"
+
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
@@ -25,5 +28,5 @@ def test_the_op_vectors_pass(user):
 def test_the_exporters_own_tests_pass(user, suite):
     """The zoo is among them. It also runs each captured model in the trainer that was built."""
     options = ["-p", "no:cacheprovider", "--basetemp", user.folder / "temporary"]
-    said = user("-m", "pytest", *options, ROOT / "tests/e2e" / suite)
+    said = user("-c", PYTEST, *options, ROOT / "tests/e2e" / suite)
     assert int(re.search(r"(\d+) passed", said)[1]) > 100
