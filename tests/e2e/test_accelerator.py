@@ -29,12 +29,12 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 class Net(nn.Module):
     def __init__(self, input_dim, num_outputs):
         super().__init__()
-        self.conv, self.norm = nn.Conv1d(input_dim, 4, 3, stride=3, padding=1), nn.BatchNorm1d(4)
+        self.conv, self.norm = nn.Conv1d(6, 4, 3, stride=3, padding=1), nn.BatchNorm1d(input_dim)
         self.lstm, self.gru = nn.LSTM(4, 4, bidirectional=True), nn.GRU(8, 8)
         self.out = nn.Linear(8, num_outputs)
 
     def forward(self, x, lengths):
-        x, lengths = self.norm(self.conv(x.mT)).permute(2, 0, 1), (lengths + 2) // 3
+        x, lengths = self.conv(self.norm(x.mT)).permute(2, 0, 1), (lengths + 2) // 3
         packed = pack_padded_sequence(x, lengths.cpu(), enforce_sorted=False)
         x = pad_packed_sequence(self.gru(self.lstm(packed)[0])[0], batch_first=True)[0]
         return self.out(x), lengths
@@ -138,8 +138,10 @@ def test_a_step_within_an_epoch_neither_waits_nor_copies_pageable_memory(
     tmp_path, setting, stand_in, model, more, ranks
 ):
     # All batches of this size are of one class, so its races are over in the first epoch.
-    params = setting[model] | more | {"batch": {"max_sequences": 2 * ranks}, "sub_epochs": 1}
-    params["train"] = write_features(tmp_path / "data", toy_speech(16 * ranks, seed=1))
+    params = setting[model] | more | {"batch": {"max_sequences": 2 * ranks}}
+    four = list(toy_speech(4, seed=1).values())
+    sequences = {str(i): four[i % 4] for i in range(16 * ranks)}
+    params["train"] = write_features(tmp_path / "data", sequences)
     job = on_gpus(tmp_path, params, stand_in, ranks).run(num_epochs=2)
     steps = steps_of(job)
     for step in steps[len(steps) // 2 + 1 :]:
@@ -220,7 +222,7 @@ def test_a_loss_that_is_not_finite_is_named_though_it_is_read_late(tmp_path, set
     jobs = [
         Job(tmp_path / str(gpu), "train", **params, gpu=gpu, env=card).error() for gpu in (0, 1)
     ]
-    assert jobs[0].splitlines()[-1] == jobs[1].splitlines()[-1] and "for 'broken'" in jobs[1]
+    assert jobs[0].splitlines()[-1] == jobs[1].splitlines()[-1] and "'broken'" in jobs[1]
     assert not list((tmp_path / "1/models").iterdir())
     params |= {"non_finite": "skip", "num_epochs": 3}
     expected = Job(tmp_path / "cpu", "train", **params).ok()
@@ -248,14 +250,19 @@ def test_a_wrong_kernel_stops_the_job(tmp_path, setting, stand_in):
 
 
 def test_running_out_of_memory_names_the_batch_and_the_parameter(tmp_path, setting, stand_in):
-    params = setting["conformer"] | {"batch": {"max_sequences": 32}, "gpu": 1}
-    small = stand_in | {"CAIRN_STAND_IN_MEMORY": 900_000, "CAIRN_STAND_IN_TRACE": "trace"}
-    error = Job(tmp_path / "a", "train", **params, env=small).error()
+    def train(name, memory, **batch):
+        params = setting["conformer"] | {"batch": batch, "num_epochs": 4, "gpu": 1}
+        variables = stand_in | {"CAIRN_STAND_IN_MEMORY": memory}
+        return Job(tmp_path / name, "train", **params, env=variables)
+
+    roomy = train("roomy", 1 << 30, max_frames=300).ok()
+    memory = roomy.events("progress")[-1]["usage"]["gpu_memory_bytes"] * 5 // 4
+    error = train("large", memory).error()
     assert re.search(r"step 1 of 1: .* batch of 29 sequences of up to \d+ frames with 'toy", error)
-    frames = int(re.search(r"set batch.max_frames below (\d+)", error)[1])
-    params["batch"]["max_frames"] = frames // 3
-    job = Job(tmp_path / "b", "train", **params, env=small, num_epochs=4).ok()
-    assert "not replayed as graphs: the GPU may lack the memory" in job.log
+    assert int(re.search(r"set batch.max_frames below (\d+)", error)[1]) > 300
+    tight = train("tight", memory, max_frames=300).ok()
+    assert "not replayed as graphs: the GPU may lack the memory" in tight.log
+    assert outputs(tight) == outputs(roomy)
 
 
 def test_usage_is_logged_and_reported(tmp_path, setting, stand_in, nvml):

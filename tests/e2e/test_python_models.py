@@ -97,6 +97,16 @@ def test_a_step_equals_pytorch(setting, tmp_path):
     assert found["norm.num_batches_tracked"] == 2
 
 
+def test_batch_norm_of_a_single_value_is_an_error_as_in_pytorch(setting, tmp_path):
+    folder = setting[0]
+    short = write_features(tmp_path / "data", TRAIN | {"short": (TRAIN["toy-1-0"][0][:2], "c")})
+    data = {"train": short} | WORDS
+    model = {"python": f"{folder}/net.py:Net", "args": ARGS}
+    captured = {"captured": Job(tmp_path / "a", "capture", model=model, **data).ok() / "model"}
+    job = Job(tmp_path / "b", "train", model=captured, batch={"max_sequences": 1}, **data)
+    assert "needs more than one value for each channel" in job.error()
+
+
 WITH_OPS = """
 import torch
 from cairn import ops

@@ -30,6 +30,8 @@ ATTENTIVE = [
     CONFORMER | {"blocks": 2},
     CONFORMER | {"conv_norm": "batch", "expansion": 2},
 ]
+# With slower speech, the CPU's attention takes several bands of queries and vectors of channels.
+ODD_SIZES = [{"type": "linear", "units": 38}, CONFORMER | {"kernel_size": 31}]
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +69,13 @@ def loss_of(model, words, sequences):
     return reference_model.ctc_loss(model, frames, targets)
 
 
-@pytest.mark.parametrize(("layers", "optimizer"), [(RECURRENT, "Adam"), (ATTENTIVE, "AdamW")])
-def test_a_step_equals_pytorch(tmp_path, data, layers, optimizer):
+@pytest.mark.parametrize(
+    ("layers", "optimizer", "slowness"),
+    [(RECURRENT, "Adam", 1), (ATTENTIVE, "AdamW", 1), (ODD_SIZES, "AdamW", 3)],
+)
+def test_a_step_equals_pytorch(tmp_path, data, layers, optimizer, slowness):
+    sequences = {id: (frames.repeat(slowness, 0), text) for id, (frames, text) in TRAIN.items()}
+    data = data | {"train": write_features(tmp_path / "data", sequences, {"hop": 0.01})}
     # Adam would blow up the rounding in gradients that are really zero, were epsilon not large.
     options = {"type": optimizer.lower(), "weight_decay": 0.1, "epsilon": 1e-3, "beta1": 0.8}
     params = {"labels": {"type": "words"}, "optimizer": options, "learning_rate": 0.02}
@@ -80,7 +87,7 @@ def test_a_step_equals_pytorch(tmp_path, data, layers, optimizer):
     adam = getattr(torch.optim, saved["optimizer_class_name"])(parameters)
     adam.load_state_dict(saved["optimizer"])
     assert type(adam).__name__ == optimizer and adam.param_groups[0]["betas"] == (0.8, 0.999)
-    loss = loss_of(model, words, TRAIN)
+    loss = loss_of(model, words, sequences)
     loss.backward()
     assert torch.nn.utils.clip_grad_norm_(parameters, 0.5) > 0.5
     adam.step()

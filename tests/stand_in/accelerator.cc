@@ -66,9 +66,11 @@ class StandIn final : public train::Accelerator {
   c10::DeviceType type() const override { return c10::kPrivateUse1; }
   train::GpuLibraries Libraries() const override { return {"none", "none", "none", {75}}; }
   absl::StatusOr<std::vector<train::Card>> Cards() const override {
-    return std::vector<train::Card>{{"stand-in", "GPU-stand-in", CurrentState().capacity, 90}};
+    // One for each rank of the node.
+    return std::vector<train::Card>(train::Rendezvous::FromEnvironment()->local_size,
+                                    {"stand-in", "GPU-stand-in", CurrentState().capacity, 90});
   }
-  void Use(int) override {}
+  void Use(int index) override { CurrentState().card = static_cast<c10::DeviceIndex>(index); }
 
   train::GpuMemory Memory() const override {
     const State& state = CurrentState();

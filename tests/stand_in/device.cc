@@ -23,7 +23,8 @@ namespace cairn::stand_in {
 namespace {
 
 constexpr auto kType = c10::DeviceType::PrivateUse1;
-const c10::Device kDevice(kType, 0);
+
+c10::Device CardInUse() { return {kType, CurrentState().card}; }
 
 // Guards `blocks`, since the loader's threads allocate too.
 std::mutex memory_mutex;
@@ -59,7 +60,7 @@ class Allocator final : public c10::Allocator {
     std::memset(memory, 0xFF, bytes);  // NaN, so that reading before writing shows.
     blocks[static_cast<char*>(memory)] = {static_cast<int64_t>(bytes), is_pinned_,
                                           !is_pinned_ && state.recording != nullptr};
-    return {memory, memory, Free, is_pinned_ ? c10::Device(c10::kCPU) : kDevice};
+    return {memory, memory, Free, is_pinned_ ? c10::Device(c10::kCPU) : CardInUse()};
   }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
@@ -70,6 +71,7 @@ class Allocator final : public c10::Allocator {
 };
 
 thread_local c10::StreamId current_stream = 0;
+c10::StreamId work_stream = 0;  // The first that was made current.
 std::map<c10::StreamId, std::vector<Work>> deferred_by_stream;
 
 void Deliver(std::vector<Work>& deliveries) {
@@ -83,15 +85,15 @@ struct Event {
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   static c10::Stream StreamOf(c10::StreamId id) {
-    return c10::Stream(c10::Stream::UNSAFE, kDevice, id);
+    return c10::Stream(c10::Stream::UNSAFE, CardInUse(), id);
   }
 
   c10::DeviceType type() const override { return kType; }
-  c10::Device exchangeDevice(c10::Device) const override { return kDevice; }
-  c10::Device getDevice() const override { return kDevice; }
+  c10::Device exchangeDevice(c10::Device) const override { return CardInUse(); }
+  c10::Device getDevice() const override { return CardInUse(); }
   void setDevice(c10::Device) const override {}
   void uncheckedSetDevice(c10::Device) const noexcept override {}
-  c10::DeviceIndex deviceCount() const noexcept override { return 1; }
+  c10::DeviceIndex deviceCount() const noexcept override { return CurrentState().card + 1; }
   c10::Stream getStream(c10::Device) const override { return StreamOf(current_stream); }
   c10::Stream getDefaultStream(c10::Device) const override { return StreamOf(0); }
   c10::Stream getNewStream(c10::Device, int) const override {
@@ -99,6 +101,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return StreamOf(++last);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
+    if (work_stream == 0) work_stream = stream.id();
     return StreamOf(std::exchange(current_stream, stream.id()));
   }
   void synchronizeStream(const c10::Stream&) const override { Wait(); }
@@ -216,8 +219,7 @@ void Wait() {
 
 void Defer(Work delivery) { deferred_by_stream[current_stream].push_back(std::move(delivery)); }
 
-// The trainer asks for its work's stream first.
-bool IsOnUploadStream() { return current_stream > 0 && current_stream % 2 == 0; }
+bool IsOnUploadStream() { return current_stream != work_stream; }
 
 bool IsPinned(const void* address) {
   const std::scoped_lock lock(memory_mutex);

@@ -15,6 +15,14 @@ namespace {
 
 using c10::IValue;
 
+// PyTorch makes this check in Python. Without it, the running variance would become NaN unnoticed.
+void CheckedBatchNorm(Values& stack) {
+  const at::Tensor& x = stack[0].toTensor();
+  TORCH_CHECK(!stack[5].toBool() || x.numel() > x.size(1), "in training, batch norm needs more than "
+              "one value for each channel, but got ", x.sizes(), "; leave out sequences this short");
+  stack = CallOperator("aten::batch_norm", "", std::move(stack));
+}
+
 // ---- Sizes
 
 Kernel SizeOperator(const std::string& name) {
@@ -125,6 +133,7 @@ Kernel FindOwnOperator(const std::string& op, std::vector<Function> functions, a
   }
   if (Kernel recurrent = FindRecurrentOperator(op)) return recurrent;
   if (Kernel fused = FindFusedOperator(op)) return fused;
+  if (op == "aten::batch_norm") return CheckedBatchNorm;
   if (op == "aten::item" || op == "aten::_local_scalar_dense") {
     return [](Values& it) { it = {HostTwins::Of(it[0].toTensor()).item()}; };
   }
