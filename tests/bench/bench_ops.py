@@ -1,15 +1,15 @@
 """Times the sequence ops beside their peers, on one thread and on two.
 
-usage: bench_ops.py [ctc] [automata] [lstm] [edit] [sparse]
+usage: bench_ops.py [ctc] [automata] [lstm] [edit] [sparse] [gpu]
 """
 
 import ctypes
-import os
 import sys
 import time
 from functools import partial
 from pathlib import Path
 
+import gpu_rows
 import rapidfuzz
 import torch
 from cairn import ops
@@ -18,8 +18,6 @@ from torch import nn
 
 THREADS = (1, 2)
 missed = []
-# RETURNN's op compiler looks for these headers where pip puts them, not where conda does.
-os.environ["CPLUS_INCLUDE_PATH"] = f"{sys.base_prefix}/include/torch/csrc/api/include"
 
 
 def best_times(*functions, seconds=0.6):
@@ -218,8 +216,15 @@ def sparse():
         )
 
 
+def gpu():
+    if not torch.cuda.is_available():
+        print("There is no GPU, so its rows are left out")
+        return
+    missed.extend("GPU" for met in gpu_rows.op_rows() if not met)
+
+
 def main():
-    parts = {part.__name__: part for part in (ctc, automata, lstm, edit, sparse)}
+    parts = {part.__name__: part for part in (ctc, automata, lstm, edit, sparse, gpu)}
     if not set(sys.argv[1:]) <= set(parts):
         print(__doc__, file=sys.stderr)
         return 2

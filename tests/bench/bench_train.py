@@ -1,4 +1,4 @@
-"""Measures the trainer: ./dev bench train [lstm|ranks|conformer|memory]..."""
+"""Measures the trainer: ./dev bench train [lstm|ranks|conformer|memory|gpu]..."""
 
 import json
 import os
@@ -163,7 +163,7 @@ def bench_conformer(folder, _):
             ends.append(time.perf_counter())
     ours, theirs = epoch_seconds(job.log) / steps, statistics.mean(np.diff(ends[steps - 1 :]))
     details = f"cairn {1000 * ours:.0f} ms, eager PyTorch {1000 * theirs:.0f} ms"
-    yield report("Conformer step on 2 threads", details, theirs / ours, 1.0)
+    yield report("Conformer step on 2 threads", details, theirs / ours, 1.8)
 
 
 def peak_mebibytes(job):
@@ -201,12 +201,23 @@ def bench_memory(folder, _):
     yield report("Peak memory", details, large / small, 1.1, at_most=True)
 
 
+def bench_gpu(folder, _):
+    import gpu_rows
+    import torch
+
+    if torch.cuda.is_available():
+        yield from gpu_rows.training_rows(folder)
+    else:
+        print("There is no GPU, so its rows are left out")
+
+
 def main():
     parts = {
         "lstm": bench_lstm,
         "ranks": bench_ranks,
         "conformer": bench_conformer,
         "memory": bench_memory,
+        "gpu": bench_gpu,
     }
     if not set(sys.argv[1:]) <= set(parts):
         sys.exit(__doc__)

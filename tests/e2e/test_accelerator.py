@@ -10,54 +10,16 @@ import pytest
 import torch
 from by_hand import PROGRAMS, Attempts, Job, read_lines, read_scores, toy_speech, write_features
 from harness import eventually
+from toy_models import CONFORMER, LAYERS, MODELS, MODULE, toy_data
 
 STAND_IN = {"CAIRN_ACCELERATOR": PROGRAMS.parent / "tests/lib/libcairn_stand_in.so"}
-CONFORMER = {"type": "conformer", "heads": 2, "kernel_size": 5, "dropout": 0}
-LAYERS = {
-    "blstm": [{"type": "normalize"}, {"type": "stack", "frames": 3}, {"type": "lstm", "units": 4}],
-    "conformer": [
-        {"type": "conv_subsampling", "units": 8, "channels": 3, "convolutions": 1},
-        CONFORMER,
-        CONFORMER | {"conv_norm": "batch"},
-    ],
-}
-MODULE = """
-import torch
-from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-
-class Net(nn.Module):
-    def __init__(self, input_dim, num_outputs):
-        super().__init__()
-        self.conv, self.norm = nn.Conv1d(6, 4, 3, stride=3, padding=1), nn.BatchNorm1d(input_dim)
-        self.lstm, self.gru = nn.LSTM(4, 4, bidirectional=True), nn.GRU(8, 8)
-        self.out = nn.Linear(8, num_outputs)
-
-    def forward(self, x, lengths):
-        x, lengths = self.conv(self.norm(x.mT)).permute(2, 0, 1), (lengths + 2) // 3
-        packed = pack_padded_sequence(x, lengths.cpu(), enforce_sorted=False)
-        x = pad_packed_sequence(self.gru(self.lstm(packed)[0])[0], batch_first=True)[0]
-        return self.out(x), lengths
-"""
-MODELS = [*LAYERS, "captured"]
-# Adam would blow up the rounding in gradients that are really zero, were epsilon not large.
-COMMON = {
-    "labels": {"type": "words"},
-    "optimizer": {"type": "adamw", "epsilon": 1e-3},
-    "learning_rate": 0.02,
-    "max_gradient_norm": 1,
-    "batch": {"max_sequences": 4, "sort_window": 30},
-}
 
 
 @pytest.fixture(scope="module")
 def setting(tmp_path_factory):
     """The parameters of a training, by model."""
     folder = tmp_path_factory.mktemp("setting")
-    data = COMMON | {
-        "train": write_features(folder / "train", toy_speech(29, seed=1), {"hop": 0.01}),
-        "dev": write_features(folder / "dev", toy_speech(5, seed=2), {"hop": 0.01}),
-    }
+    data = toy_data(folder)
     (folder / "net.py").write_text(MODULE)
     given = {name: data[name] for name in ("train", "dev", "labels")}
     capture = Job(folder / "capture", "capture", model={"python": f"{folder}/net.py:Net"}, **given)
@@ -178,6 +140,33 @@ def test_rows_that_pad_a_batch_change_nothing(tmp_path, setting, card):
     assert read_scores(job / "learning_rates")[4][":meta:sequences_too_short"] == 1
 
 
+def test_the_gradient_with_dropout_is_that_of_the_loss(tmp_path, setting, card):
+    """The masks follow from the step, so a step from shifted weights shows the loss's slope."""
+    layers = [LAYERS["conformer"][0], CONFORMER | {"dropout": 0.3, "attention_dropout": 0.3}]
+    params = setting["conformer"] | {"model": {"layers": layers}, "dev": None, "learning_rate": 0}
+    params |= {"batch": {"max_sequences": 32}, "max_gradient_norm": None, "env": card}
+
+    def loss_from(name, weights, gpu):
+        torch.save({"model": weights}, tmp_path / f"{name}.pt")
+        start = {"checkpoint": tmp_path / f"{name}.pt"}
+        job = Job(tmp_path / name, "train", **params, start_from=start, gpu=gpu).ok()
+        return read_scores(job / "learning_rates")[1]["train_loss_ctc"]
+
+    for gpu in (0, 1):
+        job = Job(tmp_path / f"first{gpu}", "train", **params, gpu=gpu).ok()
+        weights = torch.load(job / "checkpoint.pt")["model"]
+        saved = torch.load(job / "models/epoch.001.opt.pt")
+        moments = [it["exp_avg"] / 0.1 for it in saved["optimizer"]["state"].values()]
+        gradients = dict(zip(saved["param_names"], moments, strict=True))
+        del gradients["output.weight"], gradients["output.bias"]  # They would hide the rest.
+        sides = [
+            loss_from(f"{gpu}{by}", {k: w + by * gradients.get(k, 0) for k, w in weights.items()}, gpu)
+            for by in (1e-3, -1e-3)
+        ]
+        slope = sum(it.square().sum().item() for it in gradients.values())
+        assert (sides[0] - sides[1]) / 2e-3 == pytest.approx(slope, rel=0.02)
+
+
 def test_bfloat16_stays_close_to_float32(tmp_path, setting, card):
     losses = [
         read_scores(
@@ -241,6 +230,20 @@ def test_a_slower_kernel_is_not_used_and_the_choice_is_kept(tmp_path, setting, s
     if slow == "lstm":
         assert sum(step["waits"] for step in steps_of(job)[1:8]) == 0
     assert_same_training(job, Job(tmp_path / "cpu", "train", **setting[model], num_epochs=3).ok())
+
+
+def test_a_conformer_step_makes_few_operator_calls(tmp_path, setting, stand_in):
+    layers = [
+        {"type": "conv_subsampling", "units": 8, "channels": 3},
+        {"type": "conformer", "blocks": 4, "heads": 2},
+    ]
+    params = setting["conformer"] | {"model": {"layers": layers}, "dev": None, "num_epochs": 1}
+    same = dict.fromkeys(map(str, range(24)), toy_speech(1, seed=1)["toy-1-0"])
+    params |= {"train": write_features(tmp_path / "data", same), "max_gradient_norm": None}
+    _, ordinary, _, replayed, *_ = steps_of(on_gpus(tmp_path, params, stand_in).run())
+    print(ordinary, replayed)
+    # Autograd by itself, on the layers' plain operators, makes 1,347.
+    assert ordinary["calls"] <= 1347 / 2 and replayed["calls"] <= 60 and replayed["replays"] == 1
 
 
 def test_a_wrong_kernel_stops_the_job(tmp_path, setting, stand_in):

@@ -106,7 +106,7 @@ class Blocks {
       List parts;
       for (const List& projection : weights.projections)
         parts.push_back(projection[weight_or_bias]);
-      return b_.Call("aten::cat", {parts});
+      return b_.Call("fused::join_rows", {parts});
     };
     return b_.Call("fused::relative_attention",
                    {b_.Call("aten::linear", {x, joined(0), joined(1)}), weights.distances,

@@ -2,10 +2,13 @@
 
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/addcmul.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/conv1d.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/glu.h>
 #include <ATen/ops/linear.h>
+#include <ATen/ops/native_dropout.h>
+#include <ATen/ops/native_dropout_backward.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/silu.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -35,33 +38,63 @@ at::Tensor AsType(const at::Tensor& x, at::ScalarType type) {
 // Autograd's own way back through at::linear makes three times as many calls.
 struct RowsLinear : torch::autograd::Function<RowsLinear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
-                            const at::Tensor& bias) {
+                            const std::optional<at::Tensor>& bias) {
     context->save_for_backward({x, weight});
+    context->saved_data["has_bias"] = bias.has_value();
     return at::linear(x, weight, bias);
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& given) {
     const Tensors saved = context->get_saved_variables();
     return {context->needs_input_grad(0) ? given[0].mm(saved[1]) : at::Tensor(),
-            given[0].t().mm(saved[0]), given[0].sum(0)};
+            given[0].t().mm(saved[0]),
+            context->saved_data["has_bias"].toBool() ? given[0].sum(0) : at::Tensor()};
   }
 };
 
-at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight,
-                  const std::optional<at::Tensor>& bias) {
-  const bool is_plain = weight.dim() == 2 && x.dim() > 0 && x.size(-1) == weight.size(1) &&
+at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, std::optional<at::Tensor> bias) {
+  const bool is_plain = weight.dim() == 2 && weight.scalar_type() == at::kFloat && x.dim() > 0 &&
+                        x.size(-1) == weight.size(1) &&
                         (!bias || bias->sizes() == at::IntArrayRef{weight.size(0)});
   if (is_plain && SuitsCpuKernels(x) && SuitsCpuKernels(weight) && !IsAutocast(x) &&
       (!bias || SuitsCpuKernels(*bias))) {
     return cpu::Linear(x, weight, bias);
   }
-  if (!is_plain || x.dim() != 2 || !bias || !weight.requires_grad() ||
-      weight.scalar_type() != at::kFloat)
-    return at::linear(x, weight, bias);
-  if (!IsAutocast(x)) return RowsLinear::apply(x, weight, *bias);
+  if (!is_plain || x.dim() != 2 || !weight.requires_grad()) return at::linear(x, weight, bias);
+  if (!IsAutocast(x)) return RowsLinear::apply(x, weight, bias);
   const at::ScalarType type = at::autocast::get_autocast_dtype(x.device().type());
-  return RowsLinear::apply(AsType(x, type), weight.to(type), AsType(*bias, type));
+  if (bias) bias = AsType(*bias, type);
+  return RowsLinear::apply(AsType(x, type), AsType(weight, type), bias);
 }
+
+// Tensors of one shape, joined along their first axis.
+struct JoinedRows : torch::autograd::Function<JoinedRows> {
+  static at::Tensor forward(AutogradContext* context, at::TensorList parts) {
+    context->saved_data["parts"] = std::ssize(parts);
+    return at::cat(parts);
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& given) {
+    return given[0].chunk(context->saved_data["parts"].toInt());
+  }
+};
+
+// One kernel applies the mask and the share to the branch's gradient.
+struct DroppedBranch : torch::autograd::Function<DroppedBranch> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& residual,
+                            const at::Tensor& branch, double share, double rate) {
+    const auto [dropped, mask] = at::native_dropout(branch, rate, /*train=*/true);
+    context->save_for_backward({mask});
+    context->saved_data["scale"] = share / (1 - rate);
+    return residual.add(dropped, share);
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& given) {
+    const at::Tensor mask = context->get_saved_variables()[0];
+    const double scale = context->saved_data["scale"].toDouble();
+    return {given[0], at::native_dropout_backward(given[0], mask, scale), {}, {}};
+  }
+};
 
 // (x, rate)
 at::Tensor SiluDropout(const Values& it) {
@@ -77,6 +110,7 @@ at::Tensor AddDropout(const Values& it) {
   const double share = it[2].toDouble(), rate = it[3].toDouble();
   if (SuitsCpuKernels(residual) && SuitsCpuKernels(branch))
     return cpu::Dropout(branch, {.rate = rate, .scale = share}, residual);
+  if (rate > 0 && !branch.is_cpu()) return DroppedBranch::apply(residual, branch, share, rate);
   return residual.add(Dropout(branch, rate), share);
 }
 
@@ -94,7 +128,7 @@ at::Tensor GatedDepthwise(const Values& it) {
 }
 
 // From queries [batch, heads, time, size] and distances [heads, size, 2 time] to a score for each
-// query and key, with `key_bias` added.
+// query and key, scaled as attention scales its own, and with `key_bias` added.
 struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
   // Reading the rows one element shorter shifts each against the one before.
   static at::Tensor ByKey(const at::Tensor& by_distance) {
@@ -107,14 +141,14 @@ struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& queries,
                             const at::Tensor& distances, const at::Tensor& key_bias) {
     context->save_for_backward({queries, distances});
-    return ByKey(queries.matmul(distances)).add(key_bias);
+    return key_bias.add(ByKey(queries.matmul(distances)), 1 / std::sqrt(queries.size(3)));
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& given) {
     const Tensors saved = context->get_saved_variables();
     const at::Tensor by_distance = given[0].new_zeros(
         {given[0].size(0), given[0].size(1), given[0].size(2), saved[1].size(2)});
-    ByKey(by_distance).copy_(given[0]);
+    ByKey(by_distance).add_(given[0], 1 / std::sqrt(saved[0].size(3)));
     return {by_distance.matmul(saved[1].mT()), saved[0].mT().matmul(by_distance).sum(0), {}};
   }
 };
@@ -134,7 +168,7 @@ at::Tensor RelativeAttention(const Values& it) {
       projected.view({lengths.size(0), -1, 3, heads, size}).permute({2, 0, 3, 1, 4}).unbind();
   const at::Tensor scores = ScoresByDistance::apply(
       parts[0].add(AsType(position_bias, type)),
-      distances.mul(1 / std::sqrt(size)).view({-1, heads, size}).permute({1, 2, 0}),
+      distances.view({-1, heads, size}).permute({1, 2, 0}),
       AsType(it[5].toTensor(), type));
   return at::scaled_dot_product_attention(parts[0].add(AsType(content_bias, type)), parts[1],
                                           parts[2], scores, rate)
@@ -181,6 +215,7 @@ Kernel FindFusedOperator(const std::string& op) {
       {"fused::add_dropout", AddDropout},
       {"fused::batch_norm", BatchNormOfRealRows},
       {"fused::gated_depthwise", GatedDepthwise},
+      {"fused::join_rows", [](const Values& it) { return JoinedRows::apply(at::TensorList(TensorsOf(it[0]))); }},
       {"fused::relative_attention", RelativeAttention},
       {"fused::silu_dropout", SiluDropout}};
   const auto found = operators.find(op);

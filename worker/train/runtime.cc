@@ -61,6 +61,8 @@ absl::StatusOr<at::Device> UseCard(int index) {
                       streams.getNewStream(device));
   streams.exchangeStream(current_gpu->work);  // The default stream cannot be recorded as a graph.
   AllowTf32(false);
+  // cuDNN's attention makes a plan for each shape, and speech has hundreds of shapes.
+  at::globalContext().setSDPUseCuDNN(false);
   return device;
 }
 
