@@ -14,6 +14,10 @@ endforeach()
 # RPATH goes before LD_LIBRARY_PATH.
 add_link_options(LINKER:--disable-new-dtags)
 
+if(CAIRN_CUDA AND NOT EXISTS ${TORCH_FOLDER}/include/torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp)
+  target_include_directories(libtorch_cuda INTERFACE ${CMAKE_CURRENT_LIST_DIR}/nccl2)
+endif()
+
 set(prebuilt ${PROJECT_BINARY_DIR}/prebuilt)
 file(GLOB archives ${prebuilt}/lib/*.a)
 # The C++ runtime is among these, since this machine's may be older than the archives need.

@@ -20,12 +20,12 @@ for op, case in cases:
 print(len(cases))
 """
 
+# The trainer does not depend on Python's version, so each PyTorch is tried once.
+OLDEST, NEWEST = "python3.12-torch2.11", "python3.14-torch2.16"
 
-def pytest_generate_tests(metafunc):
-    """The trainer does not depend on Python's version, so each PyTorch is tried once."""
-    names = ["python3.12-torch2.11", "python3.14-torch2.16"]
-    chosen = names[:1] if metafunc.function is test_gpu_check_builds_and_runs else names
-    metafunc.parametrize("other_python", chosen, indirect=True, scope="session")
+
+def under(*names):
+    return pytest.mark.parametrize("other_python", names, indirect=True, scope="session")
 
 
 class UsersEnvironment:
@@ -59,6 +59,7 @@ def call(tmp_path):
     return lambda *words: run(*words, cwd=tmp_path, env=variables)
 
 
+@under(OLDEST, NEWEST)
 def test_it_uses_that_pytorch_and_holds_none(installation, call):
     prefix, environment = installation
     said = json.loads(call(prefix / "bin/cairn", "doctor", "--json"))["torch"]
@@ -68,22 +69,26 @@ def test_it_uses_that_pytorch_and_holds_none(installation, call):
     assert [*prefix.rglob("libtorch*"), *prefix.rglob("libcudart*")] == []
 
 
+@under(OLDEST, NEWEST)
 def test_the_speech_example_runs(installation, call, tmp_path):
     check_the_speech_example(call, installation[0], tmp_path)
 
 
+@under(OLDEST, NEWEST)
 def test_a_python_model_trains(installation, tmp_path):
     check_a_python_model(
         lambda *words: run(*words, cwd=tmp_path, env={}), installation[0], tmp_path
     )
 
 
+@under(OLDEST, NEWEST)
 def test_the_op_vectors_pass(installation):
     prefix, environment = installation
     variables = {"PYTHONPATH": f"{prefix / 'python'}:{ROOT / 'tests/e2e'}"}
     assert int(run(environment.python, "-c", VECTORS, env=variables)) > 20
 
 
+@under(OLDEST, NEWEST)
 def test_an_upgrade_is_noticed(installation, tmp_path):
     prefix, environment = installation
     aside = environment.torch.rename(environment.torch.with_name("aside"))
@@ -101,6 +106,7 @@ def test_an_upgrade_is_noticed(installation, tmp_path):
     assert shlex.join(map(str, remedy)) in str(failure.value)
 
 
+@under(OLDEST, NEWEST)
 def test_another_cuda_gives_a_trainer_for_cpus_and_says_so(installation, call, tmp_path):
     _, environment = installation
     file = environment.torch / "version.py"
@@ -116,6 +122,7 @@ def test_another_cuda_gives_a_trainer_for_cpus_and_says_so(installation, call, t
         shutil.rmtree(tmp_path / "made", ignore_errors=True)
 
 
+@under(OLDEST)
 def test_gpu_check_builds_and_runs(other_python):
     """With the machine's own compilers, as on a GPU host."""
     path = "/usr/local/cuda/bin:/usr/bin:/bin"

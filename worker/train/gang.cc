@@ -68,6 +68,7 @@ absl::StatusOr<std::unique_ptr<Gang>> Gang::Join(const Rendezvous& rendezvous, a
   gang->connection_ = std::make_unique<Connection>(
       std::move(lifeline), device.is_cpu() ? ConnectByGloo(store, rendezvous)
                                            : CurrentGpu().accelerator.Connect(store, rendezvous));
+  if (device.is_cuda()) gang->connection_->backend->setBoundDeviceId(device);  // 2.16 needs it.
   return gang;
 }
 
