@@ -1,7 +1,7 @@
 """Trains and recognises through `cairn run`, and compares the losses with those of one CPU.
 
 usage: check_training.py gpu|cpu
-With two GPUs or more, two ranks also train over NCCL. With `cpu`, two ranks train over Gloo.
+One rank also trains over NCCL, and two if there are two GPUs. With `cpu`, two train over Gloo.
 """
 
 import importlib
@@ -29,15 +29,18 @@ EPOCHS = 3
 TOLERANCE = 0.02
 
 
+def training(model: str, data: str) -> dict[str, Any]:
+    settings = {"batch": {"max_sequences": 16}, "learning_rate": 0.003, "num_epochs": EPOCHS}
+    return {"train": data, "dev": data, "model": {"layers": MODELS[model]}, **settings}
+
+
 def jobs_for(model: str, place: str, ranks: int, gpus: int) -> dict[str, Any]:
     name = f"{model}_{place}"
-    training = {"train": "$data", "dev": "$data", "model": {"layers": MODELS[model]}}
-    settings = {"batch": {"max_sequences": 16}, "learning_rate": 0.003, "num_epochs": EPOCHS}
     # What a job needs does not count in its id, so the salt tells them apart.
     return {
         name: {
             "kind": "train",
-            "with": training | settings,
+            "with": training(model, "$data"),
             "ranks": ranks,
             "needs": {"cpu": ranks, "gpu": gpus},
             "salt": place,
@@ -60,6 +63,16 @@ def losses(folder: Path, job: str) -> list[float]:
     return [e["values"]["train_loss_ctc"] for e in map(json.loads, lines) if e["event"] == "metric"]
 
 
+def losses_of_a_lone_rank(folder: Path, model: str, gpus: int) -> list[float]:
+    """Started as a gang, which `cairn run` does only for several, it uses NCCL on a single GPU."""
+    params = training(model, str(folder / "data"))
+    job = by_hand.Job(folder / model, "train", gpu=gpus, env=by_hand.gang_variables(1)[0], **params)
+    if job.wait() != 0:
+        print(job.log)
+        return []
+    return [event["values"]["train_loss_ctc"] for event in job.events("metric")]
+
+
 def main(device: str) -> int:
     places = {"2_cpus": (2, 0)} if device == "cpu" else {"1_gpu": (1, 1)}
     if device == "gpu" and torch.cuda.device_count() > 1:
@@ -79,8 +92,9 @@ def main(device: str) -> int:
         passed = subprocess.run(run, cwd=folder, check=False).returncode == 0
         for model in MODELS:
             expected = losses(folder, f"{model}_1_cpu")
-            for place in places:
-                found = losses(folder, f"{model}_{place}")
+            curves = {place: losses(folder, f"{model}_{place}") for place in places}
+            curves["gang_of_1"] = losses_of_a_lone_rank(folder, model, int(device == "gpu"))
+            for place, found in curves.items():
                 agrees = (
                     len(found) == len(expected) == EPOCHS
                     and found[-1] < found[0]
