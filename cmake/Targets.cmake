@@ -57,7 +57,8 @@ function(cairn_embed target function)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT "#include <string_view>\nnamespace cairn {
 std::string_view @function@(std::string_view name) {\n@cases@  return {};\n}\n}\n")
   target_sources(${target} PRIVATE ${source})
-  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}")
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${files}"
+    SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # cairn_test_tool(NAME SOURCES ... DEPS ...): a program in tests/bin that the Python tests run.

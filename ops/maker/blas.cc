@@ -11,14 +11,15 @@ namespace cairn::maker {
 namespace {
 
 // The file that provides sgemm_ to `library`: itself, or one that it depends on.
-absl::StatusOr<std::string> Provider(const std::string& library) {
+absl::StatusOr<Blas> Provider(const std::string& library) {
   // Never closed: a BLAS may have started threads by now.
   void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (handle == nullptr) return Invalid(dlerror());
   Dl_info info;
-  void* sgemm = dlsym(handle, "sgemm_");
+  void* plain = dlsym(handle, "sgemm_");
+  void* sgemm = plain != nullptr ? plain : dlsym(handle, "scipy_sgemm_64_");
   if (sgemm == nullptr || dladdr(sgemm, &info) == 0) return Invalid(library, " has no sgemm_");
-  return std::filesystem::absolute(info.dli_fname).lexically_normal().string();
+  return Blas{std::filesystem::absolute(info.dli_fname).lexically_normal(), plain == nullptr};
 }
 
 // MKL's interface layers have sgemm_ too, but cannot be linked alone; its libmkl_rt can.
@@ -37,9 +38,9 @@ void AddLoaded(std::vector<std::string>& libraries) {
 
 }  // namespace
 
-absl::StatusOr<std::string> FindBlas(const BlasSearch& search) {
+absl::StatusOr<Blas> FindBlas(const BlasSearch& search) {
   if (search.named) {
-    absl::StatusOr<std::string> provider = Provider(*search.named);
+    absl::StatusOr<Blas> provider = Provider(*search.named);
     CAIRN_RETURN_IF_ERROR(
         WithContext(provider.status(), "blas_lib must name a shared BLAS library"));
     return provider;
@@ -49,9 +50,9 @@ absl::StatusOr<std::string> FindBlas(const BlasSearch& search) {
   libraries.insert(libraries.end(), search.candidates.begin(), search.candidates.end());
   if (search.system) libraries.insert(libraries.end(), {"libopenblas.so.0", "libblas.so.3"});
   for (const std::string& library : libraries) {
-    if (absl::StatusOr<std::string> provider = Provider(library); provider.ok()) return provider;
+    if (absl::StatusOr<Blas> provider = Provider(library); provider.ok()) return provider;
   }
-  return "";
+  return Blas();
 }
 
 }  // namespace cairn::maker

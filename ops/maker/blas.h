@@ -16,7 +16,12 @@ struct BlasSearch {
   bool system = true;
 };
 
-// The library's absolute path, or "" if there is none. A named one that is unusable is an error.
-absl::StatusOr<std::string> FindBlas(const BlasSearch& search);
+struct Blas {
+  std::string library;
+  bool is_numpys = false;  // From its wheels, where sgemm has another name and 64-bit sizes.
+};
+
+// The library has an absolute path, or "" if there is none. A named one that is unusable is an error.
+absl::StatusOr<Blas> FindBlas(const BlasSearch& search);
 
 }  // namespace cairn::maker

@@ -110,10 +110,11 @@ absl::StatusOr<Recipe> Plan(const Description& description, const BuildOptions& 
     Append(command, {"-fPIC", "-Wl,--no-undefined", "-Wl,-Bsymbolic", "-fno-gnu-unique"});
     if (recipe.versions.find("clang") != std::string::npos) command.pop_back();
     if (products || options.blas.named) {
-      CAIRN_ASSIGN_OR_RETURN(const fs::path blas, FindBlas(options.blas));
-      if (!blas.empty()) {
-        libraries = LinkedFrom(blas.parent_path());
-        Append(libraries, {"-DCAIRN_OP_BLAS", blas});
+      CAIRN_ASSIGN_OR_RETURN(const Blas blas, FindBlas(options.blas));
+      if (!blas.library.empty()) {
+        libraries = LinkedFrom(fs::path(blas.library).parent_path());
+        Append(libraries, {"-DCAIRN_OP_BLAS", blas.library});
+        if (blas.is_numpys) libraries.emplace_back("-DCAIRN_OP_NUMPY_BLAS");
       }
     }
   }

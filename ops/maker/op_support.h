@@ -138,9 +138,15 @@ inline void Ndarray_set_zero(Ndarray* x) {
 #if CUDA
 #include <cublas_v2.h>
 #elif defined(CAIRN_OP_BLAS)
-extern "C" void sgemm_(const char*, const char*, const int*, const int*, const int*, const float*,
-                       const float*, const int*, const float*, const int*, const float*, float*,
-                       const int*, size_t, size_t);
+#ifdef CAIRN_OP_NUMPY_BLAS
+using BlasSize = const int64_t&;
+#define sgemm_ scipy_sgemm_64_
+#else
+using BlasSize = const int&;
+#endif
+extern "C" void sgemm_(const char*, const char*, BlasSize, BlasSize, BlasSize, const float*,
+                       const float*, BlasSize, const float*, BlasSize, const float*, float*,
+                       BlasSize, size_t, size_t);
 #endif
 
 // BLAS's sgemm, with 'N' or 'T' for each factor. Matrices are column-major.
@@ -169,8 +175,8 @@ inline void Ndarray_sgemm(char trans_a, char trans_b, int m, int n, int k, const
   }
   if (status) op_fail("cuBLAS: %s", cublasGetStatusString(status));
 #elif defined(CAIRN_OP_BLAS)
-  sgemm_(turn_a ? "T" : "N", turn_b ? "T" : "N", &m, &n, &k, alpha, a, &lda, b, &ldb, beta, c, &ldc,
-         1, 1);
+  sgemm_(turn_a ? "T" : "N", turn_b ? "T" : "N", m, n, k, alpha, a, lda, b, ldb, beta, c, ldc, 1,
+         1);
 #else
   for (int64_t j = 0; j < n; ++j) {
     for (int64_t i = 0; i < m; ++i) {

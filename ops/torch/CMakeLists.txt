@@ -1,6 +1,8 @@
 # The two libraries that cairn.ops and the trainer load. They keep to PyTorch's stable interface.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/base/older_runtime.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 function(cairn_stable_library name)
-  add_library(${name} SHARED ${ARGN})
+  add_library(${name} SHARED ${ARGN} ${PROJECT_SOURCE_DIR}/base/older_runtime.cc)
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE TORCH_TARGET_VERSION=0x020b000000000000)
   target_link_options(${name} PRIVATE

@@ -160,7 +160,9 @@ def test_the_gradient_with_dropout_is_that_of_the_loss(tmp_path, setting, card):
         gradients = dict(zip(saved["param_names"], moments, strict=True))
         del gradients["output.weight"], gradients["output.bias"]  # They would hide the rest.
         sides = [
-            loss_from(f"{gpu}{by}", {k: w + by * gradients.get(k, 0) for k, w in weights.items()}, gpu)
+            loss_from(
+                f"{gpu}{by}", {k: w + by * gradients.get(k, 0) for k, w in weights.items()}, gpu
+            )
             for by in (1e-3, -1e-3)
         ]
         slope = sum(it.square().sum().item() for it in gradients.values())
@@ -186,7 +188,10 @@ def test_a_stop_and_replays_change_no_byte(tmp_path, setting, stand_in, ranks, a
     expected = on_gpus(tmp_path / "unbroken", params, stand_in, ranks).run()
     attempts = on_gpus(tmp_path, params, stand_in, ranks)
     leader = attempts.start()
-    eventually(lambda: (leader / "trace").exists() and (leader / "trace").read_text().count("\n") > 20, "steps")
+    eventually(
+        lambda: (leader / "trace").exists() and (leader / "trace").read_text().count("\n") > 20,
+        "steps",
+    )
     attempts.gang[-1].process.terminate()
     assert attempts.collect() == [-signal.SIGTERM] * ranks and "saved epoch" in leader.log
     assert read_lines(leader / "trace")[-1] == {"group": "shut down"}
@@ -218,8 +223,12 @@ def test_a_loss_that_is_not_finite_is_named_though_it_is_read_late(tmp_path, set
     assert_same_training(on_gpus(tmp_path / "gpu", params, card).run(), expected)
 
 
-@pytest.mark.parametrize(("model", "slow"), [("blstm", "lstm"), ("captured", "lstm"), ("blstm", "ctc")])
-def test_a_slower_kernel_is_not_used_and_the_choice_is_kept(tmp_path, setting, stand_in, model, slow):
+@pytest.mark.parametrize(
+    ("model", "slow"), [("blstm", "lstm"), ("captured", "lstm"), ("blstm", "ctc")]
+)
+def test_a_slower_kernel_is_not_used_and_the_choice_is_kept(
+    tmp_path, setting, stand_in, model, slow
+):
     attempts = on_gpus(tmp_path, setting[model], stand_in | {"CAIRN_STAND_IN_SLOW": slow})
     races = re.findall(r"race: B?(\w+) .* using (.*)", attempts.run().log)
     other = {"lstm": "CTC", "ctc": "LSTM"}[slow]
@@ -289,7 +298,9 @@ def test_the_check_of_a_card(stand_in, cairn):
     assert done.returncode == 0 and "FAILED" not in done.stdout, done.stdout
     assert re.search(r"ok +Conformer in bfloat16", done.stdout) and "race: BLSTM" in done.stdout
     done = check(CAIRN_STAND_IN_WRONG=1)
-    assert done.returncode == 1 and re.search(r"FAILED +lstm2 .*ok +ctc_loss|ok +ctc_loss .*FAILED +lstm2", done.stdout, re.S)
+    assert done.returncode == 1 and re.search(
+        r"FAILED +lstm2 .*ok +ctc_loss|ok +ctc_loss .*FAILED +lstm2", done.stdout, re.S
+    )
 
 
 def test_cuda_cudnn_and_nccl_are_really_linked():

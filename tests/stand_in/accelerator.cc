@@ -19,7 +19,8 @@ using WorkPointer = c10::intrusive_ptr<c10d::Work>;
 // As with NCCL, waiting for a rank that has died takes for ever.
 class Collective final : public c10d::Work {
  public:
-  Collective(WorkPointer gloos, at::Tensor kept) : gloos_(std::move(gloos)), kept_(std::move(kept)) {}
+  Collective(WorkPointer gloos, at::Tensor kept)
+      : gloos_(std::move(gloos)), kept_(std::move(kept)) {}
   bool wait(std::chrono::milliseconds timeout) override {
     try {
       return gloos_->wait(timeout);

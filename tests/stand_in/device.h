@@ -32,7 +32,7 @@ struct Counts {
 
 struct State {
   c10::DeviceIndex card = 0;  // A process uses one.
-  Counts counts;  // Since the last update.
+  Counts counts;              // Since the last update.
   int64_t updates = 0;
   double clock = 0;  // One for each of PyTorch's kernels.
   int64_t capacity = 0;

@@ -162,8 +162,9 @@ struct Attention : torch::autograd::Function<Attention> {
                                 const variable_list& given) {
     RECORD_FUNCTION("aten::_scaled_dot_product_efficient_attention_backward",
                     std::vector<c10::IValue>());
-    variable_list gradients = torch::autograd::grad({context->saved_data["result"].toTensor()},
-                                                    context->saved_data["inputs"].toTensorVector(), given);
+    variable_list gradients =
+        torch::autograd::grad({context->saved_data["result"].toTensor()},
+                              context->saved_data["inputs"].toTensorVector(), given);
     gradients.resize(gradients.size() + 3);
     return gradients;
   }
@@ -186,7 +187,8 @@ Tensor WithBias(const Tensor& gates, const OptionalTensor& bias) {
 std::tuple<Tensor, Tensor, Tensor> LstmCell(const Tensor& input, const Tensor& hidden,
                                             const Tensor& c, const OptionalTensor& input_bias,
                                             const OptionalTensor& hidden_bias) {
-  const variable_list gates = WithBias(input, input_bias).add(WithBias(hidden, hidden_bias)).chunk(4, 1);
+  const variable_list gates =
+      WithBias(input, input_bias).add(WithBias(hidden, hidden_bias)).chunk(4, 1);
   const Tensor next = gates[1].sigmoid().mul(c).add(gates[0].sigmoid().mul(gates[2].tanh()));
   return {gates[3].sigmoid().mul(next.tanh()), next, Tensor()};
 }

@@ -42,9 +42,10 @@ absl::StatusOr<TrainerMain> LoadTrainer(char** argv) {
   CAIRN_ASSIGN_OR_RETURN(const LinkedPyTorch torch, LinkedPyTorch::Read());
   CAIRN_RETURN_IF_ERROR(torch.CheckUnchanged());
   CAIRN_RETURN_IF_ERROR(PreferLibrariesOf(torch, argv));
-  // OpenMP reads this when it is loaded. By default an idle thread spins for milliseconds, which makes
-  // a training over ten times as slow when something else runs on its cores.
-  if (EnvironmentVariable("OMP_WAIT_POLICY").empty()) setenv("GOMP_SPINCOUNT", "2000", /*replace=*/0);
+  // OpenMP reads this when it is loaded. By default an idle thread spins for milliseconds, which
+  // makes a training over ten times as slow when something else runs on its cores.
+  if (EnvironmentVariable("OMP_WAIT_POLICY").empty())
+    setenv("GOMP_SPINCOUNT", "2000", /*replace=*/0);
   const fs::path path = LibraryFolder() / "libcairn_trainer.so";
   void* trainer = dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL);
   void* entry = trainer == nullptr ? nullptr : dlsym(trainer, "cairn_trainer_main");

@@ -168,8 +168,7 @@ at::Tensor RelativeAttention(const Values& it) {
       projected.view({lengths.size(0), -1, 3, heads, size}).permute({2, 0, 3, 1, 4}).unbind();
   const at::Tensor scores = ScoresByDistance::apply(
       parts[0].add(AsType(position_bias, type)),
-      distances.view({-1, heads, size}).permute({1, 2, 0}),
-      AsType(it[5].toTensor(), type));
+      distances.view({-1, heads, size}).permute({1, 2, 0}), AsType(it[5].toTensor(), type));
   return at::scaled_dot_product_attention(parts[0].add(AsType(content_bias, type)), parts[1],
                                           parts[2], scores, rate)
       .transpose(1, 2)
@@ -215,7 +214,8 @@ Kernel FindFusedOperator(const std::string& op) {
       {"fused::add_dropout", AddDropout},
       {"fused::batch_norm", BatchNormOfRealRows},
       {"fused::gated_depthwise", GatedDepthwise},
-      {"fused::join_rows", [](const Values& it) { return JoinedRows::apply(at::TensorList(TensorsOf(it[0]))); }},
+      {"fused::join_rows",
+       [](const Values& it) { return JoinedRows::apply(at::TensorList(TensorsOf(it[0]))); }},
       {"fused::relative_attention", RelativeAttention},
       {"fused::silu_dropout", SiluDropout}};
   const auto found = operators.find(op);

@@ -18,8 +18,10 @@ using c10::IValue;
 // PyTorch makes this check in Python. Without it, the running variance would become NaN unnoticed.
 void CheckedBatchNorm(Values& stack) {
   const at::Tensor& x = stack[0].toTensor();
-  TORCH_CHECK(!stack[5].toBool() || x.numel() > x.size(1), "in training, batch norm needs more than "
-              "one value for each channel, but got ", x.sizes(), "; leave out sequences this short");
+  TORCH_CHECK(!stack[5].toBool() || x.numel() > x.size(1),
+              "in training, batch norm needs more than "
+              "one value for each channel, but got ",
+              x.sizes(), "; leave out sequences this short");
   stack = CallOperator("aten::batch_norm", "", std::move(stack));
 }
 

@@ -102,7 +102,9 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
     for function in _custom_functions(outputs):
         if function.__name__ == "BackwardHookFunction":
             raise CaptureError("it has a backward hook, which a graph would lose")
-        if not _private_torch.is_control_flow(function):
+        # The passes of cairn's operators belong to the operator, which a graph keeps.
+        is_operator = function.__module__ == "cairn.ops._definitions"
+        if not is_operator and not _private_torch.is_control_flow(function):
             raise CaptureError(
                 f"{function.__name__}{_where(function)} has a custom backward, which a graph would "
                 "lose; write it with detach(), as in 2 * x.detach() - x for gradient reversal"

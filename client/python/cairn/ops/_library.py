@@ -37,8 +37,9 @@ def _copy(address: int, size: int) -> bytes:
 
 native = load("cairn_ops")
 # The CUDA kernels use the runtime and the cuBLAS that PyTorch has loaded.
-if (torch.version.cuda or "").startswith("13."):
-    load("cairn_ops_cuda")
+_cuda = Path(native._name).with_name("libcairn_ops_cuda.so")
+if (torch.version.cuda or "").startswith("13.") and _cuda.exists():
+    ctypes.CDLL(str(_cuda))
 for _name in ("parse_dump", "serialize_dump", "parse_openfst", "has_cuda_kernels"):
     getattr(native, f"cairn_{_name}").restype = ctypes.c_bool
 operators: Any = torch.ops.cairn

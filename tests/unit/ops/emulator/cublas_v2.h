@@ -24,14 +24,14 @@ inline cublasStatus_t cublasSgemm_64(cublasHandle_t, cublasOperation_t op_a, cub
   }
   const auto& settings = cairn::emulator::CurrentSettings();
   settings.queue([=, factor = *alpha * settings.product_factor, kept = *beta] {
-  for (int64_t j = 0; j < n; ++j) {
-    for (int64_t i = 0; i < m; ++i) {
-      float sum = 0;
-      for (int64_t l = 0; l < k; ++l)
-        sum += a[plain_a ? l * lda + i : i * lda + l] * b[plain_b ? j * ldb + l : l * ldb + j];
-      c[j * ldc + i] = factor * sum + (kept == 0 ? 0 : kept * c[j * ldc + i]);
+    for (int64_t j = 0; j < n; ++j) {
+      for (int64_t i = 0; i < m; ++i) {
+        float sum = 0;
+        for (int64_t l = 0; l < k; ++l)
+          sum += a[plain_a ? l * lda + i : i * lda + l] * b[plain_b ? j * ldb + l : l * ldb + j];
+        c[j * ldc + i] = factor * sum + (kept == 0 ? 0 : kept * c[j * ldc + i]);
+      }
     }
-  }
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -90,10 +90,12 @@ template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                const Arguments&... arguments) {
   const auto error = std::make_shared<cudaError_t>();
-  cairn::emulator::CurrentSettings().queue([=, own = *config, attribute = config->numAttrs > 0 ? config->attrs[0] : cudaLaunchAttribute()]() mutable {
-    own.attrs = &attribute;
-    *error = EmulatedLaunch(own, [&] { kernel(arguments...); });
-  });
+  cairn::emulator::CurrentSettings().queue(
+      [=, own = *config,
+       attribute = config->numAttrs > 0 ? config->attrs[0] : cudaLaunchAttribute()]() mutable {
+        own.attrs = &attribute;
+        *error = EmulatedLaunch(own, [&] { kernel(arguments...); });
+      });
   return *error;
 }
 template <typename Kernel>
