@@ -1,4 +1,4 @@
-"""Three small trainings on toy speech. tests/data/released was made of them, so they stay as they are."""
+"""Three small trainings on toy speech. They stay fixed, as tests/data/released comes from them."""
 
 from by_hand import toy_speech, write_features
 

@@ -21,7 +21,7 @@ struct Blas {
   bool is_numpys = false;  // From its wheels, where sgemm has another name and 64-bit sizes.
 };
 
-// The library has an absolute path, or "" if there is none. A named one that is unusable is an error.
+// The library has an absolute path, or "" if there is none. Naming an unusable one is an error.
 absl::StatusOr<Blas> FindBlas(const BlasSearch& search);
 
 }  // namespace cairn::maker

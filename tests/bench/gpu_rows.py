@@ -1,6 +1,6 @@
 """The rows that `./dev bench ops` and `./dev bench train` add on a GPU.
 
-They need nothing but PyTorch, so `deploy/gpu-check --exec python tests/bench/gpu_rows.py` runs them.
+They need only PyTorch, so `deploy/gpu-check --exec python tests/bench/gpu_rows.py` runs them.
 """
 
 import json

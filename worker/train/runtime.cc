@@ -8,6 +8,9 @@
 #include <dlfcn.h>
 #include <malloc.h>
 
+#include <iostream>
+#include <set>
+
 #include "base/environment.h"
 #include "base/status.h"
 #include "storage/files/file.h"
@@ -16,6 +19,17 @@ namespace cairn::train {
 namespace {
 
 std::optional<Gpu> current_gpu;
+
+// Python shows a warning once. LibTorch alone would repeat it in every step, and flood the log.
+class WarnOnce : public c10::WarningHandler {
+ public:
+  void process(const c10::Warning& warning) override {
+    if (shown_.insert(warning.msg()).second) std::cerr << "warning: " + warning.msg() + "\n";
+  }
+
+ private:
+  std::set<std::string> shown_;
+};
 
 absl::StatusOr<Accelerator*> OpenAccelerator() {
   fs::path path = EnvironmentVariable("CAIRN_ACCELERATOR");
@@ -80,6 +94,8 @@ absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, const Rendezvous& re
     return Invalid("the job asks for a GPU, but ", device.status().message(),
                    "; to use CPUs, set needs.gpu to 0");
   }
+  static auto* const warnings = new WarnOnce;
+  c10::WarningUtils::set_warning_handler(warnings);
   // Each step frees and allocates the same tensors. By default malloc would hand them back to the
   // kernel, and every page would fault again.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

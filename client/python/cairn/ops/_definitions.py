@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ._library import Text, native, operators
 
-_library = torch.library.Library("cairn", "FRAGMENT")
+_library = torch.library.Library("cairn", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 @dataclass
