@@ -26,6 +26,8 @@ JOBS = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffin
 LINES_SHOWN = 40
 # A kernel that hangs must leave time for the other steps.
 SECONDS_ON_A_GPU = 180
+# Tests of the ops that use the build environment's BLAS, or the stand-in for a GPU.
+NEED_THE_MAIN_BUILD = ["use_the_blas", "stand_in", "a_verdict_is_kept"]
 ASK_ARCHITECTURES = """
 import torch
 for card in range(torch.cuda.device_count()):
@@ -144,9 +146,12 @@ class Host:
         # A failed kernel spoils the GPU for its whole process, so each file has its own.
         def test(file: Path) -> tuple[bool, list[str]]:
             pytest = [sys.executable, "-m", "pytest", str(file), "-pno:cacheprovider", "--tb=short"]
-            # The test of BLAS libraries needs those of the build environment.
-            chosen = ["-k", "not use_the_blas" + ("" if self.emulate else " and not emulated")]
-            return self.run(f"ops-{file.stem}", [*pytest, "-rfE", *chosen], self.seconds)
+            left_out = [*NEED_THE_MAIN_BUILD, *([] if self.emulate else ["emulated"])]
+            pytest += ["-rsfE", "-k", f"not ({' or '.join(left_out)})"]
+            passed, lines = self.run(f"ops-{file.stem}", pytest, self.seconds)
+            # Kernels that did not load would otherwise pass, by being skipped.
+            saw_no_gpu = any("SKIPPED" in line and "needs a GPU" in line for line in lines)
+            return passed and (self.emulate or not saw_no_gpu), lines
 
         files = sorted((ROOT / "tests/e2e/native_ops").glob("test_*.py"))
         with ThreadPoolExecutor(JOBS) as pool:
