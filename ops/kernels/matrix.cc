@@ -163,20 +163,29 @@ void Transpose4x4(const float* from, int64_t from_stride, float* to, int64_t to_
   hn::Store(hn::InterleaveUpper(d, high_even, high_odd), d, to + 3 * to_stride);
 }
 
-void PackPanel(ConstMatrix source, float* panel) {
+// Packs the rows [first, last), whose elements are consecutive, into every panel. A few rows at a
+// time are read from end to end, so that the processor fetches them ahead.
+void PackRows(ConstMatrix source, int64_t first, int64_t last, float* panels) {
   const Floats d;
-  const int64_t width = RoundUp(source.columns, kLanes);
-  if (source.column_stride == 1) {
-    for (int64_t k = 0; k < source.rows; ++k) {
-      for (int64_t j = 0; j < width; j += kLanes) {
-        const auto values = j + kLanes <= source.columns
-                                ? hn::LoadU(d, source.Row(k) + j)
-                                : hn::LoadN(d, source.Row(k) + j, source.columns - j);
-        hn::Store(values, d, panel + k * width + j);
+  for (int64_t line = first; line < last; line += 8) {
+    for (int64_t left = 0; left < source.columns; left += kPanelWidth) {
+      const int64_t columns = std::min(kPanelWidth, source.columns - left);
+      const int64_t width = RoundUp(columns, kLanes);
+      for (int64_t k = line; k < std::min(line + 8, last); ++k) {
+        const float* from = source.Row(k) + left;
+        float* to = panels + left * source.rows + k * width;
+        for (int64_t j = 0; j < width; j += kLanes) {
+          hn::Store(
+              j + kLanes <= columns ? hn::LoadU(d, from + j) : hn::LoadN(d, from + j, columns - j),
+              d, to + j);
+        }
       }
     }
-    return;
   }
+}
+
+void PackPanel(ConstMatrix source, float* panel) {
+  const int64_t width = RoundUp(source.columns, kLanes);
   const int64_t quick_rows = source.row_stride == 1 ? source.rows / 16 * 16 : 0;
   const int64_t quick_columns = source.columns / 4 * 4;
   for (int64_t line = 0; line < quick_rows; line += 16) {
@@ -197,6 +206,11 @@ void PackPanel(ConstMatrix source, float* panel) {
 }  // namespace
 
 void Pack(ConstMatrix source, float* panels) {
+  if (source.column_stride == 1) {
+    return ParallelRanges(source.rows, source.columns / 2, [&](int64_t first, int64_t last) {
+      PackRows(source, first, last, panels);
+    });
+  }
   ParallelFor(CeilDiv(source.columns, kPanelWidth), source.rows * source.columns / 2,
               [&](int64_t panel) {
                 const int64_t j = panel * kPanelWidth;

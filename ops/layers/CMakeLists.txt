@@ -1,4 +1,4 @@
 # Highway includes a source once for each instruction set, so it must be compiled by itself.
 set(CMAKE_UNITY_BUILD OFF)
-cairn_library(cairn_layers SOURCES attention.cc depthwise.cc dropout.cc DEPS cairn_kernels)
+cairn_library(cairn_layers SOURCES attention.cc depthwise.cc dropout.cc halving.cc DEPS cairn_kernels)
 target_link_libraries(cairn_layers PRIVATE cairn_highway)

@@ -107,6 +107,41 @@ def test_batch_norm_of_a_single_value_is_an_error_as_in_pytorch(setting, tmp_pat
     assert "needs more than one value for each channel" in job.error()
 
 
+# Each operation in place changes a copy or the original, depending on a layout.
+LAYOUTS = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, input_dim, num_outputs):
+        super().__init__()
+        self.conv, self.drop = nn.Conv1d(input_dim, 8, 1), nn.Dropout(1e-9)
+        self.table = nn.Embedding(2, 4, sparse=True)
+        self.out = nn.Linear(4, num_outputs)
+
+    def forward(self, x, lengths):
+        h = self.drop(self.conv(x.mT).mT)
+        h.mT.view(h.size(0), -1).mul_(3)
+        for step in (1, 2):
+            h = self.drop(h[..., ::step])
+            h = h + h.contiguous().relu_()
+        return self.out(h + self.table((x[..., 0] > 0).long())), lengths
+"""
+
+
+def test_operations_in_place_meet_the_layouts_that_pytorch_gives(setting, tmp_path):
+    (tmp_path / "net.py").write_text(LAYOUTS)
+    data = {"train": setting[1]["train"]} | WORDS
+    capture = Job(tmp_path / "a", "capture", model={"python": f"{tmp_path}/net.py:Net"}, **data)
+    params = data | {"model": {"captured": capture.ok() / "model"}, "supervised": False}
+    module = runpy.run_path(tmp_path / "net.py")["Net"](6, 5)
+    job = Job(tmp_path / "b", "train", **params, num_epochs=1).ok()
+    module.load_state_dict(torch.load(job / "checkpoint.pt")["model"])
+    job = Job(tmp_path / "b", "train", **params, num_epochs=2).ok()
+    found = read_scores(job / "learning_rates")[2]["train_loss_ctc"]
+    assert found == pytest.approx(ctc_loss(module).item(), 1e-4)
+
+
 WITH_OPS = """
 import torch
 from cairn import ops

@@ -32,6 +32,11 @@ ATTENTIVE = [
 ]
 # With slower speech, the CPU's attention takes several bands of queries and vectors of channels.
 ODD_SIZES = [{"type": "linear", "units": 38}, CONFORMER | {"kernel_size": 31}]
+# And its convolutions take several blocks of points, and pass a gradient to the layer before.
+WIDE_IMAGE = [
+    {"type": "linear", "units": 21},
+    {"type": "conv_subsampling", "units": 8, "channels": 19, "convolutions": 3},
+]
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +76,12 @@ def loss_of(model, words, sequences):
 
 @pytest.mark.parametrize(
     ("layers", "optimizer", "slowness"),
-    [(RECURRENT, "Adam", 1), (ATTENTIVE, "AdamW", 1), (ODD_SIZES, "AdamW", 3)],
+    [
+        (RECURRENT, "Adam", 1),
+        (ATTENTIVE, "AdamW", 1),
+        (ODD_SIZES, "AdamW", 3),
+        (WIDE_IMAGE, "Adam", 5),
+    ],
 )
 def test_a_step_equals_pytorch(tmp_path, data, layers, optimizer, slowness):
     sequences = {id: (frames.repeat(slowness, 0), text) for id, (frames, text) in TRAIN.items()}

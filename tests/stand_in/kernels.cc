@@ -41,6 +41,7 @@ Tensor NewStrided(c10::IntArrayRef sizes, c10::IntArrayRef strides,
                                            kKeys, c10::dtype_or_default(type));
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): PyTorch sets the signature.
 const Tensor& Resize(const Tensor& tensor, c10::IntArrayRef sizes,
                      std::optional<at::MemoryFormat> format) {
   if (tensor.sizes() == sizes) return tensor;
@@ -53,6 +54,7 @@ const Tensor& Resize(const Tensor& tensor, c10::IntArrayRef sizes,
   own.set_sizes_contiguous(sizes);
   return tensor;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 Tensor Copy(const Tensor& from, const Tensor& to, bool non_blocking) {
   const Tensor source = OnHost(from), target = OnHost(to);

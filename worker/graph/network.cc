@@ -161,25 +161,26 @@ class Stack {
   // Convolutions of 3 by 3 over time and features, each of which halves both.
   void ConvSubsampling(const Json& layer) {
     const int64_t channels = layer.at("channels"), units = layer.at("units");
-    ClearPadding();
     SetTimeMajor(false);
     Value image = b_.Call("aten::unsqueeze", {x_, 1});
     int64_t width = dim_;
     for (int i = 0; i < layer.at("convolutions"); ++i) {
-      if (i > 0) {
-        const Value padding = b_.PaddingMask(lengths_, b_.Size(image, 2));
-        image = b_.Call("aten::masked_fill.Scalar",
-                        {image, b_.Reshape(padding, {b_.Size(image, 0), 1, -1, 1}), 0});
-      }
       const int64_t inputs = i == 0 ? 1 : channels;
       const double bound = 1 / std::sqrt(9 * inputs);
       const std::string name = absl::StrCat("convolutions.", i, ".");
-      image = b_.Call(
-          "aten::conv2d",
-          {image, b_.AddWeight(name + "weight", {channels, inputs, 3, 3}, Start::kUniform, bound),
-           b_.AddWeight(name + "bias", {channels}, Start::kUniform, bound),
-           /*stride=*/List{2, 2}, /*padding=*/List{1, 1}});
-      image = b_.Call("aten::relu", {image});
+      const Value weight =
+          b_.AddWeight(name + "weight", {channels, inputs, 3, 3}, Start::kUniform, bound);
+      const Value bias = b_.AddWeight(name + "bias", {channels}, Start::kUniform, bound);
+      const Value by_frame = b_.PaddingMask(lengths_, b_.Size(image, 2));
+      const Value padding = b_.Reshape(by_frame, {b_.Size(image, 0), 1, -1, 1});
+      if (b_.form() == Form::kPortable) {
+        image = b_.Call("aten::masked_fill.Scalar", {image, padding, 0});
+        image = b_.Call("aten::conv2d",
+                        {image, weight, bias, /*stride=*/List{2, 2}, /*padding=*/List{1, 1}});
+        image = b_.Call("aten::relu", {image});
+      } else {
+        image = b_.Call("fused::halving_convolution", {image, lengths_, padding, weight, bias});
+      }
       width = (width + 1) / 2;
       Subsample(2);
     }

@@ -4,9 +4,11 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "ops/kernels/matrix.h"
+#include "ops/kernels/parallel.h"
 #include "ops/layers/attention.h"
 #include "ops/layers/depthwise.h"
 #include "ops/layers/dropout.h"
+#include "ops/layers/halving.h"
 
 namespace cairn::train::cpu {
 namespace {
@@ -117,6 +119,39 @@ struct DepthwisePasses : Function<DepthwisePasses> {
   }
 };
 
+// Its images are [batch, time, width, channels], and its weights [3, 3, channels, outputs].
+struct HalvingPasses : Function<HalvingPasses> {
+  static ops::HalvingProblem ProblemOf(const variable_list& it) {
+    const at::Tensor &x = it[0], &lengths = it[1];
+    return {x.size(0),  x.size(1), x.size(2), x.size(3), Data(x), lengths.const_data_ptr<int64_t>(),
+            Rows(it[2])};
+  }
+
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
+                            const at::Tensor& lengths, const at::Tensor& weights,
+                            const at::Tensor& bias) {
+    at::Tensor result =
+        at::empty({x.size(0), ops::Halved(x.size(1)), ops::Halved(x.size(2)), bias.size(0)});
+    ops::HalvingForward(ProblemOf({x, lengths, weights}), Data(bias), Data(result));
+    context->save_for_backward({x, lengths, weights, result});
+    return result;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const variable_list saved = context->get_saved_variables();
+    const ops::HalvingProblem problem = ProblemOf(saved);
+    const int64_t groups = std::min<int64_t>(problem.batch, ops::AvailableThreads());
+    const int64_t depth = problem.weights.rows;
+    const at::Tensor by_group = at::empty({groups, depth + 1, problem.weights.columns});
+    const at::Tensor grad_x =
+        context->needs_input_grad(0) ? at::empty(saved[0].sizes()) : at::Tensor();
+    ops::HalvingBackward(problem, Data(saved[3]), Data(gradients[0].contiguous()),
+                         grad_x.defined() ? Data(grad_x) : nullptr, groups, Data(by_group));
+    const at::Tensor sums = by_group.sum(0);
+    return {grad_x, {}, sums.narrow(0, 0, depth).view_as(saved[2]), sums[depth]};
+  }
+};
+
 struct AttentionPasses : Function<AttentionPasses> {
   static ops::AttentionProblem ProblemOf(const variable_list& it) {
     const at::Tensor &distances = it[1], &lengths = it[4];
@@ -173,6 +208,13 @@ at::Tensor GatedDepthwise(const at::Tensor& x, const at::Tensor& lengths, const 
                           const at::Tensor& bias) {
   return DepthwisePasses::apply(x.contiguous(), lengths.contiguous(),
                                 weight.squeeze(1).t().contiguous(), bias);
+}
+
+at::Tensor HalvingConvolution(const at::Tensor& image, const at::Tensor& lengths,
+                              const at::Tensor& weight, const at::Tensor& bias) {
+  return HalvingPasses::apply(image.permute({0, 2, 3, 1}).contiguous(), lengths.contiguous(),
+                              weight.permute({2, 3, 1, 0}).contiguous(), bias)
+      .permute({0, 3, 1, 2});
 }
 
 at::Tensor RelativeAttention(const at::Tensor& projected, const at::Tensor& distances,

@@ -21,6 +21,9 @@ at::Tensor Dropout(const at::Tensor& x, const DropoutOptions& options,
 at::Tensor GatedDepthwise(const at::Tensor& x, const at::Tensor& lengths, const at::Tensor& weight,
                           const at::Tensor& bias);
 
+at::Tensor HalvingConvolution(const at::Tensor& image, const at::Tensor& lengths,
+                              const at::Tensor& weight, const at::Tensor& bias);
+
 at::Tensor RelativeAttention(const at::Tensor& projected, const at::Tensor& distances,
                              const at::Tensor& content_bias, const at::Tensor& position_bias,
                              const at::Tensor& lengths);

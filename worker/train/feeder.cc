@@ -73,7 +73,7 @@ DeviceBatch OnDevice(data::Batch batch, const FeedOptions& options) {
   return Uploaded(InHostTensors(std::move(batch), options), options.device);
 }
 
-Feeder::Feeder(const data::Loader& loader, data::BatchPlan plan, const FeedOptions& options)
+Feeder::Feeder(const data::Loader& loader, const data::BatchPlan& plan, const FeedOptions& options)
     : device_(options.device),
       batches_(plan.size(), options.threads,
                [loader, plan, options](size_t index) -> absl::StatusOr<DeviceBatch> {

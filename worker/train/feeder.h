@@ -43,7 +43,7 @@ DeviceBatch OnDevice(data::Batch batch, const FeedOptions& options);
 // Use it from the thread that works on the device.
 class Feeder {
  public:
-  Feeder(const data::Loader& loader, data::BatchPlan plan, const FeedOptions& options);
+  Feeder(const data::Loader& loader, const data::BatchPlan& plan, const FeedOptions& options);
 
   bool done() const { return batches_.done(); }
   absl::StatusOr<DeviceBatch> Next();

@@ -1,9 +1,11 @@
 #include "worker/train/fused_operators.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/conv1d.h>
+#include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/glu.h>
 #include <ATen/ops/linear.h>
@@ -13,8 +15,10 @@
 #include <ATen/ops/silu.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "worker/train/cpu_layers.h"
 
@@ -127,6 +131,16 @@ at::Tensor GatedDepthwise(const Values& it) {
       .reshape({-1, dim});
 }
 
+// (image [batch, channels, time, width], lengths, padding [batch, 1, time, 1], weight, bias)
+at::Tensor HalvingConvolution(const Values& it) {
+  const at::Tensor &image = it[0].toTensor(), &weight = it[3].toTensor(), &bias = it[4].toTensor();
+  if (SuitsCpuKernels(image) && !IsAutocast(image))
+    return cpu::HalvingConvolution(image, it[1].toTensor(), weight, bias);
+  return at::conv2d(image.masked_fill(it[2].toTensor(), 0), weight, bias, /*stride=*/2,
+                    /*padding=*/1)
+      .relu();
+}
+
 // From queries [batch, heads, time, size] and distances [heads, size, 2 time] to a score for each
 // query and key, scaled as attention scales its own, and with `key_bias` added.
 struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
@@ -197,6 +211,17 @@ at::Tensor Dropout(const at::Tensor& x, double rate) {
   if (rate <= 0) return x;
   if (rate >= 1 || !x.is_cpu() || x.numel() == 0 || x.element_size() > 4 || !x.is_floating_point())
     return at::dropout(x, rate, /*train=*/true);
+  if (!x.is_contiguous()) {
+    // The result is laid out as x is. In a user's module the layout decides whether a later
+    // contiguous() or view() shares memory, and so what an operation in place changes.
+    const std::vector<int64_t> strides = at::infer_dense_strides(x.sizes(), x.strides());
+    std::vector<int64_t> order(x.dim());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) { return strides[axis]; });
+    std::vector<int64_t> back(x.dim());
+    for (int64_t i = 0; i < x.dim(); ++i) back[order[i]] = i;
+    return Dropout(x.permute(order).contiguous(), rate).permute(back);
+  }
   // LibTorch's would draw a double from a Mersenne Twister for each element, on one thread.
   return AsType(cpu::Dropout(AsType(x, at::kFloat), {.rate = rate}), x.scalar_type());
 }
@@ -214,6 +239,7 @@ Kernel FindFusedOperator(const std::string& op) {
       {"fused::add_dropout", AddDropout},
       {"fused::batch_norm", BatchNormOfRealRows},
       {"fused::gated_depthwise", GatedDepthwise},
+      {"fused::halving_convolution", HalvingConvolution},
       {"fused::join_rows",
        [](const Values& it) { return JoinedRows::apply(at::TensorList(TensorsOf(it[0]))); }},
       {"fused::relative_attention", RelativeAttention},

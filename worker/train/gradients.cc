@@ -39,7 +39,8 @@ void Gradients::AddArrived(size_t first, size_t end) {
   for (size_t i = first; i < end; ++i) {
     if (!arrived_[i].defined()) continue;
     sums.push_back(sums_[i]);
-    addends.push_back(std::exchange(arrived_[i], {}).contiguous());
+    const at::Tensor gradient = std::exchange(arrived_[i], {});
+    addends.push_back(gradient.is_sparse() ? gradient.to_dense() : gradient.contiguous());
   }
   if (!sums.empty()) at::_foreach_add_(sums, addends);
 }

@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <malloc.h>
 
+#include <csignal>
 #include <iostream>
 #include <set>
 
@@ -94,6 +95,8 @@ absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, const Rendezvous& re
     return Invalid("the job asks for a GPU, but ", device.status().message(),
                    "; to use CPUs, set needs.gpu to 0");
   }
+  // Writing to a rank that has died must be an error that is reported, not this rank's silent end.
+  std::signal(SIGPIPE, SIG_IGN);
   static auto* const warnings = new WarnOnce;
   c10::WarningUtils::set_warning_handler(warnings);
   // Each step frees and allocates the same tensors. By default malloc would hand them back to the

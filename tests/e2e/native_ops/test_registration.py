@@ -66,6 +66,12 @@ def test_gradients_match_finite_differences_and_repeat_exactly(name):
         assert slope == pytest.approx((gradient * direction).sum().item(), rel=2e-3, abs=2e-3)
 
 
+def test_a_forward_mode_derivative_is_an_error():
+    z, *rest = trainable("lstm")
+    with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda z: ops.lstm(z, *rest)[0], (z.detach(),), (torch.ones_like(z),))
+
+
 def test_a_second_derivative_is_an_error():
     z, *rest = trainable("lstm")
     (gradient,) = torch.autograd.grad(ops.lstm(z, *rest)[0].sum(), z, create_graph=True)

@@ -116,7 +116,8 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
 def _gradients(outputs: list[Tensor], weights: dict[str, Tensor]) -> dict[str, Tensor]:
     loss = torch.stack([it.float().sin().sum() for it in outputs if it.requires_grad]).sum()
     found = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
-    return dict(zip(weights, found, strict=True))
+    # An embedding may ask for sparse gradients. The trainer's are always dense.
+    return {name: it.to_dense() for name, it in zip(weights, found, strict=True)}
 
 
 def refuse_differences(captured: Captured) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from ._library import Text, native, operators
 
@@ -109,6 +110,10 @@ class _Final(torch.autograd.Function):
 
 def _differentiate(op: Operator, *values: Any) -> Any:
     inputs = op.inputs(values)
+    if any(unpack_dual(tensor).tangent is not None for tensor in inputs):
+        raise NotImplementedError(
+            f"cairn::{op.name} has no forward-mode derivative; use backward()"
+        )
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
         results = _Passes.apply(op, values, *inputs)  # type: ignore[no-untyped-call]
         return results[0] if op.result_count == 1 else results
