@@ -230,9 +230,12 @@ void MultiplyPacked(ConstMatrix a, const PackedMatrix& b, Matrix c, ConstMatrix 
   const int64_t block_rows =
       std::clamp<int64_t>(RoundUp(CeilDiv(c.rows, wanted), kTileRows), 2 * kTileRows, kTaskRows);
   const int64_t row_blocks = CeilDiv(c.rows, block_rows);
+  // A thread takes consecutive tasks. So it keeps to its own rows of a tall result, which the next
+  // layer finds in its cache, and otherwise to its own columns of the weights.
+  const bool is_tall = c.rows > c.columns;
   ParallelFor(row_blocks * column_blocks, c.rows * c.columns * b.rows() / 16, [&](int64_t task) {
-    const int64_t i = task % row_blocks * block_rows;
-    const int64_t j = task / row_blocks * kTaskColumns;
+    const int64_t i = (is_tall ? task / column_blocks : task % row_blocks) * block_rows;
+    const int64_t j = (is_tall ? task % column_blocks : task / row_blocks) * kTaskColumns;
     const int64_t rows = std::min(block_rows, c.rows - i);
     MultiplyBlock(a.Rows(i, rows), b, c.Rows(i, rows), addend.data ? addend.Rows(i, rows) : addend,
                   j, std::min(j + kTaskColumns, c.columns));
