@@ -131,7 +131,7 @@ def bench_conformer(folder, _):
     import reference_model
     import torch
 
-    steps, random = 5, np.random.default_rng(0)
+    steps, random = 15, np.random.default_rng(0)
     frames = [random.standard_normal((400 - 4 * i, 80), "float32") for i in range(8)]
     text = "the quick brown fox jumps over it"
     sequences = {
