@@ -142,16 +142,24 @@ class Host:
         script = ROOT / "deploy/gpu_check/check_training.py"
         return self.show("training", [sys.executable, script, "cpu" if self.emulate else "gpu"])
 
+    def test(self, log: str, file: Path, selection: str) -> tuple[bool, list[str]]:
+        pytest = [sys.executable, "-m", "pytest", str(file), "-pno:cacheprovider", "--tb=short"]
+        passed, lines = self.run(log, [*pytest, "-rsfE", "-k", selection], self.seconds)
+        # Kernels that did not load would otherwise pass, by being skipped.
+        saw_no_gpu = any("SKIPPED" in line and "needs a GPU" in line for line in lines)
+        return passed and (self.emulate or not saw_no_gpu), lines
+
+    def trainer(self) -> bool:
+        file = ROOT / "tests/e2e/test_accelerator.py"
+        passed, lines = self.test("trainer", file, "cuda and not really_linked")
+        print(*(line[:200] for line in lines[-1 if passed else -LINES_SHOWN :]), sep="\n")
+        return passed
+
     def ops(self) -> bool:
         # A failed kernel spoils the GPU for its whole process, so each file has its own.
         def test(file: Path) -> tuple[bool, list[str]]:
-            pytest = [sys.executable, "-m", "pytest", str(file), "-pno:cacheprovider", "--tb=short"]
             left_out = [*NEED_THE_MAIN_BUILD, *([] if self.emulate else ["emulated"])]
-            pytest += ["-rsfE", "-k", f"not ({' or '.join(left_out)})"]
-            passed, lines = self.run(f"ops-{file.stem}", pytest, self.seconds)
-            # Kernels that did not load would otherwise pass, by being skipped.
-            saw_no_gpu = any("SKIPPED" in line and "needs a GPU" in line for line in lines)
-            return passed and (self.emulate or not saw_no_gpu), lines
+            return self.test(f"ops-{file.stem}", file, f"not ({' or '.join(left_out)})")
 
         files = sorted((ROOT / "tests/e2e/native_ops").glob("test_*.py"))
         with ThreadPoolExecutor(JOBS) as pool:
@@ -173,6 +181,7 @@ STEPS: dict[str, Callable[[Host], bool]] = {
     "doctor": Host.doctor,
     "cards": Host.cards,
     "training": Host.training,
+    "trainer": Host.trainer,
     "ops": Host.ops,
 }
 
