@@ -55,7 +55,11 @@ create_build_environment() {
   echo "dev: adding requirements.txt from PyPI"
   # Isolated, so that a package in the user's own folders does not count as installed.
   "$1/bin/python" -I -m pip install --quiet --no-cache-dir --no-warn-script-location \
-    --root-user-action=ignore --requirement "$root/requirements.txt"
+    --root-user-action=ignore --requirement "$root/requirements.txt" || return
+  # A process has one C++ runtime. PyPI's PyTorch would load the system's, which may be too old for
+  # this Python's own modules, such as sqlite3. So this Python loads its own when it starts.
+  echo 'import ctypes; ctypes.CDLL("libstdc++.so.6")' \
+    >"$("$1/bin/python" -I -c 'import site; print(site.getsitepackages()[0])')/cxx-runtime.pth"
 }
 
 enter_environment() {
