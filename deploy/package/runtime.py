@@ -110,6 +110,7 @@ def add_python_with_pytorch(prefix: Path) -> tuple[pytorch.PyTorch, list[Path]]:
             if ".." not in file.parts and source.is_file() and not target.exists():
                 place(source, target)
     (packages / "cairn.pth").write_text(os.path.relpath(prefix / "python", packages) + "\n")
+    place(PACKAGES / "cxx-runtime.pth", packages / "cxx-runtime.pth")  # See environment.sh.
     record = _moved(pytorch.of_this_python(), packages, folder)
     return dataclasses.replace(record, python="python/bin/python3"), compiled
 

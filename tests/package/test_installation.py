@@ -136,7 +136,8 @@ def test_doctor_shows_cuda_unless_it_is_for_cpus(request, prefix, on_a_cluster):
 
 
 DESCRIBES_ITSELF = """
-import importlib.metadata, json, site, sqlite3, ssl, cairn.export, cairn.ops, torch
+import torch  # First, so that sqlite3 must make do with the C++ runtime that is loaded by then.
+import importlib.metadata, json, site, sqlite3, ssl, cairn.export, cairn.ops
 names = [distribution.name for distribution in importlib.metadata.distributions()]
 print(json.dumps([torch.__version__, cairn.__file__, names, site.ENABLE_USER_SITE]))
 """
