@@ -141,7 +141,7 @@ at::Tensor HalvingConvolution(const Values& it) {
       .relu();
 }
 
-// From queries [batch, heads, time, size] and distances [heads, size, 2 time] to a score for each
+// From queries [batch, heads, time, size] and distances [2 time, heads * size] to a score for each
 // query and key, scaled as attention scales its own, and with `key_bias` added.
 struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
   // Reading the rows one element shorter shifts each against the one before.
@@ -154,8 +154,11 @@ struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& queries,
                             const at::Tensor& distances, const at::Tensor& key_bias) {
-    context->save_for_backward({queries, distances});
-    return key_bias.add(ByKey(queries.matmul(distances)), 1 / std::sqrt(queries.size(3)));
+    const int64_t heads = queries.size(1), size = queries.size(3);
+    const at::Tensor by_head = distances.contiguous().as_strided({heads, size, distances.size(0)},
+                                                                 {size, 1, heads * size});
+    context->save_for_backward({queries, by_head});
+    return key_bias.add(ByKey(queries.matmul(by_head)), 1 / std::sqrt(size));
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& given) {
@@ -163,7 +166,12 @@ struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
     const at::Tensor by_distance = given[0].new_zeros(
         {given[0].size(0), given[0].size(1), given[0].size(2), saved[1].size(2)});
     ByKey(by_distance).add_(given[0], 1 / std::sqrt(saved[0].size(3)));
-    return {by_distance.matmul(saved[1].mT()), saved[0].mT().matmul(by_distance).sum(0), {}};
+    const at::Tensor by_head = saved[0].mT().matmul(by_distance).sum(0).contiguous();
+    // From [heads, size, 2 time], of which the first two axes are one again.
+    const int64_t rows = by_head.size(2);
+    return {by_distance.matmul(saved[1].mT()),
+            by_head.as_strided({rows, by_head.numel() / rows}, {1, rows}),
+            {}};
   }
 };
 
@@ -180,9 +188,8 @@ at::Tensor RelativeAttention(const Values& it) {
   const at::ScalarType type = projected.scalar_type();
   const Tensors parts =
       projected.view({lengths.size(0), -1, 3, heads, size}).permute({2, 0, 3, 1, 4}).unbind();
-  const at::Tensor scores = ScoresByDistance::apply(
-      parts[0].add(AsType(position_bias, type)),
-      distances.view({-1, heads, size}).permute({1, 2, 0}), AsType(it[5].toTensor(), type));
+  const at::Tensor scores = ScoresByDistance::apply(parts[0].add(AsType(position_bias, type)),
+                                                    distances, AsType(it[5].toTensor(), type));
   return at::scaled_dot_product_attention(parts[0].add(AsType(content_bias, type)), parts[1],
                                           parts[2], scores, rate)
       .transpose(1, 2)

@@ -102,7 +102,7 @@ std::string_view Learner::why_no_replays() const {
   return "";
 }
 
-std::unique_ptr<Feeder> Learner::Feed(const data::Loader& loader, data::BatchPlan plan,
+std::unique_ptr<Feeder> Learner::Feed(const data::Loader& loader, const data::BatchPlan& plan,
                                       bool training) {
   // On a CPU, the cores are better spent on the model.
   FeedOptions options{.device = model_.device(),
@@ -118,7 +118,7 @@ std::unique_ptr<Feeder> Learner::Feed(const data::Loader& loader, data::BatchPla
       replays_->Expect(Padded({std::ssize(pieces), frames}, *options.pad_within_rows));
     }
   }
-  return std::make_unique<Feeder>(loader, std::move(plan), options);
+  return std::make_unique<Feeder>(loader, plan, options);
 }
 
 Learner::Measured Learner::Measure(const BatchTensors& tensors, const DeviceBatch& batch,

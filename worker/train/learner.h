@@ -56,7 +56,8 @@ class Learner {
   std::string_view why_no_replays() const;
 
   // `plan` is this rank's share. The feeder refers to the learner.
-  std::unique_ptr<Feeder> Feed(const data::Loader& loader, data::BatchPlan plan, bool training);
+  std::unique_ptr<Feeder> Feed(const data::Loader& loader, const data::BatchPlan& plan,
+                               bool training);
 
   absl::Status Start(const Update& update, Feeder& feeder);
   // Adds the totals of the updates that are old enough, or of all. Every rank gets the same.

@@ -110,7 +110,7 @@ class _Final(torch.autograd.Function):
 
 def _differentiate(op: Operator, *values: Any) -> Any:
     inputs = op.inputs(values)
-    if any(unpack_dual(tensor).tangent is not None for tensor in inputs):
+    if any(unpack_dual(it).tangent is not None for it in inputs):  # type: ignore[no-untyped-call]
         raise NotImplementedError(
             f"cairn::{op.name} has no forward-mode derivative; use backward()"
         )
