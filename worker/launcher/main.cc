@@ -43,7 +43,7 @@ absl::StatusOr<TrainerMain> LoadTrainer(char** argv) {
   CAIRN_RETURN_IF_ERROR(torch.CheckUnchanged());
   CAIRN_RETURN_IF_ERROR(PreferLibrariesOf(torch, argv));
   // OpenMP reads this when it is loaded. By default an idle thread spins for milliseconds, which
-  // makes a training over ten times as slow when something else runs on its cores.
+  // makes a training up to ten times as slow when something else runs on its cores.
   if (EnvironmentVariable("OMP_WAIT_POLICY").empty())
     setenv("GOMP_SPINCOUNT", "2000", /*replace=*/0);
   const fs::path path = LibraryFolder() / "libcairn_trainer.so";
