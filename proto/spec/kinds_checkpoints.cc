@@ -69,6 +69,7 @@ Kind AverageCheckpointsKind() {
       .name = "average_checkpoints",
       .help = "Average the weights of several checkpoints",
       .program = "cairn-task",
+      .revision = 2,
       .params =
           {
               List("checkpoints", "The checkpoints to average", Path("", "")).AtLeast(1).Optional(),

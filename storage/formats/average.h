@@ -1,16 +1,24 @@
 // The mean of several checkpoints' weights.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "storage/files/file.h"
 
 namespace cairn::formats {
 
-// `files` are as LocateCheckpoint gives them, all torch or all TensorFlow, with the same tensors.
-// Writes epoch.NNN.* into `folder`, for the highest epoch among them, and returns the .pt or .index
-// file. Holds one tensor at a time. Whatever is not a weight comes from the first file.
-absl::StatusOr<fs::path> AverageCheckpoints(const std::vector<fs::path>& files,
-                                            const fs::path& folder);
+struct Average {
+  fs::path file;  // The .pt or .index file.
+  // The keys of the records of training, such as an optimiser's state, that it lacks because their
+  // tensors differ in number or shape between the checkpoints.
+  std::vector<std::string> dropped;
+};
+
+// `files` are as LocateCheckpoint gives them, all torch or all TensorFlow, with the same weights.
+// Writes epoch.NNN.* into `folder`, for the highest epoch among them. Every tensor is averaged,
+// wherever it is kept, and one at a time. Whatever is not a tensor comes from the first file.
+absl::StatusOr<Average> AverageCheckpoints(const std::vector<fs::path>& files,
+                                           const fs::path& folder);
 
 }  // namespace cairn::formats

@@ -119,8 +119,11 @@ absl::StatusOr<std::vector<int64_t>> RankEpochs(const LearningRates& epochs,
     return Invalid("there is no score '", key, "'; the keys are: ", absl::StrJoin(keys, ", "));
   }
   if (ranked.empty()) return Invalid("'", key, "' is NaN in every epoch");
-  std::ranges::stable_sort(ranked, {},
-                           [&](int64_t number) { return epochs.at(number).scores.at(key); });
+  std::ranges::stable_sort(ranked, {}, [&](int64_t number) {
+    const std::map<std::string, double>& scores = epochs.at(number).scores;
+    const bool is_partial = key.starts_with("dev_loss_") && scores.contains(kDevLeftOut);
+    return std::pair(is_partial ? scores.at(kDevLeftOut) : 0, scores.at(key));
+  });
   return ranked;
 }
 

@@ -13,6 +13,10 @@
 
 namespace cairn::formats {
 
+// Scores of cairn's trainer: how many sequences an epoch has not learnt from, or has no loss for.
+inline constexpr char kTrainLeftOut[] = "train_left_out";
+inline constexpr char kDevLeftOut[] = "dev_left_out";
+
 struct EpochScores {
   std::optional<double> learning_rate;
   std::map<std::string, double> scores;  // Empty for an epoch whose rate was only set in advance.
@@ -26,6 +30,7 @@ absl::StatusOr<LearningRates> ReadLearningRates(const fs::path& path);
 std::string FormatLearningRates(const LearningRates& epochs);
 
 // The epochs that have a score `key` that is not NaN, lowest first and among equals earliest first.
+// A dev loss that leaves out more sequences counts as higher, whatever its value.
 // If there is none, the error lists the keys that there are.
 absl::StatusOr<std::vector<int64_t>> RankEpochs(const LearningRates& epochs,
                                                 const std::string& key);

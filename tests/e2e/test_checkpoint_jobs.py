@@ -126,12 +126,55 @@ def test_average_keeps_types_and_reads_views(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "layout",
+    [
+        lambda w: {"net": {"w": w}, "loss": torch.tensor(0.5)},
+        lambda w: {"model": {"w": w}, "model_avg": {"w": 2 * w.double()}, "w": 3 * w},
+        lambda w: {"model": {"encoder": {"w": w}, "b": -w}, "ema": {"shadow": [w, (4 * w,)]}},
+        lambda w: {"model": {"units": 3}, "state": {0: {"ax": w}, 1: {"ax": 5 * w}}},
+    ],
+)
+def test_weights_are_averaged_wherever_they_are_kept(tmp_path, layout):
+    job = average(tmp_path, *(layout(torch.full((2,), value)) for value in (1.0, 3.0, 8.0)))
+    found = torch.load(job.ok() / "model/average")
+    torch.testing.assert_close(found, layout(torch.full((2,), 4.0)), rtol=0, atol=0)
+
+
+def test_records_of_training_that_do_not_match_are_not_in_the_average(tmp_path):
+    def state(n):
+        records = {"wers": torch.ones(n), "callbacks": {f"{n}.ckpt": torch.tensor(0.5)}}
+        return records | {"state_dict": {"w": torch.tensor(float(n))}}
+
+    job = average(tmp_path, state(1), state(3)).ok()
+    assert torch.load(job / "model/average") == {"state_dict": {"w": 2}}
+    assert "has no 'callbacks'" in job.log
+
+
+def test_quantised_weights_are_refused(tmp_path):
+    states = [{"weight": torch.tensor([n]).char(), "scale": torch.ones(1)} for n in (1, 3)]
+    assert "integers have no mean" in average(tmp_path, *states).error()
+
+
+@pytest.mark.parametrize(("key", "epoch"), [("dev_loss_ctc", 3), ("train_loss_ctc", 2)])
+def test_a_dev_loss_is_not_the_best_for_what_it_leaves_out(tmp_path, copy, key, epoch):
+    epochs = [
+        f"{n}: EpochData(1, {{'{key}': {loss}, 'dev_left_out': {left_out}}})"
+        for n, loss, left_out in [(1, 0.9, 1), (2, 0.1, 5), (3, 0.8, 1)]
+    ]
+    (copy / "learning_rates").write_text(f"{{{', '.join(epochs)}}}")
+    assert (
+        Job(tmp_path / "job", "best_epoch", **training(copy), key=key).ok().value("epoch") == epoch
+    )
+
+
+@pytest.mark.parametrize(
     ("other", "message"),
     [
         ({"a": torch.ones(2), "b": torch.ones(1)}, "'b' is float32[1] in"),
         ({"a": torch.ones(3)}, "and float32[3] in"),
         ({"a": torch.ones(2).half()}, "and float16[2] in"),
         ({"a": torch.ones(2), "when": datetime.date(2000, 1, 1)}, "names datetime.date"),
+        ({"model": {"a": torch.ones(2)}, "model_avg": {"a": torch.ones(2)}}, "'model_avg.a' is"),
         ({"epoch": 1}, "has no weights"),
         ([torch.ones(2)], "does not hold a dict"),
     ],

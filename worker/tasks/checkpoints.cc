@@ -179,8 +179,11 @@ absl::Status RunAverageCheckpoints(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const std::vector<fs::path> files, CheckpointsToAverage(job.params()));
   for (const fs::path& file : files) absl::PrintF("averaging %s\n", file.native());
   return MakeModelFolder([&](const fs::path& folder) -> absl::Status {
-    CAIRN_ASSIGN_OR_RETURN(const fs::path average, formats::AverageCheckpoints(files, folder));
-    return AddName(average, "average");
+    CAIRN_ASSIGN_OR_RETURN(const formats::Average average,
+                           formats::AverageCheckpoints(files, folder));
+    for (const std::string& key : average.dropped)
+      absl::PrintF("the average has no '%s', whose form differs between the checkpoints\n", key);
+    return AddName(average.file, "average");
   });
 }
 
