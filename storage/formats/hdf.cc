@@ -186,8 +186,9 @@ absl::StatusOr<std::unique_ptr<HdfClassWriter>> HdfClassWriter::Create(
   std::unique_ptr<HdfClassWriter> writer(new HdfClassWriter);
   writer->path_ = path;
   CAIRN_RETURN_IF_ERROR(Guarded("write", path, [&] {
-    writer->handles_ = std::make_unique<Handles>(
-        h5::File(PartialName(path), h5::File::Truncate, With<h5::FileAccessProps>(NoLocks{})));
+    writer->handles_ = std::make_unique<Handles>(h5::File(PartialName(path), h5::File::Truncate,
+                                                          With<h5::FileCreateProps>(NoTimes{}),
+                                                          With<h5::FileAccessProps>(NoLocks{})));
     h5::File& file = writer->handles_->file;
     auto properties = With<h5::DataSetCreateProps>(NoTimes{});
     file.createDataSet("labels", labels, properties);
