@@ -157,6 +157,15 @@ def write_features(folder, sequences, settings=None):
     return folder
 
 
+def features_of(folder, corpus, **params):
+    """Runs a `features` job, and returns each utterance's frames by its id."""
+    job = Job(folder, "features", corpus=corpus, **params).ok()
+    entries = read_lines(job / "features/manifest.jsonl")
+    ends = np.cumsum([entry["frames"] for entry in entries])
+    parts = np.split(np.load(job / "features/frames.npy"), ends[:-1])
+    return {entry["id"]: part for entry, part in zip(entries, parts, strict=True)}
+
+
 def toy_speech(count, seed):
     """Sequences in which each letter is a few noisy frames around a vector of its own."""
     random = np.random.default_rng(seed)

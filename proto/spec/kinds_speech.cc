@@ -17,6 +17,7 @@ Kind CorpusKind() {
       .name = "corpus",
       .help = "Check recordings and their transcripts, and store them as one corpus",
       .program = "cairn-task",
+      .revision = 2,
       .params =
           {
               Manifest("manifest", "A list of the utterances, or another corpus").Optional(),
@@ -47,6 +48,7 @@ Kind FeaturesKind() {
       .name = "features",
       .help = "Compute log-mel features",
       .program = "cairn-task",
+      .revision = 2,
       .params =
           {
               Manifest("corpus", "A corpus, or a manifest to read in place"),
@@ -128,6 +130,7 @@ Kind AlignKind() {
       .name = "align",
       .help = "Find each frame's output on the best path that spells the transcript",
       .program = "cairn-torch",
+      .revision = 2,
       .params = ScoringParams(
           {String("stream", "For a model whose labels are `classes`, their stream in the HDF file")
                .Default("classes")}),
@@ -146,6 +149,7 @@ Kind ScoreKind() {
       .name = "score",
       .help = "Count word and character errors",
       .program = "cairn-task",
+      .revision = 2,
       .params =
           {
               Path("reference", "A corpus, features or a manifest with the right transcripts"),

@@ -5,8 +5,9 @@ find_library(HDF5_LIBRARY hdf5 REQUIRED)
 
 # The server links this one, so it needs no heavy library.
 cairn_library(cairn_manifest
-  SOURCES kaldi_folder.cc manifest.cc text_file.cc wanted_epochs.cc
-  DEPS cairn_files nlohmann_json::nlohmann_json)
+  SOURCES excerpt.cc excerpt_columns.cc kaldi_folder.cc manifest.cc manifest_rows.cc
+          text_file.cc wanted_epochs.cc
+  DEPS cairn_files nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 cairn_library(cairn_formats
   SOURCES average.cc feature_folder.cc learning_rates.cc model_dir.cc ogg_zip.cc pickle_reader.cc

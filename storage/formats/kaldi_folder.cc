@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "storage/formats/excerpt_columns.h"
 #include "storage/formats/text_file.h"
 
 namespace cairn::formats {
@@ -31,7 +32,9 @@ struct Table {
   std::string Place(const Row& row) const { return absl::StrCat(path.native(), ":", row.line); }
 };
 
-absl::StatusOr<Table> ReadTable(const fs::path& path) {
+absl::StatusOr<Table> ReadTable(fs::path path) {
+  std::error_code ignored;
+  if (!fs::exists(path, ignored) && fs::exists(path.native() + ".gz", ignored)) path += ".gz";
   Table table{.path = path};
   const absl::StatusOr<std::string> text = ReadTextFile(path);
   if (absl::IsNotFound(text.status())) return table;
@@ -41,11 +44,11 @@ absl::StatusOr<Table> ReadTable(const fs::path& path) {
   for (std::string_view line : absl::StrSplit(*text, '\n')) {
     ++number;
     line = absl::StripAsciiWhitespace(line);
-    if (line.empty()) continue;
-    const std::string_view key = line.substr(0, line.find_first_of(" \t"));
-    table.rows.push_back({std::string(key),
-                          std::string(absl::StripAsciiWhitespace(line.substr(key.size()))),
-                          number});
+    const std::vector<std::string_view> words = SplitWords(line);
+    if (words.empty()) continue;
+    const std::string_view key = words[0];
+    const size_t value = words.size() > 1 ? words[1].data() - line.data() : line.size();
+    table.rows.push_back({std::string(key), std::string(line.substr(value)), number});
     if (!table.row_by_key.emplace(key, table.rows.size() - 1).second) {
       return Invalid(table.Place(table.rows.back()), ": '", key, "' is listed twice");
     }
@@ -66,15 +69,34 @@ fs::path Locate(const fs::path& folder, const fs::path& listed) {
 absl::Status ReadSegment(const Table& recordings, std::string_view value, Utterance& utterance,
                          const Table::Row*& recording) {
   const std::vector<std::string_view> fields = SplitWords(value);
-  if (fields.size() != 3 || !ParseFloat(fields[1]) || !ParseFloat(fields[2])) {
-    return Invalid("expected UTTERANCE RECORDING START END, with times in seconds");
+  if (fields.size() < 3 || fields.size() > 4 || !ParseFloat(fields[1]) || !ParseFloat(fields[2])) {
+    return Invalid("expected UTTERANCE RECORDING START END [CHANNEL], with times in seconds");
   }
   recording = recordings.Find(fields[0]);
   if (recording == nullptr) return Invalid("wav.scp has no recording '", fields[0], "'");
-  utterance.start = *ParseFloat(fields[1]);
-  if (const double end = *ParseFloat(fields[2]); end != -1) utterance.end = end;
-  if (utterance.start < 0 || (utterance.end && *utterance.end <= utterance.start)) {
+  const double start = *ParseFloat(fields[1]), end = *ParseFloat(fields[2]);
+  if (start < 0 || (end != -1 && end <= start)) {
     return Invalid("a segment starts at 0 or later, and ends after its start");
+  }
+  utterance.excerpt.start = {.seconds = start};
+  if (end != -1) utterance.excerpt.end = {.seconds = end};
+  if (fields.size() == 3) return absl::OkStatus();
+  const std::optional<std::vector<int>> channels = ParseChannels(fields[3]);
+  if (!channels) return Invalid("'", fields[3], "' is not a channel; they count from 0");
+  utterance.excerpt.channels = *channels;
+  return absl::OkStatus();
+}
+
+// The sides are named as in NIST's scoring files, where numbers count from 1.
+absl::Status ReadSide(std::string_view value, Excerpt& excerpt) {
+  const std::vector<std::string_view> fields = SplitWords(value);
+  if (fields.size() != 2) return Invalid("expected RECORDING FILE SIDE, where a side is A or B");
+  const std::string side = absl::AsciiStrToUpper(fields[1]);
+  excerpt.mono_has_any_channel = true;
+  if (side == "A" || side == "1" || side == "B" || side == "2") {
+    excerpt.channels = {side == "A" || side == "1" ? 0 : 1};
+  } else {
+    excerpt.doubts.push_back({Excerpt::Doubt::About::kChannel, "reco2file_and_channel", side});
   }
   return absl::OkStatus();
 }
@@ -86,6 +108,7 @@ absl::StatusOr<std::vector<Utterance>> ReadKaldiFolder(const fs::path& folder) {
   CAIRN_ASSIGN_OR_RETURN(const Table segments, ReadTable(folder / "segments"));
   CAIRN_ASSIGN_OR_RETURN(const Table texts, ReadTable(folder / "text"));
   CAIRN_ASSIGN_OR_RETURN(const Table speakers, ReadTable(folder / "utt2spk"));
+  CAIRN_ASSIGN_OR_RETURN(const Table sides, ReadTable(folder / "reco2file_and_channel"));
   const Table& listed = segments.exists ? segments : recordings;
   std::vector<Utterance> utterances;
   for (const Table::Row& row : listed.rows) {
@@ -101,6 +124,11 @@ absl::StatusOr<std::vector<Utterance>> ReadKaldiFolder(const fs::path& folder) {
                      "and reads WAV, FLAC, Ogg and uncompressed SPHERE itself");
     }
     utterance.audio = Locate(folder, recording->value);
+    if (const Table::Row* side = sides.Find(recording->key);
+        side != nullptr && utterance.excerpt.channels.empty()) {
+      CAIRN_RETURN_IF_ERROR(
+          WithContext(ReadSide(side->value, utterance.excerpt), sides.Place(*side)));
+    }
     if (const Table::Row* speaker = speakers.Find(row.key)) utterance.speaker = speaker->value;
     if (const Table::Row* text = texts.Find(row.key)) {
       utterance.text = CollapseSpaces(text->value);

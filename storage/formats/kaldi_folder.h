@@ -1,4 +1,5 @@
-// Kaldi's data folders: wav.scp and, where present, text, segments and utt2spk.
+// Kaldi's data folders: wav.scp and, where present, text, segments, utt2spk and
+// reco2file_and_channel.
 #pragma once
 
 #include "storage/formats/manifest.h"

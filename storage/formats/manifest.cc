@@ -1,144 +1,64 @@
 #include "storage/formats/manifest.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "base/text.h"
 #include "storage/formats/kaldi_folder.h"
+#include "storage/formats/manifest_rows.h"
 #include "storage/formats/text_file.h"
 
 namespace cairn::formats {
 namespace {
 
-enum Field { kId, kAudio, kMember, kText, kSpeaker, kStart, kEnd, kDuration, kFieldCount };
-
-// Ours first, then what NeMo, Common Voice, SpeechBrain, DeepSpeech and Hugging Face write.
-constexpr std::array<std::string_view, kFieldCount> kFieldNames = {
-    "id utterance_id utt_id",
-    "audio audio_filepath audio_path audio_file path wav wav_filename file_name filename file",
-    "zip_member",
-    "text transcript transcription sentence wrd words",
-    "speaker speaker_id spk_id client_id",
-    "start offset start_time",
-    "end end_time",
-    "duration",
-};
-
-using Columns = std::array<std::optional<size_t>, kFieldCount>;
-using Fields = std::array<std::optional<std::string>, kFieldCount>;
-
-Columns FindColumns(std::vector<std::string> names) {
-  for (std::string& name : names) {
-    name =
-        absl::StrReplaceAll(absl::AsciiStrToLower(CollapseSpaces(name)), {{" ", "_"}, {"-", "_"}});
-  }
-  Columns columns;
-  for (int field = 0; field < kFieldCount; ++field) {
-    for (const std::string_view name : absl::StrSplit(kFieldNames[field], ' ')) {
-      if (const auto found = std::ranges::find(names, name); found != names.end()) {
-        columns[field] = found - names.begin();
-        break;
-      }
-    }
-  }
-  return columns;
+// A list that holds more than plain values is an annotation, such as the times of the words.
+std::string CellText(const nlohmann::json& value) {
+  if (value.is_null()) return "";
+  if (value.is_string()) return value.get<std::string>();
+  const auto is_plain = [](const nlohmann::json& item) { return item.is_primitive(); };
+  return std::all_of(value.begin(), value.end(), is_plain) ? value.dump() : "[...]";
 }
 
-// Turns rows of any file format into utterances.
-class Collector {
- public:
-  explicit Collector(fs::path manifest) : manifest_(std::move(manifest)) {}
-
-  std::string Place(int64_t line) const { return absl::StrCat(manifest_.native(), ":", line); }
-
-  absl::Status Add(Fields fields, int64_t line) {
-    for (int field = 0; field < kFieldCount; ++field) {
-      if (field != kText && fields[field] == "") fields[field].reset();
-    }
-    absl::StatusOr<Utterance> utterance = Convert(fields);
-    if (!utterance.ok()) return WithContext(utterance.status(), Place(line));
-    if (const auto [first, fresh] = line_by_id_.emplace(utterance->id, line); !fresh) {
-      return Invalid(Place(line), ": the id '", utterance->id, "' is also that of line ",
-                     first->second, "; give each utterance an `id` of its own");
-    }
-    utterances_.push_back(*std::move(utterance));
-    return absl::OkStatus();
+// The fields of an inner object get names like "metadata.channel".
+void AddCells(const std::string& name, const nlohmann::json& value, int depth,
+              std::vector<Cell>& cells) {
+  constexpr int kMaxDepth = 8;
+  if (!value.is_object() || depth == kMaxDepth) {
+    cells.push_back({name, CellText(value)});
+    return;
   }
+  for (const auto& item : value.items())
+    AddCells(absl::StrCat(name, ".", item.key()), item.value(), depth + 1, cells);
+}
 
-  std::vector<Utterance> Finish() { return std::move(utterances_); }
-
- private:
-  static absl::StatusOr<double> Seconds(const std::string& text) {
-    // Spreadsheets in many countries write a decimal comma.
-    const std::optional<double> seconds = ParseFloat(absl::StrReplaceAll(text, {{",", "."}}));
-    if (!seconds || *seconds < 0 || *seconds > 1e9) {
-      return Invalid("'", text, "' is not a time; give seconds, as in 1.25");
-    }
-    return *seconds;
-  }
-
-  fs::path Locate(const std::string& listed) const {
-    const fs::path folder = manifest_.parent_path();
-    std::error_code ignored;
-    if (listed.find('\\') != std::string::npos && !fs::exists(folder / listed, ignored)) {
-      return folder / absl::StrReplaceAll(listed, {{"\\", "/"}});
-    }
-    return folder / listed;
-  }
-
-  absl::StatusOr<Utterance> Convert(const Fields& fields) const {
-    if (!fields[kId] && !fields[kAudio]) return Invalid("there is neither `audio` nor `id`");
-    Utterance utterance{.member = fields[kMember].value_or(""),
-                        .speaker = fields[kSpeaker].value_or("")};
-    if (fields[kAudio]) utterance.audio = Locate(*fields[kAudio]);
-    if (fields[kText]) utterance.text = CollapseSpaces(*fields[kText]);
-    if (fields[kStart]) {
-      CAIRN_ASSIGN_OR_RETURN(utterance.start, Seconds(*fields[kStart]));
-    }
-    // Without a start, a duration only describes the file, and is often rounded.
-    if (fields[kEnd] || (fields[kStart] && fields[kDuration])) {
-      CAIRN_ASSIGN_OR_RETURN(utterance.end, Seconds(*fields[fields[kEnd] ? kEnd : kDuration]));
-      if (!fields[kEnd]) *utterance.end += utterance.start;
-      if (*utterance.end <= utterance.start) return Invalid("the end is not after the start");
-    }
-    if (fields[kId]) {
-      utterance.id = *fields[kId];
-    } else {
-      utterance.id = fs::path(fields[kMember].value_or(*fields[kAudio])).replace_extension();
-      if (utterance.start > 0) absl::StrAppend(&utterance.id, "@", ShortestText(utterance.start));
-    }
-    return utterance;
-  }
-
-  fs::path manifest_;
-  std::vector<Utterance> utterances_;
-  std::unordered_map<std::string, int64_t> line_by_id_;
-};
-
-absl::StatusOr<Fields> FieldsOfObject(const nlohmann::json& object) {
-  if (!object.is_object()) {
-    return Invalid(R"(expected one JSON object a line, as in {"audio": "a.wav", "text": "one"})");
-  }
+absl::Status AddObject(const nlohmann::json& object, int64_t line, Collector& collector) {
+  const auto fault = [&](const auto&... why) {
+    return Invalid(collector.Place(line), ": ", why...);
+  };
+  if (!object.is_object())
+    return fault(R"(expected one JSON object a line, as in {"audio": "a.wav", "text": "one"})");
   std::vector<std::string> names;
   for (const auto& item : object.items()) names.push_back(item.key());
-  const Columns columns = FindColumns(names);
+  const Columns columns(names);
   Fields fields;
   for (int field = 0; field < kFieldCount; ++field) {
-    if (!columns[field]) continue;
-    const std::string& name = names[*columns[field]];
-    const nlohmann::json& value = object[name];
-    if (value.is_structured()) return Invalid("`", name, "` must be text or a number");
-    if (!value.is_null())
-      fields[field] = value.is_string() ? value.get<std::string>() : value.dump();
+    if (!columns.places[field]) continue;
+    const std::string& name = names[*columns.places[field]];
+    if (object[name].is_structured()) return fault("`", name, "` must be text or a number");
+    if (!object[name].is_null()) fields[field] = CellText(object[name]);
   }
-  return fields;
+  if (!columns.rivals.empty()) {
+    std::vector<Cell> row;
+    for (const auto& item : object.items()) row.push_back({item.key(), CellText(item.value())});
+    CAIRN_RETURN_IF_ERROR(WithContext(CheckRivals(columns, row), collector.Place(line)));
+  }
+  std::vector<Cell> others;
+  for (const size_t place : columns.others) AddCells(names[place], object[names[place]], 0, others);
+  return collector.Add(std::move(fields), others, line);
 }
 
 absl::Status ReadJsonLines(std::string_view text, Collector& collector) {
@@ -147,9 +67,8 @@ absl::Status ReadJsonLines(std::string_view text, Collector& collector) {
     ++number;
     line = absl::StripAsciiWhitespace(line);
     if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
-    absl::StatusOr<Fields> fields = FieldsOfObject(nlohmann::json::parse(line, nullptr, false));
-    if (!fields.ok()) return WithContext(fields.status(), collector.Place(number));
-    CAIRN_RETURN_IF_ERROR(collector.Add(*std::move(fields), number));
+    CAIRN_RETURN_IF_ERROR(
+        AddObject(nlohmann::json::parse(line, nullptr, false), number, collector));
   }
   return absl::OkStatus();
 }
@@ -167,9 +86,10 @@ std::optional<Header> TakeHeader(std::string_view& text) {
     std::string_view rest;
     for (const char delimiter : {'\t', ',', ';', '|'}) {
       rest = text;
-      Header header{delimiter, TakeRow(rest, delimiter, /*multiline=*/false)};
-      header.columns = FindColumns(header.names);
-      if (header.columns[kAudio] || (header.columns[kId] && header.columns[kText])) {
+      const std::vector<std::string> names = TakeRow(rest, delimiter, /*multiline=*/false);
+      Header header{delimiter, names, Columns(names)};
+      const auto& places = header.columns.places;
+      if (places[kAudio] || (places[kId] && places[kText])) {
         text = rest;
         return header;
       }
@@ -177,6 +97,88 @@ std::optional<Header> TakeHeader(std::string_view& text) {
     text = rest;
   }
   return std::nullopt;
+}
+
+// Whether some part of `cell` between separators and line ends names a recording.
+bool NamesRecording(std::string_view cell, char delimiter, const Collector& collector) {
+  for (std::string_view part :
+       absl::StrSplit(cell, absl::ByAnyChar(std::string{delimiter, '\n'}), absl::SkipEmpty())) {
+    part = absl::StripAsciiWhitespace(part);
+    std::error_code ignored;
+    if (KindOfAudioFile(part) != AudioFileKind::kNone ||
+        fs::is_regular_file(collector.Locate(std::string(part)), ignored)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Whether the quoted `cell` in `column` could as well be the end of one row of transcripts, and
+// the start of another.
+bool MayHoldAnId(std::string_view cell, size_t column, const Header& header) {
+  const std::vector<std::string_view> lines = absl::StrSplit(cell, '\n');
+  const size_t id = *header.columns.places[kId];
+  const size_t width = header.names.size();
+  const std::vector<std::string_view> parts =
+      absl::StrSplit(lines[id < column ? 1 : 0], header.delimiter);
+  if (id == column) return true;
+  if (parts.size() <= (id < column ? column : width - 1 - column)) return false;
+  return SplitWords(parts[id < column ? id : parts.size() - (width - id)]).size() == 1;
+}
+
+// A quote may open a cell of several lines, or a quotation that a later row's transcript closes.
+// What lies between the two quotes tells which.
+absl::StatusOr<std::vector<std::string>> TakeUtteranceRow(std::string_view& text,
+                                                          const Header& header,
+                                                          const Collector& collector) {
+  const std::string_view before = text;
+  std::vector<std::string> cells = TakeRow(text, header.delimiter, /*multiline=*/true);
+  const std::string_view taken = before.substr(0, before.size() - text.size());
+  if (taken.find('\n') >= taken.size() - 1) return cells;
+  // Prose has commas and semicolons, but neither tabs nor bars.
+  const bool is_prose = header.delimiter == ',' || header.delimiter == ';';
+  const bool has_audio = header.columns.places[kAudio].has_value();
+  for (size_t column = 0; column < cells.size(); ++column) {
+    const std::string& cell = cells[column];
+    if (!absl::StrContains(cell, '\n')) continue;
+    if (is_prose ? has_audio && NamesRecording(cell, header.delimiter, collector)
+                 : absl::StrContains(cell, header.delimiter)) {
+      text = before;
+      return TakeRow(text, header.delimiter, /*multiline=*/false);
+    }
+    if (!has_audio && column < header.names.size() && MayHoldAnId(cell, column, header)) {
+      return Invalid(
+          "the quote that opens here closes on a later line, which may be a row of its own; write "
+          "each row on one line, and a quotation mark as \"\" within a quoted cell");
+    }
+  }
+  return cells;
+}
+
+absl::Status AddRow(std::vector<std::string> cells, const Header& header, int64_t line,
+                    Collector& collector) {
+  // Separators at the end of the header, or of a row, add no cell.
+  size_t width = header.names.size();
+  while (header.names[width - 1].empty()) --width;
+  while (cells.size() > width && cells.back().empty()) cells.pop_back();
+  if (cells.size() < width || cells.size() > header.names.size()) {
+    return Invalid(
+        collector.Place(line), ": the row has ", cells.size(), " cells but the header has ", width,
+        cells.size() < width ? "; an empty cell needs its separator too"
+                             : "; put double quotes around text that contains the separator");
+  }
+  std::vector<Cell> row;
+  cells.resize(header.names.size());
+  for (size_t i = 0; i < cells.size(); ++i) row.push_back({header.names[i], std::move(cells[i])});
+  if (const absl::Status agreed = CheckRivals(header.columns, row); !agreed.ok())
+    return WithContext(agreed, collector.Place(line));
+  Fields fields;
+  for (int field = 0; field < kFieldCount; ++field) {
+    if (const auto place = header.columns.places[field]) fields[field] = row[*place].value;
+  }
+  std::vector<Cell> others;
+  for (const size_t place : header.columns.others) others.push_back(std::move(row[place]));
+  return collector.Add(std::move(fields), others, line);
 }
 
 absl::Status ReadTable(const std::string_view whole, Collector& collector) {
@@ -192,22 +194,16 @@ absl::Status ReadTable(const std::string_view whole, Collector& collector) {
   while (!text.empty()) {
     line += std::count(counted, text.begin(), '\n');
     counted = text.begin();
-    std::vector<std::string> cells = TakeRow(text, header->delimiter, header->delimiter != '\t');
-    const bool repeats_header = cells == header->names;
-    while (!cells.empty() && cells.back().empty()) cells.pop_back();
-    const bool comment = cells.size() == 1 && cells[0].starts_with('#');
-    if (cells.empty() || repeats_header || comment) continue;
-    if (cells.size() > header->names.size()) {
-      return Invalid(collector.Place(line), ": the row has ", cells.size(),
-                     " cells but the header has ", header->names.size(),
-                     "; put double quotes around text that contains the separator");
-    }
-    cells.resize(header->names.size());
-    Fields fields;
-    for (int field = 0; field < kFieldCount; ++field) {
-      if (header->columns[field]) fields[field] = cells[*header->columns[field]];
-    }
-    CAIRN_RETURN_IF_ERROR(collector.Add(std::move(fields), line));
+    absl::StatusOr<std::vector<std::string>> cells = TakeUtteranceRow(text, *header, collector);
+    if (!cells.ok()) return WithContext(cells.status(), collector.Place(line));
+    const bool has_one_cell = std::all_of(cells->begin() + 1, cells->end(),
+                                          [](const std::string& cell) { return cell.empty(); });
+    const std::string& first = cells->front();
+    std::error_code ignored;
+    const bool is_comment = first.starts_with('#') && has_one_cell &&
+                            !fs::is_regular_file(collector.Locate(first), ignored);
+    if ((has_one_cell && first.empty()) || is_comment || *cells == header->names) continue;
+    CAIRN_RETURN_IF_ERROR(AddRow(*std::move(cells), *header, line, collector));
   }
   return absl::OkStatus();
 }
@@ -223,6 +219,18 @@ bool LooksLikeJson(std::string_view text) {
 }
 
 }  // namespace
+
+AudioFileKind KindOfAudioFile(std::string_view name) {
+  const std::string ending =
+      absl::StrCat(absl::AsciiStrToLower(fs::path(name).extension().native()), " ");
+  if (ending.size() < 3) return AudioFileKind::kNone;
+  if (absl::StrContains(".wav .flac .ogg .opus .mp3 .sph .aif .aiff ", ending))
+    return AudioFileKind::kUsual;
+  constexpr std::string_view kOthers =
+      ".aifc .au .caf .mp2 .nist .oga .rf64 .snd .voc .w64 .wave .wv1 .wv2 "
+      ".aac .amr .ape .m4a .m4b .mka .mp4 .shn .spx .webm .wma .wv ";
+  return absl::StrContains(kOthers, ending) ? AudioFileKind::kOther : AudioFileKind::kNone;
+}
 
 bool IsZipFile(const fs::path& path) { return ReadRange(path, 0, 4).value_or("") == "PK\x03\x04"; }
 

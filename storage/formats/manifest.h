@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "storage/files/file.h"
+#include "storage/formats/excerpt.h"
 
 namespace cairn::formats {
 
@@ -21,8 +22,7 @@ struct Utterance {
   std::string id;      // Unique in its manifest.
   fs::path audio;      // Absolute; empty in a list of transcripts.
   std::string member;  // If not empty, `audio` is a zip archive and this is the entry in it.
-  double start = 0;    // In seconds.
-  std::optional<double> end;
+  Excerpt excerpt;
   std::optional<std::string> text;  // Words between single spaces.
   std::string speaker;
 };
@@ -32,6 +32,10 @@ absl::StatusOr<std::vector<Utterance>> ReadManifest(const fs::path& manifest);
 
 // The audio files that `manifest` refers to: absolute, each once, in the manifest's order.
 absl::StatusOr<std::vector<fs::path>> ListedFiles(const fs::path& manifest);
+
+// What a file is by the ending of its name. Not all of the other formats can be decoded.
+enum class AudioFileKind { kNone, kOther, kUsual };
+AudioFileKind KindOfAudioFile(std::string_view name);
 
 // Whether the file starts as a zip archive does.
 bool IsZipFile(const fs::path& path);

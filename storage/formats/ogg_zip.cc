@@ -4,11 +4,38 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "storage/formats/excerpt_columns.h"
 #include "storage/formats/py_literal.h"
 #include "storage/formats/text_file.h"
 #include "storage/formats/zip.h"
 
 namespace cairn::formats {
+namespace {
+
+std::string TextOfLiteral(const PyValue& value) {
+  if (value.number()) return ShortestText(*value.number());
+  if (value.items.empty()) return value.text;
+  std::string list = "[";
+  for (const PyValue& item : value.items) list += TextOfLiteral(item) + ",";
+  list.back() = ']';
+  return list;
+}
+
+// What an entry has beyond RETURNN's own fields. Its `duration` serves only for sorting, unless
+// the entry is a segment.
+std::vector<Cell> FurtherCells(const PyValue& entry) {
+  const bool is_segment = entry.Find("start") != nullptr || entry.Find("offset") != nullptr;
+  std::vector<Cell> cells;
+  for (size_t i = 0; i + 1 < entry.items.size(); i += 2) {
+    const std::string& key = entry.items[i].text;
+    if (key == "file" || key == "seq_name" || key == "text") continue;
+    if (key != "duration" || is_segment)
+      cells.push_back({ToValidUtf8(key), ToValidUtf8(TextOfLiteral(entry.items[i + 1]))});
+  }
+  return cells;
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<Utterance>> ReadOggZip(const fs::path& archive) {
   using Kind = PyValue::Kind;
@@ -37,6 +64,7 @@ absl::StatusOr<std::vector<Utterance>> ReadOggZip(const fs::path& archive) {
 
   std::vector<Utterance> utterances;
   std::set<std::string> ids;
+  ExcerptReader excerpts;
   for (const PyValue& entry : index->items) {
     const auto fault = [&](std::string_view what) {
       return Invalid(place, ": entry ", utterances.size(), " ", what);
@@ -55,6 +83,10 @@ absl::StatusOr<std::vector<Utterance>> ReadOggZip(const fs::path& archive) {
     }
     if (!ids.insert(utterance.id).second) return fault("repeats the name '" + utterance.id + "'");
     if (file == nullptr) continue;
+    absl::StatusOr<Excerpt> excerpt =
+        excerpts.Read(FurtherCells(entry), utterance.text.value_or(""));
+    if (!excerpt.ok()) return fault(absl::StrCat("is unclear: ", excerpt.status().message()));
+    utterance.excerpt = *std::move(excerpt);
     utterance.audio = fs::absolute(archive);
     utterance.member = indexes[0].stem() / file->text;
     if (!names.contains(utterance.member)) utterance.member = file->text;

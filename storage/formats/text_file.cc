@@ -1,12 +1,15 @@
 #include "storage/formats/text_file.h"
 
+#define ZLIB_CONST
+#include <zlib.h>
+
 #include <algorithm>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "storage/formats/bytes.h"
@@ -29,6 +32,45 @@ std::string FromUtf16(std::string_view bytes, bool little_endian) {
     AppendUtf8(code, text);
   }
   return text;
+}
+
+// gzread would be shorter, but can take a file that is cut short for one that has ended.
+absl::StatusOr<std::string> Gunzip(std::string_view packed) {
+  constexpr size_t kMaxBytes = size_t{4} << 30;
+  constexpr int kGzipFormat = MAX_WBITS + 16;
+  z_stream stream{};
+  if (inflateInit2(&stream, kGzipFormat) != Z_OK) return absl::InternalError("zlib does not start");
+  const absl::Cleanup free_stream = [&] { inflateEnd(&stream); };
+  std::string bytes;
+  std::string block(1 << 16, '\0');
+  while (bytes.size() <= kMaxBytes) {
+    const size_t offered = std::min(packed.size(), block.size());
+    stream.next_in = reinterpret_cast<const Bytef*>(packed.data());
+    stream.avail_in = offered;
+    stream.next_out = reinterpret_cast<Bytef*>(block.data());
+    stream.avail_out = block.size();
+    const int result = inflate(&stream, Z_NO_FLUSH);
+    packed.remove_prefix(offered - stream.avail_in);
+    bytes.append(block, 0, block.size() - stream.avail_out);
+    if (result == Z_OK) continue;
+    if (result != Z_STREAM_END) return Invalid("this gzip file is cut short or damaged");
+    if (packed.find_first_not_of('\0') == std::string_view::npos) return bytes;
+    inflateReset(&stream);  // Files that were joined with cat are one file.
+  }
+  return Invalid("this gzip file holds more than 4 GiB; unpack it");
+}
+
+// The bytes of the space at the front of `text`, or 0. These are Unicode's White_Space.
+size_t SizeOfSpace(std::string_view text) {
+  if (absl::ascii_isascii(text[0])) return absl::ascii_isspace(text[0]) ? 1 : 0;
+  if (text[0] != '\xc2' && (text[0] < '\xe1' || text[0] > '\xe3')) return 0;
+  const std::string_view front = text.substr(0, text[0] == '\xc2' ? 2 : 3);
+  if (front >= "\u2000" && front <= "\u200a") return front.size();
+  for (const std::string_view space :
+       {"\xc2\x85", "\u00a0", "\u1680", "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"}) {
+    if (front == space) return front.size();
+  }
+  return 0;
 }
 
 std::optional<std::string> TakeQuotedCell(std::string_view& text, char delimiter, bool multiline) {
@@ -54,6 +96,11 @@ std::optional<std::string> TakeQuotedCell(std::string_view& text, char delimiter
 
 absl::StatusOr<std::string> ReadTextFile(const fs::path& path) {
   CAIRN_ASSIGN_OR_RETURN(std::string text, ReadFile(path));
+  if (text.starts_with("\x1f\x8b")) {
+    absl::StatusOr<std::string> unpacked = Gunzip(text);
+    CAIRN_RETURN_IF_ERROR(WithContext(unpacked.status(), path.native()));
+    text = *std::move(unpacked);
+  }
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     text = FromUtf16(text, /*little_endian=*/text[0] == '\xff');
   }
@@ -66,19 +113,27 @@ absl::StatusOr<std::string> ReadTextFile(const fs::path& path) {
   const auto fault =
       std::min(std::ranges::mismatch(text, valid).in1, std::ranges::find(text, '\0'));
   if (fault != text.end()) {
+    for (const std::string_view magic : {"BZh", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd"}) {
+      if (text.starts_with(magic))
+        return Invalid(path.native(), " is compressed, but not with gzip; unpack it");
+    }
     return Invalid(path.native(), ":", 1 + std::count(text.begin(), fault, '\n'),
                    ": this is not UTF-8 text; save the file as UTF-8");
   }
   return text;
 }
 
-std::string CollapseSpaces(std::string_view text) {
-  const std::string plain = absl::StrReplaceAll(text, {{"\u00a0", " "}, {"\u202f", " "}});
-  return absl::StrJoin(SplitWords(plain), " ");
-}
+std::string CollapseSpaces(std::string_view text) { return absl::StrJoin(SplitWords(text), " "); }
 
 std::vector<std::string_view> SplitWords(std::string_view text) {
-  return absl::StrSplit(text, absl::ByAsciiWhitespace(), absl::SkipEmpty());
+  std::vector<std::string_view> words;
+  while (!text.empty()) {
+    size_t size = 0;
+    while (size < text.size() && SizeOfSpace(text.substr(size)) == 0) ++size;
+    if (size > 0) words.push_back(text.substr(0, size));
+    text.remove_prefix(size > 0 ? size : SizeOfSpace(text));
+  }
+  return words;
 }
 
 std::vector<std::string_view> SplitCharacters(std::string_view text) {

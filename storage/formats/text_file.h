@@ -10,11 +10,11 @@
 
 namespace cairn::formats {
 
-// The file as UTF-8 with "\n" line ends and no byte order mark. It may be UTF-8 or UTF-16; any
-// other encoding is an error, since a guess would change transcripts unnoticed.
+// The file as UTF-8 with "\n" line ends and no byte order mark. It may be gzipped, and UTF-8 or
+// UTF-16; any other encoding is an error, since a guess would change transcripts unnoticed.
 absl::StatusOr<std::string> ReadTextFile(const fs::path& path);
 
-// The words of `text` between single spaces. No-break spaces separate words too.
+// The words of `text` between single spaces. Each of Unicode's spaces separates words.
 std::string CollapseSpaces(std::string_view text);
 
 // The code points of well-formed UTF-8, one view each.

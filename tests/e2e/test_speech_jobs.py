@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import unicodedata
 import zipfile
 
 import numpy as np
 import pytest
-from by_hand import Job, read_lines, write_lines, write_wav
+from by_hand import Job, features_of, read_lines, write_lines, write_wav
 
 MEL = {"sample_rate": 8000, "num_mels": 20}
 
@@ -28,16 +29,6 @@ def log_mel(samples, rate, filters, window, hop, low, high):
     return np.log(np.abs(np.fft.rfft(frames, size)) ** 2 @ bank.T)
 
 
-def features_of(folder, corpus, **options):
-    job = Job(folder, "features", corpus=corpus, **MEL | options).ok()
-    frames, entries = (
-        np.load(job / "features/frames.npy"),
-        read_lines(job / "features/manifest.jsonl"),
-    )
-    parts = np.split(frames, np.cumsum([entry["frames"] for entry in entries])[:-1])
-    return {entry["id"]: part for entry, part in zip(entries, parts, strict=True)}
-
-
 @pytest.mark.parametrize("normalize", ["none", "mean", "mean_variance"])
 def test_features_equal_numpy(tmp_path, normalize):
     write_wav(tmp_path / "a.wav", noise())
@@ -48,7 +39,7 @@ def test_features_equal_numpy(tmp_path, normalize):
         expected -= expected.mean(0)
     if normalize == "mean_variance":
         expected /= expected.std(0)
-    found = features_of(tmp_path / "f", manifest, normalize=normalize, **options)["a"]
+    found = features_of(tmp_path / "f", manifest, normalize=normalize, **MEL, **options)["a"]
     np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
@@ -60,7 +51,7 @@ def test_stereo_24_bit_and_other_rates_are_converted(tmp_path):
     write_wav(tmp_path / "fast.wav", tone(1000, 44100) + tone(7000, 44100), 44100)
     write_wav(tmp_path / "click.wav", tone(1000, seconds=0.001))
     corpus = Job(tmp_path / "c", "corpus", folder=tmp_path).ok()
-    found = features_of(tmp_path / "f", corpus / "corpus")
+    found = features_of(tmp_path / "f", corpus / "corpus", **MEL)
     peak = found["plain"][0].argmax()
     assert len(found.pop("click")) == 1
     for frames in found.values():
@@ -91,7 +82,7 @@ def test_corpus_from_a_folder_outlives_it_and_does_not_depend_on_its_place(tmp_p
     assert texts == {"1_ann_0": "one", "2_bo_1": "2", "sub/1_cy_2": "one"}
     assert (job.value("utterances"), job.value("seconds")) == (3, 1.5)
     assert zipfile.ZipFile(job / "corpus/audio.zip").testzip() is None
-    assert len(features_of(tmp_path / "f", job / "corpus")) == 3
+    assert len(features_of(tmp_path / "f", job / "corpus", **MEL)) == 3
 
 
 def test_every_corpus_format_gives_the_same_features(tmp_path):
@@ -122,7 +113,7 @@ def test_every_corpus_format_gives_the_same_features(tmp_path):
             "two",
         ]
         for place, given in (("copied", corpus), ("in_place", source)):
-            found = features_of(tmp_path / f"{place}{number}", given, cpu=2)
+            found = features_of(tmp_path / f"{place}{number}", given, cpu=2, **MEL)
             expected = log_mel(samples[4000:], 8000, 20, 200, 80, 0, 4000)
             np.testing.assert_allclose(found["b"], expected, atol=2e-4)
 
@@ -207,11 +198,25 @@ def test_a_corpus_of_a_later_format_is_refused(tmp_path):
     assert "from a later version of cairn" in job.error()
 
 
-@pytest.mark.parametrize(("heard", "warned"), [("gru\u0308n", True), ("gr\u00fcn", False)])
-def test_score_warns_of_different_unicode_forms(tmp_path, heard, warned):
-    sides = {"reference": "gr\u00fcn", "hypotheses": heard}
-    files = {
-        side: write_lines(tmp_path / side, [{"id": "a", "text": text}])
-        for side, text in sides.items()
-    }
-    assert ("same Unicode form" in Job(tmp_path / "job", "score", **files).ok().log) == warned
+@pytest.mark.parametrize(
+    ("right", "heard", "wer"),
+    [
+        ("one two", "ONE TOO", 50),
+        ("GRÜSS ÉTÉ ΟΔΟΣ ДА <unk>", "grüß été οδος да <unk>", 0),
+        ("One two.", "ONE TWO.", 0),
+        ("One two", "one two", 50),
+        ("NASA is", "nasa is", 50),
+        ("a\u3000b\u2009c\u00a0d\u2028e\u0085f ", "a b c d e f", 0),
+        ("\u1ecd\u0300 b", "\u1ecd b", 50),
+    ],
+)
+def test_score_sees_through_conventions_of_writing(tmp_path, right, heard, wer):
+    job = score(tmp_path, {"a": right}, {"a": heard}).ok()
+    assert job.value("wer") == wer and (job.value("cer") == 0) == (wer == 0)
+
+
+@pytest.mark.parametrize("word", ["grün", "Việt", "がき", "한국"])
+def test_score_refuses_different_unicode_forms(tmp_path, word):
+    sides = [{"a": unicodedata.normalize(form, word)} for form in ("NFC", "NFD")]
+    for pair in (sides, sides[::-1]):
+        assert "same Unicode form" in score(tmp_path, *pair).error()

@@ -1,69 +1,139 @@
 #include "worker/data/audio.h"
 
 #include <fcntl.h>
-#include <sndfile.h>
 #include <soxr.h>
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <mutex>
+#include <map>
+#include <numeric>
 
 #include "base/status.h"
+#include "worker/data/audio_decoders.h"
 
 namespace cairn::data {
 namespace {
 
+using formats::RecordingShape;
+using formats::Segment;
 using formats::Utterance;
 
-// Segment times are rounded and often overshoot; Kaldi allows as much.
-constexpr double kMaxOvershootSeconds = 0.5;
+constexpr int64_t kBlockFrames = 8192;
 
-template <typename... Parts>
-absl::Status Unreadable(const Utterance& utterance, const Parts&... why) {
+absl::Status Unreadable(const Utterance& utterance, const absl::Status& why) {
   return Invalid("cannot read the audio of '", utterance.id, "' from ", utterance.member,
-                 utterance.member.empty() ? "" : " in ", utterance.audio.native(), ": ", why...);
+                 utterance.member.empty() ? "" : " in ", utterance.audio.native(), ": ",
+                 why.message());
 }
 
-absl::StatusOr<std::vector<float>> Resample(const std::vector<float>& samples, int from, int to) {
-  std::vector<float> converted(std::llround(static_cast<double>(samples.size()) * to / from));
-  if (converted.empty()) return converted;
+absl::Status Resample(std::span<const float> samples, int from, int to, std::vector<float>& out) {
+  out.assign(std::llround(static_cast<double>(samples.size()) * to / from), 0);
+  if (out.empty()) return absl::OkStatus();
+  // Flat up to 91% of the lower rate's Nyquist frequency. soxr's default is its lowest quality.
+  const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
   if (const soxr_error_t error =
-          soxr_oneshot(from, to, 1, samples.data(), samples.size(), nullptr, converted.data(),
-                       converted.size(), nullptr, nullptr, nullptr, nullptr)) {
+          soxr_oneshot(from, to, 1, samples.data(), samples.size(), nullptr, out.data(), out.size(),
+                       nullptr, nullptr, &quality, nullptr)) {
     return absl::InternalError(absl::StrCat("cannot convert ", from, " Hz audio: ", error));
   }
-  return converted;
+  return absl::OkStatus();
+}
+
+// The first frame, and the one after the last.
+std::pair<int64_t, int64_t> FramesOf(const Segment& segment, const RecordingShape& shape) {
+  const int64_t end = segment.end ? std::llround(*segment.end * shape.sample_rate) : shape.frames;
+  return {std::llround(segment.start * shape.sample_rate), std::min(end, shape.frames)};
 }
 
 }  // namespace
 
-struct AudioInMemory {
-  std::string bytes;
-  sf_count_t position = 0;
-
-  static AudioInMemory& Of(void* self) { return *static_cast<AudioInMemory*>(self); }
-  static sf_count_t Size(void* self) { return std::ssize(Of(self).bytes); }
-  static sf_count_t Tell(void* self) { return Of(self).position; }
-  static sf_count_t Seek(sf_count_t offset, int whence, void* self) {
-    const sf_count_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? Tell(self) : Size(self);
-    return Of(self).position = std::clamp<sf_count_t>(base + offset, 0, Size(self));
+// A file's streams as one run of samples.
+class AudioReader::Recording {
+ public:
+  absl::Status Open(const AudioBytes& bytes) {
+    CAIRN_ASSIGN_OR_RETURN(streams_, FindStreams(bytes, decoder_));
+    shape_ = decoder_->shape();
+    first_frames_ = {0, shape_.frames};
+    for (size_t i = 1; i < streams_.size(); ++i) {
+      CAIRN_ASSIGN_OR_RETURN(const auto decoder, streams_[i].Open());
+      const RecordingShape& next = decoder->shape();
+      if (next.sample_rate != shape_.sample_rate || next.channels != shape_.channels) {
+        return Invalid("its sample rate or its channels change after ", shape_.seconds(),
+                       " s; convert it with an audio tool");
+      }
+      first_frames_.push_back(shape_.frames += next.frames);
+    }
+    return shape_.frames > 0 ? absl::OkStatus() : Invalid("it has no samples");
   }
-  static sf_count_t Read(void* out, sf_count_t size, void* self) {
-    const sf_count_t count = Of(self).bytes.copy(static_cast<char*>(out), size, Tell(self));
-    Of(self).position += count;
-    return count;
-  }
-};
 
-struct AudioReader::Recording {
-  fs::path path;
-  std::string member;
-  Descriptor descriptor;
-  AudioInMemory memory;
-  SF_INFO info{};
-  std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file{nullptr, sf_close};
-  sf_count_t position = 0;
+  const RecordingShape& shape() const { return shape_; }
+
+  // What the last segment has in common with this one is not decoded again.
+  absl::StatusOr<std::span<const float>> Read(const Segment& segment) {
+    const auto [begin, end] = FramesOf(segment, shape_);
+    if (segment.channels != held_channels_ || begin < held_from_ || begin > held_to()) {
+      held_.clear();
+      held_from_ = begin;
+      held_channels_ = segment.channels;
+    }
+    if (held_to() < end) {
+      held_.erase(held_.begin(), held_.begin() + (begin - held_from_));
+      held_from_ = begin;
+    }
+    while (held_to() < end) CAIRN_RETURN_IF_ERROR(HoldMore(end));
+    return std::span<const float>(held_).subspan(begin - held_from_, end - begin);
+  }
+
+ private:
+  int64_t held_to() const { return held_from_ + std::ssize(held_); }
+
+  // Decodes a block from the current stream that ends at its frame `limit` or before.
+  absl::Status DecodeBlock(int64_t limit) {
+    block_.resize(std::min(kBlockFrames, limit - decoder_->position()) * shape_.channels);
+    return decoder_->Read(block_);
+  }
+
+  absl::Status MoveTo(int64_t frame) {
+    const size_t stream =
+        std::ranges::upper_bound(first_frames_, frame) - first_frames_.begin() - 1;
+    frame -= first_frames_[stream];
+    if (stream == stream_ && (decoder_->position() == frame || decoder_->Jump(frame)))
+      return absl::OkStatus();
+    if (stream != stream_ || decoder_->position() > frame) {
+      CAIRN_ASSIGN_OR_RETURN(decoder_, streams_[stream].Open());
+      stream_ = stream;
+      if (decoder_->position() != frame) decoder_->Jump(frame);
+      if (decoder_->position() > frame)
+        return Invalid("it is damaged near its sample ", frame, "; copy it again");
+    }
+    while (decoder_->position() < frame) CAIRN_RETURN_IF_ERROR(DecodeBlock(frame));
+    return absl::OkStatus();
+  }
+
+  absl::Status HoldMore(int64_t end) {
+    CAIRN_RETURN_IF_ERROR(MoveTo(held_to()));
+    CAIRN_RETURN_IF_ERROR(
+        DecodeBlock(std::min(end, first_frames_[stream_ + 1]) - first_frames_[stream_]));
+    std::vector<int> channels = held_channels_;
+    for (int i = 0; held_channels_.empty() && i < shape_.channels; ++i) channels.push_back(i);
+    for (size_t frame = 0; frame < block_.size(); frame += shape_.channels) {
+      float sum = 0;
+      for (const int channel : channels) sum += block_[frame + channel];
+      if (!std::isfinite(sum)) return Invalid("a sample is not a finite number");
+      held_.push_back(sum / static_cast<float>(channels.size()));
+    }
+    return absl::OkStatus();
+  }
+
+  std::vector<AudioStream> streams_;
+  std::vector<int64_t> first_frames_;  // Of each stream, and then the end of the last.
+  RecordingShape shape_;
+  size_t stream_ = 0;  // The one that decoder_ reads.
+  std::unique_ptr<Decoder> decoder_;
+  std::vector<float> block_;
+  std::vector<float> held_;  // The mean of held_channels_, from the frame held_from_ on.
+  std::vector<int> held_channels_;
+  int64_t held_from_ = 0;
 };
 
 AudioReader::AudioReader() = default;
@@ -78,77 +148,71 @@ absl::StatusOr<std::string> AudioReader::EncodedBytes(const Utterance& utterance
   return archive_->Read(utterance.member);
 }
 
-absl::StatusOr<AudioReader::Span> AudioReader::Open(const Utterance& utterance) {
+absl::StatusOr<Segment> AudioReader::Open(const Utterance& utterance) {
   if (utterance.audio.empty()) return Invalid("the utterance '", utterance.id, "' has no `audio`");
-  if (!recording_ || recording_->path != utterance.audio ||
-      recording_->member != utterance.member) {
-    auto next = std::make_unique<Recording>(utterance.audio, utterance.member);
+  if (!recording_ || recording_name_ != std::pair(utterance.audio, utterance.member)) {
+    recording_.reset();
+    std::optional<AudioBytes> bytes;
     if (utterance.member.empty()) {
-      CAIRN_ASSIGN_OR_RETURN(next->descriptor, OpenFile(utterance.audio, O_RDONLY));
+      CAIRN_ASSIGN_OR_RETURN(Descriptor file, OpenFile(utterance.audio, O_RDONLY));
+      bytes.emplace(std::move(file));
     } else {
-      CAIRN_ASSIGN_OR_RETURN(next->memory.bytes, EncodedBytes(utterance));
+      CAIRN_ASSIGN_OR_RETURN(std::string member, EncodedBytes(utterance));
+      bytes.emplace(std::move(member));
     }
-    SF_VIRTUAL_IO io{AudioInMemory::Size, AudioInMemory::Seek, AudioInMemory::Read, nullptr,
-                     AudioInMemory::Tell};
-    static std::mutex opening;  // libsndfile keeps the reason for a failed open in a global.
-    const std::scoped_lock lock(opening);
-    next->file.reset(next->descriptor.is_open()
-                         ? sf_open_fd(next->descriptor.get(), SFM_READ, &next->info, SF_FALSE)
-                         : sf_open_virtual(&io, SFM_READ, &next->info, &next->memory));
-    if (next->file == nullptr) return Unreadable(utterance, sf_strerror(nullptr));
-    if (next->info.frames == SF_COUNT_MAX) {
-      return Unreadable(utterance,
-                        "its length is unknown; it is cut short, or needs encoding again");
-    }
+    auto next = std::make_unique<Recording>();
+    if (const absl::Status opened = next->Open(*bytes); !opened.ok())
+      return Unreadable(utterance, opened);
     recording_ = std::move(next);
+    recording_name_ = {utterance.audio, utterance.member};
   }
-  const SF_INFO& info = recording_->info;
-  const double seconds = static_cast<double>(info.frames) / info.samplerate;
-  const double end = utterance.end.value_or(seconds);
-  if (info.frames == 0) return Unreadable(utterance, "it has no samples");
-  if (utterance.start >= seconds || end > seconds + kMaxOvershootSeconds) {
-    return Unreadable(utterance, "the utterance lasts from ", utterance.start, " s to ", end,
-                      " s, but the recording ends at ", seconds, " s");
-  }
-  return Span{std::llround(utterance.start * info.samplerate),
-              std::min<int64_t>(std::llround(end * info.samplerate), info.frames)};
+  absl::StatusOr<Segment> segment = utterance.excerpt.In(recording_->shape());
+  if (!segment.ok()) return Unreadable(utterance, segment.status());
+  return segment;
 }
 
-absl::StatusOr<double> AudioReader::Seconds(const Utterance& utterance) {
-  CAIRN_ASSIGN_OR_RETURN(const Span span, Open(utterance));
-  return static_cast<double>(span.end - span.begin) / recording_->info.samplerate;
+absl::StatusOr<AudioReader::Measured> AudioReader::Measure(const Utterance& utterance) {
+  CAIRN_ASSIGN_OR_RETURN(Segment segment, Open(utterance));
+  const auto [begin, end] = FramesOf(segment, recording_->shape());
+  return Measured{std::move(segment),
+                  static_cast<double>(end - begin) / recording_->shape().sample_rate};
 }
 
-absl::StatusOr<std::vector<float>> AudioReader::Samples(const Utterance& utterance,
-                                                        int sample_rate) {
-  CAIRN_ASSIGN_OR_RETURN(const Span span, Open(utterance));
-  SNDFILE* file = recording_->file.get();
-  sf_count_t& position = recording_->position;
-  if (position != span.begin) position = sf_seek(file, span.begin, SEEK_SET);
-  if (position < 0) return Unreadable(utterance, sf_strerror(file));
-  const int channels = recording_->info.channels;
-  constexpr int64_t kBlockFrames = 8192;
-  std::vector<float> block(kBlockFrames * channels);
-  std::vector<float> samples;
-  while (position < span.end) {
-    const sf_count_t count =
-        sf_readf_float(file, block.data(), std::min<int64_t>(kBlockFrames, span.end - position));
-    if (count <= 0) {
-      // An MP3 file's length is only an estimate.
-      if ((recording_->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_MPEG && !samples.empty())
-        break;
-      return Unreadable(utterance, "it is cut short or damaged after ", position, " samples");
-    }
-    position += count;
-    for (sf_count_t frame = 0; frame < count; ++frame) {
-      float sum = 0;
-      for (int channel = 0; channel < channels; ++channel) sum += block[frame * channels + channel];
-      if (!std::isfinite(sum)) return Unreadable(utterance, "a sample is not a finite number");
-      samples.push_back(sum / channels);
-    }
+absl::StatusOr<std::span<const float>> AudioReader::Samples(const Utterance& utterance,
+                                                            int sample_rate) {
+  CAIRN_ASSIGN_OR_RETURN(const Segment segment, Open(utterance));
+  absl::StatusOr<std::span<const float>> samples = recording_->Read(segment);
+  if (!samples.ok()) {
+    recording_.reset();
+    return Unreadable(utterance, samples.status());
   }
-  if (recording_->info.samplerate == sample_rate) return samples;
-  return Resample(samples, recording_->info.samplerate, sample_rate);
+  const int own_rate = recording_->shape().sample_rate;
+  if (own_rate == sample_rate) return samples;
+  CAIRN_RETURN_IF_ERROR(Resample(*samples, own_rate, sample_rate, converted_));
+  return std::span<const float>(converted_);
+}
+
+bool ShareRecording(const Utterance& a, const Utterance& b) {
+  return a.member == b.member && a.audio.native() == b.audio.native();
+}
+
+std::vector<size_t> ReadingOrder(std::span<const Utterance> utterances) {
+  std::map<std::pair<std::string_view, std::string_view>, size_t> first_places;
+  std::vector<size_t> recordings;
+  for (const Utterance& utterance : utterances) {
+    recordings.push_back(
+        first_places.try_emplace({utterance.audio.native(), utterance.member}, recordings.size())
+            .first->second);
+  }
+  std::vector<size_t> order(utterances.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t place) {
+    const formats::Excerpt& excerpt = utterances[place].excerpt;
+    return std::tuple<size_t, const std::vector<int>&, double>(
+        recordings[place], excerpt.channels,
+        excerpt.start.value_or(formats::Excerpt::Time()).InSeconds(1));
+  });
+  return order;
 }
 
 }  // namespace cairn::data

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -23,9 +24,21 @@ using job::Json;
 
 constexpr std::string_view kArchiveName = "audio.zip";
 
-bool IsAudioFile(const fs::path& path) {
-  static const RE2 extensions(R"((?i)\.(wav|flac|ogg|opus|mp3|sph|aiff?))");
-  return RE2::FullMatch(path.extension().native(), extensions);
+formats::AudioFileKind KindOf(const fs::path& path) {
+  return formats::KindOfAudioFile(path.native());
+}
+
+// A recording in a rare format gives way to its converted copy. Without one it stays, and fails
+// the job if it cannot be decoded.
+void DropOriginals(std::vector<Utterance>& utterances) {
+  std::set<std::string> converted;
+  for (const Utterance& utterance : utterances) {
+    if (KindOf(utterance.audio) == formats::AudioFileKind::kUsual) converted.insert(utterance.id);
+  }
+  std::erase_if(utterances, [&](const Utterance& utterance) {
+    return KindOf(utterance.audio) == formats::AudioFileKind::kOther &&
+           converted.contains(utterance.id);
+  });
 }
 
 absl::StatusOr<std::vector<Utterance>> ScanFolder(const fs::path& folder) {
@@ -41,7 +54,7 @@ absl::StatusOr<std::vector<Utterance>> ScanFolder(const fs::path& folder) {
       continue;
     }
     std::error_code ignored;
-    if (!IsAudioFile(path) || entry->is_directory(ignored)) continue;
+    if (KindOf(path) == formats::AudioFileKind::kNone || entry->is_directory(ignored)) continue;
     Utterance& utterance = utterances.emplace_back(
         Utterance{.id = ToValidUtf8(path.lexically_relative(folder).replace_extension().native()),
                   .audio = path});
@@ -52,6 +65,7 @@ absl::StatusOr<std::vector<Utterance>> ScanFolder(const fs::path& folder) {
     }
   }
   if (error) return FileError(error.value(), "list", folder);
+  DropOriginals(utterances);
   std::ranges::sort(utterances, {}, &Utterance::id);
   if (const auto twin = std::ranges::adjacent_find(utterances, {}, &Utterance::id);
       twin != utterances.end()) {
@@ -108,10 +122,13 @@ absl::Status Transcribe(const Json& params, std::vector<Utterance>& utterances) 
   return absl::OkStatus();
 }
 
-std::string ManifestLine(const Utterance& utterance, const std::string& member) {
+std::string ManifestLine(const Utterance& utterance, const formats::Segment& segment,
+                         const std::string& member) {
   Json line = {{"id", utterance.id}, {"audio", kArchiveName}, {"zip_member", member}};
-  if (utterance.start > 0) line["start"] = utterance.start;
-  if (utterance.end) line["end"] = *utterance.end;
+  if (segment.start > 0) line["start"] = segment.start;
+  if (segment.end) line["end"] = *segment.end;
+  if (segment.channels.size() == 1) line["channel"] = segment.channels[0];
+  if (segment.channels.size() > 1) line["channel"] = segment.channels;
   if (utterance.text) line["text"] = *utterance.text;
   if (!utterance.speaker.empty()) line["speaker"] = utterance.speaker;
   return line.dump() + "\n";
@@ -125,12 +142,13 @@ absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& uttera
   job::ProgressMeter meter(job, "utterance", 0, utterances.size(), "utterances/s");
   data::AudioReader reader;
   std::map<std::pair<std::string, std::string>, std::string> member_by_source;
-  std::string manifest;
+  std::vector<std::string> lines(utterances.size());
   double total = 0;
   int64_t done = 0;
-  for (const Utterance& utterance : utterances) {
-    CAIRN_ASSIGN_OR_RETURN(const double seconds, reader.Seconds(utterance));
-    total += seconds;
+  for (const size_t place : data::ReadingOrder(utterances)) {
+    const Utterance& utterance = utterances[place];
+    CAIRN_ASSIGN_OR_RETURN(const data::AudioReader::Measured measured, reader.Measure(utterance));
+    total += measured.seconds;
     std::string& member = member_by_source[{utterance.audio, utterance.member}];
     if (member.empty()) {
       const fs::path name = utterance.member.empty() ? utterance.audio : fs::path(utterance.member);
@@ -139,11 +157,12 @@ absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& uttera
       CAIRN_ASSIGN_OR_RETURN(const std::string bytes, reader.EncodedBytes(utterance));
       CAIRN_RETURN_IF_ERROR(archive.Add(member, bytes));
     }
-    manifest += ManifestLine(utterance, member);
+    lines[place] = ManifestLine(utterance, measured.segment, member);
     CAIRN_RETURN_IF_ERROR(meter.Advance(++done, 1));
   }
   CAIRN_RETURN_IF_ERROR(archive.Commit());
-  CAIRN_RETURN_IF_ERROR(WriteFileAtomically(folder / formats::kManifestName, manifest));
+  CAIRN_RETURN_IF_ERROR(
+      WriteFileAtomically(folder / formats::kManifestName, absl::StrJoin(lines, "")));
   total = std::round(total * 1000) / 1000;
   const Json description = {
       {"format", formats::kCorpusFormat}, {"utterances", done}, {"seconds", total}};

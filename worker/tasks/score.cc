@@ -5,9 +5,9 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "ops/kernels/edit_distance.h"
-#include "re2/re2.h"
 #include "storage/formats/ogg_zip.h"
 #include "storage/formats/text_file.h"
+#include "worker/tasks/spelling.h"
 #include "worker/tasks/tasks.h"
 
 namespace cairn::tasks {
@@ -71,19 +71,13 @@ absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const std::string& path) 
   return utterances;
 }
 
-// Whether some accent is a character of its own, U+0300 to U+036F, as in Unicode's form NFD.
-bool HasCombiningAccents(const std::vector<Utterance>& utterances) {
-  static const RE2 accent(R"([\x{300}-\x{36F}])");
-  return std::ranges::any_of(utterances, [](const Utterance& utterance) {
-    return RE2::PartialMatch(*utterance.text, accent);
-  });
-}
-
 }  // namespace
 
 absl::Status RunScore(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const auto references, ReadTranscripts(job.params()["reference"]));
-  CAIRN_ASSIGN_OR_RETURN(const auto hypotheses, ReadTranscripts(job.params()["hypotheses"]));
+  CAIRN_ASSIGN_OR_RETURN(auto references, ReadTranscripts(job.params()["reference"]));
+  CAIRN_ASSIGN_OR_RETURN(auto hypotheses, ReadTranscripts(job.params()["hypotheses"]));
+  CAIRN_ASSIGN_OR_RETURN(const bool folded, FoldOppositeCases(references, hypotheses));
+  CAIRN_RETURN_IF_ERROR(CheckSameAccents(references, hypotheses));
   std::map<std::string_view, std::string_view> unscored;
   for (const Utterance& hypothesis : hypotheses) unscored[hypothesis.id] = *hypothesis.text;
 
@@ -111,11 +105,7 @@ absl::Status RunScore(job::Job& job) {
   if (words.length() == 0) return Invalid("the reference has no words, so there is no error rate");
 
   std::string summary = words.Summary("WER", "words") + characters.Summary("CER", "characters");
-  if (HasCombiningAccents(references) != HasCombiningAccents(hypotheses)) {
-    summary +=
-        "warning: only one side has accents as characters of their own, so words that look alike "
-        "may count as errors; bring both into the same Unicode form, such as NFC\n";
-  }
+  if (folded) summary += "only one side is in capitals, so both were compared in capitals\n";
   absl::PrintF("%s", summary);
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically("report.txt", summary + mistakes));
   CAIRN_RETURN_IF_ERROR(job.ReportValue("wer", words.percent()));

@@ -1,0 +1,144 @@
+#include "storage/formats/manifest_rows.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "storage/formats/text_file.h"
+
+namespace cairn::formats {
+namespace {
+
+// Ours first, then what NeMo, Common Voice, SpeechBrain, DeepSpeech and Hugging Face write.
+constexpr std::array<std::string_view, kFieldCount> kFieldNames = {
+    "id utterance_id utt_id",
+    "audio audio_filepath audio_path audio_file path wav wav_filename file_name filename file",
+    "zip_member",
+    "text transcript transcription sentence wrd words",
+    "speaker speaker_id spk_id client_id",
+};
+
+}  // namespace
+
+Columns::Columns(std::vector<std::string> names) {
+  for (std::string& name : names) {
+    name =
+        absl::StrReplaceAll(absl::AsciiStrToLower(CollapseSpaces(name)), {{" ", "_"}, {"-", "_"}});
+  }
+  std::vector<bool> is_field(names.size());
+  for (int field = 0; field < kFieldCount; ++field) {
+    for (const std::string_view name : absl::StrSplit(kFieldNames[field], ' ')) {
+      for (size_t place = 0; place < names.size(); ++place) {
+        if (names[place] != name) continue;
+        is_field[place] = true;
+        if (!places[field]) {
+          places[field] = place;
+        } else if (const std::string& chosen = names[*places[field]];
+                   chosen == name || (field == kAudio && chosen != "audio")) {
+          rivals.emplace_back(static_cast<Field>(field), place);
+        }
+      }
+    }
+  }
+  for (size_t place = 0; place < names.size(); ++place) {
+    if (!is_field[place]) others.push_back(place);
+  }
+}
+
+// Lists often have a file's name beside its path, which is no contradiction.
+absl::Status CheckRivals(const Columns& columns, std::span<const Cell> row) {
+  for (const auto& [field, place] : columns.rivals) {
+    const Cell& chosen = row[*columns.places[field]];
+    const Cell& rival = row[place];
+    if (rival.value.empty() || rival.value == chosen.value) continue;
+    if (field == kAudio && rival.column != chosen.column &&
+        absl::StrContains(chosen.value, fs::path(rival.value).stem().native())) {
+      continue;
+    }
+    const std::string_view own_name = kFieldNames[field].substr(0, kFieldNames[field].find(' '));
+    return Invalid("`", chosen.column, "` is '", chosen.value, "' but `", rival.column, "` is '",
+                   rival.value, "'; name the column that is meant `", own_name, "`, and no other");
+  }
+  return absl::OkStatus();
+}
+
+std::string Collector::Place(int64_t line) const {
+  return absl::StrCat(manifest_.native(), ":", line);
+}
+
+fs::path Collector::Locate(const std::string& listed) const {
+  const fs::path folder = manifest_.parent_path();
+  std::error_code ignored;
+  if (listed.find('\\') != std::string::npos && !fs::exists(folder / listed, ignored)) {
+    return folder / absl::StrReplaceAll(listed, {{"\\", "/"}});
+  }
+  return folder / listed;
+}
+
+absl::Status Collector::Add(Fields fields, std::span<const Cell> others, int64_t line) {
+  for (int field = 0; field < kFieldCount; ++field) {
+    if (field != kText && fields[field] == "") fields[field].reset();
+  }
+  absl::StatusOr<Utterance> utterance = Convert(fields, others);
+  if (!utterance.ok()) return WithContext(utterance.status(), Place(line));
+  utterances_.push_back(*std::move(utterance));
+  origins_.push_back({line, fields[kId].has_value()});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Utterance>> Collector::Finish() {
+  TellChannelsApart();
+  std::unordered_map<std::string_view, int64_t> line_by_id;
+  for (size_t i = 0; i < utterances_.size(); ++i) {
+    const auto [first, fresh] = line_by_id.emplace(utterances_[i].id, origins_[i].line);
+    if (fresh) continue;
+    return Invalid(Place(origins_[i].line), ": the id '", utterances_[i].id,
+                   "' is also that of line ", first->second,
+                   "; give each utterance an `id` of its own");
+  }
+  return std::move(utterances_);
+}
+
+absl::StatusOr<Utterance> Collector::Convert(const Fields& fields, std::span<const Cell> others) {
+  if (!fields[kId] && !fields[kAudio]) return Invalid("there is neither `audio` nor `id`");
+  Utterance utterance{.member = fields[kMember].value_or(""),
+                      .speaker = fields[kSpeaker].value_or("")};
+  if (fields[kText]) utterance.text = CollapseSpaces(*fields[kText]);
+  if (fields[kAudio]) {
+    utterance.audio = Locate(*fields[kAudio]);
+    CAIRN_ASSIGN_OR_RETURN(utterance.excerpt, excerpts_.Read(others, utterance.text.value_or("")));
+  }
+  if (fields[kId]) {
+    utterance.id = *fields[kId];
+  } else {
+    utterance.id = fs::path(fields[kMember].value_or(*fields[kAudio])).replace_extension();
+    const Excerpt::Time start = utterance.excerpt.start.value_or(Excerpt::Time());
+    if (const double number = start.seconds + start.samples; number > 0)
+      absl::StrAppend(&utterance.id, "@", ShortestText(number));
+  }
+  return utterance;
+}
+
+// Adds the channel to the ids that were made from paths, where two would be the same without it.
+void Collector::TellChannelsApart() {
+  const auto may_change = [&](size_t i) {
+    return !origins_[i].states_id && !utterances_[i].excerpt.channels.empty();
+  };
+  std::unordered_map<std::string, int> uses;
+  for (size_t i = 0; i < utterances_.size(); ++i) {
+    if (may_change(i)) uses[utterances_[i].id] = 0;
+  }
+  for (const Utterance& utterance : utterances_) {
+    if (const auto found = uses.find(utterance.id); found != uses.end()) ++found->second;
+  }
+  for (size_t i = 0; i < utterances_.size(); ++i) {
+    Utterance& utterance = utterances_[i];
+    if (may_change(i) && uses[utterance.id] > 1)
+      absl::StrAppend(&utterance.id, "#", absl::StrJoin(utterance.excerpt.channels, "+"));
+  }
+}
+
+}  // namespace cairn::formats

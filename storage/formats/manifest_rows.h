@@ -1,0 +1,55 @@
+// From the rows of a manifest, in whichever file format, to utterances.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "storage/formats/excerpt_columns.h"
+#include "storage/formats/manifest.h"
+
+namespace cairn::formats {
+
+enum Field { kId, kAudio, kMember, kText, kSpeaker, kFieldCount };
+using Fields = std::array<std::optional<std::string>, kFieldCount>;
+
+// Where a row has each field.
+struct Columns {
+  explicit Columns(std::vector<std::string> names);
+
+  std::array<std::optional<size_t>, kFieldCount> places;
+  // Further columns that could be taken for a field, and so must not contradict it.
+  std::vector<std::pair<Field, size_t>> rivals;
+  std::vector<size_t> others;
+};
+
+// Fails if a rival in `row` contradicts the column that is read.
+absl::Status CheckRivals(const Columns& columns, std::span<const Cell> row);
+
+class Collector {
+ public:
+  explicit Collector(fs::path manifest) : manifest_(std::move(manifest)) {}
+
+  std::string Place(int64_t line) const;
+  // The path of a file that the manifest lists.
+  fs::path Locate(const std::string& listed) const;
+
+  // The errors of these two name the file and the line.
+  absl::Status Add(Fields fields, std::span<const Cell> others, int64_t line);
+  absl::StatusOr<std::vector<Utterance>> Finish();
+
+ private:
+  struct Origin {
+    int64_t line;
+    bool states_id;
+  };
+
+  absl::StatusOr<Utterance> Convert(const Fields& fields, std::span<const Cell> others);
+  void TellChannelsApart();
+
+  fs::path manifest_;
+  ExcerptReader excerpts_;
+  std::vector<Utterance> utterances_;
+  std::vector<Origin> origins_;
+};
+
+}  // namespace cairn::formats

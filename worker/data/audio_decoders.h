@@ -1,0 +1,43 @@
+// Decoding one stream, with libsndfile or mpg123. Use a decoder from one thread.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "storage/formats/excerpt.h"
+#include "worker/data/audio_bytes.h"
+
+namespace cairn::data {
+
+class Decoder {
+ public:
+  virtual ~Decoder() = default;
+
+  const formats::RecordingShape& shape() const { return shape_; }
+  int64_t position() const { return position_; }
+
+  // Fills `out` with whole frames, their channels interleaved, or fails.
+  virtual absl::Status Read(std::span<float> out) = 0;
+  // Declines unless it would give the very samples that reading up to `frame` does. The lossy
+  // codecs do not, and libsndfile even lands on the wrong ones in Vorbis.
+  virtual bool Jump(int64_t frame) = 0;
+
+ protected:
+  formats::RecordingShape shape_;
+  int64_t position_ = 0;
+};
+
+// The bytes of one stream, and the way to decode them.
+struct AudioStream {
+  AudioBytes bytes;
+  bool is_mpeg = false;
+
+  absl::StatusOr<std::unique_ptr<Decoder>> Open() const;
+};
+
+// The streams of a recording, in order. Fails if it can be seen that a part of it is missing.
+// `first` becomes the first one's decoder.
+absl::StatusOr<std::vector<AudioStream>> FindStreams(const AudioBytes& bytes,
+                                                     std::unique_ptr<Decoder>& first);
+
+}  // namespace cairn::data
