@@ -143,9 +143,13 @@ std::string DescribeUsage(const v1::Usage& usage) {
 }
 
 std::string DescribePoints(const google::protobuf::RepeatedPtrField<v1::Point>& points) {
-  return absl::StrJoin(points, "  ", [](std::string* text, const v1::Point& point) {
-    absl::StrAppend(text, Printable(point.curve()), " ", FormatNumber(point.value()));
-  });
+  std::vector<std::string> parts;
+  for (const v1::Point& point : points) {
+    // The line is short, and most trainings leave no sequence out.
+    if (point.curve().ends_with("_left_out") && point.value() == 0) continue;
+    parts.push_back(absl::StrCat(Printable(point.curve()), " ", FormatNumber(point.value())));
+  }
+  return absl::StrJoin(parts, "  ");
 }
 
 std::string DescribeRunning(const v1::JobSummary& job) {

@@ -276,6 +276,7 @@ Kind TrainKind() {
       .name = "train",
       .help = "Train a speech model",
       .program = "cairn-torch",
+      .revision = 2,
       .params =
           {
               Path("train", "The features, or the RETURNN HDF file, to learn from"),

@@ -52,8 +52,11 @@ Chart MakeChart(const v1::PlotRequest& request, const v1::GetCurvesResponse& cur
     const size_t first_style = std::max(scores.series.size(), rates.series.size());
     for (const v1::Curve& curve : job.curves()) {
       const size_t length = std::min(curve.steps_size(), curve.values_size());
-      const bool wanted =
-          request.curves().empty() || std::ranges::count(request.curves(), curve.name()) > 0;
+      // The trainer's counts of sequences would flatten the losses beside them.
+      const bool is_count = curve.name() == "train_left_out" || curve.name() == "dev_left_out";
+      const bool wanted = request.curves().empty()
+                              ? !is_count
+                              : std::ranges::count(request.curves(), curve.name()) > 0;
       if (length == 0 || !wanted) continue;
       const bool is_rate = curve.name() == kLearningRate;
       Panel& panel = is_rate ? rates : scores;

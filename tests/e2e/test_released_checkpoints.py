@@ -19,6 +19,7 @@ def test_a_training_resumes(tmp_path, name):
     job = Job(folder, "train", supervised=False, **params).ok()
     assert "resuming after 12 epochs" in job.log
     scores = read_scores(job / "learning_rates")[13]
+    assert (scores.pop("train_left_out"), scores.pop("dev_left_out")) == (0, 0)
     assert scores == pytest.approx(EXPECTED[name]["epoch_13"], rel=1e-4)
 
 

@@ -126,7 +126,7 @@ def test_training_reports_what_info_and_plot_need(trained):
     scores = read_scores(trained / "learning_rates")
     metrics = {event["step"]: event["values"] for event in trained.events("metric")}
     assert list(metrics) == list(scores) == list(range(1, 13))
-    keys = ("train_loss_ctc", "dev_loss_ctc", "dev_error_ctc")
+    keys = ("train_loss_ctc", "dev_loss_ctc", "dev_error_ctc", "train_left_out", "dev_left_out")
     assert metrics[12] == {"learning_rate": 0.03} | {key: scores[12][key] for key in keys}
     progress = trained.events("progress")[-1]
     assert (progress["done"], progress["total"], progress["unit"]) == (12, 12, "epoch")
@@ -150,19 +150,34 @@ def test_recognition(tmp_path, data, trained):
     assert recognize("prior", prior_scale=30, prior_features=data["train"]) != right
 
 
-def test_sentencepiece_labels_travel_in_the_checkpoint(tmp_path, data):
+def write_pieces(path, pieces):
     # A model is a protobuf message: a list of pieces, of which the first has the type "unknown".
-    pieces = ["<unk>", "▁ab", "▁b", "▁c", "a", "b"]
     fields = [b"\n%c%s" % (len(piece.encode()), piece.encode()) for piece in pieces]
     fields[0] += b"\x18\x02"
-    (tmp_path / "model").write_bytes(b"".join(b"\n%c%s" % (len(each), each) for each in fields))
-    params = {"labels": {"type": "sentencepiece", "model": tmp_path / "model"}, "num_epochs": 25}
+    path.write_bytes(b"".join(b"\n%c%s" % (len(each), each) for each in fields))
+    return {"type": "sentencepiece", "model": path}
+
+
+def test_transcripts_that_the_pieces_cannot_spell_are_refused(tmp_path):
+    odd = {"odd": (TRAIN["toy-1-0"][0], "ab Zé")}
+    data = {"train": write_features(tmp_path / "data", TRAIN | odd)}
+    labels = write_pieces(tmp_path / "model", ["<unk>", "▁", "a", "b", "c"])
+    message = "cannot spell 1 of the 25 transcripts, such as that of 'odd', for 'Z', 'é' would"
+    assert message in train(tmp_path / "a", data, labels=labels).error()
+
+
+def test_sentencepiece_labels_travel_in_the_checkpoint(tmp_path, data):
+    pieces = ["<unk>", "▁ab", "▁b", "▁c", "a", "b"]
+    params = {"labels": write_pieces(tmp_path / "model", pieces), "num_epochs": 25}
     job = train(tmp_path / "a", data, **params, learning_rate=0.03, batch={"max_sequences": 4}).ok()
     (tmp_path / "model").unlink()
     assert load(job / "checkpoint.pt")[1] == pieces
     job = Job(tmp_path / "b", "recognize", checkpoint=job / "checkpoint.pt", features=data["train"])
     found = [line["text"] for line in read_lines(job.ok() / "hypotheses.jsonl")]
     assert found == [text for _, text in TRAIN.values()]
+    odd = write_features(tmp_path / "odd", {"odd": (TRAIN["toy-1-0"][0], "abZ")})
+    job = Job(tmp_path / "c", "align", checkpoint=tmp_path / "a/checkpoint.pt", features=odd)
+    assert "a transcript has 'Z'" in job.error()
 
 
 def test_full_sum_equals_a_forward_pass_over_the_hmm(tmp_path, data):
@@ -189,18 +204,22 @@ def test_full_sum_equals_a_forward_pass_over_the_hmm(tmp_path, data):
 
 def test_alignments_train_a_framewise_model(tmp_path, data, trained):
     hurried = {"hurried": (TRAIN["toy-1-0"][0][:4], "cab cab")}
-    data = data | {"train": write_features(tmp_path / "data", TRAIN | hurried)}
+    data = {"train": TRAIN | hurried, "dev": DEV | hurried}
+    data = {name: write_features(tmp_path / f"{name}-data", it) for name, it in data.items()}
     labels = {"type": "alignments"}
     for name, features in data.items():
         job = Job(tmp_path / name, "align", checkpoint=trained / "checkpoint.pt", features=features)
-        assert job.ok().value("left_out") == (name == "train")
+        assert job.ok().value("left_out") == 1
         labels[name] = job / "alignments.hdf"
     start = {"checkpoint": trained / "checkpoint.pt"}
     params = {"labels": labels, "loss": {"type": "cross_entropy"}, "learning_rate": 0}
     job = train(tmp_path / "framewise", data, **params, start_from=start).ok()
     assert "1 train sequences have no alignment" in job.log
     # This model's best outputs spell the dev transcripts, so they are the best paths.
-    assert read_scores(job / "learning_rates")[1]["dev_error_ce"] == 0
+    scores = read_scores(job / "learning_rates")[1]
+    outputs = sum(math.ceil(len(frames) / 2) for frames, _ in DEV.values())
+    assert scores["dev_error_ce"] == pytest.approx(2 / (outputs + 2))
+    assert scores["train_left_out"] == scores["dev_left_out"] == 1
 
 
 def test_other_features_are_refused(tmp_path, data, trained):
@@ -276,6 +295,26 @@ def test_start_from(tmp_path, data, trained):
     )
 
 
+def test_start_from_refuses_other_features_unless_their_layers_start_afresh(tmp_path, trained):
+    data = {"train": write_features(tmp_path / "data", TRAIN, {"hop": 0.02})}
+    start = {"checkpoint": trained / "checkpoint.pt", "except": ["output"]}
+    log = train(tmp_path / "a", data, start_from=start).error()
+    assert "computed with hop 0.02" in log and "`except: [layers.0, layers.2]`" in log
+    train(tmp_path / "b", data, start_from=start | {"except": ["layers.0", "layers.2"]}).ok()
+
+
+def test_what_the_dev_loss_leaves_out_counts_as_errors(tmp_path, data, trained):
+    frames, text = DEV["toy-2-0"]
+    odd = {"hurried": (frames[:4], "cab cab"), "foreign": (frames, text + "xy")}
+    dev = write_features(tmp_path / "dev", DEV | odd)
+    start = {"checkpoint": trained / "checkpoint.pt"}
+    job = train(tmp_path / "a", data | {"dev": dev}, learning_rate=0, start_from=start).ok()
+    scores = job.events("metric")[0]["values"]
+    letters = sum(len(text) for _, text in (DEV | odd).values())
+    assert scores["dev_error_ctc"] == pytest.approx((7 + 2) / letters)
+    assert (scores["train_left_out"], scores["dev_left_out"]) == (0, 1)
+
+
 def test_unusable_sequences_are_named(tmp_path):
     frames = TRAIN["toy-1-0"][0]
     bad = {"broken": (frames * np.nan, "ab"), "hurried": (frames[:4], "cab cab")}
@@ -290,6 +329,7 @@ def test_unusable_sequences_are_named(tmp_path):
     assert "is skipped" in job.log and "'hurried' is left out" in job.log
     scores = read_scores(job / "learning_rates")[1]
     assert (scores[":meta:steps_skipped"], scores[":meta:sequences_too_short"]) == (1, 1)
+    assert scores["train_left_out"] == 4 + 1
     assert all(
         weight.isfinite().all() for weight in torch.load(job / "checkpoint.pt")["model"].values()
     )
@@ -330,10 +370,13 @@ def test_a_dev_loss_that_is_not_finite_stops_or_is_left_out(tmp_path, data):
     bad = data | {"dev": write_features(tmp_path / "dev", DEV | broken)}
     assert "epoch 1, dev: the loss is not finite for 'broken'" in train(tmp_path / "a", bad).error()
     job = train(tmp_path / "b", bad, non_finite="skip").ok()
-    assert "'broken' is left out of the dev scores" in job.log
+    assert "'broken' is left out of the dev loss" in job.log
     clean = train(tmp_path / "c", data).ok()
+    expected = read_scores(clean / "learning_rates")[1]
+    letters = sum(len(text) for _, text in DEV.values())
+    error = (expected["dev_error_ctc"] * letters + 2) / (letters + 2)
     assert read_scores(job / "learning_rates")[1] == pytest.approx(
-        read_scores(clean / "learning_rates")[1]
+        expected | {"dev_error_ctc": error, "dev_left_out": 1}
     )
 
 

@@ -121,6 +121,18 @@ def test_ranks_give_the_weights_of_one(tmp_path, data):
     assert scores[0] == pytest.approx(scores[1], rel=1e-4)
 
 
+@pytest.mark.parametrize(("average_every", "left_out"), [(None, 4), (2, 2)])
+def test_ranks_count_what_they_leave_out_together(tmp_path, average_every, left_out):
+    # A rank that updates its own weights skips only its own half of the batch.
+    sequences = toy_speech(16, seed=1)
+    sequences["toy-1-0"][0][:] = float("nan")
+    features = write_features(tmp_path / "data", sequences)
+    params = {"train": features, "dev": features, "model": {"layers": LSTM}, "non_finite": "skip"}
+    params |= {"batch": {"max_sequences": 4}, "average_every": average_every}
+    scores = read_scores(Attempts(tmp_path, params, ranks=2).run() / "learning_rates")[1]
+    assert (scores["train_left_out"], scores["dev_left_out"]) == (left_out, 1)
+
+
 def test_save_interval_and_clean_up(tmp_path, data, unbroken):
     def files(job):
         return {file.name[6:] for file in (job / "models").iterdir()}

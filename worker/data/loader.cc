@@ -33,6 +33,11 @@ absl::StatusOr<Batch> Loader::Load(std::span<const Piece> pieces) const {
     if (targets != nullptr) {
       CAIRN_ASSIGN_OR_RETURN(batch.targets.emplace_back(),
                              targets->Read(*dataset, piece, utterance, batch.unknown_labels));
+      if (std::vector<int32_t>& labels = batch.targets.back();
+          std::ranges::count(labels, kUnknownLabel) > 0) {
+        batch.targets_with_unknowns[batch.size()] = labels;
+        std::erase(labels, kUnknownLabel);
+      }
     }
     batch.ids.push_back(std::move(utterance.id));
     batch.lengths.push_back(piece.frames);

@@ -1,6 +1,7 @@
 // Reads pieces of a dataset into padded batches.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "worker/data/batching.h"
@@ -17,8 +18,15 @@ struct Batch {
   std::vector<float> frames;  // [sequence, max_length, dim], padded with zeros.
   std::vector<std::vector<int32_t>> targets;
   std::vector<std::string> unknown_labels;  // Left out of the targets.
+  // By row, the targets with kUnknownLabel in those places, if there are any.
+  std::map<int64_t, std::vector<int32_t>> targets_with_unknowns;
 
   int64_t size() const { return std::ssize(ids); }
+  // What a recognition of the sequence is compared with.
+  std::span<const int32_t> Reference(int64_t row) const {
+    const auto found = targets_with_unknowns.find(row);
+    return found == targets_with_unknowns.end() ? targets[row] : found->second;
+  }
 };
 
 std::vector<Piece> WholeSequences(const Dataset& dataset);

@@ -2,9 +2,11 @@
 
 #include <sentencepiece_processor.h>
 
+#include <algorithm>
 #include <set>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "storage/formats/text_file.h"
 
@@ -82,17 +84,58 @@ Json Vocabulary::ToJson() const {
 
 std::vector<int32_t> Vocabulary::Encode(std::string_view text,
                                         std::vector<std::string>& unknown) const {
-  if (pieces_) return pieces_->EncodeAsIds(text);
+  if (pieces_) {
+    std::vector<int32_t> ids = pieces_->EncodeAsIds(text);
+    if (std::ranges::count(ids, pieces_->unk_id()) == 0) return ids;
+    // An unknown piece stands for a whole run of characters.
+    const std::vector<std::string> texts = pieces_->EncodeAsPieces(text);
+    std::vector<int32_t> spelt;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] != pieces_->unk_id()) {
+        spelt.push_back(ids[i]);
+        continue;
+      }
+      for (const std::string_view character : formats::SplitCharacters(texts.at(i))) {
+        spelt.push_back(kUnknownLabel);
+        unknown.emplace_back(character);
+      }
+    }
+    return spelt;
+  }
   std::vector<int32_t> indices;
   for (const std::string_view label : Split(type_, text)) {
     if (const auto found = index_by_label_.find(std::string(label));
         found != index_by_label_.end()) {
       indices.push_back(found->second);
     } else {
+      indices.push_back(kUnknownLabel);
       unknown.emplace_back(label);
     }
   }
   return indices;
+}
+
+absl::Status Vocabulary::CheckSpells(const Dataset& dataset) const {
+  constexpr size_t kMaxNamed = 20;
+  std::set<std::string> named;
+  std::string first_id;
+  int64_t count = 0;
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    CAIRN_ASSIGN_OR_RETURN(const formats::Utterance utterance, dataset.ReadUtterance(i));
+    if (!utterance.text) return NoTranscript(dataset, utterance.id);
+    std::vector<std::string> unknown;
+    Encode(*utterance.text, unknown);
+    if (!unknown.empty() && count++ == 0) first_id = utterance.id;
+    for (const std::string& text : unknown) {
+      if (named.size() < kMaxNamed) named.insert(text);
+    }
+  }
+  if (count == 0) return absl::OkStatus();
+  return Invalid(
+      "the labels cannot spell ", count, " of the ", dataset.size(),
+      " transcripts, such as that of '", first_id, "', for '", absl::StrJoin(named, "', '"),
+      "' would be unknown; train SentencePiece on these transcripts with "
+      "character_coverage=1, or change them with `replace_words` or `exclude` in `corpus`");
 }
 
 std::string Vocabulary::Decode(std::span<const int32_t> labels) const {

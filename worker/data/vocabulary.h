@@ -16,6 +16,8 @@ class SentencePieceProcessor;
 
 namespace cairn::data {
 
+inline constexpr int32_t kUnknownLabel = -1;
+
 // Any thread may use it.
 class Vocabulary {
  public:
@@ -31,9 +33,11 @@ class Vocabulary {
   const std::vector<std::string>& labels() const { return labels_; }
   int64_t size() const { return std::ssize(labels_); }
 
-  // Leaves out what has no label, and adds that to `unknown`.
+  // Gives kUnknownLabel for each character or word that has no label, and adds it to `unknown`.
   std::vector<int32_t> Encode(std::string_view text, std::vector<std::string>& unknown) const;
   std::string Decode(std::span<const int32_t> labels) const;
+  // Fails if a transcript has anything for which the SentencePiece model has no piece.
+  absl::Status CheckSpells(const Dataset& dataset) const;
 
  private:
   Vocabulary(std::string type, std::vector<std::string> labels);

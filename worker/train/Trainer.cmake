@@ -4,7 +4,8 @@
 set(sources
   cpu_layers fused_operators gang gradients races
   criterion host_twins interpreter own_operators recurrent runtime stored_tensors
-  entry feeder gpu_report learner model onnx_export onnx_model optimizer recognize replays trainer)
+  entry feeder gpu_report learner model onnx_export onnx_model optimizer recognize replays
+  start_from trainer)
 list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
 add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})
 target_include_directories(cairn_trainer PUBLIC ${PROJECT_SOURCE_DIR})

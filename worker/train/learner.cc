@@ -27,6 +27,8 @@ namespace {
 // On the device, Totals are a tensor with its fields in order.
 constexpr int64_t kTotals = sizeof(Totals) / sizeof(double);
 constexpr int64_t kSkipped = offsetof(Totals, skipped) / sizeof(double);
+constexpr int64_t kTooShort = offsetof(Totals, too_short) / sizeof(double);
+constexpr int64_t kInSkipped = offsetof(Totals, in_skipped) / sizeof(double);
 constexpr int64_t kStopping = offsetof(Totals, stopping) / sizeof(double);
 using Numbers = std::array<double, kTotals>;
 
@@ -172,6 +174,7 @@ at::Tensor Learner::Apply(const Update& update, const at::Tensor& totals,
   const at::Tensor counted = totals.clone();
   counted.narrow(0, 0, 2).masked_fill_(failed, 0);
   counted[kSkipped].copy_(failed);
+  if (skip_non_finite_) counted[kInSkipped].sub_(totals[kTooShort]).mul_(failed);
   return at::cat({Share(update, counted), totals, norm.view({1})});
 }
 
@@ -204,7 +207,8 @@ absl::Status Learner::Start(const Update& update, Feeder& feeder) {
   // The forward pass moves batch norm's running statistics, which a skipped step must not spoil.
   const at::Tensor old_buffers = skip_non_finite_ ? model_.buffers().clone() : at::Tensor();
   const bool sums_gradients = update.sharing == Update::Sharing::kGradients;
-  const at::Tensor totals = NewTotals({});
+  const at::Tensor totals =
+      NewTotals({.in_skipped = skip_non_finite_ ? static_cast<double>(update.sequences) : 0});
   Started started{update};
   std::vector<at::Tensor> report(1);
   for (int64_t i = 1; i <= update.batches; ++i) {
@@ -271,7 +275,7 @@ std::vector<int64_t> Learner::Inspect(const data::Batch& batch, const double* ta
   const std::vector<int64_t> lengths(table + kLength * rows, table + (kLength + 1) * rows);
   model_.CheckLengths(batch, lengths, table[kTime * rows]);
   for (const std::string& label : batch.unknown_labels)
-    WarnOnce(label, "is in no training transcript, so the dev scores leave it out");
+    WarnOnce(label, "has no label, so it counts as an error wherever a dev transcript has it");
   std::vector<int64_t> not_finite;
   for (int64_t row = 0; row < batch.size(); ++row) {
     if (!std::isfinite(table[kLoss * rows + row])) not_finite.push_back(row);
@@ -333,12 +337,18 @@ absl::StatusOr<Totals> Learner::Evaluate(Feeder& feeder) {
     const auto cells = table.accessor<double, 2>();
     for (int64_t row = 0; row < batch.size(); ++row) {
       totals.too_short += cells[kIsTooShort][row];
-      if (cells[kIsTooShort][row] != 0 || !std::isfinite(cells[kLoss][row])) continue;
+      const std::span<const int32_t> reference = batch.Reference(row);
+      const auto length = static_cast<double>(std::max<size_t>(reference.size(), 1));
+      totals.error_units += length;
+      if (cells[kIsTooShort][row] != 0 || !std::isfinite(cells[kLoss][row])) {
+        totals.errors += length;
+        continue;
+      }
       totals.loss += cells[kLoss][row];
       totals.units += cells[kUnits][row];
       const std::span frames(best.const_data_ptr<int32_t>() + row * best.size(1),
                              static_cast<size_t>(cells[kLength][row]));
-      totals.errors += criterion_->Errors(frames, batch.targets[row]);
+      totals.errors += criterion_->Errors(frames, reference);
     }
   }
   totals.skipped = std::ssize(suspects);
@@ -348,7 +358,7 @@ absl::StatusOr<Totals> Learner::Evaluate(Feeder& feeder) {
   totals = TotalsAt(sum.cpu().const_data_ptr<double>());
   if (totals.skipped > 0 && !skip_non_finite_) return Invalid(LossIsNotFinite(suspects), kRemedy);
   for (const std::string& id : suspects)
-    WarnOnce(id, "is left out of the dev scores: its loss is not finite");
+    WarnOnce(id, "is left out of the dev loss, and counts as wrong: its loss is not finite");
   return totals;
 }
 

@@ -18,10 +18,13 @@ namespace cairn::train {
 struct Totals {
   double loss = 0;
   double units = 0;
-  double too_short = 0;  // Sequences with fewer frames than their labels need.
-  double stopping = 0;   // Ranks that were asked to stop.
-  double skipped = 0;    // Updates, or dev sequences, whose loss or gradient was not finite.
+  double too_short = 0;   // Sequences with fewer frames than their labels need.
+  double stopping = 0;    // Ranks that were asked to stop.
+  double skipped = 0;     // Updates, or dev sequences, whose loss or gradient was not finite.
+  double in_skipped = 0;  // The sequences of those updates, less those that are too short.
+  // Of dev data only. Every unit of a sequence that has no loss is an error.
   double errors = 0;
+  double error_units = 0;
 
   Totals& operator+=(const Totals& other);
 };
@@ -33,7 +36,8 @@ struct Update {
   int64_t step = 1;  // Counts from 1 over the whole training.
   double learning_rate = 0;
   int64_t batches = 1;
-  std::string place;  // For messages, as in "epoch 2, step 3 of 9".
+  int64_t sequences = 0;  // In this rank's share of them.
+  std::string place;      // For messages, as in "epoch 2, step 3 of 9".
 
   enum class Sharing {
     kGradients,  // Summed over the ranks.

@@ -20,11 +20,11 @@ absl::Status OpenSplit(const Json& params, const char* name, DataSplit& split) {
     CAIRN_ASSIGN_OR_RETURN(split.targets,
                            data::Targets::FromClasses(*split.dataset, formats::kHdfInputs,
                                                       labels.at(name).get<std::string>()));
-    const size_t dropped = std::erase_if(split.pieces, [&](const data::Piece& piece) {
-      return !split.targets->Covers(piece.sequence);
-    });
-    if (dropped > 0) {
-      absl::PrintF("warning: %d %s sequences have no alignment and are left out\n", dropped, name);
+    for (const data::Piece& piece : std::exchange(split.pieces, {}))
+      (split.targets->Covers(piece.sequence) ? split.pieces : split.unaligned).push_back(piece);
+    if (!split.unaligned.empty()) {
+      absl::PrintF("warning: %d %s sequences have no alignment and are left out\n",
+                   split.unaligned.size(), name);
     }
   }
   return absl::OkStatus();
@@ -33,7 +33,10 @@ absl::Status OpenSplit(const Json& params, const char* name, DataSplit& split) {
 absl::StatusOr<data::Vocabulary> MakeVocabulary(const Json& labels, const DataSplit& train) {
   if (train.targets) return data::Vocabulary::FromClassNames(train.targets->class_names());
   if (labels.at("type") == "sentencepiece") {
-    return data::Vocabulary::FromSentencePiece(labels.at("model").get<std::string>());
+    CAIRN_ASSIGN_OR_RETURN(data::Vocabulary pieces, data::Vocabulary::FromSentencePiece(
+                                                        labels.at("model").get<std::string>()));
+    CAIRN_RETURN_IF_ERROR(WithContext(pieces.CheckSpells(*train.dataset), "train"));
+    return pieces;
   }
   return data::Vocabulary::Collect(labels["type"], *train.dataset);
 }

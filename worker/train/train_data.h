@@ -13,6 +13,7 @@ struct DataSplit {
   std::unique_ptr<data::Dataset> dataset;
   std::optional<data::Targets> targets;
   std::vector<data::Piece> pieces;
+  std::vector<data::Piece> unaligned;  // The sequences that the alignments lack; not in `pieces`.
 };
 
 // Not movable, since the targets refer to the description's vocabulary.

@@ -7,7 +7,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "storage/formats/model_dir.h"
 #include "worker/job/late_epochs.h"
 #include "worker/job/progress_meter.h"
 #include "worker/train/jobs.h"
@@ -16,6 +15,7 @@
 #include "worker/train/run_folder.h"
 #include "worker/train/runtime.h"
 #include "worker/train/schedule.h"
+#include "worker/train/start_from.h"
 #include "worker/train/train_data.h"
 #include "worker/train/usage_meter.h"
 
@@ -44,9 +44,11 @@ struct Position {
   double units = 0;
   double too_short = 0;
   double skipped = 0;
+  double in_skipped = 0;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, format, step, step_in_epoch, learning_rate, loss,
-                                   units, too_short, skipped)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Position, format, step, step_in_epoch,
+                                                learning_rate, loss, units, too_short, skipped,
+                                                in_skipped)
 
 Retention RetentionFrom(const Json& params) {
   return {.num_epochs = params.at("num_epochs"),
@@ -134,23 +136,9 @@ class Trainer {
     CAIRN_RETURN_IF_ERROR(model_.Initialize(seed_, *data_.train.dataset));
     const Json& start = params_.at("start_from");
     if (start.is_null()) return absl::OkStatus();
-    return WithContext(StartFrom(start.at("checkpoint").get<std::string>(), start.at("except")),
-                       "start_from");
-  }
-
-  absl::Status StartFrom(const fs::path& checkpoint, const std::vector<std::string>& except) {
-    CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
-    CAIRN_ASSIGN_OR_RETURN(const auto file, formats::TorchCheckpoint::Open(path));
-    const bool is_captured = !data_.description->captured.empty();
-    if (const absl::StatusOr<Description> other = Description::Of(*file);
-        other.ok() && other->OutputNames() != data_.description->OutputNames() &&
-        (is_captured ? except.empty() : std::ranges::count(except, "output") == 0)) {
-      return Invalid("its outputs stand for other labels; add `except: [",
-                     is_captured ? "the last layer's name" : "output", "]`");
-    }
-    const absl::Status status = model_.LoadWeights(*file, except);
-    if (status.ok()) return absl::OkStatus();
-    return Invalid(status.message(), "; `except` lists the layers that start afresh");
+    return WithContext(
+        StartFrom(start.at("checkpoint").get<std::string>(), start.at("except"), model_),
+        "start_from");
   }
 
   absl::Status Resume(const Snapshot& snapshot) {
@@ -216,7 +204,9 @@ class Trainer {
     }
     formats::EpochScores result{
         .learning_rate = position_.learning_rate,
-        .scores = {{Key("train_loss_"), position_.loss / position_.units}},
+        .scores = {{Key("train_loss_"), position_.loss / position_.units},
+                   {formats::kTrainLeftOut, position_.too_short + position_.in_skipped +
+                                                static_cast<double>(data_.train.unaligned.size())}},
         .meta = {{"epoch_num_train_steps", absl::StrCat(position_.step_in_epoch)},
                  {"global_train_step", absl::StrCat(position_.step - position_.step_in_epoch)},
                  {"global_train_step_end", absl::StrCat(position_.step)}}};
@@ -228,7 +218,9 @@ class Trainer {
       CAIRN_ASSIGN_OR_RETURN(const Totals dev, Evaluate());
       result.scores[Key("dev_loss_")] = dev.loss / dev.units;
       if (learner_.criterion().counts_errors())
-        result.scores[Key("dev_error_")] = dev.errors / dev.units;
+        result.scores[Key("dev_error_")] = dev.errors / dev.error_units;
+      result.scores[formats::kDevLeftOut] =
+          dev.too_short + dev.skipped + static_cast<double>(data_.dev.unaligned.size());
     }
     const int64_t done = epoch();
     scores_[done] = result;
@@ -243,8 +235,11 @@ class Trainer {
       return folder_.SaveEpoch(scores, write);
     });
     std::string line = absl::StrFormat("epoch %d/%d:", done, num_epochs_);
-    for (const auto& [key, score] : result.scores)
-      absl::StrAppendFormat(&line, " %s %.4f,", key, score);
+    for (const auto& [key, score] : result.scores) {
+      const bool is_count = key == formats::kTrainLeftOut || key == formats::kDevLeftOut;
+      if (!is_count || score > 0)
+        absl::StrAppendFormat(&line, " %s %.*f,", key, is_count ? 0 : 4, score);
+    }
     absl::PrintF("%s learning rate %.3g; %.3f s training, %.3f s in all; %s\n", line,
                  *result.learning_rate, train_seconds, SecondsSince(start), UsageText(usage));
     return absl::OkStatus();
@@ -268,7 +263,8 @@ class Trainer {
     if (!meter_) meter_.emplace(job_, "epoch", epoch() - 1 + fraction(), num_epochs_, "frames/s");
     usage_.Restart();
 
-    Totals totals{position_.loss, position_.units, position_.too_short, 0, position_.skipped};
+    Totals totals{position_.loss,    position_.units,     position_.too_short, 0,
+                  position_.skipped, position_.in_skipped};
     Position shared = position_;  // Where the ranks last had the same weights.
     Update update;
     while (!rest.empty() && totals.stopping == 0) {
@@ -280,7 +276,9 @@ class Trainer {
       rest = rest.subspan(batches.size());
       position_.learning_rate = schedule_->Rate(fraction(), ++position_.step);
       ++position_.step_in_epoch;
-      update = {position_.step, position_.learning_rate, std::ssize(batches),
+      int64_t sequences = 0;
+      for (const auto& share : OwnShare(batches)) sequences += std::ssize(share);
+      update = {position_.step, position_.learning_rate, std::ssize(batches), sequences,
                 absl::StrCat("epoch ", epoch(), ", step ", position_.step_in_epoch, " of ", steps)};
       if (average_every > 0) {
         const bool averages = position_.step_in_epoch % average_every == 0 || rest.empty();
@@ -302,6 +300,7 @@ class Trainer {
     position_.units = totals.units;
     position_.too_short = totals.too_short;
     position_.skipped = totals.skipped;
+    position_.in_skipped = totals.in_skipped;
     return totals.stopping > 0 ? Stop() : absl::OkStatus();
   }
 
@@ -318,6 +317,11 @@ class Trainer {
         {data_.dev.dataset.get(), &*data_.dev.targets},
         OwnShare(data::PlanByLength(data_.dev.pieces, data_.batching)), /*training=*/false);
     Totals totals;
+    const int64_t subsampling = data_.network.subsampling;
+    for (const data::Piece& piece : data_.dev.unaligned) {
+      const int64_t outputs = (piece.frames + subsampling - 1) / subsampling;
+      totals.errors = totals.error_units += static_cast<double>(outputs);
+    }
     while (!feeder->done()) {
       const absl::StatusOr<Totals> batch = learner_.Evaluate(*feeder);
       CAIRN_RETURN_IF_ERROR(WithContext(batch.status(), absl::StrCat("epoch ", epoch(), ", dev")));
