@@ -28,6 +28,7 @@ add_subdirectory(server/report)
 add_subdirectory(server/service)
 
 # Worker
+add_subdirectory(worker/hooks)
 add_subdirectory(worker/supervisor)
 add_subdirectory(worker/agent)
 add_subdirectory(worker/job)

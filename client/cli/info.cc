@@ -69,7 +69,12 @@ void PrintFacts(const v1::GetJobResponse& job) {
   add("also named", Shorten(Printable(absl::StrJoin(others, ", ")), 400));
   add("needs", DescribeNeeds(job));
   add("code", Printable(job.code_path()));
-  if (!job.attempts().empty()) add("folder", Printable(job.attempts().rbegin()->path()));
+  if (!job.attempts().empty()) {
+    const v1::Attempt& last = *job.attempts().rbegin();
+    const auto path = [](std::string* text, const v1::SourceFile& file) { *text += file.path(); };
+    add("ran", Shorten(Printable(absl::StrJoin(last.sources(), ", ", path)), 400));
+    add("folder", Printable(last.path()));
+  }
   facts.Print("  ");
 }
 

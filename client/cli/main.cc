@@ -367,6 +367,10 @@ class CommandLine {
         .Targets(true)
         .Flag("--alone", arguments_.alone, "Only flag what follows as stale, if an output changes")
         .Json();
+    Add("accept", Steer, "Keep results that an edit has made stale, or bring them back",
+        {"accept train"})
+        .Targets(true)
+        .Json();
     Add("cancel", Steer, "Stop jobs, unless another experiment wants them",
         {"cancel 'train[size=256]'"})
         .Targets(true)

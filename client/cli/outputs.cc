@@ -22,11 +22,18 @@ absl::Status PrintFile(const fs::path& path) {
   }
 }
 
+// On standard error, since scripts read the value itself.
+void WarnIfStale(const Arguments& arguments, const v1::Output& output) {
+  if (output.stale().empty()) return;
+  Warn(absl::StrCat(arguments.subject, " is stale: ", output.stale()));
+}
+
 }  // namespace
 
 absl::Status Get(const Arguments& arguments) {
   Session session;
   CAIRN_ASSIGN_OR_RETURN(const v1::Output output, session.client().GetOutput(arguments.subject));
+  WarnIfStale(arguments, output);
   if (arguments.json || output.path().empty()) {
     PrintLine(arguments.json ? ToJson(output, "stamp") : PlainValue(output.json()));
     return absl::OkStatus();
@@ -48,6 +55,7 @@ absl::Status Get(const Arguments& arguments) {
 absl::Status Path(const Arguments& arguments) {
   CAIRN_ASSIGN_OR_RETURN(const v1::Output output,
                          Session().client().GetOutput(arguments.subject, arguments.unfinished));
+  WarnIfStale(arguments, output);
   if (output.path().empty()) {
     return Invalid(arguments.subject, " is a value, not a file; `cairn get ",
                    ShellWord(arguments.subject), "` prints it");

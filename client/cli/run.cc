@@ -16,6 +16,7 @@
 #include "client/cli/verbs.h"
 #include "client/cli/wording.h"
 #include "client/experiment/experiment_file.h"
+#include "worker/agent/launch.h"
 
 namespace cairn::cli {
 namespace {
@@ -26,7 +27,11 @@ constexpr uint64_t kJobsSearchedForValues = 20'000;
 constexpr int kResultsShown = 40;
 
 absl::StatusOr<v1::SubmitResponse> Send(Session& session, const ExperimentFile& file) {
-  return session.client().Submit([&](const auto& take) { return file.Expand(take); });
+  // If the server is that of another `cairn run`, our jobs must not get that one's PATH.
+  std::vector<std::string> environment;
+  CAIRN_RETURN_IF_ERROR(session.client().ListExperiments().status());
+  if (session.shares_a_run()) environment = worker::InheritedEnvironment();
+  return session.client().Submit([&](const auto& take) { return file.Expand(take); }, environment);
 }
 
 // A job may have the name of its experiment.
@@ -69,7 +74,9 @@ absl::Status PrintValues(Session& session, const ExperimentFile& file) {
   Table table;
   int64_t seen = 0;
   for (const v1::JobSummary& job : done.jobs()) {
-    if (has_values(job) && ++seen > skipped) table.Add({NameOf(job, false), DescribeValues(job)});
+    if (has_values(job) && ++seen > skipped)
+      table.Add({NameOf(job, false), DescribeValues(job),
+                 job.stale() ? Paint("stale", Style::kYellow) : ""});
   }
   if (!table.empty()) PrintLine();
   if (skipped > 0) PrintLine("  (`cairn status --values` has ", skipped, " more)");

@@ -1,4 +1,4 @@
-// retry, rerun, cancel, hold, release and forget.
+// retry, rerun, accept, cancel, hold, release and forget.
 #include <algorithm>
 #include <array>
 
@@ -18,9 +18,10 @@ struct Steering {
   std::string_view done;
 };
 
-constexpr std::array<Steering, 6> kSteerings = {{
+constexpr std::array<Steering, 7> kSteerings = {{
     {"retry", v1::ACTION_RETRY, "Retrying"},
     {"rerun", v1::ACTION_RERUN, "Rerunning"},
+    {"accept", v1::ACTION_ACCEPT, "Accepted"},
     {"cancel", v1::ACTION_CANCEL, "Cancelled"},
     {"hold", v1::ACTION_HOLD, "Holding"},
     {"release", v1::ACTION_RELEASE, "Released"},
@@ -60,7 +61,8 @@ absl::Status Steer(const Arguments& arguments) {
   table.Print("  ");
   if (shown < steered.affected_count())
     PrintLine("  and ", steered.affected_count() - shown, " more");
-  if (session.owns_server() && action != v1::ACTION_CANCEL && action != v1::ACTION_HOLD) {
+  if (session.owns_server() && action != v1::ACTION_CANCEL && action != v1::ACTION_HOLD &&
+      action != v1::ACTION_ACCEPT) {
     PrintLine("No server is running; they start with the next `cairn run` or `cairn server`.");
   }
   return absl::OkStatus();

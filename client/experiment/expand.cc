@@ -4,7 +4,10 @@
 #include <limits>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/experiment/limits.h"
@@ -54,6 +57,8 @@ class Expander {
       }
     }
     CAIRN_RETURN_IF_ERROR(LocatePythonModel(spec));
+    if (spec.kind() == "function" && spec.has_params())
+      KeepQuotedArgumentsText(*spec.mutable_params());
     return bytes_;
   }
 
@@ -70,6 +75,37 @@ class Expander {
       AddCandidateLabels(*params.add_fields());
     }
     return absl::OkStatus();
+  }
+
+  // A function reads each argument as a Python literal, so "3.10" needs quotes that Python sees.
+  static void KeepQuotedArgumentsText(v1::ValueMap& params) {
+    for (v1::Field& arguments : *params.mutable_fields()) {
+      if (arguments.name() != "arguments" || !arguments.value().has_map()) continue;
+      for (v1::Field& field : *arguments.mutable_value()->mutable_map()->mutable_fields()) {
+        if (!field.value().has_text() || !IsPythonScalar(field.value().text())) continue;
+        field.mutable_value()->set_text("'" + field.value().text() + "'");
+      }
+    }
+  }
+
+  // Whether Python or JSON would read the text as a number, a truth value or nothing.
+  static bool IsPythonScalar(std::string_view text) {
+    text = absl::StripAsciiWhitespace(text);
+    for (const char* word :
+         {"True", "False", "None", "true", "false", "null", "NaN", "Infinity", "-Infinity"}) {
+      if (text == word) return true;
+    }
+    if (text.starts_with('-') || text.starts_with('+')) text.remove_prefix(1);
+    if (text.find_first_of("0123456789.") != 0) return false;
+    const std::string digits = absl::StrReplaceAll(absl::AsciiStrToLower(text), {{"_", ""}});
+    if (digits.starts_with("0x") || digits.starts_with("0o") || digits.starts_with("0b")) {
+      return digits.size() > 2 && std::ranges::all_of(digits.substr(2), absl::ascii_isxdigit);
+    }
+    // Neither takes 007.
+    if (digits.starts_with('0') && std::ranges::all_of(digits, absl::ascii_isdigit)) {
+      return digits.find_first_not_of('0') == std::string::npos;
+    }
+    return ParseFloat(absl::StripSuffix(digits, "j")).has_value();
   }
 
   // The FILE of `model: {python: FILE:FUNCTION}` is a path like any other in an experiment file,

@@ -90,6 +90,7 @@ absl::StatusOr<ExperimentFile> ExperimentFile::Parse(std::string bytes, const fs
   ExperimentFile file;
   CAIRN_ASSIGN_OR_RETURN(file.job_count_, ResolveSweeps(*outline));
   file.outline_ = outline;
+  if (!piped) file.origin_ = ToValidUtf8((fs::canonical(folder, error) / path.filename()).native());
   if (file.job_count_ <= kJobsCheckedAtOnce) {
     CAIRN_RETURN_IF_ERROR(file.Expand([](const v1::Experiment&) { return absl::OkStatus(); }));
   }
@@ -114,6 +115,7 @@ absl::Status ExperimentFile::Expand(
   Arena arena(block.get(), kBlockBytes);
   auto* piece = Arena::Create<v1::Experiment>(&arena);
   piece->set_name(outline_->name);
+  piece->set_origin(origin_);
   AddInputs(*outline_, *piece);
   uint64_t bytes = 0;
   uint64_t bytes_taken = 0;

@@ -46,6 +46,7 @@ class ExperimentFile {
   // One of these two is set.
   std::shared_ptr<const Outline> outline_;
   std::shared_ptr<const std::vector<v1::Experiment>> recipe_pieces_;
+  std::string origin_;  // As in v1::Experiment.
   uint64_t job_count_ = 0;
 };
 

@@ -215,9 +215,11 @@ absl::StatusOr<v1::SubmitResponse> Client::Submit(const v1::Experiment& experime
   return Submit(InPieces(experiment));
 }
 
-absl::StatusOr<v1::SubmitResponse> Client::Submit(const Pieces& pieces) {
+absl::StatusOr<v1::SubmitResponse> Client::Submit(const Pieces& pieces,
+                                                  const std::vector<std::string>& environment) {
   v1::SubmitRequest first;
   first.set_request_id(RandomHex(16));
+  first.mutable_environment()->Assign(environment.begin(), environment.end());
   v1::SubmitResponse response;
   CAIRN_RETURN_IF_ERROR(line_->Call([&](Try& call) {
     const auto stream = call.stub.Submit(&call.context, &response);

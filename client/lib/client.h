@@ -51,7 +51,9 @@ class Client {
   ~Client();
 
   absl::StatusOr<v1::SubmitResponse> Submit(const v1::Experiment& experiment);
-  absl::StatusOr<v1::SubmitResponse> Submit(const Pieces& pieces);
+  // `environment` is as in v1::SubmitRequest.
+  absl::StatusOr<v1::SubmitResponse> Submit(const Pieces& pieces,
+                                            const std::vector<std::string>& environment = {});
   absl::Status Plan(const Pieces& pieces, const Receiver<v1::PlanResponse>& receive);
 
   // Returns the last reply, which is `settled` unless `receive` ended the call.

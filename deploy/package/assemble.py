@@ -82,6 +82,8 @@ def add_binaries(prefix: Path, choices: Choices) -> None:
         libraries.set_search_path(
             copy(program, prefix / "bin" / program.name), "$ORIGIN/../lib/cairn"
         )
+    libraries.set_search_path(copy(BUILD / standalone.HOOKS, prefix / standalone.HOOKS), "$ORIGIN")
+    copy(BUILD / standalone.SHELL_PRELUDE, prefix / standalone.SHELL_PRELUDE)
     sdk = sorted((BUILD / "sdk").glob("*.so"))
     for library in sdk:
         libraries.set_search_path(copy(library, folder / library.name), "$ORIGIN")

@@ -7,6 +7,7 @@ compiles against its own CUDA and PyTorch.
 import hashlib
 import json
 import shutil
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -72,6 +73,8 @@ def assemble(folder: Path) -> None:
     needed = {name: file for name, file in needed.items() if not file.is_relative_to(BUILD)}
     shared = folder / "lib/cairn"
     shared.mkdir(parents=True)
+    for name_in_build in (standalone.HOOKS, standalone.SHELL_PRELUDE):
+        shutil.copy2(BUILD / name_in_build, shared)
     with tempfile.TemporaryDirectory() as scratch:
         # Before patchelf sees them, whose changes strip does not survive.
         stripped = {file: Path(scratch, file.name) for file in needed.values()}

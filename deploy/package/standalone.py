@@ -11,6 +11,9 @@ import libraries
 import pytorch
 
 BUILD = pytorch.CLONE / "build"
+# What a worker puts into its jobs.
+HOOKS = "lib/cairn/libcairn_hooks.so"
+SHELL_PRELUDE = "lib/cairn/strict.sh"
 TRAINERS = ["libcairn_trainer.so", "libcairn_trainer_cuda.so"]
 # Of the libraries whose headers the trainer's sources include.
 HEADER_FOLDERS = ["absl", "nlohmann", "onnxruntime"]

@@ -6,7 +6,7 @@ target_link_libraries(cairn_declarations PRIVATE cairn_base nlohmann_json::nlohm
 target_compile_options(cairn_declarations PRIVATE -O0)
 
 cairn_library(cairn_kinds
-  SOURCES kinds.cc kinds_general.cc names.cc params.cc schema.cc
+  SOURCES kinds.cc kinds_general.cc event_lines.cc names.cc params.cc schema.cc
           $<TARGET_OBJECTS:cairn_declarations>
   DEPS cairn_base nlohmann_json::nlohmann_json)
 

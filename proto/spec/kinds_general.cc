@@ -72,8 +72,10 @@ Kind CommandKind() {
   return {
       .name = "command",
       .help = "Run any program",
+      .revision = 2,
       .params = WithOutputDeclarations({
-          Command("run", "A string runs under sh; a list is an argv"),
+          Command("run",
+                  "A string is a shell script, each step of which must succeed; a list is an argv"),
           Map("env", "Environment variables; a list arrives with one item on each line",
               Command("", ""))
               .Default(Json::object()),
@@ -90,6 +92,7 @@ Kind FunctionKind() {
       .name = "function",
       .help = "Call a Python function",
       .program = "cairn-task",
+      .revision = 2,
       .params = WithOutputDeclarations({
           String("function", "MODULE.NAME, with the module in `code`; or its name in `source`"),
           Map("arguments", "By name: a Python literal, or else a string", String("", ""))

@@ -91,6 +91,14 @@ void Scheduler::Open(const Placement& placement) {
   history.mixed = graph_.FingerprintOf(placement.job, db::kResumeName) != 0 &&
                   (history.mixed || (history.basis != 0 && history.basis != basis));
   history.basis = basis;
+  // An attempt that gets nothing from earlier ones owes nothing to the files that they ran.
+  const auto is_inherited = [&](const Job::Made& made) {
+    const std::string& name = graph_.text(made.name);
+    return name == db::kResumeName || db::IsPart(name);
+  };
+  if (history.finished.empty() && std::ranges::none_of(job.outputs, is_inherited)) {
+    history.sources = 0;
+  }
   placer_.Charge(attempt.record.experiment, needs, +1);
   graph_.SetRunning(placement.job, true);
   graph_.Record(db::OpenAttempt{attempt.record});
@@ -129,7 +137,7 @@ void Scheduler::Receive(WorkerId worker, Report report, Time now) {
   Attempt& attempt = found->second;
   const auto index = static_cast<uint32_t>(node - attempt.nodes.data());
   attempt.ahead = false;
-  if (index == 0) Accept(attempt, report);
+  if (index == 0) TakeNews(attempt, report);
   const Outcome outcome = report.ending ? report.ending->outcome : Outcome::kNone;
   if (outcome == Outcome::kNone || outcome == Outcome::kSucceeded || outcome == Outcome::kError) {
     NoteLaunch(worker, *job, now);
@@ -148,13 +156,20 @@ void Scheduler::Receive(WorkerId worker, Report report, Time now) {
 }
 
 // Takes what node 0 says the job has made.
-void Scheduler::Accept(Attempt& attempt, Report& report) {
+void Scheduler::TakeNews(Attempt& attempt, Report& report) {
   if (report.master_port != 0) {
     attempt.master_address = std::move(report.master_address);
     attempt.master_port = report.master_port;
     StartNodes(attempt);
   }
+  if (!report.sources.empty()) {
+    const SourcesIndex sources = graph_.Intern(report.sources);
+    if (std::exchange(attempt.record.sources, sources) != sources && !report.ending) {
+      graph_.Record(db::UpdateAttempt{attempt.record});
+    }
+  }
   if (IsDiscarded(attempt)) return;
+  if (!report.published.empty()) AddSources(attempt);
   const JobIndex job = attempt.record.job;
   if (!report.points.empty()) graph_.Record(db::AddPoints{job, std::move(report.points)});
   for (db::Output& output : report.published) {
@@ -169,6 +184,15 @@ void Scheduler::Accept(Attempt& attempt, Report& report) {
     graph_.SetOutput(job, std::move(output));
   }
   attempt.outputs = std::move(report.outputs);
+}
+
+// What the attempt has run so far now bears on the job's outputs.
+void Scheduler::AddSources(const Attempt& attempt) {
+  const db::Attempt& record = attempt.record;
+  const SourcesIndex before = graph_.job(record.job).history.sources;
+  if (record.sources == 0 || record.sources == before) return;
+  graph_.EditHistory(record.job).sources =
+      graph_.Intern(db::Unite(graph_.sources(before), graph_.sources(record.sources)));
 }
 
 void Scheduler::Abandon(WorkerId worker, const AttemptKey& key, db::Ending ending) {
@@ -270,12 +294,10 @@ void Scheduler::Succeed(Attempt& attempt) {
   // Only a job with a length can go on from here.
   if (record.length == 0) graph_.RemoveOutput(record.job, db::kResumeName);
   graph_.SetConsumed(record.job, attempt.consumed);
+  AddSources(attempt);
   const Job& job = graph_.job(record.job);
   db::JobHistory& history = graph_.EditHistory(record.job);
-  const auto revision = policy_.revisions.find(graph_.text(job.kind));
-  if (history.finished.empty() && revision != policy_.revisions.end()) {
-    history.revision = revision->second;
-  }
+  if (history.finished.empty()) history.revision = RevisionOf(job);
   if (!job.HasFinished(record.length)) history.finished.push_back(record.length);
   history.result_attempt = record.number;
   history.failures = 0;

@@ -28,8 +28,14 @@ struct Salvage {
   std::vector<uint32_t> finished;
   std::vector<db::Output> outputs;
   std::vector<std::string> consumed;  // Digests, by use.
-  bool mixed = false;                 // These two as in db::JobHistory.
+  bool mixed = false;                 // These as in db::JobHistory.
   uint64_t basis = 0;
+  uint32_t discarded_through = 0;
+  db::Sources sources;
+  bool superseded = false;
+  uint64_t accepted = 0;
+  std::vector<db::Point> points;
+  std::string step_unit;
 
   // Otherwise the database knows better, as after a rerun.
   bool IsNewerThan(const db::JobHistory& history) const {
@@ -51,12 +57,25 @@ struct Submission {
   std::vector<Settings> settings;
   std::deque<Entry> jobs;  // Producers first.
   std::vector<std::pair<JobId, Salvage>> salvaged;
+  std::string origin;
+  std::vector<std::string> environment;  // For an embedded worker, as NAME=VALUE.
+  // Jobs whose sources lie elsewhere now, and those whose results an edit has outdated.
+  std::vector<std::pair<JobId, db::Sources>> moved;
+  std::vector<JobId> outdated;
 };
 
 // A job, and the name by which the user meant it. Without one, all its names are meant.
 struct Target {
   JobIndex job;
   std::optional<ClaimRef> claim;
+};
+
+// What the user is content with in one job.
+struct Acceptance {
+  Target target;
+  std::optional<Salvage> superseded;  // What it had before an edit discarded that.
+  bool is_named = true;  // If not, it only gets that back, and only if its uses are as they were.
+  db::Sources sources;   // With what is accepted in place of each.
 };
 
 // As v1::Report, which explains the fields.
@@ -66,6 +85,7 @@ struct Report {
   uint32_t master_port = 0;
   std::vector<db::Point> points;
   std::vector<db::Output> published;  // With the resume state, as db::kResumeName.
+  db::Sources sources;
   std::optional<db::Ending> ending;
   std::vector<db::Output> outputs;  // Under their stored names.
   bool back_off = false;

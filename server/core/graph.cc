@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "absl/hash/hash.h"
+
 namespace cairn::core {
 namespace {
 
@@ -41,6 +43,11 @@ Graph::Graph(db::Snapshot& snapshot, bool asleep) {
   for (Settings& settings : snapshot.settings) {
     settings_by_value_.emplace(settings, settings_.size());
     settings_.push_back(std::move(settings));
+  }
+  if (snapshot.sources.empty()) snapshot.sources.emplace_back();
+  for (db::Sources& sources : snapshot.sources) {
+    sources_by_hash_.emplace(absl::HashOf(sources), sources_.size());
+    sources_.push_back(std::move(sources));
   }
   job_by_id_.reserve(snapshot.jobs.size());
   for (; !snapshot.jobs.empty(); snapshot.jobs.pop_front()) Insert(snapshot.jobs.front());
@@ -84,7 +91,23 @@ uint64_t Graph::FingerprintOf(JobIndex job, std::string_view output) const {
   return symbol == symbol_by_text_.end() ? 0 : FingerprintOf(job, symbol->second);
 }
 
-std::vector<bool> Graph::FindStale(const std::map<std::string, int>& revisions) const {
+bool Graph::IsOutdated(const Use& use) const {
+  const db::JobHistory& producer = jobs_[use.producer].history;
+  const uint64_t now = FingerprintOf(use.producer, use.output);
+  return now == 0 ? producer.superseded && producer.finished.empty() : now != use.consumed;
+}
+
+uint64_t Graph::DoubtOf(const Job& job, int revision) const {
+  uint64_t doubt = job.history.revision < revision ? 2 * revision : 0;
+  doubt += job.history.mixed ? 1 : 0;
+  for (const Use& use : job.uses) {
+    if (IsOutdated(use)) doubt = doubt * 31 + FingerprintOf(use.producer, use.output) + 1;
+  }
+  return doubt;
+}
+
+std::vector<bool> Graph::FindStale(const std::map<std::string, int>& revisions,
+                                   absl::FunctionRef<bool(SourcesIndex)> were_edited) const {
   std::vector<int> revision_by_symbol(symbols_.size());
   for (const auto& [kind, revision] : revisions) {
     if (const auto symbol = symbol_by_text_.find(kind); symbol != symbol_by_text_.end()) {
@@ -94,14 +117,14 @@ std::vector<bool> Graph::FindStale(const std::map<std::string, int>& revisions) 
   std::vector<bool> stale(jobs_.size());
   for (JobIndex index = 0; index < jobs_.size(); ++index) {
     const Job& job = jobs_[index];
-    if (job.history.finished.empty()) continue;
-    stale[index] = job.history.mixed || job.history.revision < revision_by_symbol[job.kind] ||
-                   std::ranges::any_of(
-                       job.uses,
-                       [&](const Use& use) {
-                         const uint64_t now = FingerprintOf(use.producer, use.output);
-                         return stale[use.producer] || (now != 0 && now != use.consumed);
-                       });
+    const bool is_finished = !job.history.finished.empty();
+    // The parts of an unfinished job can be out of date too.
+    if (!is_finished && job.outputs.empty()) continue;
+    const uint64_t doubt = is_finished ? DoubtOf(job, revision_by_symbol[job.kind]) : 0;
+    stale[index] =
+        (doubt != 0 && doubt != job.history.accepted) ||
+        (job.history.sources != 0 && were_edited(job.history.sources)) ||
+        std::ranges::any_of(job.uses, [&](const Use& use) { return stale[use.producer]; });
   }
   return stale;
 }
@@ -113,6 +136,18 @@ SettingsIndex Graph::Intern(const Settings& settings) {
     Record(db::AddSettings{entry->second, settings});
   }
   return entry->second;
+}
+
+SourcesIndex Graph::Intern(const db::Sources& sources) {
+  const size_t hash = absl::HashOf(sources);
+  for (auto [known, end] = sources_by_hash_.equal_range(hash); known != end; ++known) {
+    if (sources_[known->second] == sources) return known->second;
+  }
+  const auto index = static_cast<SourcesIndex>(sources_.size());
+  sources_by_hash_.emplace(hash, index);
+  sources_.push_back(sources);
+  Record(db::AddSources{index, sources});
+  return index;
 }
 
 Symbol Graph::Intern(std::string_view text) {
@@ -191,21 +226,25 @@ void Graph::RemoveOutput(JobIndex job, std::string_view name) {
 }
 
 void Graph::DiscardResults(JobIndex job) {
-  EditHistory(job).finished.clear();
+  db::JobHistory& history = EditHistory(job);
+  history.finished.clear();
+  history.sources = 0;
+  history.accepted = 0;
   jobs_[job].outputs.clear();
   Touch(job, /*outputs_changed=*/true);
   Record(db::DiscardResults{job});
 }
 
-ExperimentIndex Graph::Submit(const std::string& name, std::string request_id,
-                              std::vector<db::Claim> claims) {
-  const auto [entry, is_new] = experiment_by_name_.try_emplace(name, experiments_.size());
+ExperimentIndex Graph::Submit(db::Experiment record, std::vector<db::Claim> claims, bool wake) {
+  const auto [entry, is_new] = experiment_by_name_.try_emplace(record.name, experiments_.size());
   const ExperimentIndex index = entry->second;
   if (is_new) experiments_.emplace_back();
   Experiment& experiment = experiments_[index];
-  experiment.record = {name, ++last_submission_, std::move(request_id)};
+  experiment.record = std::move(record);
+  experiment.record.submission = ++last_submission_;
   Record(db::SetExperiment{index, experiment.record});
-  Wake(index);
+  if (wake) Wake(index);
+  experiment.asleep = !wake;
   if (claims != experiment.claims) {
     Record(db::SetClaims{index, claims, /*forget=*/false});
     ReplaceClaims(index, std::move(claims));

@@ -12,6 +12,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "storage/db/records.h"
 
 namespace cairn::core {
@@ -21,6 +22,7 @@ using db::JobId;
 using db::JobIndex;
 using db::Outcome;
 using db::SettingsIndex;
+using db::SourcesIndex;
 using spec::Settings;
 
 // Numbered as v1::JobState, which explains them.
@@ -124,6 +126,8 @@ class Graph {
   }
   State state(ClaimRef ref) const { return experiments_[ref.experiment].states[ref.position]; }
   const Settings& settings(SettingsIndex index) const { return settings_[index]; }
+  const db::Sources& sources(SourcesIndex index) const { return sources_[index]; }
+  bool has_sources() const { return sources_.size() > 1; }
   const std::string& text(Symbol symbol) const { return symbols_[symbol]; }
 
   std::optional<JobIndex> FindJob(const JobId& id) const;
@@ -132,11 +136,19 @@ class Graph {
   uint64_t FingerprintOf(JobIndex job, Symbol output) const;
   uint64_t FingerprintOf(JobIndex job, std::string_view output) const;
 
-  // For each job, whether its result is out of date: it was made from an output that has been
-  // rebuilt differently or is itself stale, or by an older revision of its kind.
-  std::vector<bool> FindStale(const std::map<std::string, int>& revisions) const;
+  // Whether the output that a result was made from has since been rebuilt differently, or is being
+  // rebuilt after an edit.
+  bool IsOutdated(const Use& use) const;
+  // A fingerprint of what the graph has against a job's own result, given the present `revision` of
+  // its kind: outdated uses, a mixed state or an older revision. 0 if there is nothing.
+  uint64_t DoubtOf(const Job& job, int revision) const;
+  // For each job, whether its result is out of date: its sources `were_edited`, there is a doubt
+  // that the user has not accepted, or it was made from a result that is out of date.
+  std::vector<bool> FindStale(const std::map<std::string, int>& revisions,
+                              absl::FunctionRef<bool(SourcesIndex)> were_edited) const;
 
   SettingsIndex Intern(const Settings& settings);
+  SourcesIndex Intern(const db::Sources& sources);
   JobIndex AddJob(db::Job record);
   void SetRecipe(JobIndex job, std::string recipe, uint64_t fingerprint);
   db::JobHistory& EditHistory(JobIndex job);
@@ -146,9 +158,8 @@ class Graph {
   void RemoveOutput(JobIndex job, std::string_view name);
   void DiscardResults(JobIndex job);
 
-  // Gives the experiment the next submission number, and wakes it.
-  ExperimentIndex Submit(const std::string& name, std::string request_id,
-                         std::vector<db::Claim> claims);
+  // Gives the experiment the next submission number.
+  ExperimentIndex Submit(db::Experiment record, std::vector<db::Claim> claims, bool wake = true);
   void Forget(ExperimentIndex experiment);
   void Wake(ExperimentIndex experiment);
   void SetCancelled(ClaimRef ref, bool cancelled);
@@ -184,6 +195,8 @@ class Graph {
   uint64_t last_submission_ = 0;
   std::deque<Settings> settings_;
   std::map<Settings, SettingsIndex> settings_by_value_;
+  std::deque<db::Sources> sources_;
+  std::multimap<size_t, SourcesIndex> sources_by_hash_;
   std::deque<std::string> symbols_;
   absl::flat_hash_map<std::string_view, Symbol> symbol_by_text_;
 

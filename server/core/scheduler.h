@@ -2,8 +2,8 @@
 // Dispatch, commits the changes, and only then carries out the commands. If the commit fails, it
 // throws the scheduler away and loads another.
 //
-// scheduler.cc has the workers' comings and goings, attempts.cc the life of an attempt, and
-// steering.cc what users ask for.
+// scheduler.cc has the workers' comings and goings, attempts.cc the life of an attempt, steering.cc
+// what users ask for, and results.cc how results are discarded and brought back.
 #pragma once
 
 #include <map>
@@ -74,10 +74,20 @@ class Scheduler {
   // The attempt of that key if it is open and this worker has a node of it that has not ended.
   const Attempt* Current(WorkerId worker, const AttemptKey& key) const;
 
+  // The present revision of the job's kind.
+  int RevisionOf(const Job& job) const;
+  // Whether the result was made from an output that an edit has since outdated.
+  bool FollowsAnEdit(JobIndex job) const;
+  // What the experiment's jobs inherit on an embedded worker; null for that worker's own.
+  const std::vector<std::string>* EnvironmentOf(ExperimentIndex experiment) const;
+
   // From users. Those that steer return the targets they had an effect on.
-  SubmitResult Submit(Submission submission);
+  // With `keep_earlier_as`, the experiment that it replaces lives on under that name.
+  SubmitResult Submit(Submission submission, const std::string& keep_earlier_as = "");
   std::vector<Target> Retry(const std::vector<Target>& targets);
   std::vector<Target> Rerun(const std::vector<Target>& targets, bool with_followers);
+  // Producers come first in `acceptances`.
+  std::vector<Target> Accept(std::vector<Acceptance> acceptances);
   std::vector<Target> Cancel(const std::vector<Target>& targets);
   std::vector<Target> Hold(const std::vector<Target>& targets, bool held);
   void Forget(ExperimentIndex experiment);
@@ -116,7 +126,8 @@ class Scheduler {
 
   void Open(const Placement& placement);
   void StartNodes(Attempt& attempt);
-  void Accept(Attempt& attempt, Report& report);
+  void TakeNews(Attempt& attempt, Report& report);
+  void AddSources(const Attempt& attempt);
   void EndNode(Attempt& attempt, uint32_t node, db::Ending ending);
   void Stop(Attempt& attempt);
   void CloseIfEnded(JobIndex job);
@@ -130,7 +141,9 @@ class Scheduler {
   bool IsDiscarded(const Attempt& attempt) const;
   AttemptKey KeyOf(const Attempt& attempt) const;
 
-  void Adopt(JobIndex job, Salvage salvage);
+  void Adopt(JobIndex job, Salvage salvage, std::string_view why);
+  void Discard(JobIndex job, bool superseded);
+  bool HasSameUses(JobIndex job, const Salvage& salvage) const;
   bool RemakeLostParts(JobIndex consumer);
   bool Revive(JobIndex job);
   bool Uncancel(const Target& target);
@@ -143,6 +156,7 @@ class Scheduler {
   Placer placer_;
   std::map<JobIndex, Attempt> attempts_;
   std::map<JobIndex, WorkerId> launch_failed_on_;
+  std::map<ExperimentIndex, std::vector<std::string>> environments_;
   std::vector<Command> commands_;
   std::vector<ExperimentIndex> just_submitted_;  // Until FailMisfits has looked at their jobs.
 };

@@ -7,12 +7,13 @@
 
 namespace cairn::core {
 
-SubmitResult Scheduler::Submit(Submission submission) {
+SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_earlier_as) {
   const std::optional<ExperimentIndex> earlier = graph_.FindExperiment(submission.name);
   std::vector<JobIndex> unfinished;
   if (earlier) {
     const Experiment& experiment = graph_.experiments()[*earlier];
     if (!submission.request_id.empty() && submission.request_id == experiment.record.request_id) {
+      if (policy_.embedded) environments_[*earlier] = std::move(submission.environment);
       graph_.Wake(*earlier);
       Settle();
       return {*earlier};
@@ -23,6 +24,11 @@ SubmitResult Scheduler::Submit(Submission submission) {
         unfinished.push_back(claim.job);
       }
     }
+  }
+  if (earlier && !keep_earlier_as.empty()) {
+    const Experiment& experiment = graph_.experiments()[*earlier];
+    graph_.Submit({.name = keep_earlier_as, .origin = experiment.record.origin}, experiment.claims,
+                  /*wake=*/!experiment.asleep);
   }
   std::vector<SettingsIndex> settings;
   settings.reserve(submission.settings.size());
@@ -41,7 +47,16 @@ SubmitResult Scheduler::Submit(Submission submission) {
     Revive(*job);
     claims.push_back({std::move(entry.name), *job, settings[entry.settings], entry.length});
   }
-  for (auto& [id, salvage] : submission.salvaged) Adopt(*graph_.FindJob(id), std::move(salvage));
+  for (auto& [id, salvage] : submission.salvaged) {
+    const JobIndex job = *graph_.FindJob(id);
+    if (!salvage.IsNewerThan(graph_.job(job).history)) continue;
+    // It can be running only according to a backup that was made meanwhile.
+    Adopt(job, std::move(salvage), "the store has a later record of this job");
+  }
+  for (const auto& [id, sources] : submission.moved) {
+    graph_.EditHistory(*graph_.FindJob(id)).sources = graph_.Intern(sources);
+  }
+  for (const JobId& id : submission.outdated) Discard(*graph_.FindJob(id), /*superseded=*/true);
   SubmitResult result;
   if (earlier && claims != graph_.experiments()[*earlier].claims) {
     absl::flat_hash_set<std::string_view> names;
@@ -50,9 +65,14 @@ SubmitResult Scheduler::Submit(Submission submission) {
       if (!names.contains(claim.name)) result.retired.push_back(claim);
     }
   }
-  result.experiment =
-      graph_.Submit(submission.name, std::move(submission.request_id), std::move(claims));
-  if (policy_.embedded) just_submitted_.push_back(result.experiment);
+  result.experiment = graph_.Submit({.name = submission.name,
+                                     .request_id = std::move(submission.request_id),
+                                     .origin = std::move(submission.origin)},
+                                    std::move(claims));
+  if (policy_.embedded) {
+    just_submitted_.push_back(result.experiment);
+    environments_[result.experiment] = std::move(submission.environment);
+  }
   Settle();
   for (const JobIndex job : unfinished) {
     if (!graph_.job(job).claims.empty()) {
@@ -74,35 +94,9 @@ SubmitResult Scheduler::Submit(Submission submission) {
   return result;
 }
 
-void Scheduler::Adopt(JobIndex index, Salvage salvage) {
-  const Job& job = graph_.job(index);
-  if (!salvage.IsNewerThan(job.history)) return;
-  if (job.running) {  // So says a backup that was made meanwhile.
-    Attempt& attempt = attempts_.at(index);
-    Stop(attempt);
-    for (uint32_t node = 0; node < attempt.nodes.size(); ++node) {
-      if (attempt.nodes[node].ended) continue;
-      EndNode(attempt, node, {Outcome::kCancelled, "the store has a later record of this job"});
-    }
-    CloseIfEnded(index);
-  }
-  for (db::Output& output : salvage.outputs) graph_.SetOutput(index, std::move(output));
-  salvage.consumed.resize(job.uses.size());
-  std::vector<uint64_t> fingerprints;
-  for (std::string& digest : salvage.consumed) {
-    const auto use = static_cast<uint32_t>(fingerprints.size());
-    fingerprints.push_back(db::Fingerprint(digest));
-    graph_.Record(db::Consumed{index, salvage.result_attempt, use, std::move(digest)});
-  }
-  graph_.SetConsumed(index, fingerprints);
-  db::JobHistory& history = graph_.EditHistory(index);
-  history.finished = std::move(salvage.finished);
-  history.last_attempt = std::max(history.last_attempt, salvage.attempt);
-  history.result_attempt = salvage.result_attempt;
-  history.starts = std::max(history.starts, 1U);
-  history.revision = salvage.revision;
-  history.mixed = salvage.mixed;
-  history.basis = salvage.basis;
+const std::vector<std::string>* Scheduler::EnvironmentOf(ExperimentIndex experiment) const {
+  const auto found = environments_.find(experiment);
+  return found == environments_.end() || found->second.empty() ? nullptr : &found->second;
 }
 
 // Gives a failed job its retries back.
@@ -165,12 +159,7 @@ std::vector<Target> Scheduler::Rerun(const std::vector<Target>& targets, bool wi
   }
   for (const Target& target : affected) {
     Revive(target.job);
-    graph_.DiscardResults(target.job);
-    db::JobHistory& history = graph_.EditHistory(target.job);
-    history.discarded_through = history.last_attempt;
-    if (const auto attempt = attempts_.find(target.job); attempt != attempts_.end()) {
-      Stop(attempt->second);
-    }
+    Discard(target.job, /*superseded=*/false);
   }
   Settle();
   return affected;

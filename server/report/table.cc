@@ -191,6 +191,7 @@ class Builder {
       cell.set_json(value->json);
       cell.set_partial(!entry.done());
       if (IsMaximized(entry, *value)) maximized_.insert(i);
+      if (job.stale()) cell.set_stale(true);
       if (entry.done()) AddRival(i, entry, cell);
     }
   }

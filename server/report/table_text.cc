@@ -44,14 +44,22 @@ Cell ValueCell(const v1::TableCell& source, std::optional<int> decimals, bool ex
   return cell;
 }
 
-std::string StateWord(v1::JobState state) {
-  return absl::AsciiStrToLower(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
+bool HasStaleCell(const v1::TableRow& row) {
+  return std::ranges::any_of(row.cells(), &v1::TableCell::stale);
+}
+
+std::string StateWord(const v1::TableRow& row) {
+  if (row.state() == v1::JOB_STATE_DONE && HasStaleCell(row)) return "stale";
+  return absl::StrCat(
+      absl::AsciiStrToLower(absl::StripPrefix(v1::JobState_Name(row.state()), "JOB_STATE_")),
+      HasStaleCell(row) ? " and stale" : "");
 }
 
 Grid MakeGrid(const v1::GetTableResponse& table, std::optional<int> decimals, bool exact) {
   const auto unfinished = [](const v1::TableRow& row) { return row.state() != v1::JOB_STATE_DONE; };
-  const bool with_state =
-      std::ranges::any_of(table.rows(), unfinished) || table.value_columns().empty();
+  const bool with_state = std::ranges::any_of(table.rows(), unfinished) ||
+                          std::ranges::any_of(table.rows(), HasStaleCell) ||
+                          table.value_columns().empty();
   Grid grid = {.rows = {{}}};
   for (const std::string& name : table.label_columns()) grid.rows[0].push_back({name});
   for (const std::string& name : table.value_columns()) grid.rows[0].push_back({name});
@@ -63,7 +71,7 @@ Grid MakeGrid(const v1::GetTableResponse& table, std::optional<int> decimals, bo
       cells.push_back({label, ParseFloat(label).has_value()});
     }
     for (const v1::TableCell& cell : row.cells()) cells.push_back(ValueCell(cell, decimals, exact));
-    if (with_state) cells.push_back({StateWord(row.state())});
+    if (with_state) cells.push_back({StateWord(row)});
     for (size_t i = 0; i < cells.size(); ++i) {
       if (cells[i].number) grid.right_aligned[i] = true;
     }

@@ -2,10 +2,10 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 
 cairn_library(cairn_server
   SOURCES
-    addresses.cc assignment.cc borrowing.cc capacity.cc client_service.cc content_source.cc curves.cc
-    engine.cc exporter.cc garbage.cc inspect.cc intake.cc logs.cc metrics.cc outputs.cc overview.cc
-    plan.cc server.cc status.cc steer.cc submit.cc summaries.cc tls.cc upkeep.cc usage.cc
-    wanted_epochs.cc worker_desk.cc worker_service.cc
+    accept.cc addresses.cc assignment.cc borrowing.cc capacity.cc client_service.cc content_source.cc
+    curves.cc edits.cc engine.cc exporter.cc garbage.cc inspect.cc intake.cc logs.cc metrics.cc
+    namesakes.cc outdated.cc outputs.cc overview.cc plan.cc server.cc status.cc steer.cc submit.cc
+    summaries.cc tls.cc upkeep.cc usage.cc wanted_epochs.cc worker_desk.cc worker_service.cc
   DEPS
     cairn_channel cairn_core cairn_describe cairn_manifest cairn_report gRPC::grpc++_reflection
     spdlog::spdlog)

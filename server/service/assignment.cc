@@ -82,6 +82,11 @@ absl::Status BuildAssignment(const Ledger& ledger, const core::Attempt& attempt,
   assignment.set_master_address(attempt.master_address);
   assignment.set_master_port(attempt.master_port);
   assignment.set_ahead(attempt.ahead);
+  assignment.set_versioned(recipe.version.has_value());
+  if (const auto* environment = ledger.scheduler.EnvironmentOf(record.experiment);
+      environment != nullptr && record.places[node].embedded) {
+    assignment.mutable_environment()->Assign(environment->begin(), environment->end());
+  }
   if (!recipe.code.empty()) assignment.set_code_path(CodeFolder(recipe.code).native());
   AddInputs(recipe, assignment);
   AddOutputs(recipe, assignment);

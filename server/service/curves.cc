@@ -8,9 +8,10 @@ namespace cairn::server {
 
 absl::Status GetCurves(Engine& engine, const v1::GetCurvesRequest& request,
                        v1::GetCurvesResponse& response) {
+  const Edits edits = FindEdits(engine, request.targets());
   return engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
-    const Summarizer summarize(ledger, /*with_stale=*/false);
+    const Summarizer summarize(ledger, edits);
     selection.ForEach(ledger.graph(), [&](const Named& named) {
       if (ledger.graph().job(named.job).history.starts == 0 || response.has_more()) return;
       const std::vector<db::Point> points = ledger.db.Points(named.job);

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "proto/spec/event_lines.h"
 #include "server/service/summaries.h"
 #include "storage/files/content.h"
 #include "storage/files/digest.h"
@@ -37,6 +38,7 @@ struct Sheet {
   std::string id;
   std::string recipe;
   db::JobHistory history;
+  db::Sources sources;
   std::vector<Name> names;
   std::vector<Use> uses;
   std::vector<db::Consumed> consumed;
@@ -50,6 +52,7 @@ Sheet Gather(const Ledger& ledger, core::JobIndex index) {
   Sheet sheet = {.id = job.id.ToHex(),
                  .recipe = ledger.db.Recipe(index),
                  .history = job.history,
+                 .sources = graph.sources(job.history.sources),
                  .attempts = ledger.db.Attempts(index),
                  .outputs = ledger.db.Outputs(index)};
   for (const core::ClaimRef ref : job.claims) {
@@ -131,6 +134,11 @@ absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet, const Json& earli
   file["result_attempt"] = sheet.history.result_attempt;
   if (sheet.history.mixed) file["mixed"] = true;
   if (sheet.history.basis != 0) file["basis"] = sheet.history.basis;
+  if (sheet.history.discarded_through > 0)
+    file["discarded_through"] = sheet.history.discarded_through;
+  if (sheet.history.superseded) file["superseded"] = true;
+  if (sheet.history.accepted != 0) file["accepted"] = sheet.history.accepted;
+  if (!sheet.sources.empty()) file["sources"] = db::ToJson(sheet.sources);
   for (const Sheet::Name& name : sheet.names) {
     file["names"].push_back(name.experiment + "/" + name.name);
   }
@@ -148,6 +156,17 @@ absl::StatusOr<std::string> ProvenanceText(const Sheet& sheet, const Json& earli
   for (const db::Attempt& attempt : sheet.attempts) file["attempts"].push_back(Describe(attempt));
   for (const db::Output& output : sheet.outputs) file["outputs"][output.name] = Describe(output);
   return file.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+// Where the file does not say, a job that succeeded more often than it has lengths was rerun.
+uint32_t DiscardedThrough(const Json& file) {
+  if (file.contains("discarded_through")) return file["discarded_through"];
+  std::vector<uint32_t> successes;
+  for (const Json& attempt : file.value("attempts", Json::array())) {
+    if (attempt.at("outcome") == "succeeded") successes.push_back(attempt.at("number"));
+  }
+  const size_t lengths = file.at("finished").size();
+  return successes.size() > lengths ? successes[successes.size() - lengths - 1] : 0;
 }
 
 fs::path FromResults(const fs::path& stored) { return "../../../store" / stored; }
@@ -316,9 +335,10 @@ bool ShowsJob(const fs::path& result_folder, const std::string& job_id) {
          fs::file_size(link, error) > 0 && !error;
 }
 
-std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::string& job_id) {
+std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::string& job_id,
+                                         std::string_view file_name) {
   const fs::path folder = AttemptPaths::JobFolder(job_id);
-  const fs::path path = workspace.store() / folder / kProvenanceName;
+  const fs::path path = workspace.store() / folder / file_name;
   const Json file = ReadProvenance(path);
   try {
     if (file.empty() || file.at("id") != job_id) return std::nullopt;
@@ -327,7 +347,11 @@ std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::
                              .revision = file.at("revision"),
                              .finished = file.at("finished"),
                              .mixed = file.value("mixed", false),
-                             .basis = file.value("basis", uint64_t{0})};
+                             .basis = file.value("basis", uint64_t{0}),
+                             .discarded_through = DiscardedThrough(file),
+                             .sources = db::SourcesFromJson(file.value("sources", Json::array())),
+                             .superseded = file.value("superseded", false),
+                             .accepted = file.value("accepted", uint64_t{0})};
     for (const Json& use : file.value("consumed", Json::array())) {
       salvage.consumed.push_back(use.value("digest", ""));
     }
@@ -354,6 +378,16 @@ std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::
     spdlog::warn("{} is damaged, so its job will run again: {}", path.native(), error.what());
     return std::nullopt;
   }
+}
+
+void AddCurves(const Workspace& workspace, const std::string& job_id, core::Salvage& salvage) {
+  spec::Curves curves;
+  for (uint32_t attempt = salvage.discarded_through + 1; attempt <= salvage.attempt; ++attempt) {
+    spec::ReadCurves(workspace.store() / AttemptPaths(job_id, attempt).events(), curves);
+  }
+  for (const auto& [key, value] : curves.points)
+    salvage.points.push_back({key.first, key.second, value});
+  salvage.step_unit = std::move(curves.step_unit);
 }
 
 }  // namespace cairn::server

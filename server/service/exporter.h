@@ -58,6 +58,10 @@ fs::path ResultFolder(const Workspace& workspace, const std::string& experiment,
 bool ShowsJob(const fs::path& result_folder, const std::string& job_id);
 
 // What a job's provenance.json says it made, as far as those files are still as they were.
-std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::string& job_id);
+std::optional<core::Salvage> ReadSalvage(const Workspace& workspace, const std::string& job_id,
+                                         std::string_view file_name = kProvenanceName);
+
+// From the events of the attempts that the salvage was made by.
+void AddCurves(const Workspace& workspace, const std::string& job_id, core::Salvage& salvage);
 
 }  // namespace cairn::server

@@ -39,15 +39,17 @@ v1::Attempt ToMessage(const Ledger& ledger, const db::Attempt& attempt) {
   message.set_failed_rank(ending.failed_rank);
   const AttemptPaths paths(ledger.graph().job(attempt.job).id.ToHex(), attempt.number);
   message.set_path((ledger.workspace.store() / paths.work()).native());
+  AddSources(ledger.graph().sources(attempt.sources), *message.mutable_sources());
   if (const auto usage = UsageOf(ledger, attempt)) *message.mutable_usage() = *usage;
   return message;
 }
 
-absl::Status Describe(const Ledger& ledger, const Named& named, v1::GetJobResponse& response) {
+absl::Status Describe(const Ledger& ledger, const Named& named, const Edits& edits,
+                      v1::GetJobResponse& response) {
   const core::Graph& graph = ledger.graph();
   const core::Job& job = graph.job(named.job);
   CAIRN_ASSIGN_OR_RETURN(const spec::Recipe recipe, RecipeAsNamed(ledger, named));
-  *response.mutable_summary() = Summarizer(ledger, /*with_stale=*/true)(named);
+  *response.mutable_summary() = Summarizer(ledger, edits)(named);
   for (const core::ClaimRef ref : job.claims) {
     response.add_names(graph.experiments()[ref.experiment].record.name + "/" +
                        graph.claim(ref).name);
@@ -136,27 +138,6 @@ void ExplainUnmet(const Ledger& ledger, core::JobIndex index, Reasons& reasons) 
     reasons.push_back(cluster.ExplainMisfit(needs));
 }
 
-void ExplainDone(const Ledger& ledger, const Summarizer& summarize, core::JobIndex index,
-                 Reasons& reasons) {
-  if (!summarize.IsStale(index)) return reasons.push_back("it is done, and up to date");
-  const core::Graph& graph = ledger.graph();
-  for (const core::Use& use : graph.job(index).uses) {
-    if (reasons.size() == kMostReasons) break;
-    const uint64_t now = graph.FingerprintOf(use.producer, use.output);
-    const bool rebuilt = now != 0 && now != use.consumed;
-    if (!rebuilt && !summarize.IsStale(use.producer)) continue;
-    reasons.push_back(
-        absl::StrCat("it used ", ShortName(ledger, use.producer), ".",
-                     spec::NameWithoutLength(graph.text(use.output)),
-                     rebuilt ? ", which has since been rebuilt differently" : ", which is stale"));
-  }
-  if (graph.job(index).history.mixed)
-    reasons.push_back(
-        "it went on from a state that was made from outputs that were then rebuilt differently");
-  if (reasons.empty()) reasons.push_back("its kind has since been corrected");
-  reasons.push_back("`cairn rerun` brings it up to date");
-}
-
 Reasons ReasonsFor(const Ledger& ledger, const Summarizer& summarize, const Named& named) {
   const core::Job& job = ledger.graph().job(named.job);
   Reasons reasons;
@@ -166,7 +147,10 @@ Reasons ReasonsFor(const Ledger& ledger, const Summarizer& summarize, const Name
       ExplainUnmet(ledger, named.job, reasons);
       return reasons;
     case State::kDone:
-      ExplainDone(ledger, summarize, named.job, reasons);
+      if (!summarize.IsStale(named.job)) return {"it is done, and up to date"};
+      reasons = summarize.WhyStale(named.job);
+      reasons.emplace_back(
+          "`cairn rerun` brings it up to date, and `cairn accept` keeps it as it is");
       return reasons;
     case State::kReady:
       return {WhyNotPlaced(ledger, named.job)};
@@ -210,9 +194,10 @@ void AddSettingDifferences(const spec::Settings& first, const spec::Settings& se
 
 absl::Status GetJob(Engine& engine, const v1::GetJobRequest& request,
                     v1::GetJobResponse& response) {
+  const Edits edits = FindEdits(engine, std::vector{request.job()});
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Named named, FindJob(ledger, request.job()));
-    return Describe(ledger, named, response);
+    return Describe(ledger, named, edits, response);
   }));
   if (response.summary().state() == v1::JOB_STATE_FAILED && !response.attempts().empty()) {
     const v1::Attempt& last = *response.attempts().rbegin();
@@ -224,9 +209,10 @@ absl::Status GetJob(Engine& engine, const v1::GetJobRequest& request,
 
 absl::Status Explain(Engine& engine, const v1::ExplainRequest& request,
                      v1::ExplainResponse& response) {
+  const Edits edits = FindEdits(engine, std::vector{request.job()});
   return engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Named named, FindJob(ledger, request.job()));
-    const Summarizer summarize(ledger, /*with_stale=*/true);
+    const Summarizer summarize(ledger, edits);
     *response.mutable_job() = summarize(named);
     for (std::string& reason : ReasonsFor(ledger, summarize, named))
       response.add_reasons(std::move(reason));
@@ -235,12 +221,13 @@ absl::Status Explain(Engine& engine, const v1::ExplainRequest& request,
 }
 
 absl::Status Diff(Engine& engine, const v1::DiffRequest& request, v1::DiffResponse& response) {
+  const Edits edits = FindEdits(engine, std::vector{request.first(), request.second()});
   return engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Named first, FindJob(ledger, request.first()));
     CAIRN_ASSIGN_OR_RETURN(const Named second, FindJob(ledger, request.second()));
     CAIRN_ASSIGN_OR_RETURN(const spec::Recipe first_recipe, RecipeAsNamed(ledger, first));
     CAIRN_ASSIGN_OR_RETURN(const spec::Recipe second_recipe, RecipeAsNamed(ledger, second));
-    const Summarizer summarize(ledger, /*with_stale=*/true);
+    const Summarizer summarize(ledger, edits);
     *response.mutable_first() = summarize(first);
     *response.mutable_second() = summarize(second);
     const auto namer = [&](const std::string& id) { return NameForId(ledger, id); };

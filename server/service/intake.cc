@@ -2,10 +2,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "server/service/borrowing.h"
 #include "server/service/content_source.h"
 #include "server/service/engine.h"
+#include "server/service/outdated.h"
 #include "server/service/summaries.h"
 #include "storage/files/digest.h"
 
@@ -18,7 +20,15 @@ void LookUp(const Ledger& ledger, const std::string& experiment, const spec::Com
   standing.known = graph.FindJob(standing.id);
   if (!standing.known) return;
   const core::Job& job = graph.job(*standing.known);
+  const db::JobHistory& history = job.history;
   standing.done = job.HasFinished(compiled.length);
+  standing.running = job.running;
+  standing.has_results = !history.finished.empty() || !job.outputs.empty();
+  standing.is_being_redone = history.superseded && history.finished.empty();
+  standing.follows_an_edit = ledger.scheduler.FollowsAnEdit(*standing.known);
+  standing.sources = standing.has_results ? history.sources : 0;
+  standing.last_attempt = history.last_attempt;
+  standing.settled_attempt = std::max(history.result_attempt, history.discarded_through);
   if (job.recipe_fingerprint != standing.recipe_fingerprint) {
     // Once for each job, which a sweep may give thousands of names.
     const auto [answer, is_new] = shared.try_emplace(*standing.known);
@@ -136,13 +146,14 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
   const bool keeps = purpose == Purpose::kSubmit;
   FileContentSource content(engine.workspace(), keeps);
   spec::Compiler compiler(content);
+  Intake intake;
   while (true) {
     google::protobuf::Arena arena;
     CAIRN_ASSIGN_OR_RETURN(const v1::Experiment* piece, pieces(arena));
     if (piece == nullptr) break;
+    if (intake.origin.empty()) intake.origin = piece->origin();
     CAIRN_RETURN_IF_ERROR(compiler.Add(*piece));
   }
-  Intake intake;
   CAIRN_ASSIGN_OR_RETURN(intake.experiment, std::move(compiler).Finish());
   const auto& [name, jobs, settings] = intake.experiment;
   for (const spec::CompiledJob& job : jobs) {
@@ -151,8 +162,12 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
   }
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
     absl::flat_hash_map<core::JobIndex, bool> shared;
-    for (size_t i = 0; i < jobs.size(); ++i)
+    for (size_t i = 0; i < jobs.size(); ++i) {
       LookUp(ledger, name, jobs[i], shared, intake.standings[i]);
+      if (const db::SourcesIndex sources = intake.standings[i].sources; sources != 0) {
+        intake.sources.try_emplace(sources, ledger.graph().sources(sources));
+      }
+    }
     return absl::OkStatus();
   }));
   engine.exporter().Flush();
@@ -163,6 +178,11 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
     LookOnDisk(engine.workspace(), stored, name, has_results, jobs[i], intake.standings[i]);
   }
   CAIRN_RETURN_IF_ERROR(AskColleagues(engine, intake, /*copy=*/keeps));
+  FindOutdated(engine.workspace(), intake);
+  for (size_t i = 0; keeps && i < jobs.size(); ++i) {
+    Standing& standing = intake.standings[i];
+    if (standing.Adopts()) AddCurves(engine.workspace(), jobs[i].id, *standing.salvage);
+  }
   return intake;
 }
 
@@ -176,6 +196,18 @@ std::vector<spec::FieldDifference> Differences(const std::string& before, const 
 
 void NoteIntake(const Intake& intake, Notes& notes) {
   for (const std::string& note : intake.notes) notes.Add(note);
+  for (const auto& [index, outdated] : intake.outdated) {
+    if (!outdated.is_cause) continue;
+    const std::string& name = intake.experiment.jobs[index].name;
+    notes.Add(name, " starts afresh, with what follows it: ", outdated.reason, "; `cairn accept ",
+              ShellWord(name), "` keeps what it had instead");
+  }
+  for (const auto& [index, edit] : intake.left_stale) {
+    notes.Add(intake.experiment.jobs[index].name,
+              intake.standings[index].running ? " goes on running, but will be stale: "
+                                              : " is kept, but is stale: ",
+              edit);
+  }
   absl::flat_hash_map<core::JobId, const spec::CompiledJob*> seen(intake.standings.size());
   for (size_t i = 0; i < intake.standings.size(); ++i) {
     const spec::CompiledJob& job = intake.experiment.jobs[i];

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/spec/compiler.h"
 #include "server/service/calls.h"
+#include "server/service/edits.h"
 #include "server/service/ledger.h"
 
 namespace cairn::server {
@@ -47,12 +48,39 @@ struct Standing {
   std::string other_recipe;  // The stored one, if it differs in what is not hashed.
   std::unique_ptr<core::Salvage> salvage;
   bool borrowed = false;  // The salvage is a colleague's.
+  bool running = false;
+  bool has_results = false;      // It has finished at some length, or has published or saved.
+  bool is_being_redone = false;  // It has not finished since an edit discarded its results.
+  bool follows_an_edit = false;
+  db::SourcesIndex sources = 0;
+  uint32_t last_attempt = 0;
+  uint32_t settled_attempt = 0;  // The last that gave a result, or that a rerun discarded.
+
+  // Whether the salvage takes the place of what the database has.
+  bool Adopts() const {
+    return salvage != nullptr &&
+           (borrowed || salvage->IsNewerThan(
+                            {.last_attempt = last_attempt, .result_attempt = settled_attempt}));
+  }
+};
+
+// Why a job's results are discarded.
+struct Outdated {
+  std::string reason;
+  bool is_cause = false;  // As opposed to following another job of the submission.
 };
 
 struct Intake {
   spec::CompiledExperiment experiment;
   std::deque<Standing> standings;  // By job.
   std::vector<std::string> notes;
+  std::string origin;
+  std::map<db::SourcesIndex, db::Sources> sources;  // Those that the standings name.
+  Edits edits;
+  // These three are by job.
+  std::map<size_t, db::Sources> moved;
+  std::map<size_t, Outdated> outdated;
+  std::map<size_t, std::string> left_stale;  // With an edit, but not to be redone now.
 };
 
 // Gives the next piece of the experiment, made in the arena; null after the last.

@@ -18,7 +18,7 @@ const char* Remedy(bool is_part) {
 }
 
 absl::Status NotMade(const Ledger& ledger, const Named& named, const std::string& address) {
-  const v1::JobSummary summary = Summarizer(ledger, /*with_stale=*/false)(named);
+  const v1::JobSummary summary = Summarizer(ledger)(named);
   const core::State state = StateOf(ledger, named);
   return absl::FailedPreconditionError(
       absl::StrCat(address, " is not there: ",
@@ -89,6 +89,19 @@ absl::StatusOr<v1::Output> Find(const Ledger& ledger, const std::string& text,
   return output;
 }
 
+std::string WhyStale(Engine& engine, const std::string& job) {
+  const Edits edits = FindEdits(engine, std::vector{job});
+  std::string reason;
+  const auto look = [&](Ledger& ledger) -> absl::Status {
+    CAIRN_ASSIGN_OR_RETURN(const Named named, FindJob(ledger, job));
+    const Summarizer summarize(ledger, edits);
+    if (summarize.IsStale(named.job)) reason = summarize.WhyStale(named.job).front();
+    return absl::OkStatus();
+  };
+  engine.Read(look).IgnoreError();  // The job was found a moment ago.
+  return reason;
+}
+
 absl::StatusOr<v1::Output> FindIntact(Engine& engine, const std::string& address,
                                       bool allow_unfinished) {
   v1::Output output;
@@ -113,6 +126,8 @@ absl::Status GetOutput(Engine& engine, const v1::GetOutputRequest& request,
                        v1::GetOutputResponse& response) {
   CAIRN_ASSIGN_OR_RETURN(*response.mutable_output(),
                          FindIntact(engine, request.address(), request.allow_unfinished()));
+  const std::string stale = WhyStale(engine, SplitOutputAddress(request.address()).job);
+  if (!stale.empty()) response.mutable_output()->set_stale(stale);
   return absl::OkStatus();
 }
 

@@ -81,8 +81,9 @@ void SetLatestPoints(const Ledger& ledger, const Named& named, v1::JobSummary& s
   }
 }
 
-std::vector<report::TableJob> JobsForTable(const Ledger& ledger, const Selection& selection) {
-  const Summarizer summarize(ledger, /*with_stale=*/false);
+std::vector<report::TableJob> JobsForTable(const Ledger& ledger, const Selection& selection,
+                                           const Edits& edits) {
+  const Summarizer summarize(ledger, edits);
   absl::flat_hash_map<std::pair<std::string, std::string>, bool> declares;  // By sweep.
   std::vector<report::TableJob> jobs;
   selection.ForEach(ledger.graph(), [&](const Named& named) {
@@ -127,10 +128,11 @@ absl::Status GetGraph(Engine& engine, const v1::GetGraphRequest& request,
 
 absl::Status GetTable(Engine& engine, const v1::GetTableRequest& request,
                       v1::GetTableResponse& response) {
+  const Edits edits = FindEdits(engine, request.targets());
   std::vector<report::TableJob> jobs;
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
-    jobs = JobsForTable(ledger, selection);
+    jobs = JobsForTable(ledger, selection, edits);
     return absl::OkStatus();
   }));
   CAIRN_ASSIGN_OR_RETURN(response, report::MakeTable(request, jobs));

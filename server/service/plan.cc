@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "server/service/engine.h"
 #include "server/service/intake.h"
+#include "server/service/namesakes.h"
 #include "server/service/summaries.h"
 
 namespace cairn::server {
@@ -26,8 +27,7 @@ void Foresee(const Ledger& ledger, const Summarizer& summarize, const spec::Comp
   summary.set_kind(job.kind->name);
   summary.set_state(v1::JOB_STATE_NEW);
   const core::Job* known = standing.known ? &ledger.graph().job(*standing.known) : nullptr;
-  if (standing.salvage && std::ranges::count(standing.salvage->finished, job.length) > 0 &&
-      (known == nullptr || standing.borrowed || standing.salvage->IsNewerThan(known->history))) {
+  if (standing.Adopts() && std::ranges::count(standing.salvage->finished, job.length) > 0) {
     summary.set_state(v1::JOB_STATE_DONE);
     summary.set_detail(standing.borrowed ? "a colleague has it"
                                          : "its outputs were found in the store");
@@ -39,6 +39,7 @@ void Foresee(const Ledger& ledger, const Summarizer& summarize, const spec::Comp
   } else if (standing.done) {
     summary.set_state(v1::JOB_STATE_DONE);
     summary.set_stale(summarize.IsStale(*standing.known));
+    if (summary.stale()) summary.set_detail(summarize.WhyStale(*standing.known).front());
   } else if (known->state == State::kDone) {
     summary.set_detail(absl::StrCat(job.kind->length_param, ": ",
                                     std::ranges::max(known->history.finished), " -> ", job.length,
@@ -63,11 +64,16 @@ std::deque<Outlook> Foresee(const Ledger& ledger, const Intake& intake) {
     for (const db::Claim& claim : graph.experiments()[*earlier].claims)
       by_name[claim.name] = claim.job;
   }
-  const Summarizer summarize(ledger, /*with_stale=*/true);
+  const Summarizer summarize(ledger, intake.edits);
   std::deque<Outlook> outlooks(intake.standings.size());
   for (size_t i = 0; i < outlooks.size(); ++i) {
     const spec::CompiledJob& job = intake.experiment.jobs[i];
     Foresee(ledger, summarize, job, intake.standings[i], outlooks[i].summary);
+    if (const auto outdated = intake.outdated.find(i); outdated != intake.outdated.end()) {
+      outlooks[i].summary.set_state(v1::JOB_STATE_NEW);
+      outlooks[i].summary.set_stale(false);
+      outlooks[i].summary.set_detail(outdated->second.reason);
+    }
     if (!earlier || !outlooks[i].summary.detail().empty() || intake.standings[i].known) continue;
     if (const auto namesake = by_name.find(job.name); namesake != by_name.end()) {
       outlooks[i].namesake_recipe = ledger.db.Recipe(namesake->second);
@@ -117,6 +123,7 @@ absl::Status Plan(Engine& engine, Requests<v1::PlanRequest> requests,
                   Replies<v1::PlanResponse> replies) {
   const absl::Cleanup trim = [] { malloc_trim(0); };
   CAIRN_ASSIGN_OR_RETURN(const Intake intake, TakeIn(engine, requests, Purpose::kPlan));
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<Namesake> namesake, FindNamesake(engine, intake));
   std::deque<Outlook> outlooks;
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
     outlooks = Foresee(ledger, intake);
@@ -125,6 +132,7 @@ absl::Status Plan(Engine& engine, Requests<v1::PlanRequest> requests,
   v1::PlanResponse reply;
   {
     Notes notes(*reply.mutable_notes());
+    if (namesake) notes.Add(DescribeNamesake(intake.experiment.name, *namesake));
     NoteIntake(intake, notes);
   }
   core::StateCounts counts;

@@ -64,7 +64,7 @@ std::string WhyStuck(const Ledger& ledger, const Selection& selection) {
 void Describe(const Ledger& ledger, const Selection& selection,
               const std::vector<core::ClaimRef>& changed, v1::WatchResponse& reply) {
   const core::Graph& graph = ledger.graph();
-  const Summarizer summarize(ledger, /*with_stale=*/false);
+  const Summarizer summarize(ledger);
   const core::StateCounts counts = CountStates(ledger, selection);
   AddCounts(counts, *reply.mutable_counts());
   std::set<core::ClaimRef> seen;
@@ -100,13 +100,14 @@ void Describe(const Ledger& ledger, const Selection& selection,
 absl::Status GetStatus(Engine& engine, const v1::GetStatusRequest& request,
                        Replies<v1::GetStatusResponse> replies) {
   std::deque<v1::GetStatusResponse> pieces(1);
+  const Edits edits = request.summary() ? Edits() : FindEdits(engine, request.targets());
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
     AddCounts(CountStates(ledger, selection), *pieces[0].mutable_counts());
     pieces[0].set_alarm(ledger.alarm);
     AddNotes(ledger, pieces[0]);
     if (request.summary()) return absl::OkStatus();
-    const Summarizer summarize(ledger, /*with_stale=*/true);
+    const Summarizer summarize(ledger, edits);
     uint64_t matches = 0;
     selection.ForEach(ledger.graph(), [&](const Named& named) {
       const int state = static_cast<int>(StateOf(ledger, named));

@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "server/service/accept.h"
 #include "server/service/calls.h"
 #include "server/service/engine.h"
 #include "server/service/summaries.h"
@@ -78,7 +79,7 @@ absl::StatusOr<std::vector<core::Target>> Act(Ledger& ledger, v1::Action action,
 void Describe(const Ledger& ledger, v1::Action action, const std::vector<core::Target>& affected,
               v1::SteerResponse& response) {
   const core::Graph& graph = ledger.graph();
-  const Summarizer summarize(ledger, /*with_stale=*/false);
+  const Summarizer summarize(ledger);
   response.set_affected_count(affected.size());
   if (action == v1::ACTION_FORGET) return;
   for (const core::Target& target : affected) {
@@ -116,6 +117,25 @@ void AwaitStops(Engine& engine, const std::vector<core::Target>& affected) {
   }
 }
 
+absl::Status Accept(Engine& engine, const Targets& given, v1::SteerResponse& response) {
+  Targets targets;
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
+    targets = PreferJobs(ledger, given, response);
+    return absl::OkStatus();
+  }));
+  CAIRN_ASSIGN_OR_RETURN(std::vector<core::Acceptance> acceptances,
+                         PrepareAcceptances(engine, targets, response));
+  std::vector<core::Target> affected;
+  CAIRN_RETURN_IF_ERROR(engine.Write([&](Ledger& ledger) {
+    affected = ledger.scheduler.Accept(std::move(acceptances));
+    Describe(ledger, v1::ACTION_ACCEPT, affected, response);
+    return absl::OkStatus();
+  }));
+  CAIRN_RETURN_IF_ERROR(FinishAcceptances(engine, targets, affected, response));
+  engine.exporter().Flush();
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Steer(Engine& engine, const v1::SteerRequest& request, v1::SteerResponse& response) {
@@ -123,6 +143,7 @@ absl::Status Steer(Engine& engine, const v1::SteerRequest& request, v1::SteerRes
   if (request.targets().empty() && action != v1::ACTION_RETRY && action != v1::ACTION_RELEASE) {
     return Invalid("name a job or an experiment");
   }
+  if (action == v1::ACTION_ACCEPT) return Accept(engine, request.targets(), response);
   std::vector<core::Target> affected;
   std::vector<std::string> forgotten;
   CAIRN_RETURN_IF_ERROR(engine.Write([&](Ledger& ledger) -> absl::Status {

@@ -6,6 +6,8 @@
 #include "base/units.h"
 #include "server/service/engine.h"
 #include "server/service/intake.h"
+#include "server/service/namesakes.h"
+#include "server/service/outdated.h"
 #include "server/service/summaries.h"
 #include "server/service/wanted_epochs.h"
 
@@ -38,7 +40,15 @@ void NoteReconciledSettings(const Ledger& ledger, core::ExperimentIndex experime
 core::Submission ToSubmission(Intake& intake, std::string request_id) {
   core::Submission submission = {.name = intake.experiment.name,
                                  .request_id = std::move(request_id),
-                                 .settings = std::move(intake.experiment.settings)};
+                                 .settings = std::move(intake.experiment.settings),
+                                 .origin = intake.origin};
+  for (auto& [index, sources] : intake.moved) {
+    submission.moved.emplace_back(intake.standings[index].id, std::move(sources));
+    intake.standings[index].show_again = true;
+  }
+  for (const auto& [index, outdated] : intake.outdated) {
+    submission.outdated.push_back(intake.standings[index].id);
+  }
   std::deque<spec::CompiledJob>& jobs = intake.experiment.jobs;
   for (size_t i = 0; !jobs.empty(); ++i, jobs.pop_front()) {
     spec::CompiledJob& job = jobs.front();
@@ -61,17 +71,27 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
   // A large submission leaves far more behind in the heap than the server keeps.
   const absl::Cleanup trim = [] { malloc_trim(0); };
   std::string request_id;
+  std::vector<std::string> environment;
   const auto next = [&](v1::SubmitRequest& request) {
     absl::StatusOr<bool> more = requests(request);
     if (request_id.empty()) request_id = request.request_id();
+    if (environment.empty()) {
+      environment.assign(request.environment().begin(), request.environment().end());
+    }
     return more;
   };
   CAIRN_ASSIGN_OR_RETURN(Intake intake, TakeIn<v1::SubmitRequest>(engine, next, Purpose::kSubmit));
+  const std::string& name = intake.experiment.name;
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<Namesake> namesake, FindNamesake(engine, intake));
   CAIRN_RETURN_IF_ERROR(RecordWantedEpochs(engine.workspace(), intake.experiment));
+  CAIRN_RETURN_IF_ERROR(KeepSupersededRecords(engine.workspace(), intake));
   Notes notes(*response.mutable_notes());
+  if (namesake) notes.Add(DescribeNamesake(name, *namesake));
   NoteIntake(intake, notes);
   core::Submission submission = ToSubmission(intake, request_id);
+  submission.environment = std::move(environment);
   std::vector<std::string> retired;
+  std::string no_longer_kept;
   CAIRN_RETURN_IF_ERROR(engine.Write([&](Ledger& ledger) {
     for (const Standing& standing : intake.standings) {
       for (const db::Output& output : standing.lost) {
@@ -80,7 +100,12 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
           ledger.scheduler.LoseOutput(*standing.known, output.name);
       }
     }
-    const core::SubmitResult result = ledger.scheduler.Submit(std::move(submission));
+    const core::SubmitResult result =
+        ledger.scheduler.Submit(std::move(submission), namesake ? namesake->kept_as : "");
+    if (const auto kept = FindKept(ledger.graph(), name, intake.origin)) {
+      no_longer_kept = ledger.graph().experiments()[*kept].record.name;
+      ledger.scheduler.Forget(*kept);
+    }
     const core::ExperimentIndex experiment = result.experiment;
     AddCounts(ledger.graph().experiments()[experiment].counts, *response.mutable_counts());
     size_t orphaned = 0;
@@ -90,7 +115,7 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
       orphaned += job.claims.empty() && job.state == State::kDone ? 1 : 0;
     }
     if (orphaned > 0) {
-      notes.Add("this replaces the earlier '", intake.experiment.name, "', and leaves ", orphaned,
+      notes.Add("this replaces the earlier '", name, "', and leaves ", orphaned,
                 " of its finished jobs to `cairn gc`; to keep both, give one another `name`");
     }
     if (result.dropped > 0) {
@@ -108,8 +133,9 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
     NoteReconciledSettings(ledger, experiment, notes);
     return absl::OkStatus();
   }));
-  if (!retired.empty()) engine.exporter().RemoveResults(intake.experiment.name, std::move(retired));
-  response.set_results_path((engine.workspace().results() / intake.experiment.name).native());
+  if (!retired.empty()) engine.exporter().RemoveResults(name, std::move(retired));
+  if (!no_longer_kept.empty()) engine.exporter().RemoveResults(no_longer_kept);
+  response.set_results_path((engine.workspace().results() / name).native());
 
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
     std::vector<core::JobIndex> jobs;
@@ -117,6 +143,11 @@ absl::Status Submit(Engine& engine, Requests<v1::SubmitRequest> requests,
       if (!standing.show_again) continue;
       // A repeated request adds nothing, although its files may have changed since.
       if (const auto job = ledger.graph().FindJob(standing.id)) jobs.push_back(*job);
+    }
+    if (const auto kept = ledger.graph().FindExperiment(namesake ? namesake->kept_as : "")) {
+      for (const db::Claim& claim : ledger.graph().experiments()[*kept].claims) {
+        jobs.push_back(claim.job);
+      }
     }
     engine.exporter().Export(ledger, jobs);
     return absl::OkStatus();

@@ -98,6 +98,16 @@ v1::Point ToMessage(const db::Point& point) {
   return message;
 }
 
+void AddSources(const db::Sources& sources,
+                google::protobuf::RepeatedPtrField<v1::SourceFile>& message) {
+  for (const db::SourceFile& file : sources) {
+    if (file.is_input) continue;
+    v1::SourceFile& entry = *message.Add();
+    entry.set_path(file.path);
+    entry.set_digest(file.digest);
+  }
+}
+
 v1::Output ForClient(const Ledger& ledger, const db::Output& output) {
   v1::Output message = ToMessage(output);
   if (!output.path.empty()) message.set_path((ledger.workspace.store() / output.path).native());
@@ -135,8 +145,42 @@ core::StateCounts CountStates(const Ledger& ledger, const Selection& selection) 
   return counts;
 }
 
-Summarizer::Summarizer(const Ledger& ledger, bool with_stale) : ledger_(ledger) {
-  if (with_stale) stale_ = ledger.graph().FindStale(ledger.scheduler.policy().revisions);
+Summarizer::Summarizer(const Ledger& ledger, const Edits& edits)
+    : ledger_(ledger),
+      edits_(&edits),
+      stale_(
+          ledger.graph().FindStale(ledger.scheduler.policy().revisions,
+                                   [&](db::SourcesIndex list) { return edits.contains(list); })) {}
+
+std::vector<std::string> Summarizer::WhyStale(core::JobIndex index) const {
+  constexpr size_t kMostUses = 10;
+  const core::Graph& graph = ledger_.graph();
+  const core::Job& job = graph.job(index);
+  const int revision = ledger_.scheduler.RevisionOf(job);
+  const bool doubted =
+      !job.history.finished.empty() && graph.DoubtOf(job, revision) != job.history.accepted;
+  std::vector<std::string> reasons;
+  if (const auto edit = edits_->find(job.history.sources); edit != edits_->end()) {
+    reasons.push_back(edit->second.text);
+  }
+  if (doubted && job.history.revision < revision) {
+    reasons.emplace_back("its kind has since been corrected");
+  }
+  for (const core::Use& use : job.uses) {
+    const bool rebuilt = doubted && graph.IsOutdated(use);
+    if (reasons.size() >= kMostUses || (!rebuilt && !IsStale(use.producer))) continue;
+    const bool is_there = graph.FingerprintOf(use.producer, use.output) != 0;
+    reasons.push_back(absl::StrCat("it used ", ShortName(ledger_, use.producer), ".",
+                                   spec::NameWithoutLength(graph.text(use.output)), ", which ",
+                                   !rebuilt   ? "is stale"
+                                   : is_there ? "has since been rebuilt differently"
+                                              : "is being made again since an edit"));
+  }
+  if (doubted && job.history.mixed) {
+    reasons.emplace_back(
+        "it went on from a state that was made from outputs that were then rebuilt differently");
+  }
+  return reasons;
 }
 
 v1::JobSummary Summarizer::operator()(const Named& named) const {
@@ -153,6 +197,7 @@ v1::JobSummary Summarizer::operator()(const Named& named) const {
   summary.set_state(static_cast<v1::JobState>(state));
   summary.set_attempts(job.history.starts);
   summary.set_stale(state == State::kDone && IsStale(named.job));
+  if (summary.stale()) summary.set_detail(WhyStale(named.job).front());
   if (state == State::kRunning) AddActivity(named.job, summary);
   if (state == State::kFailed) {
     summary.set_detail(job.history.failure.substr(0, job.history.failure.find('\n')));

@@ -6,6 +6,7 @@
 
 #include "cairn/v1/client.pb.h"
 #include "server/service/addresses.h"
+#include "server/service/edits.h"
 
 namespace cairn::server {
 
@@ -24,6 +25,8 @@ std::string DescribeUnmet(const Ledger& ledger, const core::Use& use);
 
 v1::Needs ToMessage(const spec::Settings& settings);
 v1::Point ToMessage(const db::Point& point);
+void AddSources(const db::Sources& sources,
+                google::protobuf::RepeatedPtrField<v1::SourceFile>& message);
 v1::Output ForClient(const Ledger& ledger, const db::Output& output);
 void AddValues(const Ledger& ledger, const Named& named, v1::JobSummary& summary);
 void AddCounts(const core::StateCounts& counts,
@@ -32,16 +35,22 @@ core::StateCounts CountStates(const Ledger& ledger, const Selection& selection);
 
 class Summarizer {
  public:
+  // It takes no job for stale.
+  explicit Summarizer(const Ledger& ledger) : ledger_(ledger) {}
+  Summarizer(const Ledger& ledger, bool) : ledger_(ledger) {}  // TEMPORARY
   // Finding stale jobs takes a pass over the whole graph.
-  Summarizer(const Ledger& ledger, bool with_stale);
+  Summarizer(const Ledger& ledger, const Edits& edits);
 
   v1::JobSummary operator()(const Named& named) const;
   bool IsStale(core::JobIndex job) const { return job < stale_.size() && stale_[job]; }
+  // Of a stale job: one reason or a few.
+  std::vector<std::string> WhyStale(core::JobIndex job) const;
 
  private:
   void AddActivity(core::JobIndex job, v1::JobSummary& summary) const;
 
   const Ledger& ledger_;
+  const Edits* edits_ = nullptr;
   std::vector<bool> stale_;
 };
 

@@ -157,6 +157,9 @@ void WorkerDesk::TakeReport(Ledger& ledger, core::WorkerId worker, v1::Report& m
     for (const v1::Output& output : message.outputs()) {
       report.outputs.push_back(FromMessage(output, record.length));
     }
+    for (const v1::SourceFile& file : message.sources()) {
+      report.sources.push_back({file.path(), file.digest(), file.is_input()});
+    }
     if (message.has_progress()) NoteProgress(ledger, record, *message.mutable_progress());
     if (message.has_usage()) NoteUsage(ledger, record, message);
     if (message.has_ending()) ledger.live.erase(record.job);

@@ -1,3 +1,3 @@
 cairn_library(cairn_db
-  SOURCES database.cc database_read.cc digest_cache.cc records.cc schema.cc sqlite.cc
+  SOURCES database.cc database_read.cc digest_cache.cc records.cc schema.cc sources.cc sqlite.cc
   DEPS cairn_files cairn_spec SQLite3::SQLite3)

@@ -34,6 +34,10 @@ struct Writer {
     sql.Run("INSERT INTO settings VALUES (?, ?)", change.index, change.settings.Serialize());
   }
 
+  void operator()(const AddSources& change) {
+    sql.Run("INSERT INTO sources VALUES (?, ?)", change.index, ToJson(change.sources).dump());
+  }
+
   void operator()(const AddJob& change) {
     const Job& job = change.job;
     sql.Run("INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", change.index, job.id.ToHex(), job.kind,
@@ -51,15 +55,16 @@ struct Writer {
 
   void operator()(const SetHistory& change) {
     const JobHistory& h = change.history;
-    sql.Run("REPLACE INTO histories VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            change.job, absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts,
-            h.failures, h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to,
-            h.held, h.reprieves, h.basis, h.mixed, absl::StrJoin(h.lost_parts, ","), serial);
+    sql.Run("REPLACE INTO histories VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", change.job,
+            absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts, h.failures,
+            h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to, h.held,
+            h.reprieves, h.basis, h.mixed, absl::StrJoin(h.lost_parts, ","), serial, h.sources,
+            h.superseded, h.accepted);
   }
 
   void operator()(const SetExperiment& change) {
-    sql.Run("REPLACE INTO experiments VALUES (?, ?, ?, ?)", change.index, change.experiment.name,
-            change.experiment.submission, change.experiment.request_id);
+    sql.Run("REPLACE INTO experiments VALUES (?, ?, ?, ?, ?)", change.index, change.experiment.name,
+            change.experiment.submission, change.experiment.request_id, change.experiment.origin);
   }
 
   void operator()(const SetClaims& change) {
@@ -117,11 +122,11 @@ struct Writer {
     const Ending& ending = attempt.ending;
     sql.Run(
         "UPDATE attempts SET open = ?, cancelled = ?, progressed = ?, outcome = ?, message = ?, "
-        "failed_rank = ?, seconds = ?, cpu_seconds = ?, peak_memory_bytes = ? "
+        "failed_rank = ?, seconds = ?, cpu_seconds = ?, peak_memory_bytes = ?, sources = ? "
         "WHERE job = ? AND number = ?",
         attempt.open, attempt.cancelled, attempt.progressed, static_cast<int>(ending.outcome),
         ending.message, ending.failed_rank, ending.seconds, ending.cpu_seconds,
-        ending.peak_memory_bytes, attempt.job, attempt.number);
+        ending.peak_memory_bytes, attempt.sources, attempt.job, attempt.number);
     if (!attempt.open || attempt.places.size() == 1) return;
     sql.Run("UPDATE attempts SET places = ? WHERE job = ? AND number = ?",
             PlacesText(attempt.places), attempt.job, attempt.number);
@@ -148,6 +153,8 @@ struct Writer {
       sql.Run("REPLACE INTO points VALUES (?, ?, ?, ?)", change.job, point.curve, point.step,
               point.value);
     }
+    if (!change.unit.empty())
+      sql.Run("REPLACE INTO step_units VALUES (?, ?)", change.job, change.unit);
   }
 
   void operator()(const DiscardResults& change) {

@@ -33,6 +33,7 @@ Attempt ReadAttempt(Row& row, Sqlite& sql) {
       static_cast<Outcome>(row.Int()), row.Text(), row.Index(), row.Real(), row.Real(), row.Int()};
   attempt.started_unix_seconds = row.Real();
   attempt.code = row.Text();
+  attempt.sources = row.Index();
   return attempt;
 }
 
@@ -74,6 +75,7 @@ class Loader {
 
   Snapshot Load(uint64_t& serial) && {
     LoadSettings();
+    LoadSources();
     LoadJobs(serial);
     LoadExperiments();
     LoadAttempts();
@@ -95,6 +97,18 @@ class Loader {
         sql_.ReportDamage(error.what());
       }
     });
+  }
+
+  void LoadSources() {
+    sql_.Query("SELECT * FROM sources ORDER BY number", [&](Row& row) {
+      Expect(row.Index() == state_.sources.size(), "sources");
+      try {
+        state_.sources.push_back(SourcesFromJson(nlohmann::json::parse(row.View())));
+      } catch (const nlohmann::json::exception& error) {
+        sql_.ReportDamage(error.what());
+      }
+    });
+    Expect(!state_.sources.empty(), "sources");
   }
 
   void LoadJobs(uint64_t& serial) {
@@ -119,10 +133,14 @@ class Loader {
     sql_.Query("SELECT serial FROM exported", [&](Row& row) { serial = row.Int(); });
     sql_.Query("SELECT * FROM histories", [&](Row& row) {
       const JobIndex job = row.Index();
-      const JobHistory& history = state_.histories.emplace_back(job, ReadHistory(row)).second;
-      Expect(job < jobs.size() && history.grown_to.value_or(0) < state_.settings.size(),
-             "histories");
+      JobHistory& history = state_.histories.emplace_back(job, ReadHistory(row)).second;
       serial = std::max<uint64_t>(serial, row.Int());
+      history.sources = row.Index();
+      history.superseded = row.Bool();
+      history.accepted = row.Int();
+      Expect(job < jobs.size() && history.grown_to.value_or(0) < state_.settings.size() &&
+                 history.sources < state_.sources.size(),
+             "histories");
     });
     sql_.Query("SELECT job, name, digest FROM outputs WHERE NOT removed", [&](Row& row) {
       state_.outputs.push_back({row.Index(), row.Text(), Fingerprint(row.View())});
@@ -133,7 +151,8 @@ class Loader {
   void LoadExperiments() {
     sql_.Query("SELECT * FROM experiments ORDER BY number", [&](Row& row) {
       Expect(row.Index() == state_.experiments.size(), "experiments");
-      state_.experiments.push_back({row.Text(), static_cast<uint64_t>(row.Int()), row.Text()});
+      state_.experiments.push_back(
+          {row.Text(), static_cast<uint64_t>(row.Int()), row.Text(), row.Text()});
     });
     state_.claims.resize(state_.experiments.size());
     sql_.Query("SELECT * FROM names ORDER BY experiment, position", [&](Row& row) {
@@ -153,7 +172,8 @@ class Loader {
     sql_.Query("SELECT * FROM attempts WHERE open", [&](Row& row) {
       const Attempt& attempt = state_.open_attempts.emplace_back(ReadAttempt(row, sql_));
       Expect(attempt.job < state_.jobs.size() && attempt.settings < state_.settings.size() &&
-                 attempt.experiment < state_.experiments.size() && !attempt.places.empty(),
+                 attempt.experiment < state_.experiments.size() && !attempt.places.empty() &&
+                 attempt.sources < state_.sources.size(),
              "attempts");
     });
     sql_.Query(

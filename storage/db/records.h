@@ -12,14 +12,16 @@
 #include <vector>
 
 #include "proto/spec/settings.h"
+#include "storage/db/sources.h"
 
 namespace cairn::db {
 
-// Jobs, experiments and settings are numbered from 0 without gaps, and never deleted. A job's
-// producers have lower numbers than it has.
+// Jobs, experiments, settings and lists of sources are numbered from 0 without gaps, and never
+// deleted. A job's producers have lower numbers than it has.
 using JobIndex = uint32_t;
 using ExperimentIndex = uint32_t;
 using SettingsIndex = uint32_t;
+using SourcesIndex = uint32_t;  // 0 is the empty list.
 
 struct JobId {
   std::array<char, 32> bytes{};
@@ -106,6 +108,9 @@ struct JobHistory {
   uint64_t basis = 0;      // A fingerprint of all that its last attempt consumed.
   bool mixed = false;      // It went on from a state that was made from other outputs.
   std::vector<std::string> lost_parts;  // Made again only if a job comes to need one.
+  SourcesIndex sources = 0;             // What ran in all the attempts that its outputs come from.
+  bool superseded = false;  // It was an edit that last discarded its results, and no rerun.
+  uint64_t accepted = 0;    // The Graph::DoubtOf that the user has waived.
 };
 
 // One name of a job, and what it wishes for.
@@ -123,6 +128,7 @@ struct Experiment {
   std::string name;
   uint64_t submission = 0;  // Rises with each submit; 0 once forgotten.
   std::string request_id;
+  std::string origin;  // The file that describes it, if that is known.
 };
 
 struct Place {
@@ -156,6 +162,7 @@ struct Attempt {
   // Filled in by the database.
   double started_unix_seconds = 0;
   std::string code;
+  SourcesIndex sources = 0;  // As far as its worker has reported.
 };
 
 struct Point {
@@ -180,6 +187,7 @@ struct Snapshot {
   };
 
   std::vector<spec::Settings> settings;
+  std::vector<Sources> sources;
   std::deque<Job> jobs;
   std::deque<std::pair<JobIndex, JobHistory>> histories;
   std::deque<Made> outputs;       // Those whose files are there.
@@ -191,6 +199,7 @@ struct Snapshot {
 
 // clang-format off
 struct AddSettings { SettingsIndex index; spec::Settings settings; };
+struct AddSources { SourcesIndex index; Sources sources; };
 struct AddJob { JobIndex index; Job job; };
 struct SetRecipe { JobIndex job; std::string recipe; uint64_t fingerprint; };
 struct SetHistory { JobIndex job; JobHistory history; };
@@ -205,14 +214,15 @@ struct EraseAttempt { JobIndex job; uint32_t number; };
 struct SetOutput { JobIndex job; Output output; };
 // Keeps its digest, for provenance.
 struct RemoveOutput { JobIndex job; std::string name; };
-struct AddPoints { JobIndex job; std::vector<Point> points; };
+// An empty `unit` of the steps leaves it as it is.
+struct AddPoints { JobIndex job; std::vector<Point> points; std::string unit; };
 // Erases its outputs and curves.
 struct DiscardResults { JobIndex job; };
 // clang-format on
 
-using Change = std::variant<AddSettings, AddJob, SetRecipe, SetHistory, SetExperiment, SetClaims,
-                            SetCancelled, OpenAttempt, UpdateAttempt, EraseAttempt, SetOutput,
-                            RemoveOutput, AddPoints, DiscardResults, Consumed>;
+using Change = std::variant<AddSettings, AddSources, AddJob, SetRecipe, SetHistory, SetExperiment,
+                            SetClaims, SetCancelled, OpenAttempt, UpdateAttempt, EraseAttempt,
+                            SetOutput, RemoveOutput, AddPoints, DiscardResults, Consumed>;
 using Changes = std::deque<Change>;
 
 }  // namespace cairn::db

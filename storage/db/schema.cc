@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kApplicationId = 0x6361726e;  // "carn"
 
 // Entry N leads from version N to N + 1. Never edit one that was released: add another.
-constexpr std::array<const char*, 3> kMigrations = {
+constexpr std::array<const char*, 4> kMigrations = {
     R"sql(
   CREATE TABLE settings (number INTEGER PRIMARY KEY, json TEXT NOT NULL) STRICT;
 
@@ -83,6 +83,16 @@ constexpr std::array<const char*, 3> kMigrations = {
   CREATE TABLE usages (
     job INTEGER, attempt INTEGER, gpu_utilization REAL, gpu_memory_bytes REAL, data_wait REAL,
     audio_hours_per_hour REAL, PRIMARY KEY (job, attempt)) STRICT, WITHOUT ROWID;
+)sql",
+    R"sql(
+  -- The jobs of a sweep run the same files, so each list of them is kept once.
+  CREATE TABLE sources (number INTEGER PRIMARY KEY, json TEXT NOT NULL) STRICT;
+  INSERT INTO sources VALUES (0, '[]');
+  ALTER TABLE attempts ADD COLUMN sources INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE histories ADD COLUMN sources INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE histories ADD COLUMN superseded INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE histories ADD COLUMN accepted INTEGER NOT NULL DEFAULT 0;
+  ALTER TABLE experiments ADD COLUMN origin TEXT NOT NULL DEFAULT '';
 )sql"};
 
 }  // namespace

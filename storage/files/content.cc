@@ -27,12 +27,6 @@ std::string SettledMetadata(const struct stat& status) {
                       Nanoseconds(status.st_ctim), " ", status.st_ino);
 }
 
-// What appears in a folder merely because someone works with it.
-bool IsLitter(std::string_view name) {
-  return name == ".cairn" || name == "__pycache__" || name == ".DS_Store" ||
-         name == ".ipynb_checkpoints";
-}
-
 class Walker {
  public:
   explicit Walker(std::vector<Listing::Entry>& entries, bool skip_git = false)
@@ -98,6 +92,11 @@ absl::StatusOr<std::string> DigestEntry(const Listing::Entry& entry, Listing::Ca
 }
 
 }  // namespace
+
+bool IsLitter(std::string_view name) {
+  return name == ".cairn" || name == "__pycache__" || name == ".DS_Store" ||
+         name == ".ipynb_checkpoints";
+}
 
 absl::StatusOr<Listing> Listing::Of(const fs::path& path) {
   Listing listing;

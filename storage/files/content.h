@@ -65,6 +65,9 @@ class Listing {
   std::vector<Entry> entries_;
 };
 
+// What appears in a folder merely because someone works with it, and is no part of its content.
+bool IsLitter(std::string_view name);
+
 // Checks an output against its record, reading it only if its stamp has changed (or is empty).
 // kNotFound: it is gone. kDataLoss: it has other content.
 absl::Status CheckOutput(const fs::path& path, const std::string& digest, const std::string& stamp);

@@ -341,7 +341,8 @@ class Simulation {
     for (size_t index = 0; index < graph.experiments().size(); ++index) {
       EXPECT_TRUE(loaded.graph().experiments()[index].counts == graph.experiments()[index].counts);
     }
-    EXPECT_EQ(loaded.graph().FindStale({}), graph.FindStale({}));
+    const auto unedited = [](SourcesIndex) { return false; };
+    EXPECT_EQ(loaded.graph().FindStale({}, unedited), graph.FindStale({}, unedited));
   }
 
   Chance chance_;

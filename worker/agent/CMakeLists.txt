@@ -1,6 +1,6 @@
 cairn_library(cairn_agent
   SOURCES
-    agent.cc allocation.cc attempt.cc events.cc inputs.cc launch.cc mailbox.cc outputs.cc pool.cc
-    resources.cc supervisor_link.cc
+    agent.cc allocation.cc attempt.cc events.cc hooks.cc inputs.cc launch.cc mailbox.cc outputs.cc
+    pool.cc resources.cc shell_script.cc sighting.cc sources.cc supervisor_link.cc
   DEPS cairn_channel cairn_kinds cairn_manifest cairn_supervision spdlog::spdlog ${CMAKE_DL_LIBS})
-add_dependencies(cairn_agent cairn-supervisor)
+add_dependencies(cairn_agent cairn-supervisor cairn_hooks)

@@ -12,6 +12,7 @@
 #include "proto/workspace/channel.h"
 #include "storage/files/digest.h"
 #include "worker/agent/allocation.h"
+#include "worker/agent/hooks.h"
 #include "worker/agent/launch.h"
 #include "worker/agent/pool.h"
 #include "worker/agent/resources.h"
@@ -229,6 +230,7 @@ absl::StatusOr<std::unique_ptr<Agent>> Agent::Create(const Workspace& workspace,
     return absl::FailedPreconditionError(
         absl::StrCat(supervisor.native(), " is missing; build or install cairn whole"));
   }
+  CAIRN_RETURN_IF_ERROR(CheckHooks());
   CAIRN_ASSIGN_OR_RETURN(const v1::Resources resources, FindResources(options));
   return std::make_unique<RunningAgent>(workspace, options, resources);
 }

@@ -26,6 +26,8 @@ using supervisor::Result;
 constexpr int kEventPeriodMs = 25;
 // Where the kernel has no more watches to give, or the server is slow to answer.
 constexpr int kLookAgainMs = 200;
+// The files that a job runs are looked for often while it starts, and then this rarely.
+constexpr int kLongestSourcePeriodMs = 2000;
 // Points and outputs. Beyond this, events wait in their file.
 constexpr int kMostInReport = 50'000;
 
@@ -78,6 +80,9 @@ std::optional<v1::Ending> Attempt::StopRequest() {
 v1::Report Attempt::Run(std::unique_ptr<SupervisorLink>& link) {
   v1::Ending ending = Conduct(link);
   if (ending.outcome() != v1::OUTCOME_SUCCEEDED) report_.clear_outputs();
+  AddSources();
+  sources_.reset();
+  events_.reset();
   ending.set_failed_rank(std::max(ending.failed_rank(), FirstRank(job_)));
   *report_.mutable_ending() = std::move(ending);
   return std::move(report_);
@@ -133,7 +138,7 @@ bool Attempt::EndedWithAllocation(const Result& result) {
 std::optional<v1::Ending> Attempt::CheckInputs() {
   const auto deadline =
       Clock::now() + std::chrono::milliseconds(Milliseconds(site_.options.file_wait_seconds));
-  return site_.inputs.Check(job_, [&] {
+  return site_.inputs.Check(job_, sightings_, [&] {
     std::unique_lock lock(mutex_);
     return Clock::now() < deadline &&
            !stopped_.wait_for(lock, 200ms, [&] { return stop_.has_value(); });
@@ -158,11 +163,15 @@ absl::Status Attempt::Launch(std::unique_ptr<SupervisorLink>& link) {
   Order order = {{.grace_ms = Milliseconds(site_.options.grace_seconds),
                   .time_ms = Milliseconds(job_.needs().time_seconds()),
                   .silence_ms = job_.node() == 0 ? Milliseconds(job_.needs().silence_seconds()) : 0,
-                  .memory_bytes = static_cast<int64_t>(job_.needs().memory_bytes())}};
+                  .memory_bytes = static_cast<int64_t>(job_.needs().memory_bytes()),
+                  .inherits_environment = job_.environment().empty()}};
   CAIRN_ASSIGN_OR_RETURN(order.processes, Prepare(site_.store, job_));
   program_ = order.processes[0].argv[0];
-  if (job_.node() == 0)
-    events_.emplace(order.processes[0].events, order.processes[0].log, job_, keeper_);
+  if (job_.node() == 0) {
+    events_.emplace(order.processes[0].events, order.processes[0].log, TakenFile(site_.store, job_),
+                    job_, keeper_);
+    sources_.emplace(TraceFile(site_.store, job_), site_.store, job_, site_.sources);
+  }
   const std::lock_guard lock(mutex_);
   if (stop_) return absl::CancelledError();
   Send(link->socket(), order);  // Had it failed, so would the wait for the result.
@@ -199,11 +208,15 @@ std::optional<Result> Attempt::Supervise(int socket) {
       events_ ? inotify_add_watch(changes.get(), (site_.store / paths.events()).c_str(), IN_MODIFY)
               : -1;
   int patience_ms = 0;
+  int source_period_ms = kEventPeriodMs;
   for (bool ended = false; !ended;) {
     const bool more = Forward(/*ended=*/false);
     const bool is_waiting = !site_.mailbox.IsAcknowledged(key_);
     patience_ms = is_waiting ? std::min(patience_ms + 5, kLookAgainMs) : 0;
-    const int timeout_ms = more ? patience_ms : events_ && watch < 0 ? kLookAgainMs : -1;
+    if (sources_) sources_->Read();
+    source_period_ms =
+        std::min(source_period_ms * 5 / 4, watch < 0 ? kLookAgainMs : kLongestSourcePeriodMs);
+    const int timeout_ms = more ? patience_ms : events_ ? source_period_ms : -1;
     ended = Await(socket, -1, kEventPeriodMs) || Await(socket, changes.get(), timeout_ms);
   }
   if (watch >= 0) inotify_rm_watch(changes.get(), watch);
@@ -244,9 +257,16 @@ bool Attempt::ReadEvents(bool ended) {
   if (news.has_resume()) report_.clear_resume();
   if (news.has_progress()) report_.clear_progress();
   report_.MergeFrom(news);
+  if (news.has_resume() || !news.published().empty()) AddSources();
   if (events_->usage()) *report_.mutable_usage() = *events_->usage();
   if (aborted_) Stop(*aborted_, 1);
   return !aborted_ && *more;
+}
+
+void Attempt::AddSources() {
+  if (!sources_) return;
+  sources_->Read();
+  sources_->Fill(report_);
 }
 
 std::optional<v1::Ending> Attempt::CheckInputsAgain() {
@@ -299,6 +319,14 @@ v1::Ending Attempt::Judge(const Result& result) const {
                                      FormatSeconds(needs.silence_seconds()), " (needs.silence)"));
     case Result::Reason::kStopped:
       return MakeEnding(v1::OUTCOME_CANCELLED, "");
+    case Result::Reason::kLeftWriting:
+    case Result::Reason::kWriterFailed:
+      return MakeEnding(
+          v1::OUTCOME_ERROR,
+          absl::StrCat("it left a process running that ",
+                       result.reason == Result::Reason::kLeftWriting ? "was still" : "failed while",
+                       " making the output '", FileOutputs(job_).at(result.output)->name(),
+                       "'; end the command with `wait`, or stop that process first"));
     default:
       break;
   }

@@ -11,6 +11,7 @@
 #include "worker/agent/events.h"
 #include "worker/agent/inputs.h"
 #include "worker/agent/mailbox.h"
+#include "worker/agent/sources.h"
 #include "worker/agent/supervisor_link.h"
 #include "worker/supervisor/protocol.h"
 
@@ -24,6 +25,7 @@ struct Site {
   const std::string parent_group;  // Empty if the kernel will not enforce memory limits for us.
   InputChecker inputs;
   Mailbox mailbox;
+  SourceMemory sources;
   std::atomic<bool> server_is_local = true;
   std::atomic<bool> signalled = false;
   std::atomic<bool> giving_up = false;  // On ever reaching the server.
@@ -51,6 +53,7 @@ class Attempt {
   bool Forward(bool ended);
   bool ReadEvents(bool ended);
   void DrainEvents();
+  void AddSources();
   v1::Ending Judge(const supervisor::Result& result) const;
   std::string DescribeExit(const supervisor::Result& result, uint32_t rank) const;
   absl::Status CollectOutputs();
@@ -63,7 +66,9 @@ class Attempt {
   v1::Assignment job_;
   const Key key_;
   OutputKeeper keeper_;
-  std::optional<EventReader> events_;  // On node 0, once it has started.
+  std::optional<EventReader> events_;      // On node 0, once it has started.
+  std::optional<SourceRecorder> sources_;  // The same.
+  Sightings sightings_;
   v1::Report report_;                  // What has not been posted yet.
   std::optional<v1::Ending> aborted_;  // For something that it reported.
   std::string posted_resume_path_;

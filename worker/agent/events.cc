@@ -1,82 +1,48 @@
 #include "worker/agent/events.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "proto/spec/event_lines.h"
 #include "proto/spec/names.h"
+#include "worker/agent/launch.h"
+#include "worker/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {
 
+using spec::EventNumber;
+using spec::EventText;
+using spec::kLongestEventLine;
+using spec::ParseEventLine;
 using Json = nlohmann::json;
 
-constexpr size_t kLongestLine = 1 << 20;
 constexpr size_t kMostValueBytes = 16 << 20;
-constexpr size_t kLongestText = 2000;
-constexpr int kDeepest = 100;
 constexpr int kMostWarnings = 10;
-
-// Python writes NaN and Infinity bare, which is not JSON; they are read as if they were quoted.
-// Returns a discarded value for what cannot be read.
-Json ParseLine(std::string_view line) {
-  std::string text;
-  bool in_string = false;
-  int depth = 0;
-  for (size_t i = 0; i < line.size(); ++i) {
-    const auto starts = [&](std::string_view word) { return line.substr(i).starts_with(word); };
-    if (const size_t size = in_string             ? 0
-                            : starts("NaN")       ? 3
-                            : starts("Infinity")  ? 8
-                            : starts("-Infinity") ? 9
-                                                  : 0) {
-      absl::StrAppend(&text, "\"", line.substr(i, size), "\"");
-      i += size - 1;
-      continue;
-    }
-    const char c = line[i];
-    text += c;
-    if (in_string && c == '\\' && i + 1 < line.size()) text += line[++i];
-    if (c == '"') in_string = !in_string;
-    if (!in_string) depth += int{c == '[' || c == '{'} - int{c == ']' || c == '}'};
-    if (depth > kDeepest) return Json::value_t::discarded;
-  }
-  return Json::parse(ToValidUtf8(text), nullptr, /*allow_exceptions=*/false);
-}
-
-std::string ShortText(const Json& text) {
-  return ToValidUtf8(std::string_view(text.get_ref<const std::string&>()).substr(0, kLongestText));
-}
-
-// Also from text, as in "nan". Throws like any other wrong type.
-double Number(const Json& value) {
-  double number = 0;
-  if (value.is_string() && absl::SimpleAtod(value.get_ref<const std::string&>(), &number))
-    return number;
-  return value.get<double>();
-}
 
 v1::Progress ReadProgress(const Json& event) {
   const auto finite = [&](const char* key) -> std::optional<double> {
-    if (!event.contains(key) || event[key].is_null() || !std::isfinite(Number(event[key])))
+    if (!event.contains(key) || event[key].is_null() || !std::isfinite(EventNumber(event[key])))
       return {};
-    return Number(event[key]);
+    return EventNumber(event[key]);
   };
   v1::Progress progress;
   progress.set_done(finite("done").value_or(0));
   progress.set_total(finite("total").value_or(0));
   if (const auto rate = finite("rate")) progress.set_rate(*rate);
   if (const auto seconds = finite("seconds_left")) progress.set_seconds_left(*seconds);
-  progress.set_unit(ShortText(event.value("unit", Json(""))));
-  progress.set_rate_unit(ShortText(event.value("rate_unit", Json(""))));
-  progress.set_message(ShortText(event.value("message", Json(""))));
+  progress.set_unit(EventText(event.value("unit", Json(""))));
+  progress.set_rate_unit(EventText(event.value("rate_unit", Json(""))));
+  progress.set_message(EventText(event.value("message", Json(""))));
   return progress;
 }
 
@@ -87,12 +53,12 @@ absl::StatusOr<v1::Usage> ReadUsage(const Json& figures) {
   for (const auto& [name, figure] : figures.get_ref<const Json::object_t&>()) {
     const auto* field = v1::Usage::descriptor()->FindFieldByName(name);
     if (field == nullptr) {
-      return Invalid("usage has no '", ShortText(name), "'; ",
+      return Invalid("usage has no '", EventText(name), "'; ",
                      Suggest(name, {"gpu_utilization", "gpu_memory_bytes", "data_wait",
                                     "audio_hours_per_hour"}));
     }
-    if (figure.is_null() || std::isnan(Number(figure))) continue;
-    const double number = Number(figure);
+    if (figure.is_null() || std::isnan(EventNumber(figure))) continue;
+    const double number = EventNumber(figure);
     const bool is_share = name == "gpu_utilization" || name == "data_wait";
     if (number < 0 || number > (is_share ? 1 : kLargest)) {
       return Invalid("usage.", name, " is ", number, ", but must be ",
@@ -107,20 +73,6 @@ absl::StatusOr<v1::Usage> ReadUsage(const Json& figures) {
   return usage;
 }
 
-// All of them, or none if it throws.
-void ReadMetrics(const Json& event, int64_t step, v1::Report& report) {
-  std::vector<std::pair<std::string, double>> numbers;
-  for (const auto& [curve, value] : event.at("values").get_ref<const Json::object_t&>()) {
-    numbers.emplace_back(curve, Number(value));
-  }
-  for (const auto& [curve, number] : numbers) {
-    v1::Point& point = *report.add_points();
-    point.set_curve(ShortText(curve));
-    point.set_step(step);
-    point.set_value(number);
-  }
-}
-
 bool IsFileOutput(const v1::Assignment& job, const std::string& name) {
   return std::ranges::any_of(job.outputs(), [&](const v1::ExpectedOutput& output) {
     return output.name() == name && !output.path().empty();
@@ -129,11 +81,34 @@ bool IsFileOutput(const v1::Assignment& job, const std::string& name) {
 
 }  // namespace
 
+EventReader::~EventReader() {
+  if (confirmed_ > 0) unlink(taken_.c_str());
+}
+
+absl::Status EventReader::Confirm() {
+  // Each new process of the job reads the events from the last confirmation on.
+  constexpr int64_t kMostUnconfirmed = 1 << 18;
+  if (MayShareFiles(job_) || (!is_awaited_ && offset_ - confirmed_ < kMostUnconfirmed)) {
+    return absl::OkStatus();
+  }
+  CAIRN_ASSIGN_OR_RETURN(const Descriptor file, OpenFile(taken_, O_WRONLY | O_CREAT));
+  if (ftruncate(file.get(), offset_) != 0) return FileError(errno, "write", taken_);
+  confirmed_ = offset_;
+  is_awaited_ = false;
+  return absl::OkStatus();
+}
+
 absl::StatusOr<bool> EventReader::Read(v1::Report& report, bool ended) {
-  absl::StatusOr<std::string> piece = ReadRange(events_, offset_, kLongestLine);
+  absl::StatusOr<std::string> piece = ReadRange(events_, offset_, kLongestEventLine);
   if (absl::IsUnavailable(piece.status())) return true;
   CAIRN_RETURN_IF_ERROR(piece.status());
-  const bool more = piece->size() == kLongestLine;
+  if (struct stat status{}; !piece->empty() && stat(events_.c_str(), &status) == 0) {
+    written_ = status.st_mtim;
+  }
+  is_awaited_ |= std::ranges::any_of(hooks::kHandoverWords, [&](const char* word) {
+    return piece->find(word) != std::string::npos;
+  });
+  const bool more = piece->size() == kLongestEventLine;
   if (ended && !more && !piece->empty() && piece->back() != '\n') *piece += '\n';
   std::string_view rest = *piece;
   for (size_t end = 0; (end = rest.find('\n')) != std::string_view::npos;
@@ -146,17 +121,20 @@ absl::StatusOr<bool> EventReader::Read(v1::Report& report, bool ended) {
       CAIRN_RETURN_IF_ERROR(TakeLine(rest.substr(0, end), report));
     }
   }
-  if (rest.size() == kLongestLine) {
+  if (rest.size() == kLongestEventLine) {
     in_long_line_ = true;
-    offset_ += kLongestLine;
+    offset_ += kLongestEventLine;
   }
   KeepResumeState(report);
+  const absl::Status confirmed = ended ? absl::OkStatus() : Confirm();
+  if (absl::IsUnavailable(confirmed)) return true;
+  CAIRN_RETURN_IF_ERROR(confirmed);
   return more;
 }
 
 absl::Status EventReader::TakeLine(std::string_view line, v1::Report& report) {
   if (absl::StripAsciiWhitespace(line).empty()) return absl::OkStatus();
-  const Json event = ParseLine(line);
+  const Json event = ParseEventLine(line);
   try {
     if (event.is_object()) return TakeEvent(event, report);
     Warn("it is not a JSON object");
@@ -168,7 +146,7 @@ absl::Status EventReader::TakeLine(std::string_view line, v1::Report& report) {
 }
 
 absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
-  const std::string type = ShortText(event.at("event"));
+  const std::string type = EventText(event.at("event"));
   if (type == "progress") {
     v1::Progress progress = ReadProgress(event);
     if (const auto figures = event.find("usage"); figures != event.end() && !figures->is_null()) {
@@ -181,10 +159,16 @@ absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
     }
     *report.mutable_progress() = std::move(progress);
   } else if (type == "metric") {
-    if (const double step = Number(event.at("step")); std::abs(step) < 9e18) {
-      ReadMetrics(event, std::llround(step), report);
-    } else {
+    const std::optional<spec::Metric> metric = spec::ReadMetric(event);
+    if (!metric) {
       Warn("its step is not a number that fits 64 bits");
+      return absl::OkStatus();
+    }
+    for (const auto& [curve, value] : metric->values) {
+      v1::Point& point = *report.add_points();
+      point.set_curve(curve);
+      point.set_step(metric->step);
+      point.set_value(value);
     }
   } else if (type == "publish") {
     const std::string name = event.at("output");
@@ -224,7 +208,7 @@ absl::Status EventReader::Publish(const std::string& name, const std::string& pa
   }
   if (dot != std::string::npos)
     CAIRN_RETURN_IF_ERROR(spec::CheckName(name.substr(dot + 1), "part"));
-  CAIRN_ASSIGN_OR_RETURN(v1::Output output, keeper_.Publish(name, path));
+  CAIRN_ASSIGN_OR_RETURN(v1::Output output, keeper_.Publish(name, path, written_));
   *report.add_published() = std::move(output);
   return absl::OkStatus();
 }
@@ -261,10 +245,10 @@ std::string LastError(const fs::path& events) {
       ReadRange(events, std::max<int64_t>(size - kLookBack, 0), kLookBack).value_or("");
   std::string message;
   for (const std::string_view line : absl::StrSplit(tail, '\n')) {
-    const Json event = ParseLine(line);
+    const Json event = ParseEventLine(line);
     if (event.is_object() && event.value("event", Json()) == "error" &&
         event.value("message", Json()).is_string()) {
-      message = ShortText(event["message"]);
+      message = EventText(event["message"]);
     }
   }
   return message;
@@ -274,7 +258,7 @@ std::set<std::string> ReportedValues(const fs::path& events) {
   std::set<std::string> names;
   const std::string text = ReadFile(events).value_or("");
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
-    Json event = ParseLine(line);
+    Json event = ParseEventLine(line);
     if (event.is_object() && event["event"] == "value" && event["output"].is_string() &&
         event.contains("value")) {
       names.insert(event["output"].get<std::string>());

@@ -17,8 +17,15 @@ namespace cairn::worker {
 class EventReader {
  public:
   // A line that cannot be understood is noted in `log`, and skipped.
-  EventReader(fs::path events, fs::path log, const v1::Assignment& job, OutputKeeper& keeper)
-      : events_(std::move(events)), log_(std::move(log)), job_(job), keeper_(keeper) {}
+  // The size of the file `taken` tells the job how far its files have been copied.
+  EventReader(fs::path events, fs::path log, fs::path taken, const v1::Assignment& job,
+              OutputKeeper& keeper)
+      : events_(std::move(events)),
+        log_(std::move(log)),
+        taken_(std::move(taken)),
+        job_(job),
+        keeper_(keeper) {}
+  ~EventReader();
 
   // Adds a bounded amount of news to `report`, and returns whether more is waiting. Once the job
   // has `ended`, a last line needs no newline. An error means that the job must fail.
@@ -32,13 +39,18 @@ class EventReader {
   absl::Status TakeEvent(const nlohmann::json& event, v1::Report& report);
   absl::Status Publish(const std::string& name, const std::string& path, v1::Report& report);
   void KeepResumeState(v1::Report& report);
+  absl::Status Confirm();
   void Warn(std::string_view problem);
 
   const fs::path events_;
   const fs::path log_;
+  const fs::path taken_;
   const v1::Assignment& job_;
   OutputKeeper& keeper_;
   int64_t offset_ = 0;
+  int64_t confirmed_ = 0;
+  bool is_awaited_ = false;  // The job may be waiting for a line before `offset_`.
+  timespec written_{};       // When the events that are being read had all been written.
   int64_t line_number_ = 0;
   bool in_long_line_ = false;
   int warnings_ = 0;

@@ -23,6 +23,30 @@ v1::Ending Unreadable(const absl::Status& status) {
   return ending;
 }
 
+// kAborted, with the file as its message: it has been touched since the first sight.
+absl::Status CheckUntouched(const void* subject, const Listing& listing, bool is_output,
+                            Sightings& sightings) {
+  const auto [first, is_new] = sightings.try_emplace(subject, listing, is_output);
+  const std::optional<fs::path> touched =
+      is_new ? std::nullopt : first->second.FindTouched(listing);
+  return touched ? absl::AbortedError(touched->native()) : absl::OkStatus();
+}
+
+absl::Status CheckConsumed(const fs::path& path, const v1::Output& output, Sightings& sightings) {
+  CAIRN_ASSIGN_OR_RETURN(const Listing listing, Listing::Of(path));
+  if (listing.OutputStamp() != output.stamp()) {
+    CAIRN_RETURN_IF_ERROR(CheckOutput(path, output.digest(), output.stamp()));
+  }
+  return CheckUntouched(&output, listing, /*is_output=*/true, sightings);
+}
+
+v1::Ending Touched(const absl::Status& status) {
+  return MakeEnding(
+      v1::OUTCOME_INPUT_CHANGED,
+      absl::StrCat(status.message(), " was changed while the job ran. It is as it was ",
+                   "now, but the job may have read it in between; run it again"));
+}
+
 }  // namespace
 
 v1::Ending MakeEnding(v1::Outcome outcome, std::string_view message) {
@@ -32,13 +56,7 @@ v1::Ending MakeEnding(v1::Outcome outcome, std::string_view message) {
   return ending;
 }
 
-absl::Status InputChecker::CheckInput(const v1::InputCheck& input, bool& may_be_late) {
-  may_be_late = true;
-  if (input.digest().empty()) {
-    return access(input.path().c_str(), R_OK) == 0 ? absl::OkStatus()
-                                                   : FileError(errno, "read", input.path());
-  }
-  CAIRN_ASSIGN_OR_RETURN(const Listing listing, formats::ListInput(input.path(), input.manifest()));
+absl::Status InputChecker::CheckInput(const v1::InputCheck& input, const Listing& listing) {
   const std::string stamp = listing.InputStamp();
   if (!stamp.empty() && stamp == input.stamp()) return absl::OkStatus();
   const std::pair key(input.path(), input.manifest());
@@ -54,20 +72,33 @@ absl::Status InputChecker::CheckInput(const v1::InputCheck& input, bool& may_be_
     const std::lock_guard lock(mutex_);
     if (!stamp.empty()) seen_[key] = {stamp, digest};
   }
-  may_be_late = listing.is_folder() && !input.manifest();  // It may still lack some of its files.
   return digest == input.digest() ? absl::OkStatus() : absl::DataLossError("");
 }
 
 std::optional<v1::Ending> InputChecker::Check(const v1::Assignment& assignment,
+                                              Sightings& sightings,
                                               absl::FunctionRef<bool()> wait_more) {
   for (const v1::InputCheck& input : assignment.inputs()) {
     bool may_be_late = false;
     absl::Status status;
     const auto is_amiss = [&] { return absl::IsNotFound(status) || absl::IsDataLoss(status); };
-    while (status = CheckInput(input, may_be_late), is_amiss() && may_be_late && wait_more()) {
+    const auto check = [&]() -> absl::Status {
+      may_be_late = true;
+      if (input.digest().empty()) {
+        return access(input.path().c_str(), R_OK) == 0 ? absl::OkStatus()
+                                                       : FileError(errno, "read", input.path());
+      }
+      CAIRN_ASSIGN_OR_RETURN(const Listing listing,
+                             formats::ListInput(input.path(), input.manifest()));
+      may_be_late = listing.is_folder() && !input.manifest();  // It may still lack some files.
+      CAIRN_RETURN_IF_ERROR(CheckInput(input, listing));
+      return CheckUntouched(&input, listing, /*is_output=*/false, sightings);
+    };
+    while (status = check(), is_amiss() && may_be_late && wait_more()) {
       Refresh(input.path());
     }
     if (status.ok()) continue;
+    if (absl::IsAborted(status)) return Touched(status);
     if (!is_amiss() && !absl::IsInvalidArgument(status)) return Unreadable(status);
     return MakeEnding(
         v1::OUTCOME_INPUT_CHANGED,
@@ -78,12 +109,13 @@ std::optional<v1::Ending> InputChecker::Check(const v1::Assignment& assignment,
   for (const v1::Output& output : assignment.consumed()) {
     const fs::path path = store_ / output.path();
     absl::Status status;
-    while (status = CheckOutput(path, output.digest(), output.stamp()),
+    while (status = CheckConsumed(path, output, sightings),
            (absl::IsNotFound(status) || (absl::IsDataLoss(status) && output.is_folder())) &&
                wait_more()) {
       Refresh(path);
     }
     if (status.ok()) continue;
+    if (absl::IsAborted(status)) return Touched(status);
     if (!absl::IsNotFound(status) && !absl::IsDataLoss(status)) return Unreadable(status);
     v1::Ending ending = MakeEnding(v1::OUTCOME_OUTPUT_LOST, status.message());
     ending.set_lost_path(output.path());

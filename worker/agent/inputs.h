@@ -9,8 +9,12 @@
 #include "absl/functional/function_ref.h"
 #include "cairn/v1/worker.pb.h"
 #include "storage/files/file.h"
+#include "worker/agent/sighting.h"
 
 namespace cairn::worker {
+
+// One attempt's first sight of each of its inputs, and of the outputs that it uses.
+using Sightings = std::map<const void*, Sighting>;
 
 // Any thread may use it.
 class InputChecker {
@@ -19,11 +23,11 @@ class InputChecker {
 
   // The ending that the attempt must have, if anything is amiss. While a file may only be late,
   // `wait_more` is called, and returns false to give up.
-  std::optional<v1::Ending> Check(const v1::Assignment& assignment,
+  std::optional<v1::Ending> Check(const v1::Assignment& assignment, Sightings& sightings,
                                   absl::FunctionRef<bool()> wait_more);
 
  private:
-  absl::Status CheckInput(const v1::InputCheck& input, bool& may_be_late);
+  absl::Status CheckInput(const v1::InputCheck& input, const Listing& listing);
 
   const fs::path store_;
   std::mutex mutex_;

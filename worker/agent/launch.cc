@@ -13,9 +13,13 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/environment.h"
 #include "base/status.h"
 #include "proto/workspace/workspace.h"
+#include "worker/agent/hooks.h"
+#include "worker/agent/shell_script.h"
+#include "worker/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {
@@ -78,7 +82,7 @@ std::vector<std::string> CommandLine(const v1::Assignment& job, const Json& para
   if (!job.program().empty()) return {programs / job.program(), job_file};
   const Json& run = params.at("run");
   if (run.is_array()) return run;
-  return {"/bin/sh", "-c", run};
+  return ShellCommandLine(run);
 }
 
 void AddGangVariables(const v1::Assignment& job, uint32_t rank, Variables& variables) {
@@ -91,8 +95,19 @@ void AddGangVariables(const v1::Assignment& job, uint32_t rank, Variables& varia
   variables["MASTER_PORT"] = absl::StrCat(job.master_port());
 }
 
+// Those of the `cairn run` that the job belongs to, where that is not the worker's own process.
+void AddSubmittersVariables(const v1::Assignment& job, Variables& variables) {
+  for (const std::string& entry : job.environment()) {
+    const std::pair<std::string, std::string> variable =
+        absl::StrSplit(entry, absl::MaxSplits('=', 1));
+    if (std::ranges::count(kNotInherited, variable.first) == 0) variables.insert(variable);
+  }
+}
+
+// Without a worker to `watch` the job, the hooks have nobody to tell or to wait for.
 std::vector<std::string> Environment(const fs::path& store, const v1::Assignment& job,
-                                     const Json& params, uint32_t rank, const AttemptPaths& paths) {
+                                     const Json& params, uint32_t rank, const AttemptPaths& paths,
+                                     bool watch) {
   std::error_code ignored;
   const bool resumes = !job.resume_path().empty() && fs::exists(store / job.resume_path(), ignored);
   const std::string code = job.code_path().empty() ? "" : store / job.code_path();
@@ -114,9 +129,19 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
     }
   }
   if (job.ranks() > 1) AddGangVariables(job, rank, variables);
+  variables[hooks::kTraceVariable] =
+      watch && job.node() == 0 && !job.versioned() ? TraceFile(store, job) : "";
+  variables[hooks::kTakenVariable] =
+      watch && rank == 0 && !MayShareFiles(job) ? TakenFile(store, job) : "";
+  AddSubmittersVariables(job, variables);
+  const auto inherited = [&](const char* name) -> std::string& {
+    return variables.try_emplace(name, job.environment().empty() ? EnvironmentVariable(name) : "")
+        .first->second;
+  };
+  std::string& preloads = inherited("LD_PRELOAD");
+  preloads = WithHooks(preloads);
   if (!code.empty()) {
-    std::string& path =
-        variables.try_emplace("PYTHONPATH", EnvironmentVariable("PYTHONPATH")).first->second;
+    std::string& path = inherited("PYTHONPATH");
     path = path.empty() ? code : absl::StrCat(code, ":", path);
   }
   std::vector<std::string> entries;
@@ -142,6 +167,22 @@ absl::Status CheckLengths(const supervisor::Process& process) {
 
 }  // namespace
 
+fs::path TraceFile(const fs::path& store, const v1::Assignment& job) {
+  return store / (AttemptPaths(job.key().job_id(), job.key().number()).stem + ".trace");
+}
+
+fs::path TakenFile(const fs::path& store, const v1::Assignment& job) {
+  return store / (AttemptPaths(job.key().job_id(), job.key().number()).stem + ".taken");
+}
+
+std::vector<const v1::ExpectedOutput*> FileOutputs(const v1::Assignment& job) {
+  std::vector<const v1::ExpectedOutput*> files;
+  for (const v1::ExpectedOutput& output : job.outputs()) {
+    if (!output.path().empty()) files.push_back(&output);
+  }
+  return files;
+}
+
 absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
                                                          const v1::Assignment& job,
                                                          const fs::path& elsewhere) {
@@ -155,11 +196,15 @@ absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
     if (rank == 0) CAIRN_RETURN_IF_ERROR(Inherit(store, job, store / paths.work()));
     CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.job_file(), JobFile(job, params, rank)));
     CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.events(), ""));
-    processes.push_back({.folder = store / paths.work(),
-                         .log = store / paths.log(),
-                         .events = store / paths.events(),
-                         .argv = CommandLine(job, params, store / paths.job_file()),
-                         .environment = Environment(store, job, params, rank, paths)});
+    processes.push_back(
+        {.folder = store / paths.work(),
+         .log = store / paths.log(),
+         .events = store / paths.events(),
+         .argv = CommandLine(job, params, store / paths.job_file()),
+         .environment = Environment(store, job, params, rank, paths, /*watch=*/elsewhere.empty())});
+    for (const v1::ExpectedOutput* output : FileOutputs(job)) {
+      if (rank == 0) processes.back().outputs.push_back(store / paths.work() / output->path());
+    }
     CAIRN_RETURN_IF_ERROR(CheckLengths(processes.back()));
   }
   return processes;

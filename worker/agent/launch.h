@@ -15,8 +15,17 @@ inline uint32_t LocalRanks(const v1::Assignment& job) { return job.ranks() / job
 inline uint32_t FirstRank(const v1::Assignment& job) { return job.node() * LocalRanks(job); }
 
 // Built-in jobs never change a file once they have handed it over, so theirs are linked. A user's
-// command might, so its files are copied.
-inline bool MayShareFiles(const v1::Assignment& job) { return !job.program().empty(); }
+// command or function might, so its files are copied.
+inline bool MayShareFiles(const v1::Assignment& job) {
+  return !job.program().empty() && job.kind() != "function";
+}
+
+// Two files that exist while an attempt runs; worker/hooks/protocol.h explains them.
+fs::path TraceFile(const fs::path& store, const v1::Assignment& job);
+fs::path TakenFile(const fs::path& store, const v1::Assignment& job);
+
+// The outputs that are files or folders.
+std::vector<const v1::ExpectedOutput*> FileOutputs(const v1::Assignment& job);
 
 // The attempt's own files go to `elsewhere` if that is given, and the store is then only read.
 // kAlreadyExists: an attempt of this number has been here before, under another database.

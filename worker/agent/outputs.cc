@@ -62,13 +62,24 @@ absl::StatusOr<v1::Output> OutputKeeper::Collect(const std::string& name, const 
 
 fs::path OutputKeeper::NextKeptFolder() { return paths_.kept() / absl::StrCat(++kept_count_); }
 
-absl::StatusOr<v1::Output> OutputKeeper::Publish(const std::string& name, const std::string& path) {
+absl::StatusOr<v1::Output> OutputKeeper::Publish(const std::string& name, const std::string& path,
+                                                 const timespec& asked) {
   if (may_share_) return Collect(name, path);
   CAIRN_ASSIGN_OR_RETURN(const fs::path inner, Inside(path));
   if (inner.empty())
     return Invalid("the whole working folder cannot be published while the job runs");
   const fs::path kept = NextKeptFolder() / inner;
   CAIRN_RETURN_IF_ERROR(Copy(store_ / paths_.work() / inner, store_ / kept));
+  // The hooks hold back most writers until the copy is made, but not one that had the file open.
+  CAIRN_ASSIGN_OR_RETURN(const Listing source, Listing::Of(store_ / paths_.work() / inner));
+  const auto is_later = [&](const timespec& time) {
+    return std::pair(time.tv_sec, time.tv_nsec) > std::pair(asked.tv_sec, asked.tv_nsec);
+  };
+  for (const Listing::Entry& entry : source.entries()) {
+    if (!is_later(entry.status.st_mtim) || !is_later(entry.status.st_ctim)) continue;
+    return Invalid(entry.path.lexically_relative(store_ / paths_.work()).native(),
+                   " was written after it was published; close a file before you publish it");
+  }
   return Seal(name, kept);
 }
 

@@ -21,8 +21,10 @@ class OutputKeeper {
 
   // An output of a job that has ended.
   absl::StatusOr<v1::Output> Collect(const std::string& name, const std::string& path);
-  // One of a job that goes on.
-  absl::StatusOr<v1::Output> Publish(const std::string& name, const std::string& path);
+  // One of a job that goes on. It fails if the file has been written since `asked`, a time on the
+  // store's clock by which the job had asked for this.
+  absl::StatusOr<v1::Output> Publish(const std::string& name, const std::string& path,
+                                     const timespec& asked);
   absl::StatusOr<v1::Output> KeepResumeState(const std::string& path, bool move);
 
   // By the `path` of a resume state: those before one that the server has, and one that it never

@@ -19,6 +19,7 @@
 #include <string_view>
 #include <utility>
 
+#include "worker/supervisor/leftovers.h"
 #include "worker/supervisor/memory_group.h"
 #include "worker/supervisor/process_tree.h"
 #include "worker/supervisor/protocol.h"
@@ -41,9 +42,9 @@ std::vector<char*> Pointers(std::vector<std::string>& texts) {
   return pointers;
 }
 
-std::vector<char*> MergedEnvironment(Process& process) {
+std::vector<char*> MergedEnvironment(Process& process, bool inherits) {
   std::vector<char*> merged = Pointers(process.environment);
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (char** entry = environ; inherits && *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const std::string_view name = text.substr(0, text.find('=') + 1);
     if (std::ranges::none_of(process.environment,
@@ -56,10 +57,10 @@ std::vector<char*> MergedEnvironment(Process& process) {
 }
 
 // Returns the child, or -1 with errno set.
-pid_t Spawn(Process& process, int group_entrance) {
+pid_t Spawn(Process& process, bool inherits_environment, int group_entrance) {
   std::vector<char*> argv = Pointers(process.argv);
   argv.push_back(nullptr);
-  std::vector<char*> environment = MergedEnvironment(process);
+  std::vector<char*> environment = MergedEnvironment(process, inherits_environment);
   const int log = open(process.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   if (log < 0) return -1;
   sigset_t no_signals;
@@ -97,7 +98,7 @@ class Watch {
 
   Result Run() {
     for (Process& process : order_.processes) {
-      const pid_t child = Spawn(process, group_.entrance());
+      const pid_t child = Spawn(process, order_.header.inherits_environment, group_.entrance());
       if (child < 0) {
         result_ = {.process = static_cast<uint32_t>(running_.size()), .error = errno};
         End(Reason::kNotStarted, 0ms);
@@ -128,7 +129,10 @@ class Watch {
       result_.peak_memory_bytes =
           std::max<int64_t>(result_.peak_memory_bytes, usage.ru_maxrss * 1024);
       const auto rank = std::ranges::find(running_, child);
-      if (rank == running_.end()) continue;
+      if (rank == running_.end()) {
+        if (status != 0 && leftovers_ && leftovers_->written_output()) Blame(Reason::kWriterFailed);
+        continue;
+      }
       *rank = 0;
       if (status != 0 && !kill_at_ && result_.wait_status == 0) {
         result_.process = rank - running_.begin();
@@ -137,10 +141,28 @@ class Watch {
     }
     if (child < 0) return false;
     const bool all_exited = std::ranges::count(running_, 0) == std::ssize(running_);
-    if (!kill_at_ && (all_exited || result_.wait_status != 0)) {
-      End(Reason::kExited, WasTerminated() ? milliseconds(order_.header.grace_ms) : kShortGrace);
+    if (kill_at_ || (!all_exited && result_.wait_status == 0)) return true;
+    const milliseconds grace(order_.header.grace_ms);
+    const std::vector<std::string>& outputs = order_.processes[0].outputs;
+    if (result_.wait_status != 0 || outputs.empty() || WasTerminated()) {
+      End(Reason::kExited, WasTerminated() ? grace : kShortGrace);
+    } else if (!leftovers_) {
+      leftovers_.emplace(outputs, grace);
+      next_look_ = {};
     }
     return true;
+  }
+
+  void JudgeLeftovers() {
+    const Leftovers::Verdict verdict = leftovers_->Look();
+    if (verdict == Leftovers::Verdict::kIdle) End(Reason::kExited, kShortGrace);
+    if (verdict == Leftovers::Verdict::kStillWriting) Blame(Reason::kLeftWriting);
+  }
+
+  void Blame(Reason reason) {
+    if (kill_at_) return;
+    result_.output = leftovers_->written_output().value_or(0);
+    End(reason, kShortGrace);
   }
 
   // Slurm and systemd signal every process. A shell then dies at once, while its child is saving.
@@ -172,8 +194,10 @@ class Watch {
     }
     if (now < next_look_) return;
     next_look_ = now + (now - start_ < 10s ? 25ms : 250ms);
+    if (leftovers_ && !kill_at_) JudgeLeftovers();
     if (WatchesMemory() && IsOverMemory()) End(Reason::kOutOfMemory, 0ms);
-    if (limits.silence_ms > 0 && IsSilent(now) && !kill_at_) End(Reason::kSilent, kShortGrace);
+    if (limits.silence_ms > 0 && IsSilent(now) && !kill_at_ && !leftovers_)
+      End(Reason::kSilent, kShortGrace);
   }
 
   bool WatchesMemory() const { return order_.header.memory_bytes > 0 && group_.entrance() < 0; }
@@ -199,7 +223,8 @@ class Watch {
   void Sleep() {
     const Clock::time_point now = Clock::now();
     Clock::time_point until = now + 1h;
-    if (WatchesMemory() || order_.header.silence_ms > 0) until = std::max(next_look_, now + 10ms);
+    if (WatchesMemory() || order_.header.silence_ms > 0 || leftovers_)
+      until = std::max(next_look_, now + 10ms);
     if (kill_at_) {
       until = std::min(until, std::max(*kill_at_, now + 10ms));
     } else if (order_.header.time_ms > 0) {
@@ -225,6 +250,7 @@ class Watch {
   const Clock::time_point start_ = Clock::now();
   std::vector<pid_t> running_;  // By rank; 0 once it has exited.
   Result result_;
+  std::optional<Leftovers> leftovers_;  // Once every rank has succeeded.
   std::optional<Clock::time_point> kill_at_;
   Clock::time_point next_look_ = start_ + 10ms;
   Clock::time_point last_heard_ = start_;

@@ -74,6 +74,7 @@ bool Send(int socket, const Order& order) {
       Put(body, *text);
     Put(body, process.argv);
     Put(body, process.environment);
+    Put(body, process.outputs);
   }
   std::string message;
   Put(message, body);
@@ -94,8 +95,8 @@ std::optional<Order> ReceiveOrder(int socket) {
   std::string_view bytes = body;
   Order order = {Take<Order::Header>(bytes)};
   while (!bytes.empty()) {
-    order.processes.push_back(
-        {TakeText(bytes), TakeText(bytes), TakeText(bytes), TakeTexts(bytes), TakeTexts(bytes)});
+    order.processes.push_back({TakeText(bytes), TakeText(bytes), TakeText(bytes), TakeTexts(bytes),
+                               TakeTexts(bytes), TakeTexts(bytes)});
   }
   return order;
 }

@@ -17,6 +17,7 @@ struct Process {
   std::string events;
   std::vector<std::string> argv;
   std::vector<std::string> environment;  // NAME=VALUE, on top of the supervisor's own.
+  std::vector<std::string> outputs;      // Paths that nothing may still be writing when it ends.
 };
 
 struct Order {
@@ -29,6 +30,7 @@ struct Order {
     int64_t time_ms = 0;
     int64_t silence_ms = 0;  // Of the first process.
     int64_t memory_bytes = 0;
+    bool inherits_environment = true;  // If not, the processes get their own variables only.
   } header;
   std::vector<Process> processes;
 };
@@ -42,12 +44,15 @@ struct Result {
     kOutOfTime,
     kOutOfMemory,
     kSilent,
+    kLeftWriting,   // It succeeded, but what it left running would not finish an output.
+    kWriterFailed,  // The same, but that failed.
   };
 
   Reason reason = Reason::kExited;
   uint32_t process = 0;     // The first that failed.
   int32_t wait_status = 0;  // Its status from waitpid.
   int32_t error = 0;        // With kNotStarted, an errno value.
+  uint32_t output = 0;      // With the last two reasons: which of the first process's.
   double seconds = 0;
   double cpu_seconds = 0;
   int64_t peak_memory_bytes = 0;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import secrets
+import sys
 import textwrap
 import time
 from collections.abc import Mapping, Sequence
@@ -87,7 +88,7 @@ class Client:
         before = self._connection.own_server
 
         def send(channel: Channel) -> Status:
-            status = _replies.read_status(list(channel.stream("Submit", requests)))
+            status = _replies.read_status(_submit(channel, requests))
             self._unsettled.pop(experiment.name, None)
             if channel.endpoint.embedded:
                 self._unsettled[experiment.name] = (requests, channel.endpoint.address)
@@ -138,12 +139,15 @@ class Client:
         self._release()
         if failure:
             raise JobsFailed(failure, status)
+        if stale := [job for job in status.jobs if job.stale]:
+            more = f", and so are {len(stale) - 1} more" if len(stale) > 1 else ""
+            warn(f"{stale[0].name} is stale{more}: {stale[0].detail}")
         return status
 
     def _hand_over(self, channel: Channel) -> None:
         for name, (requests, address) in list(self._unsettled.items()):
             if channel.endpoint.embedded and address != channel.endpoint.address:
-                list(channel.stream("Submit", requests))
+                _submit(channel, requests)
                 self._unsettled[name] = (requests, channel.endpoint.address)
 
     def _release(self) -> None:
@@ -196,20 +200,27 @@ class Client:
         pieces = self._ask("ReadLog", job=job, attempt=attempt, rank=rank)
         return b"".join(piece.data for piece in pieces).decode(errors="replace")
 
+    def _output(self, address: str, unfinished: bool = False) -> Any:
+        [reply] = self._ask("GetOutput", address=address, allow_unfinished=unfinished)
+        if reply.output.stale:
+            warn(f"{address} is stale: {reply.output.stale}")
+        return reply.output
+
     def get(self, address: str) -> Any:
         """The value at JOB.OUTPUT or JOB.OUTPUT.KEY; of a file or folder, its Path."""
-        output = _replies.read_output(self._ask("GetOutput", address=address)[0].output)
+        output = _replies.read_output(self._output(address))
         return output.path or output.value
 
     def path(self, address: str, *, unfinished: bool = False) -> Path:
         """With `unfinished`, also of a file that a running job is still writing."""
-        [reply] = self._ask("GetOutput", address=address, allow_unfinished=unfinished)
-        if not reply.output.path:
+        output = self._output(address, unfinished)
+        if not output.path:
             raise UsageError(f"{address} is a value, and has no path; use get()")
-        return Path(reply.output.path)
+        return Path(output.path)
 
     def read(self, address: str) -> bytes:
         """A file's bytes, also for a client that does not see the workspace."""
+        self._output(address)
         return b"".join(piece.data for piece in self._ask("ReadOutput", address=address))
 
     def curves(self, *targets: str) -> dict[str, dict[str, Curve]]:
@@ -264,6 +275,9 @@ class Client:
     def rerun(self, *targets: str, alone: bool = False) -> int:
         return self._steer("RERUN_ALONE" if alone else "RERUN", targets)
 
+    def accept(self, *targets: str) -> int:
+        return self._steer("ACCEPT", targets)
+
     def cancel(self, *targets: str) -> int:
         return self._steer("CANCEL", targets)
 
@@ -289,6 +303,15 @@ class Client:
         for note in reply.notes:
             warn(f"note: {note}")
         return int(reply.affected_count)
+
+
+def _submit(channel: Channel, requests: list[Message]) -> list[Any]:
+    if channel.endpoint.embedded:
+        # The server may be another process's, whose PATH and Python our jobs must not get.
+        variables = {b"CAIRN_PYTHON": os.fsencode(sys.executable), **os.environb}
+        environment = [b"=".join(variable) for variable in variables.items()]
+        requests = [requests[0] | {"environment": environment}, *requests[1:]]
+    return list(channel.stream("Submit", requests))
 
 
 def submission(experiment: Experiment) -> list[Message]:

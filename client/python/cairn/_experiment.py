@@ -61,6 +61,11 @@ class Experiment(Kinds):
         self.name = text(name, "name") if name is not None else Path(str(file)).stem
         self._folder = os.path.dirname(os.path.abspath(str(file))) if in_file else os.getcwd()
         self._in_file = in_file
+        # Of a notebook only the folder is known, which is what tells projects apart.
+        origin = os.path.join(
+            os.path.realpath(self._folder), Path(str(file)).name if in_file else ""
+        )
+        self._origin = os.fsencode(origin).decode(errors="replace")
         self._place = user_place()
         self._client = client
         self._inputs: dict[Input, Message] = {}
@@ -261,7 +266,7 @@ class Experiment(Kinds):
         return {"output": {"job": value.job.name, "output": value.output, "key": value.key}}
 
     def _pieces(self) -> Iterator[Message]:
-        yield {"name": self.name, "inputs": list(self._inputs.values())}
+        yield {"name": self.name, "origin": self._origin, "inputs": list(self._inputs.values())}
         specs = list(self._specs.values())
         for start in range(0, len(specs), _JOBS_PER_PIECE):
             yield {"jobs": specs[start : start + _JOBS_PER_PIECE]}

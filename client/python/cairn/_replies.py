@@ -55,7 +55,7 @@ class JobStatus:
     state: State
     attempts: int
     stale: bool
-    detail: str  # Why it failed; in a plan, why it would run.
+    detail: str  # Why it failed or is stale; in a plan, why it would run.
     progress: Progress | None
     latest: Mapping[str, float]  # The newest point of its curves.
     values: Mapping[str, Any]
@@ -81,7 +81,10 @@ class Status:
 
     def __str__(self) -> str:
         width = max((len(job.name) for job in self.jobs), default=0)
-        lines = [f"{job.name:{width}}  {job.state:9}  {job.detail}".rstrip() for job in self.jobs]
+        lines = [
+            f"{job.name:{width}}  {'stale' if job.stale else job.state:9}  {job.detail}".rstrip()
+            for job in self.jobs
+        ]
         return printable("\n".join([*lines, describe_counts(self.counts)]))
 
 
@@ -97,6 +100,7 @@ class Attempt:
     peak_memory_bytes: int
     path: Path
     usage: Usage = Usage()  # The latest that it reported.
+    sources: Sequence[Path] = ()  # Your own files that it ran.
 
 
 @dataclass(frozen=True)
@@ -154,12 +158,14 @@ class Table:
 
     label_columns: Sequence[str]
     value_columns: Sequence[str]
-    # Labels are text, a value that is not there is None, and "state" is that of the row's jobs.
+    # Labels are text, a value that is not there is None, and "state" is that of the row's jobs, or
+    # "stale".
     rows: Sequence[Mapping[str, Any]]
     # For each row, the columns that hold only the latest point of a job that is not done.
     partial: Sequence[Sequence[str]]
     constants: Mapping[str, str]  # The labels that all rows share.
     text: str
+    stale: Sequence[Sequence[str]] = ()  # For each row, the columns that are out of date.
 
     def __repr__(self) -> str:
         return self.text
@@ -226,6 +232,7 @@ def _read_attempt(attempt: Any) -> Attempt:
         peak_memory_bytes=attempt.peak_memory_bytes,
         path=Path(attempt.path),
         usage=_read_usage(attempt.usage),
+        sources=[Path(file.path) for file in attempt.sources],
     )
 
 
@@ -262,10 +269,12 @@ def read_table(reply: Any) -> Table:
     values = [f"{name} (value)" if name in labels else name for name in values]
     state = "state (job)" if "state" in labels + values else "state"
     columns = [*labels, *values, state]
-    rows, partial = [], []
+    rows, partial, stale = [], [], []
     for row in reply.rows:
         cells = [json.loads(cell.json) if cell.json else None for cell in row.cells]
-        rows.append(dict(zip(columns, [*row.labels, *cells, _word(row, "state")], strict=True)))
+        stale.append([name for name, cell in zip(values, row.cells, strict=True) if cell.stale])
+        word = "stale" if stale[-1] and _word(row, "state") == "done" else _word(row, "state")
+        rows.append(dict(zip(columns, [*row.labels, *cells, word], strict=True)))
         partial.append([name for name, cell in zip(values, row.cells, strict=True) if cell.partial])
     constants = {label.axis: label.value for label in reply.constants}
-    return Table(labels, values, rows, partial, constants, reply.text)
+    return Table(labels, values, rows, partial, constants, reply.text, stale)

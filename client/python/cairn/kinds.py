@@ -247,7 +247,7 @@ class Kinds:
     ) -> CommandJob:
         """Run any program.
 
-        run: A string runs under sh; a list is an argv.
+        run: A string is a shell script, each step of which must succeed; a list is an argv.
         env: Environment variables; a list arrives with one item on each line.
         outputs: The files and folders it makes, by output name.
         values: Names of the outputs it reports with `value` events.

@@ -46,11 +46,12 @@ function drawTable(table, params) {
         html("button", { title: "Which end is best", onclick: flip }, high ? "max" : "min"),
     );
   };
-  const cell = ({ json, job, best, partial }) =>
+  const cell = ({ json, job, best, partial, stale }) =>
     html(
       "td",
       { class: best ? "best" : partial && "partial", title: json },
       job && jobLink(job, json ? value(json) : "–"),
+      stale && [" ", stateMark("stale")],
     );
   const line = ({ labels, cells, state }) =>
     html(

@@ -284,8 +284,9 @@ TEST_F(Scheduling, ACorrectedKindMakesOlderResultsStale) {
   Submit("e", {{"a"}});
   Starts();
   End("a");
-  EXPECT_THAT(scheduler_.graph().FindStale({{"kind", 1}}), ElementsAre(false));
-  EXPECT_THAT(scheduler_.graph().FindStale({{"kind", 2}}), ElementsAre(true));
+  const auto unedited = [](SourcesIndex) { return false; };
+  EXPECT_THAT(scheduler_.graph().FindStale({{"kind", 1}}, unedited), ElementsAre(false));
+  EXPECT_THAT(scheduler_.graph().FindStale({{"kind", 2}}, unedited), ElementsAre(true));
 }
 
 TEST_F(Scheduling, AFailureBlocksAVeryDeepChain) {

@@ -1,0 +1,128 @@
+#include "server/service/outdated.h"
+
+#include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "server/service/exporter.h"
+
+namespace cairn::server {
+namespace {
+
+constexpr std::string_view kSupersededName = "superseded.json";
+// What a second edit has discarded while the job was being redone. It must not push out the first.
+constexpr std::string_view kSupersededAgainName = "superseded-again.json";
+
+// An input counts by its content, so the same job can come from another copy of a project. What the
+// script imported from beside it is then to be looked for in that copy.
+db::Sources FollowInputs(const db::Sources& sources, const std::string& recipe_text) {
+  const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(recipe_text);
+  if (!recipe.ok()) return sources;
+  db::Sources moved = sources;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const db::SourceFile& anchor = sources[i];
+    const auto input = std::ranges::find(recipe->inputs, anchor.digest, &spec::RecipeInput::digest);
+    if (!anchor.is_input || input == recipe->inputs.end() ||
+        std::ranges::count(recipe->inputs, anchor.path, &spec::RecipeInput::path) > 0) {
+      continue;
+    }
+    moved[i].path = input->path;
+    fs::path from = fs::path(anchor.path).lexically_normal();
+    fs::path to = fs::path(input->path).lexically_normal();
+    do {
+      from = from.parent_path();
+      to = to.parent_path();
+    } while (from.has_filename() && from.filename() == to.filename());
+    for (size_t k = 0; k < sources.size(); ++k) {
+      const fs::path inner = fs::path(sources[k].path).lexically_relative(from);
+      if (sources[k].is_input || inner.empty() || *inner.begin() == "..") continue;
+      if (std::error_code ignored; fs::exists(to / inner, ignored)) moved[k].path = to / inner;
+    }
+  }
+  return db::Unite(std::move(moved), {});
+}
+
+std::optional<Edit> FindOwnEdit(SourceChecker& checker, Intake& intake, size_t index,
+                                std::map<db::SourcesIndex, std::optional<Edit>>& seen) {
+  const Standing& standing = intake.standings[index];
+  const bool adopts = standing.Adopts();
+  if (!adopts && standing.sources == 0) return std::nullopt;
+  const db::Sources& sources =
+      adopts ? standing.salvage->sources : intake.sources.at(standing.sources);
+  if (std::ranges::any_of(sources, &db::SourceFile::is_input)) {
+    db::Sources moved = FollowInputs(sources, intake.experiment.jobs[index].recipe);
+    if (moved != sources) return checker.FindEdit(intake.moved[index] = std::move(moved));
+  }
+  if (adopts) return checker.FindEdit(sources);
+  const auto [entry, is_new] = seen.try_emplace(standing.sources);
+  if (is_new) entry->second = checker.FindEdit(sources);
+  if (entry->second) intake.edits[standing.sources] = *entry->second;
+  return entry->second;
+}
+
+}  // namespace
+
+void FindOutdated(const Workspace& workspace, Intake& intake) {
+  const std::deque<spec::CompiledJob>& jobs = intake.experiment.jobs;
+  SourceChecker checker(workspace);
+  std::map<db::SourcesIndex, std::optional<Edit>> seen;
+  // For each job that is redone or has nothing yet, the one whose edit is the cause.
+  absl::flat_hash_map<size_t, size_t> causes;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    const Standing& standing = intake.standings[i];
+    const std::optional<Edit> edit = FindOwnEdit(checker, intake, i, seen);
+    const auto use = std::ranges::find_if(
+        jobs[i].uses, [&](const spec::CompiledUse& one) { return causes.contains(one.producer); });
+    size_t cause = i;
+    std::string reason;
+    if (edit && !edit->only_gone && !standing.running) {
+      reason = edit->text;
+    } else if (use != jobs[i].uses.end()) {
+      cause = causes.at(use->producer);
+      reason = absl::StrCat("it follows ", jobs[cause].name);
+    } else if (standing.follows_an_edit) {
+      reason = "what it was made from has been made again since an edit";
+    } else {
+      if (edit) intake.left_stale[i] = edit->text;
+      continue;
+    }
+    causes[i] = cause;
+    if (standing.has_results || standing.running || standing.Adopts()) {
+      intake.outdated[i] = {std::move(reason), /*is_cause=*/cause == i};
+    }
+  }
+}
+
+absl::Status KeepSupersededRecords(const Workspace& workspace, const Intake& intake) {
+  for (const auto& [index, outdated] : intake.outdated) {
+    const Standing& standing = intake.standings[index];
+    if (standing.is_being_redone && !standing.has_results) continue;
+    const fs::path folder =
+        workspace.store() / AttemptPaths::JobFolder(intake.experiment.jobs[index].id);
+    const fs::path record =
+        folder / (standing.is_being_redone ? kSupersededAgainName : kSupersededName);
+    CAIRN_RETURN_IF_ERROR(RemoveAll(folder / kSupersededAgainName));
+    CAIRN_RETURN_IF_ERROR(RemoveAll(record));
+    // A provenance.json is only ever replaced, so a link to it keeps its text.
+    const absl::Status kept = LinkOrCopy(folder / kProvenanceName, record);
+    if (!absl::IsNotFound(kept)) CAIRN_RETURN_IF_ERROR(kept);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<core::Salvage> ReadSuperseded(const Workspace& workspace, const std::string& job_id,
+                                            uint32_t discarded_through) {
+  const auto is_inherited = [](const db::Output& output) {
+    return output.name == db::kResumeName || IsPart(output.name);
+  };
+  for (const std::string_view name : {kSupersededAgainName, kSupersededName}) {
+    std::optional<core::Salvage> salvage = ReadSalvage(workspace, job_id, name);
+    if (!salvage || salvage->discarded_through >= discarded_through ||
+        (salvage->finished.empty() && std::ranges::none_of(salvage->outputs, is_inherited))) {
+      continue;
+    }
+    AddCurves(workspace, job_id, *salvage);
+    return salvage;
+  }
+  return std::nullopt;
+}
+
+}  // namespace cairn::server

@@ -1,0 +1,18 @@
+// The worker's side of the library that it preloads into jobs (worker/hooks).
+#pragma once
+
+#include <string>
+
+#include "storage/files/file.h"
+
+namespace cairn::worker {
+
+fs::path HooksFolder();
+
+// Fails if the installation lacks the library or the shell's prelude.
+absl::Status CheckHooks();
+
+// A value for LD_PRELOAD with the library after the `others`.
+std::string WithHooks(const std::string& others);
+
+}  // namespace cairn::worker

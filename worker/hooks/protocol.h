@@ -1,0 +1,34 @@
+// What a worker and the library that it preloads into its jobs agree on. Both come from one build.
+#pragma once
+
+#include <cstdint>
+
+namespace cairn::hooks {
+
+// Both lie in lib/cairn.
+inline constexpr char kLibraryName[] = "libcairn_hooks.so";
+inline constexpr char kShellPreludeName[] = "strict.sh";
+
+// Names the file to which each process appends TraceRecords.
+inline constexpr char kTraceVariable[] = "CAIRN_TRACE";
+// Names the file whose size says how many bytes of $CAIRN_EVENTS the worker has dealt with.
+inline constexpr char kTakenVariable[] = "CAIRN_TAKEN";
+// A line of events that has one of these may hand a file over. The worker confirms each such line.
+inline constexpr const char* kHandoverWords[] = {"\"publish\"", "\"resume\""};
+
+// A job that reads more files of settings than this is reading a corpus.
+inline constexpr int kMostSettingsFiles = 200;
+
+// Followed by the file's absolute path.
+struct TraceRecord {
+  enum class Use : uint32_t { kCode, kSettings, kWritten };
+
+  Use use = Use::kCode;
+  uint32_t path_size = 0;
+  // What the file was when it was used. All are 0 if that is not known.
+  int64_t size = 0;
+  int64_t modified_ns = 0;
+  uint64_t inode = 0;
+};
+
+}  // namespace cairn::hooks

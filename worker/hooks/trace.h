@@ -1,0 +1,24 @@
+// Tells the worker which files of code and of settings a process uses (docs/ids.md). The worker
+// decides which of them are the user's own; only what plainly is not is left out here.
+#pragma once
+
+namespace cairn::hooks {
+
+// `argv` may be null.
+void StartTrace(char** argv);
+void FinishTrace();
+
+void NoteProgram(const char* path);
+void NoteOpened(int folder, const char* path, int descriptor);
+void NoteWritten(int folder, const char* path);
+
+// A shell opens files to source them, and for redirections. Only the latter are duplicated before
+// they are closed.
+void NoteDuplicated(int descriptor);
+void NoteClosing(int descriptor);
+
+// Python trusts its bytecode if the source has the same size and the same second, so it misses a
+// quick edit. Such bytecode must seem not to be there.
+bool IsOutdatedBytecode(int folder, const char* path);
+
+}  // namespace cairn::hooks
