@@ -169,6 +169,7 @@ absl::Status AddRow(std::vector<std::string> cells, const Header& header, int64_
   }
   std::vector<Cell> row;
   cells.resize(header.names.size());
+  row.reserve(cells.size());
   for (size_t i = 0; i < cells.size(); ++i) row.push_back({header.names[i], std::move(cells[i])});
   if (const absl::Status agreed = CheckRivals(header.columns, row); !agreed.ok())
     return WithContext(agreed, collector.Place(line));
@@ -177,6 +178,7 @@ absl::Status AddRow(std::vector<std::string> cells, const Header& header, int64_
     if (const auto place = header.columns.places[field]) fields[field] = row[*place].value;
   }
   std::vector<Cell> others;
+  others.reserve(header.columns.others.size());
   for (const size_t place : header.columns.others) others.push_back(std::move(row[place]));
   return collector.Add(std::move(fields), others, line);
 }

@@ -170,6 +170,8 @@ def test_what_is_missing_from_the_middle_or_the_header_is_noticed(tmp_path):
         (b"".join(frames[:-1]), "its header counts"),
         (spoilt(mp3), "its header counts"),
         (spoilt(b"".join(frames[1:])), "damaged at byte"),
+        (b"".join(frames[1:3]) + bytes(99) + b"".join(frames[4:]), "damaged at byte"),
+        (b"".join(frames[1:50]) + bytes(9000), "damaged at byte"),
         (spoilt(flac), "damaged after"),
         (2 * encode(tmp_path / "a", speech(1), "sph"), "a second file begins"),
         (wav[:40] + struct.pack("<I", 8000) + wav[44:], "are not counted in its header"),

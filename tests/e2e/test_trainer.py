@@ -303,6 +303,21 @@ def test_start_from_refuses_other_features_unless_their_layers_start_afresh(tmp_
     train(tmp_path / "b", data, start_from=start | {"except": ["layers.0", "layers.2"]}).ok()
 
 
+def test_start_from_finds_the_first_and_the_last_layer_of_a_module(tmp_path):
+    released = ROOT / "tests/data/released"
+    capitals = {id: (frames, text.upper()) for id, (frames, text) in TRAIN.items()}
+    data = {"train": write_features(tmp_path / "data", capitals, {"hop": 0.02})}
+
+    def start(*afresh):
+        given = {"checkpoint": released / "captured/models/epoch.012.pt", "except": afresh}
+        params = {"model": {"captured": released / "capture"}, "labels": {"type": "words"}}
+        return train(tmp_path / str(len(afresh)), data, **params, start_from=given)
+
+    assert "`except: [norm]`" in start("conv").error()  # It is declared second, and runs first.
+    assert "other labels" in start("norm", "gru").error()
+    start("norm", "conv", "out").ok()
+
+
 def test_what_the_dev_loss_leaves_out_counts_as_errors(tmp_path, data, trained):
     frames, text = DEV["toy-2-0"]
     odd = {"hurried": (frames[:4], "cab cab"), "foreign": (frames, text + "xy")}

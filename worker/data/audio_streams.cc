@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "base/status.h"
 
 namespace cairn::data {
@@ -156,6 +157,7 @@ absl::StatusOr<std::vector<AudioBytes>> SplitMpeg(const AudioBytes& bytes) {
   std::vector<AudioBytes> streams;
   // Bytes that are no frame are harmless, unless they stand where frames once were.
   std::optional<int64_t> gap;
+  bool is_complete = false;  // Whether the last stream has shown that by its count of frames.
   while (!rest.empty()) {
     constexpr int64_t kId3v1Bytes = 128;
     const int64_t tag = rest.starts_with("TAG") && !gap ? kId3v1Bytes : SizeOfId3Tag(rest);
@@ -163,24 +165,27 @@ absl::StatusOr<std::vector<AudioBytes>> SplitMpeg(const AudioBytes& bytes) {
     if (tag > 0 && tag <= std::ssize(rest)) {
       rest.remove_prefix(tag);
       gap.reset();
-    } else if (frame && ((!gap && !streams.empty()) || StartsMpegFrames(rest))) {
+    } else if (frame && (!gap || StartsMpegFrames(rest))) {
       if (gap && !streams.empty() && !frame->is_description) return DamagedAt(*gap);
       const int64_t begin = at();
+      is_complete = frame->stated_frames > 0;
       CAIRN_RETURN_IF_ERROR(TakeMpegStream(rest));
       streams.push_back(bytes.Slice(begin, at()));
       gap.reset();
     } else {
-      // A cut file has no four frames to be recognised by, if it is very short.
-      if (frame && !gap) {
-        std::string_view trial = rest;
-        CAIRN_RETURN_IF_ERROR(TakeMpegStream(trial));
-      }
       gap = gap.value_or(at());
       rest.remove_prefix(1);
     }
   }
   if (streams.empty())
     return Invalid("it has no MPEG frames of a standard bit rate; convert it with an audio tool");
+  // A download that broke off can leave the rest of the file as zeros.
+  constexpr size_t kMaxPaddingBytes = 2048;
+  const std::string_view tail = std::string_view(whole).substr(gap.value_or(at()));
+  if (!is_complete && tail.size() > kMaxPaddingBytes && !absl::StrContains(tail, "APETAGEX") &&
+      !tail.starts_with("LYRICS")) {
+    return DamagedAt(*gap);
+  }
   return streams;
 }
 

@@ -1,6 +1,8 @@
 #include "worker/train/start_from.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -15,18 +17,48 @@ bool StartsAfresh(const graph::Weight& weight, const std::vector<std::string>& e
   });
 }
 
-// The features are read by the first layer that learns, and by any before it.
+void AddValueIds(const graph::Argument& argument, std::vector<int>& ids) {
+  if (const auto* value = std::get_if<graph::Value>(&argument.content)) ids.push_back(value->id);
+  if (const auto* list = std::get_if<graph::Argument::List>(&argument.content)) {
+    for (const graph::Argument& item : *list) AddValueIds(item, ids);
+  }
+}
+
+// The weights that the frames meet, up to the first that learn. A module may declare its layers in
+// any order, so this follows the graph.
+std::set<const graph::Weight*> WeightsThatReadFrames(const graph::Graph& graph) {
+  struct Sources {
+    bool frames = false;
+    std::set<const graph::Weight*> weights;
+  };
+  std::map<int, Sources> sources;  // By value.
+  sources[graph.inputs[0].id].frames = true;
+  for (const graph::Weight& weight : graph.weights) sources[weight.value.id].weights = {&weight};
+  for (const graph::Node& node : graph.nodes) {
+    if (node.op.starts_with("aten::sym_")) continue;  // A size says nothing of the values.
+    std::vector<int> ids;
+    for (const graph::Argument& argument : node.arguments) AddValueIds(argument, ids);
+    for (const graph::Keyword& keyword : node.keywords) AddValueIds(keyword.argument, ids);
+    Sources all;
+    for (const int id : ids) {
+      all.frames = all.frames || sources[id].frames;
+      all.weights.insert(sources[id].weights.begin(), sources[id].weights.end());
+    }
+    if (all.frames && std::ranges::any_of(all.weights, &graph::Weight::trainable))
+      return all.weights;
+    for (const graph::Value result : node.results) sources[result.id] = all;
+  }
+  return {};
+}
+
 absl::Status CheckStartingFeatures(const Description& other, const Model& model,
                                    const std::vector<std::string>& except) {
-  const absl::Status same = other.input.CheckSame(model.description().input);
+  absl::Status same = other.input.CheckSame(model.description().input);
   if (same.ok()) return same;
-  std::vector<std::string> kept;
-  for (const graph::Weight& weight : model.network().training.weights) {
-    if (!weight.in_state_dict) continue;
-    const std::string layer = weight.name.substr(0, weight.name.rfind('.'));
-    if (!StartsAfresh(weight, except) && std::ranges::count(kept, layer) == 0)
-      kept.push_back(layer);
-    if (weight.trainable) break;
+  std::set<std::string> kept;
+  for (const graph::Weight* weight : WeightsThatReadFrames(model.network().training)) {
+    if (weight->in_state_dict && !StartsAfresh(*weight, except))
+      kept.insert(weight->name.substr(0, weight->name.rfind('.')));
   }
   if (kept.empty()) return absl::OkStatus();
   return Invalid("its model has learnt other features than `train`: ", same.message(),

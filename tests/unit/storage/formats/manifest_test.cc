@@ -99,7 +99,7 @@ TEST_F(ManifestTest, AQuoteThatOpensATranscriptSwallowsNoRows) {
 TEST_F(ManifestTest, QuotationsOverSeveralRowsAndCellsOfSeveralLinesAreToldApart) {
   constexpr int kSeed = 5;
   SCOPED_TRACE(kSeed);
-  std::mt19937 random(kSeed);
+  std::mt19937 random(kSeed);  // NOLINT(bugprone-random-generator-seed): a failure must repeat.
   const auto pick = [&](const std::vector<std::string>& all) { return all[random() % all.size()]; };
   for (int round = 0; round < 300; ++round) {
     const std::string separator = pick({",", ";", "|", "\t"});
