@@ -72,6 +72,7 @@ Kind ExportKind() {
       .name = "onnx_export",
       .help = "Write a model as ONNX, and check it in ONNX Runtime at several sizes",
       .program = "cairn-torch",
+      .revision = 2,
       .params = std::move(params),
       .outputs =
           {

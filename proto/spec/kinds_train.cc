@@ -373,6 +373,7 @@ Kind CaptureKind() {
       .name = "capture",
       .help = "Turn a PyTorch module into graphs that `train` runs without Python",
       .program = "cairn-torch",
+      .revision = 2,
       .params =
           {
               Record("model", "The module", {PythonFunction(), PythonArguments()}),

@@ -1,12 +1,19 @@
 """A user's PyTorch module in the C++ trainer, and the job onnx_export."""
 
+import base64
+import contextlib
+import io
 import json
+import re
 import runpy
+import zipfile
+from unittest.mock import patch
 
 import onnxruntime
 import pytest
 import torch
 from by_hand import Attempts, Job, read_lines, read_scores, toy_speech, write_features
+from cairn.export import _recorded_sizes, _slicing, _training
 from torch.nn.utils.rnn import pad_sequence
 
 TRAIN = toy_speech(24, seed=1)
@@ -167,7 +174,7 @@ def test_a_module_with_native_ops_is_trained(setting, tmp_path):
     capture = Job(tmp_path / "capture", "capture", model=model, **data).ok()
     params = data | {"model": {"captured": capture / "model"}, "supervised": False}
     job = Job(tmp_path / "train", "train", env=NO_PYTHON, **params, num_epochs=1).ok()
-    module = runpy.run_path(tmp_path / "net.py")["Net"](6, 5)
+    module = runpy.run_path(str(tmp_path / "net.py"))["Net"](6, 5)
     module.load_state_dict(torch.load(job / "checkpoint.pt")["model"])
 
     job = Job(tmp_path / "train", "train", env=NO_PYTHON, **params, num_epochs=2).ok()
@@ -186,6 +193,37 @@ def test_ranks_train_and_resume_it(setting, tmp_path):
     assert (resumed / "checkpoint.pt").read_bytes() == (whole / "checkpoint.pt").read_bytes()
     scores = read_scores(whole / "learning_rates")
     assert scores[4]["train_loss_ctc"] < 0.8 * scores[1]["train_loss_ctc"]
+
+
+def test_a_checkpoint_names_no_folder_of_this_machine(setting, trained):
+    content = (trained / "checkpoint.pt").read_bytes()
+    graph = base64.b64decode(re.search(rb'"captured":"([^"]*)"', content)[1])
+    with zipfile.ZipFile(io.BytesIO(graph)) as archive:
+        content += b"".join(map(archive.read, archive.namelist()))
+    assert b"net.py:Net" in content and b"self.norm(self.conv(" in content
+    assert bytes(setting[0].parent) not in content and b"site-packages" not in content
+
+
+def test_a_slice_in_a_capture_of_the_first_release_still_cuts(setting, tmp_path):
+    class Cutting(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x - x[:, :600].amax(1, True))
+
+    request = {"model": {}, "input_dim": 6, "input_classes": 0, "outputs": 5, "frames": [2, 99]}
+    with (  # That release had none of these.
+        patch.object(_slicing, "slice_shape_rule", contextlib.nullcontext),
+        patch.object(_recorded_sizes, "forget"),
+        patch.object(_training, "_SIZES_CHECKED", "/extra/nothing"),
+    ):
+        _training.capture_for_training(module := Cutting(6, 5), request, tmp_path / "old")
+    params = setting[1] | {"model": {"captured": tmp_path / "old"}}
+    checkpoint = Job(tmp_path / "train", "train", **params, num_epochs=1).ok() / "checkpoint.pt"
+    model = Job(tmp_path / "export", "onnx_export", checkpoint=checkpoint).ok() / "model.onnx"
+    module.load_state_dict(torch.load(checkpoint)["model"])
+    x = torch.randn(1, 700, 6) + torch.arange(700)[:, None] / 10
+    feeds = {"features": x.numpy(), "lengths": [700]}
+    got = onnxruntime.InferenceSession(model).run(None, feeds)[0]
+    torch.testing.assert_close(torch.from_numpy(got), module(x), atol=1e-3, rtol=1e-4)
 
 
 def test_a_capture_for_other_labels_is_refused(setting, tmp_path):

@@ -28,6 +28,22 @@ Tensor Arithmetic(const char* op, const Operand& a, const Operand& b, Real neutr
   return Op(op, {a, b});
 }
 
+// Up to version 1.26, ONNX Runtime's Max, Min, Clip, Sign, ReduceMax and ReduceMin compare the
+// lower halves of int64 as signed numbers, and so take 2**31 for less than 0. They do so only in
+// vector code, which a single number, such as a size, never reaches.
+bool IsInt64Vector(Tensor x) {
+  const std::optional<Ints> shape = FixedShape(*x.value);
+  return x.dtype() == DType::kInt64 && (!shape || Product(*shape) > 1);
+}
+
+// `op` is "Max" or "Min".
+Tensor ExtremeByIndex(const std::string& op, Tensor x, const Ints& axes) {
+  for (const int64_t axis : axes) {
+    x = Op("GatherElements", {x, Op("Arg" + op, {x}, {{"axis", axis}})}, {{"axis", axis}});
+  }
+  return x;
+}
+
 }  // namespace
 
 Tensors Ops(std::string op, const Operands& inputs, Attributes attributes, int outputs) {
@@ -75,15 +91,40 @@ Tensor Remainder(const Operand& a, const Operand& b) {
 
 Tensor FloorDivide(const Operand& a, const Operand& b) {
   const Tensors in = Resolve({a, b});
-  if (!IsFloat(in[0].dtype())) return Known(in[1]) == 1 ? a / b : (a - Remainder(a, b)) / b;
+  if (!IsFloat(in[0].dtype())) {
+    if (Known(in[1]) == 1) return a / b;
+    if (in[0].dtype() == DType::kInt64 && !IsInt64Vector(in[0])) return (a - Remainder(a, b)) / b;
+    // Subtracting the remainder first would overflow near the type's lowest value.
+    const Tensor quotient = a / b;
+    return quotient - Cast(Not(Equal(a - quotient * b, Remainder(a, b))), quotient.dtype());
+  }
   // Flooring the rounded quotient would make 1 // 0.1 ten.
   const Tensor rest = Op("Mod", {in[0], in[1]}, {{"fmod", 1}});
   const Tensor borrow = Cast(Less(rest * Op("Sign", {in[1]}), 0), rest.dtype());
   return Where(Equal(in[1], 0), a / b, Op("Round", {(a - rest) / b}) - borrow);
 }
 
-Tensor Min(const Operand& a, const Operand& b) { return Op("Min", {a, b}); }
-Tensor Max(const Operand& a, const Operand& b) { return Op("Max", {a, b}); }
+Tensor Min(const Operand& a, const Operand& b) {
+  const Tensors in = Resolve({a, b});
+  if (std::ranges::none_of(in, IsInt64Vector)) return Op("Min", {in[0], in[1]});
+  return Where(Less(in[1], in[0]), in[1], in[0]);
+}
+
+Tensor Max(const Operand& a, const Operand& b) {
+  const Tensors in = Resolve({a, b});
+  if (std::ranges::none_of(in, IsInt64Vector)) return Op("Max", {in[0], in[1]});
+  return Where(Less(in[0], in[1]), in[1], in[0]);
+}
+
+Tensor Clip(Tensor x, const Operand& low, const Operand& high) {
+  return IsInt64Vector(x) ? Min(Max(x, low), high) : Op("Clip", {x, low, high});
+}
+
+Tensor Sign(Tensor x) {
+  if (!IsInt64Vector(x)) return Op("Sign", {x});
+  return Cast(Less(0, x), DType::kInt64) - Cast(Less(x, 0), DType::kInt64);
+}
+
 Tensor Less(const Operand& a, const Operand& b) { return Op("Less", {a, b}); }
 Tensor Equal(const Operand& a, const Operand& b) { return Op("Equal", {a, b}); }
 Tensor Not(Tensor x) { return Op("Not", {x}); }
@@ -278,6 +319,15 @@ Tensor Reduce(const std::string& op, Tensor x, const Ints& axes, bool keep) {
   // ONNX Runtime ignores a negative axis if the tensor is empty.
   Ints positive;
   for (const int64_t axis : axes) positive.push_back(x.Axis(axis));
+  if ((op == "Max" || op == "Min") && IsInt64Vector(x)) {
+    return Squeeze(ExtremeByIndex(op, x, positive), keep ? Ints() : positive);
+  }
+  // The mean of nothing is NaN in PyTorch, and 0 in ONNX Runtime.
+  const auto may_be_empty = [&](int64_t axis) { return x.dim(axis).fixed <= 0; };
+  if (op == "Mean" && std::ranges::any_of(positive, may_be_empty)) {
+    const Tensor sum = Reduce("Sum", Widened(x), positive, keep);
+    return Cast(sum / Cast(Item(Count(x, positive)), sum.dtype()), x.dtype());
+  }
   return Op("Reduce" + op, {x, positive}, {{"keepdims", int64_t{keep}}});
 }
 

@@ -58,6 +58,8 @@ Tensor FloorDivide(const Operand& a, const Operand& b);
 Tensor Remainder(const Operand& a, const Operand& b);  // With the sign of `b`.
 Tensor Min(const Operand& a, const Operand& b);
 Tensor Max(const Operand& a, const Operand& b);
+Tensor Clip(Tensor x, const Operand& low, const Operand& high);  // The bounds have no axes.
+Tensor Sign(Tensor x);
 Tensor Less(const Operand& a, const Operand& b);
 Tensor Equal(const Operand& a, const Operand& b);
 Tensor Not(Tensor x);

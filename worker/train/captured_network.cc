@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "storage/files/file.h"
+#include "storage/formats/zip.h"
 
 namespace cairn::train {
 namespace {
@@ -18,6 +19,8 @@ using graph::Value;
 using graph::Weight;
 
 constexpr int kCaptureFormat = 1;
+// An empty entry of inference.pt2, which says that its sizes hold wherever its guards do.
+constexpr std::string_view kSizesCheckedMark = "/extra/sizes_checked";
 
 Value NewValue(Graph& graph, graph::ValueInfo info = {}) {
   graph.infos.push_back(std::move(info));
@@ -93,6 +96,41 @@ void ShareWeights(Program& training, Program& inference) {
   }
 }
 
+bool DependsOn(const graph::Argument& argument, const std::vector<bool>& values) {
+  if (const auto* value = std::get_if<Value>(&argument.content)) return values[value->id];
+  const auto* items = std::get_if<graph::Argument::List>(&argument.content);
+  return items && std::ranges::any_of(*items, [&](auto& it) { return DependsOn(it, values); });
+}
+
+// Release 0.1 stored the sizes that a slice has in the example, as if x[:, :200] were always as
+// long as x. This forgets the sizes of all that follows a slice of a varying axis, so that the
+// exporter works them out itself.
+void ForgetSlicedSizes(Graph& graph) {
+  std::vector<bool> doubtful(graph.value_count);
+  int unknown = 0;
+  for (graph::Node& node : graph.nodes) {
+    for (Graph& inner : node.subgraphs) ForgetSlicedSizes(inner);
+    const auto is_doubtful = [&](const graph::Argument& it) { return DependsOn(it, doubtful); };
+    bool forgets = std::ranges::any_of(node.arguments, is_doubtful) ||
+                   std::ranges::any_of(node.keywords, is_doubtful, &graph::Keyword::argument);
+    if (node.op == "aten::slice.Tensor" && node.arguments.size() > 2) {
+      const auto& shape = graph.infos[std::get<Value>(node.arguments[0].content).id].shape;
+      const int64_t axis = std::get<int64_t>(node.arguments[1].content);
+      forgets |= shape.at(axis < 0 ? axis + shape.size() : axis).fixed < 0;
+    }
+    if (!forgets) continue;
+    for (const Value result : node.results) {
+      doubtful[result.id] = true;
+      graph::ValueInfo& info = graph.infos[result.id];
+      info.expression.clear();
+      for (graph::Size& size : info.shape) {
+        // The converter of squeeze goes by the sizes of 1.
+        if (size.fixed != 1) size = {-1, absl::StrCat("?", info.name, ".", unknown++)};
+      }
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<graph::Network> TrainingNetwork(const fs::path& folder, Description& description) {
@@ -130,6 +168,9 @@ absl::StatusOr<graph::Network> InferenceNetwork(const std::string& archive) {
   const fs::path path = absl::StrCat("/proc/self/fd/", file.get());
   CAIRN_RETURN_IF_ERROR(WriteFile(path, archive));
   CAIRN_ASSIGN_OR_RETURN(Program program, Read(path));
+  CAIRN_ASSIGN_OR_RETURN(const formats::ZipReader zip, formats::ZipReader::Open(path));
+  const auto is_mark = [](const std::string& name) { return name.ends_with(kSizesCheckedMark); };
+  if (std::ranges::none_of(zip.Names(), is_mark)) ForgetSlicedSizes(program.graph);
   return graph::Network{program.graph, program.graph, 0, std::move(program.weights)};
 }
 

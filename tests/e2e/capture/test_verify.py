@@ -55,7 +55,12 @@ def test_a_model_that_ignores_a_guard_is_refused():
         verify(captured, model("y = Identity(x)"))
 
 
-def test_random_outputs_are_reported():
+def test_random_outputs_are_reported_and_still_compared():
     captured = capture(torch.nn.Dropout(), (frames(),), None, (BT,))
+    dropout = "t = Constant<value = bool {1}>() y = Dropout(x, p, t)"
     with pytest.warns(UserWarning, match="random.*call eval"):
-        assert verify(captured, model("y = Identity(x)"))["random_outputs"] == [0]
+        report = verify(captured, model(f"p = Constant<value_float = 0.5>() {dropout}"))
+    assert report["random_outputs"] == [0]
+    for body in (f"p = Constant<value_float = 0.1>() {dropout}", "y = Identity(x)"):
+        with pytest.raises(VerificationError, match="also with the same random numbers"):
+            verify(captured, model(body))

@@ -40,10 +40,9 @@ void AddActivations(Dispatcher& t) {
   t.Add("relu", "self", [](Call& c) {
     return IsFloat(c.Self().dtype()) ? Op("Relu", {c.Self()}) : Max(c.Self(), 0);
   });
-  t.Add("relu6", "self", [](Call& c) { return Op("Clip", {c.Self(), 0, 6}); });
-  t.Add("hardtanh", "self min_val max_val", [](Call& c) {
-    return Op("Clip", {c.Self(), c.Float("min_val", -1), c.Float("max_val", 1)});
-  });
+  t.Add("relu6", "self", [](Call& c) { return Clip(c.Self(), 0, 6); });
+  t.Add("hardtanh", "self min_val max_val",
+        [](Call& c) { return Clip(c.Self(), c.Float("min_val", -1), c.Float("max_val", 1)); });
   t.Add("leaky_relu", "self negative_slope", [](Call& c) {
     return Op("LeakyRelu", {c.Self()}, {{"alpha", c.Float("negative_slope", 0.01)}});
   });

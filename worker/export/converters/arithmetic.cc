@@ -31,12 +31,23 @@ Tensors Operands2(const Call& c) {
   return {Cast(in[0], dtype), Cast(in[1], dtype)};
 }
 
+// ONNX Runtime's Pow of integers goes through float64, which loses the low bits. Beyond an exponent
+// of 63, only the powers of 0, 1 and -1 fit the type, and it has those right.
+Tensor PowerBySquaring(Tensor base, Tensor exponent) {
+  Tensor product, square = base;
+  for (int bit = 1; bit < 64; bit *= 2, square = square * square) {
+    const Tensor factor = Where(Equal(Op("BitwiseAnd", {exponent, bit}), 0), 1, square);
+    product = product ? product * factor : factor;
+  }
+  return Where(Or(Less(exponent, 0), Less(63, exponent)), Op("Pow", {base, exponent}), product);
+}
+
 Tensor Power(Tensor base, Tensor exponent) {
   const std::optional<Real> known = exponent.rank() == 0 ? Known(exponent) : std::nullopt;
   if (known == 1) return base;
   if (IsFloat(base.dtype())) return known == 0.5 ? Op("Sqrt", {base}) : Op("Pow", {base, exponent});
-  if (!known || *known < 1) return Op("Pow", {base, exponent});
-  // ONNX Runtime's goes through float64, which loses the low bits.
+  if (!known) return PowerBySquaring(base, exponent);
+  if (*known < 1) return Op("Pow", {base, exponent});
   const auto count = static_cast<int64_t>(*known);
   const Tensor half = Power(base, base.builder().Scalar(base.dtype(), count / 2));  // NOLINT
   return count % 2 == 0 ? half * half : half * half * base;
@@ -55,7 +66,7 @@ Tensor Divide(Call& c) {
 Tensor Clamp(Call& c) {
   const Tensors in = Promoted({c.Self(), c.Get("min"), c.Get("max")});
   const bool scalars = (!in[1] || in[1].rank() == 0) && (!in[2] || in[2].rank() == 0);
-  if (scalars && in[1] && in[2]) return Op("Clip", {in[0], in[1], in[2]});
+  if (scalars && in[1] && in[2]) return Clip(in[0], in[1], in[2]);
   // Clip would make an infinity finite on the side that has no bound.
   const Tensor raised = in[1] ? Max(in[0], in[1]) : in[0];
   return in[2] ? Min(raised, in[2]) : raised;
@@ -97,7 +108,7 @@ void AddUnary(Dispatcher& t) {
   });
   t.Add("abs", "self", [](Call& c) { return Op("Abs", {c.Self()}); });
   t.Add("neg _neg_view", "self", [](Call& c) { return -c.Self(); });
-  t.Add("sign sgn", "self", [](Call& c) { return Op("Sign", {c.Self()}); });
+  t.Add("sign sgn", "self", [](Call& c) { return Sign(c.Self()); });
   t.Add("square", "self", [](Call& c) { return c.Self() * c.Self(); });
   t.Add("signbit", "self", [](Call& c) { return IsNegative(ToFloat(c.Self())); });
   t.Add("isnan", "self", [](Call& c) { return IsNan(c.Self()); });

@@ -105,15 +105,33 @@ Tensors Running(Tensor x, int axis, Real start,
   return {MoveAxis(results[2], 0, axis), MoveAxis(results[3], 0, axis)};
 }
 
+Tensor RunningProduct(Tensor x, int axis) {
+  return Running(x, axis, 1, [](const Tensors& in) { return Tensors{in[0] * in[2], in[1]}; })[0];
+}
+
+// ONNX Runtime 1.32 reduces int64 through float64, which loses the low bits. Running sums and
+// products keep them. `op` is "Sum" or "Prod".
+Tensor Total(const Call& c, const std::string& op) {
+  Tensor x = Summands(c);
+  const bool is_small = op == "Sum" && c.Self().dtype() != DType::kInt64;
+  if (x.dtype() != DType::kInt64 || is_small) return Over(c, op, x);
+  for (const int64_t axis : c.Axes("dim")) {
+    Operands neutral(x.rank() - axis, 0);  // So that an empty axis has a last element too.
+    const Operands none = neutral;
+    neutral[0] = 1;
+    x = Pad(x, neutral, none, op == "Prod");
+    x = op == "Sum" ? Op("CumSum", {x, axis}) : RunningProduct(x, static_cast<int>(axis));
+    x = Gather(x, c.builder.Vector({-1}), axis);
+  }
+  return c.Flag("keepdim") ? x : Squeeze(x, c.Axes("dim"));
+}
+
 void AddRunning(Dispatcher& t) {
   t.Add("cumsum", "self dim", [](Call& c) {
     const Tensor x = Summands(c);
     return x.rank() == 0 ? x : Op("CumSum", {x, c.builder.Scalar(DType::kInt64, c.Axis("dim"))});
   });
-  t.Add("cumprod", "self dim", [](Call& c) {
-    return Running(Summands(c), c.Axis("dim"), 1,
-                   [](const Tensors& in) { return Tensors{in[0] * in[2], in[1]}; })[0];
-  });
+  t.Add("cumprod", "self dim", [](Call& c) { return RunningProduct(Summands(c), c.Axis("dim")); });
   t.Add("logcumsumexp", "self dim", [](Call& c) {
     return Running(c.Self(), c.Axis("dim"), -kInfinity,
                    [](const Tensors& in) { return Tensors{LogAddExp(in[0], in[2]), in[1]}; })[0];
@@ -168,8 +186,8 @@ Tensor Norm(Tensor x, double order, const Ints& axes, bool keep) {
 
 void AddReductions(Dispatcher& t) {
   constexpr char kSignature[] = "self dim keepdim";
-  t.Add("sum sum.dim_IntList", kSignature, [](Call& c) { return Over(c, "Sum", Summands(c)); });
-  t.Add("prod prod.dim_int", kSignature, [](Call& c) { return Over(c, "Prod", Summands(c)); });
+  t.Add("sum sum.dim_IntList", kSignature, [](Call& c) { return Total(c, "Sum"); });
+  t.Add("prod prod.dim_int", kSignature, [](Call& c) { return Total(c, "Prod"); });
   t.Add("mean mean.dim", kSignature, [](Call& c) { return Over(c, "Mean", Summands(c)); });
   t.Add("any any.dim any.dims", kSignature, [](Call& c) { return AnyOrAll(c, false); });
   t.Add("all all.dim all.dims", kSignature, [](Call& c) { return AnyOrAll(c, true); });

@@ -38,21 +38,65 @@ Resize ReadResize(const Call& c, int axes) {
   return resize;
 }
 
-// The distance between samples, in float32 as PyTorch has it, so that ties fall the same way.
-Tensor Step(const Resize& resize, int i) {
-  if (!resize.factors.empty())
-    return resize.x.builder().Scalar(DType::kFloat32, 1 / resize.factors[i]);
-  return Cast(Size(resize.x, i + 2), DType::kFloat32) / Cast(resize.sizes[i], DType::kFloat32);
+// The distance between samples, in the type that PyTorch has it in, so that ties fall the same way.
+Tensor Step(const Resize& resize, int i, DType dtype = DType::kFloat32) {
+  if (!resize.factors.empty()) return resize.x.builder().Scalar(dtype, 1 / resize.factors[i]);
+  return Cast(Size(resize.x, i + 2), dtype) / Cast(resize.sizes[i], dtype);
 }
 
-Tensor Nearest(const Resize& resize, bool exact) {
+// PyTorch has two kernels for nearest samples, which choose differently. This gives the places on
+// axis `i` that the general one reads.
+Tensor NearestInGeneral(const Resize& resize, int i, bool exact) {
+  constexpr DType kWide = DType::kFloat64;
+  const DType dtype = resize.x.dtype() == kWide ? kWide : DType::kFloat32;
+  const Tensor steps = Range(resize.sizes[i]), step = Step(resize, i, dtype);
+  Tensor places = Cast(steps, dtype) * step;
+  if (exact) {
+    const Tensor centres = Cast((Cast(steps, kWide) + 0.5) * Cast(step, kWide) - 0.5, dtype);
+    places = Cast(centres, kWide) + 0.5;
+  }
+  return Cast(Cast(places, DType::kFloat32), DType::kInt64);
+}
+
+// The other kernel ignores the factor where the size stays or doubles.
+Tensor NearestByChannels(const Resize& resize, int i, bool exact) {
+  const Tensor from = Size(resize.x, i + 2), to = resize.sizes[i];
+  Tensor step = Step(resize, i);
+  if (!exact) step = Where(Equal(to, from), 1, Where(Equal(to, from * 2), 0.5, step));
+  return Cast((Cast(Range(to), DType::kFloat32) + (exact ? 0.5 : 0)) * step, DType::kInt64);
+}
+
+// Whether PyTorch takes that other kernel: for small images, and for more than three channels that
+// lie next to each other in memory. Null if it never does.
+Tensor GoesByChannels(const Call& c, const Resize& resize) {
+  const graph::ValueInfo* info = c.ArgumentInfo(0);
+  const size_t axes = resize.sizes.size();
+  Tensor result = axes == 2 ? Less(resize.sizes[0] + resize.sizes[1], 129) : Tensor();
+  if (axes > 1 && info && info->strides.at(1).fixed == 1 &&
+      info->strides.back() == info->shape[1]) {
+    const Tensor many = Less(3, Size(resize.x, 1));
+    result = result ? Or(result, many) : many;
+  }
+  return result;
+}
+
+Tensor Nearest(const Call& c, const Resize& resize, bool exact) {
+  const Tensor by_channels = GoesByChannels(c, resize);
   Tensor x = resize.x;
   for (int i = 0; i < std::ssize(resize.sizes); ++i) {
-    const Tensor places =
-        (Cast(Range(resize.sizes[i]), DType::kFloat32) + (exact ? 0.5 : 0)) * Step(resize, i);
-    x = Gather(x, Min(Cast(places, DType::kInt64), Size(x, i + 2) - 1), i + 2);
+    Tensor places = NearestInGeneral(resize, i, exact);
+    if (by_channels) places = Where(by_channels, NearestByChannels(resize, i, exact), places);
+    x = Gather(x, Min(places, Size(x, i + 2) - 1), i + 2);
   }
   return x;
+}
+
+// Whether each element is simply repeated. Where the step is rounded down, as 1 / 41 is, PyTorch
+// stays one sample too long on some.
+bool OnlyRepeats(const Resize& resize) {
+  return resize.whole_factors && resize.x.dtype() != DType::kFloat64 &&
+         std::ranges::all_of(resize.factors,
+                             [](double it) { return static_cast<float>(1 / it) >= 1 / it; });
 }
 
 // Keys' kernel with a = -0.75, for distances up to 1 or from 1 to 2.
@@ -87,7 +131,7 @@ Tensor Interpolate(const Resize& resize, bool cubic) {
 Tensor Upsample(const Call& c, int axes, const std::string& mode, bool antialias) {
   const Resize resize = ReadResize(c, axes);
   const bool nearest = mode == "nearest" || mode == "exact";
-  if (nearest && !resize.whole_factors) return Nearest(resize, mode == "exact");
+  if (nearest && !OnlyRepeats(resize)) return Nearest(c, resize, mode == "exact");
   const bool by_factors = !resize.factors.empty() && !resize.whole_factors;
   if (by_factors && !antialias) return Interpolate(resize, mode == "cubic");
   if (antialias && resize.corners) Refuse("antialias is not supported with align_corners");
@@ -102,6 +146,11 @@ Tensor Upsample(const Call& c, int axes, const std::string& mode, bool antialias
   if (!resize.factors.empty()) {
     std::vector<Real> factors = {1, 1};
     factors.insert(factors.end(), resize.factors.begin(), resize.factors.end());
+    for (int i = 0; i < axes && by_factors; ++i) {
+      const Tensor rounded = Cast(Size(resize.x, i + 2), DType::kFloat32) * resize.factors[i];
+      c.builder.Require(Equal(Cast(rounded, DType::kInt64), resize.sizes[i]),
+                        "a size whose product with scale_factor rounds alike in float32");
+    }
     return Op("Resize",
               {resize.x, Tensor(), c.builder.Numbers(DType::kFloat32, {axes + 2}, factors)},
               attributes);

@@ -1,5 +1,7 @@
 """Finds what a captured graph would do differently in training, without any error to show it."""
 
+import contextlib
+import functools
 import gc
 import inspect
 import random
@@ -13,11 +15,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from . import _private_torch, _probes, _running
+from . import _private_torch, _probes, _randomness, _running, _tying
 from ._axes import Inputs
 from ._capture import Captured
 from ._errors import CaptureError
 from ._sizes import all_hold
+from ._state import State
 
 _GRADIENT_PRECISION = 1e-3
 
@@ -37,24 +40,6 @@ def _generator_states() -> dict[int, str]:
         elif issubclass(type(it), random.Random) and not isinstance(it, random.SystemRandom):
             states[id(it)] = repr(it.getstate())
     return states
-
-
-def _attributes(mod: torch.nn.Module) -> dict[str, Any]:
-    return {
-        f"{path or 'self'}.{name}": value.detach().clone() if isinstance(value, Tensor) else value
-        for path, module in mod.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, int | float | str | Tensor)
-    }
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    first, second = (
-        torch.as_tensor(it) if not isinstance(it, str) else it for it in (first, second)
-    )
-    if isinstance(first, str) or isinstance(second, str):
-        return bool(first == second)
-    return first.shape == second.shape and not _running.differences(first, second).any()
 
 
 def _custom_functions(outputs: list[Tensor]) -> Iterator[type]:
@@ -80,23 +65,22 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
     """Watches a call of the module, after one in which it may fill its caches."""
     with _running.restoring_buffers(mod):
         first = _forward(mod, example)
-    generators, attributes = _generator_states(), _attributes(mod)
+    generators, state = _generator_states(), State(mod)
     with (
         _running.restoring_buffers(mod),
         patch.object(Tensor, "register_hook", autospec=True) as register_hook,
     ):
         outputs = _forward(mod, example)
-    if any(generators.get(key, state) != state for key, state in _generator_states().items()):
+    if any(generators.get(key, it) != it for key, it in _generator_states().items()):
         raise CaptureError(
             "it draws from Python's `random` or NumPy's, and a graph would keep one draw for ever; "
             "use torch.rand with torch.where"
         )
-    for name, value in _attributes(mod).items():
-        if not _is_same(attributes.get(name, value), value):
-            raise CaptureError(
-                f"{name} changes with each call, and a graph would keep one value for ever; keep "
-                "it in a buffer (register_buffer)"
-            )
+    if changed := State(mod).changes_since(state):
+        raise CaptureError(
+            f"{changed[0]} changes with each call, and a graph would keep one value for ever; keep "
+            "it in a buffer (register_buffer)"
+        )
     if register_hook.called or any(map(_private_torch.has_gradient_hook, mod.parameters())):
         raise CaptureError("it has a hook on a gradient, which a graph would lose")
     for function in _custom_functions(outputs):
@@ -109,7 +93,7 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
                 f"{function.__name__}{_where(function)} has a custom backward, which a graph would "
                 "lose; write it with detach(), as in 2 * x.detach() - x for gradient reversal"
             )
-    if _running.Comparison(mod, None, may_be_random=False).fault(example, first, outputs):
+    if _running.Comparison(mod).fault_between_calls(example, first, outputs):
         raise CaptureError("two calls give different results, though PyTorch's seed is the same")
 
 
@@ -120,30 +104,55 @@ def _gradients(outputs: list[Tensor], weights: dict[str, Tensor]) -> dict[str, T
     return {name: it.to_dense() for name, it in zip(weights, found, strict=True)}
 
 
-def refuse_differences(captured: Captured) -> None:
-    """Compares outputs and gradients with the module's, at several sizes."""
-    mod, program = captured.module, captured.program
+def _refuse_other_training(captured: Captured, inputs: Inputs, is_random: bool) -> None:
+    """Compares what one step leaves behind: the gradients and the buffers."""
+    mod, where = captured.module, f"at {inputs.describe()}"
     trainable: dict[str, Tensor] = {
         name: it for name, it in mod.named_parameters() if it.requires_grad
     }
-    for seed, sizes in enumerate(captured.space.ordinary(captured.guards.needed)):
-        probe = _probes.probe(mod, captured.example, sizes, seed)
-        if probe.expected is None or not all_hold(captured.guards.needed, sizes):
-            continue
-        where = f"at {probe.inputs.describe()}"
-        comparison = _running.Comparison(mod)
-        with _running.seeded(0), torch.set_grad_enabled(seed == 0):
-            got = _running.call_program(program, probe.inputs, _running.weights_of(program))
-        if fault := comparison.fault(probe.inputs, probe.expected, got):
-            raise CaptureError(f"its graph is wrong {where}: {fault}")
-        if seed > 0 or comparison.random_outputs or not mod.training:
-            continue
-        if not any(output.requires_grad for output in got):
-            raise CaptureError("its result depends on no trainable parameter")
-        with _running.restoring_buffers(mod):
-            wanted = _gradients(_forward(mod, probe.inputs), trainable)
+    for draw in _randomness.DRAWS if is_random else [None]:
+        buffers: dict[str, Tensor] = {}
+        with _randomness.FixedDraws(draw) if draw else contextlib.nullcontext():
+            with _running.seeded(0):
+                got = _running.call_program(captured.program, inputs, buffers)
+            if not any(output.requires_grad for output in got):
+                raise CaptureError("its result depends on no trainable parameter")
+            with _running.restoring_buffers(mod):
+                wanted = _gradients(_forward(mod, inputs), trainable)
+                left = {name: mod.get_buffer(name).detach().clone() for name in buffers}
         scale = max(_running.largest(it.abs().nan_to_num(0, 0)) for it in wanted.values())
         for name, gradient in _gradients(got, trainable).items():
             gap = _running.largest(_running.differences(wanted[name], gradient))
             if gap > _GRADIENT_PRECISION * scale:
                 raise CaptureError(f"its graph gives {name} another gradient {where}")
+        for name, buffer in buffers.items():
+            if _running.Comparison(mod).fault_between_calls(inputs, [left[name]], [buffer]):
+                raise CaptureError(f"its graph leaves other values in the buffer {name} {where}")
+
+
+def refuse_differences(captured: Captured) -> None:
+    """Compares outputs, gradients and buffers with the module's, at several sizes."""
+    mod, program, verdict = captured.module, captured.program, captured.guards
+    for seed, sizes in enumerate(captured.space.ordinary(verdict.needed)):
+        probe = _probes.probe(mod, captured.example, sizes, seed)
+        if probe.expected is None or not all_hold(verdict.needed, sizes):
+            continue
+        comparison = _running.Comparison(mod)
+        run = functools.partial(_running.run_program, program, probe.inputs)
+        rerun = _running.with_fixed_draws(run)
+        if fault := comparison.fault(probe.inputs, probe.expected, run(), rerun):
+            raise CaptureError(f"its graph is wrong at {probe.inputs.describe()}: {fault}")
+        if seed == 0 and mod.training:
+            _refuse_other_training(captured, probe.inputs, comparison.is_random(probe.inputs))
+
+
+def refuse_partial_ties(captured: Captured) -> None:
+    mod = captured.module
+    weights: dict[str, Tensor] = dict(mod.named_parameters(remove_duplicate=False))
+    changing = {name for name, it in weights.items() if it.requires_grad}
+    buffers = dict(mod.named_buffers(remove_duplicate=False))
+    before = {name: it.clone() for name, it in buffers.items()}
+    with torch.no_grad(), _running.restoring_buffers(mod):
+        _forward(mod, captured.example)
+        changing |= {name for name, it in buffers.items() if not torch.equal(it, before[name])}
+    _tying.refuse_partial_ties(weights | buffers, captured.program.constants, changing)

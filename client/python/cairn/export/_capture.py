@@ -1,10 +1,12 @@
 """Turns a module into a program that is right at every size that it accepts."""
 
 import contextlib
+import functools
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,24 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from . import _guards, _probes, _python, _rnn, _running, _strategies
-from ._axes import VALUE, Inputs, Place, Sizes, size_at
+from . import (
+    _guards,
+    _probes,
+    _python,
+    _recorded_sizes,
+    _rnn,
+    _running,
+    _slicing,
+    _state,
+    _strategies,
+)
+from ._axes import VALUE, Axis, Inputs, Place, Sizes, size_at
 from ._errors import CaptureError, explain
+from ._judging import Judge, Verdict
 from ._kept import keeping_whole
 from ._options import ExportOptions
 from ._private_torch import unset_fake_temporarily
-from ._sizes import SizeSpace, Verdict, all_hold, judge
+from ._sizes import SizeSpace, all_hold
 
 
 @dataclass
@@ -57,6 +70,13 @@ class Captured:
             if spec.target in weights and _running.has_no_data(weights[spec.target])
         ]
 
+    def exclude(self, sizes: Sizes, origin: str) -> None:
+        """Adds a guard against the axes of size 0 or 1 among these."""
+        guard = _guards.unless_at(self.space.tiny_axes(sizes), origin)
+        _guards.enforce(self.program, self.example, [guard])
+        self.guards.needed.append(guard)
+        self.guards.limiting.append(guard)
+
     def save(self, path: str | Path) -> None:
         with unset_fake_temporarily():
             _strategies.save(self.program, path)
@@ -89,10 +109,12 @@ def capture(
             program = tracer.program(
                 has_converter and (lambda name: name in kept or has_converter(name))
             )
-        space = SizeSpace(traced, _varying_axes(program, traced))
-        guards = _guards.declared_guards(traced) + tracer.log.guards(traced)
+        shared = _varying_axes(program, traced)
+        space = SizeSpace(traced, shared, _recorded_sizes.lightness(program, shared))
+        guards = _guards.declared_guards(traced) + _heard_guards(tracer, program, traced)
         _guards.remove_guards(program)
-        verdict = _judge_by_tests(mod, program, traced, space, guards)
+        _recorded_sizes.settle_squeezes(program)
+        verdict = _judge_by_tests(mod, program, traced, space, guards, options)
         _guards.enforce(program, traced, verdict.needed)
         return Captured(mod, example, options, program, space, verdict, kept)
 
@@ -106,7 +128,14 @@ def capture(
         return attempt(options, example)
 
     def attempt_with_help(options: ExportOptions) -> Captured:
-        return _with_help(lambda: attempt_at_any_size(options), mod, options)
+        def helped() -> Captured:
+            return _with_help(lambda: attempt_at_any_size(options), mod, options)
+
+        captured = helped()
+        if _is_limited_by_a_slice(captured):
+            with contextlib.suppress(Exception), _slicing.all_exact():
+                return min(captured, helped(), key=_limits)
+        return captured
 
     with unset_fake_temporarily():
         _try_example(mod, example)
@@ -116,6 +145,26 @@ def capture(
         for guard in captured.guards.needed:
             print(f"the model will require {guard.describe(example)}")
     return captured
+
+
+def _heard_guards(
+    tracer: _strategies.Tracer, program: ExportedProgram, inputs: Inputs
+) -> list[_guards.Guard]:
+    guards = tracer.log.guards(inputs)
+    bends = tracer.log.bends(inputs, _recorded_sizes.expressions(program))
+    return guards + [it for it in bends if it not in guards]
+
+
+def _is_limited_by_a_slice(captured: Captured) -> bool:
+    """Not if the limit is too large to test, as that of a table of positions mostly is."""
+    slices = (it for it in captured.guards.limiting if it.source is _guards.Source.SLICE)
+    return any(map(captured.space.beyond, slices))
+
+
+def _limits(captured: Captured) -> tuple[int, int]:
+    """How many guards exclude more than a few sizes, and how many there are in all."""
+    limiting = captured.guards.limiting
+    return sum(not captured.space.excludes_few(it) for it in limiting), len(limiting)
 
 
 def _with_help(
@@ -146,18 +195,31 @@ def _with_help(
 
 
 def _try_example(mod: torch.nn.Module, example: Inputs) -> None:
-    """Also gives lazy modules their weights."""
+    """Also gives lazy modules their weights, and refuses a module that remembers its calls."""
     if example.are_fake() or not _running.can_run(mod):
         return
-    args, kwargs = example.copy().arguments()
-    try:
-        with torch.no_grad(), _running.seeded(0), _running.restoring_buffers(mod):
-            result = mod(*args, **kwargs)
-    except Exception as error:
-        raise CaptureError(
-            f"{type(mod).__name__} fails on the example: {explain(error)}"
-        ) from error
+
+    def call() -> Any:
+        args, kwargs = example.copy().arguments()
+        try:
+            with (
+                torch.no_grad(),
+                _running.seeded(0),
+                _running.restoring_buffers(mod),
+                _running.without_fast_attention(),
+            ):
+                return mod(*args, **kwargs)
+        except Exception as error:
+            raise CaptureError(
+                f"{type(mod).__name__} fails on the example: {explain(error)}"
+            ) from error
+
+    if any(map(torch.nn.parameter.is_lazy, [*mod.parameters(), *mod.buffers()])):
+        call()
+    before = _state.State(mod)
+    result = call()
     _strategies.register_dataclasses(result)
+    _state.refuse_memory(mod, example, before, _running.flatten(result))
 
 
 def _grown(mod: torch.nn.Module, example: Inputs) -> Inputs | None:
@@ -186,23 +248,52 @@ def _judge_by_tests(
     inputs: Inputs,
     space: SizeSpace,
     guards: list[_guards.Guard],
+    options: ExportOptions,
 ) -> Verdict:
-    if not _running.can_run(mod) or not space.groups:
-        return Verdict(needed=guards if space.groups else [])
+    """Also forgets the recorded sizes that are wrong where the graph will be allowed to run."""
+    if not space.groups:
+        return Verdict()
+    if not _running.can_run(mod):
+        assumed = (it for it in guards if it.source is not _guards.Source.BEND)
+        return Verdict(
+            [it for it in assumed if it.source is not _guards.Source.FOREGONE or space.excluded(it)]
+        )
     example = _probes.with_data(inputs)
+    branches = [it.condition for it in guards if it.is_branch]
+    wrong_sizes: list[tuple[Sizes, set[_recorded_sizes.Spot]]] = []
 
     def fault(inputs: Inputs, expected: list[torch.Tensor]) -> str | None:
+        wrong: set[_recorded_sizes.Spot] = set()
+        checker = functools.partial(_recorded_sizes.SizeChecker, wrong=wrong)
         try:
-            got = _running.run_program(program, inputs)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                got = _running.run_program(program, inputs, checker)
         except Exception as error:
             return explain(error)
-        return _running.Comparison(mod).fault(inputs, expected, got)
+        wrong_sizes.append((inputs.sizes(), wrong))
+        if not space.tiny_axes(inputs.sizes()) and _recorded_sizes.occur_in(wrong, branches):
+            return "it branches on a size that capture got wrong"
+        rerun = _running.with_fixed_draws(lambda: _running.run_program(program, inputs))
+        return _running.Comparison(mod).fault(inputs, expected, got, rerun)
 
     def is_right(sizes: Sizes) -> bool | None:
         probe = _probes.probe(mod, example, sizes)
         return None if probe.expected is None else fault(probe.inputs, probe.expected) is None
 
+    def guards_at(sizes: Sizes, fixed: set[Place]) -> list[_guards.Guard] | None:
+        axes = {at: Axis(may_be_fixed=True) for at in inputs.axes if at not in fixed}
+        given = replace(_probes.probe(mod, example, sizes).inputs, axes=axes)
+        tracer = _strategies.Tracer(options, mod, given)
+        try:
+            return _heard_guards(tracer, tracer.raw_program(), given)
+        except Exception:
+            return None
+
     # Or a guard would get the blame.
     if not inputs.are_fake() and (found := fault(example, _running.run_module(mod, example))):
         raise CaptureError(f"its graph is wrong on the example: {found}")
-    return judge(space, guards, is_right)
+    verdict = Judge(space, guards, is_right, guards_at).verdict()
+    allowed = (wrong for sizes, wrong in wrong_sizes if all_hold(verdict.needed, sizes))
+    _recorded_sizes.forget(program, set().union(*allowed))
+    return verdict

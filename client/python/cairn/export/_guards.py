@@ -1,14 +1,15 @@
 """What capture assumed of the inputs' sizes, and which of it the graph really depends on."""
 
 import contextlib
+import enum
 import functools
 import inspect
 import math
 import operator
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import sympy
 import torch
@@ -17,21 +18,24 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import Node, Proxy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 
-from . import _private_torch, _rewrite
+from . import _private_torch, _rewrite, _slicing
 from ._axes import VALUE, Inputs, Place, Sizes, size_at
 from ._errors import is_users, users_line
-from ._private_torch import PythonPrinter, PythonReferenceAnalysis, sympy_interp
+from ._private_torch import PythonReferenceAnalysis, python_text, sympy_interp
 
 aten = torch.ops.aten
 
 
-class _Printer(PythonPrinter):
-    def __init__(self, spell: Callable[[sympy.Symbol], str]) -> None:
-        super().__init__()
-        self._spell = spell
+class Source(enum.Enum):
+    """Of a guard. If a condition has several, the first counts."""
 
-    def _print_Symbol(self, expr: sympy.Symbol) -> str:
-        return self._spell(expr)
+    DECLARED = enum.auto()  # A range in dynamic_shapes.
+    BRANCH = enum.auto()  # Python looked at a size.
+    FOREGONE = enum.auto()  # So too, but PyTorch answered from what it assumed, and left no guard.
+    SLICE = enum.auto()  # The shape rule of a slice whose bounds vary.
+    SHAPE_RULE = enum.auto()
+    BEND = enum.auto()  # No assumption, but a place to test: where a min() or max() changes sides.
+    TEST = enum.auto()  # cairn made it from what its tests showed.
 
 
 @dataclass(frozen=True)
@@ -40,35 +44,61 @@ class Guard:
 
     condition: sympy.Basic
     places: dict[sympy.Symbol, Place] = field(compare=False)
-    # Where Python branched on it. Empty if only an operator's shape rule did.
-    origin: str = field(compare=False)
-    declared: bool = field(default=False, compare=False)
+    source: Source = field(compare=False)
+    origin: str = field(default="", compare=False)  # Such as the line of the branch.
+
+    @property
+    def is_branch(self) -> bool:
+        return self.source in (Source.BRANCH, Source.FOREGONE)
 
     @functools.cached_property
-    def holds(self) -> Callable[[Sizes], bool]:
-        source = _Printer(lambda it: f"sizes[{self.places[it]}]").doprint(self.condition)
-        test = eval(f"lambda sizes: {source}", {"math": math, "torch": torch})
+    def key(self) -> str:
+        """The condition in Python. Unlike its symbols, this is the same in every capture."""
+        return python_text(self.condition, lambda it: f"sizes[{self.places[it]}]")
 
-        def holds(sizes: Sizes) -> bool:
-            try:
-                return bool(test(sizes))
-            except (ZeroDivisionError, ValueError):
-                return False
+    @functools.cached_property
+    def evaluate(self) -> Callable[[Sizes], Any]:
+        scope = {"math": math, "torch": torch}
+        return cast(Callable[[Sizes], Any], eval(f"lambda sizes: {self.key}", scope))
 
-        return holds
+    def holds(self, sizes: Sizes) -> bool:
+        try:
+            return bool(self.evaluate(sizes))
+        except (ZeroDivisionError, ValueError):
+            return False
 
     def text(self, inputs: Inputs) -> str:
-        return str(_Printer(lambda it: inputs.spell(self.places[it])).doprint(self.condition))
+        return python_text(self.condition, lambda it: inputs.spell(self.places[it]))
 
     def describe(self, inputs: Inputs) -> str:
         return self.text(inputs) + (f" ({self.origin})" if self.origin else "")
 
 
+def _symbol(place: Place) -> sympy.Symbol:
+    return sympy.Symbol(f"size{place}", integer=True)
+
+
 def guard_on(
-    places: Sequence[Place], condition: Callable[..., sympy.Basic], origin: str, declared: bool
+    places: Sequence[Place], condition: Callable[..., sympy.Basic], source: Source, origin: str = ""
 ) -> Guard:
-    symbols = {sympy.Symbol(f"size{place}", integer=True): place for place in places}
-    return Guard(condition(*symbols), symbols, origin, declared)
+    symbols = {_symbol(place): place for place in places}
+    return Guard(condition(*symbols), symbols, source, origin)
+
+
+def unless_at(sizes: Sizes, origin: str) -> Guard:
+    """Excludes that the axes have all of these sizes."""
+
+    def condition(*symbols: sympy.Symbol) -> sympy.Basic:
+        return sympy.Or(*map(sympy.Ne, symbols, sizes.values()))
+
+    return guard_on(list(sizes), condition, Source.TEST, origin)
+
+
+def either(guards: Sequence[Guard], origin: str) -> Guard:
+    """They may be from different captures."""
+    places = {_symbol(place): place for it in guards for place in it.places.values()}
+    ways = (it.condition.xreplace({k: _symbol(at) for k, at in it.places.items()}) for it in guards)
+    return Guard(sympy.Or(*ways), places, Source.TEST, origin)
 
 
 def declared_guards(inputs: Inputs) -> list[Guard]:
@@ -77,7 +107,7 @@ def declared_guards(inputs: Inputs) -> list[Guard]:
         for bound, relation in ((axis.least, sympy.Le), (axis.most, sympy.Ge)):
             if bound is not None and (relation is sympy.Ge or bound > 1):
                 condition = functools.partial(relation, bound)
-                guards.append(guard_on([place], condition, "dynamic_shapes", declared=True))
+                guards.append(guard_on([place], condition, Source.DECLARED, "dynamic_shapes"))
     return guards
 
 
@@ -85,13 +115,28 @@ class GuardLog:
     """Hears of every guard. PyTorch's own records lose some, and do not say what made them."""
 
     def __init__(self) -> None:
-        self._heard: list[tuple[ShapeEnv, sympy.Basic, str]] = []
+        self._heard: list[tuple[ShapeEnv, sympy.Basic, Source, str]] = []
         self._places: dict[tuple[int, sympy.Symbol], Place] = {}
 
-    def listening(self) -> contextlib.AbstractContextManager[None]:
-        return _private_torch.hearing_guards(
-            lambda env, condition: self._heard.append((env, condition, _branching_line()))
-        )
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        with (
+            _private_torch.hearing_guards(self._hear_guard),
+            _private_torch.hearing_answers(self._hear_answer),
+        ):
+            yield
+
+    def _hear_guard(self, env: ShapeEnv, condition: sympy.Basic) -> None:
+        if _slicing.is_guessing():
+            self._heard.append((env, condition, Source.SLICE, ""))
+        else:
+            origin = _branching_line(_private_torch.LAYERS_FILES)
+            source = Source.BRANCH if origin else Source.SHAPE_RULE
+            self._heard.append((env, condition, source, origin))
+
+    def _hear_answer(self, env: ShapeEnv, condition: Callable[[], sympy.Basic]) -> None:
+        if origin := _branching_line():
+            self._heard.append((env, condition(), Source.FOREGONE, origin))
 
     def identify(self, inputs: Inputs, traced: Sequence[Any]) -> None:
         """`traced` are the symbolic stand-ins for the graph's inputs."""
@@ -105,23 +150,45 @@ class GuardLog:
     def guards(self, inputs: Inputs) -> list[Guard]:
         """Those on the inputs' sizes alone. Conditions on data stay in the graph as assertions."""
         by_text: dict[str, Guard] = {}
-        for env, condition, origin in self._heard:
+        for env, condition, source, origin in self._heard:
             symbols = condition.free_symbols
             if symbols and all((id(env), symbol) in self._places for symbol in symbols):
-                guard = Guard(condition, {it: self._places[id(env), it] for it in symbols}, origin)
-                if origin or guard.text(inputs) not in by_text:
+                places = {it: self._places[id(env), it] for it in symbols}
+                guard = Guard(condition, places, source, origin)
+                known = by_text.setdefault(guard.text(inputs), guard)
+                if source.value < known.source.value:
                     by_text[guard.text(inputs)] = guard
         return list(by_text.values())
 
+    def bends(self, inputs: Inputs, sizes: Iterable[sympy.Expr]) -> list[Guard]:
+        """For each min() and max() in these sizes, that no other of its arguments decides it."""
+        places = {symbol: place for (_, symbol), place in self._places.items()}
+        example, found = inputs.sizes(), []
+        for bend in _private_torch.minima_and_maxima(dict.fromkeys(sizes)):
+            if bend.free_symbols <= places.keys():
+                own = {it: places[it] for it in bend.free_symbols}
+                sides = {
+                    relation: [
+                        Guard(relation(bend, it, evaluate=False), own, Source.BEND)
+                        for it in bend.args
+                    ]
+                    for relation in (sympy.Eq, sympy.Ne)
+                }
+                winning = [it for it in sides[sympy.Eq] if it.holds(example)]
+                found += [it for it in sides[sympy.Ne] if it.holds(example)]
+                found += winning if len(winning) > 1 else []
+        return list(dict.fromkeys(found))
 
-def _branching_line() -> str:
+
+def _branching_line(*also: str) -> str:
+    """The user's line, if it is their code that asks, or that of the files in `also`."""
     frame = inspect.currentframe()
     while frame is not None:
         name = frame.f_code.co_filename
         if name != __file__ and not _private_torch.only_passes_guards_on(name):
             if name.startswith(_private_torch.DYNAMOS_FILES):
                 frames = _private_torch.dynamos_stack()
-            elif is_users(name) or name.startswith(_private_torch.LAYERS_FILES):
+            elif is_users(name) or name.startswith(also):
                 frames = traceback.extract_stack(frame)
             else:
                 return ""

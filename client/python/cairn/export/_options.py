@@ -218,13 +218,15 @@ class ExportOptions:
             model, _VALIDATION_TOLERANCE if isinstance(given, bool) else given
         )
         expected = _running.run_module(model, inputs)
-        args, kwargs = inputs.copy().arguments()
-        with torch.no_grad(), _running.seeded(0), _running.restoring_buffers(model):
-            module = exported_program.module(check_guards=False)
-            if self.jit or self.tracing:
-                args, kwargs = inputs.copy().flat().arguments()
-            got = _running.flatten(module(*args, **kwargs))
-        if fault := comparison.fault(inputs, expected, got):
+        module = exported_program.module(check_guards=False)
+
+        def run() -> list[torch.Tensor]:
+            given = inputs.copy().flat() if self.jit or self.tracing else inputs.copy()
+            args, kwargs = given.arguments()
+            with torch.no_grad(), _running.seeded(0), _running.restoring_buffers(model):
+                return _running.flatten(module(*args, **kwargs))
+
+        if fault := comparison.fault(inputs, expected, run(), _running.with_fixed_draws(run)):
             raise CaptureError(f"validate_ep: the captured program's {fault}")
         if verbose:
             print(f"the captured program differs by {comparison.largest_difference:.3g} at most")

@@ -8,7 +8,7 @@ tests/versions runs them under the oldest and the newest version. Operators such
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from traceback import StackSummary
 from typing import Any
@@ -17,6 +17,7 @@ from unittest.mock import patch
 import sympy
 import torch
 import torch._dynamo
+import torch._subclasses.fake_impls
 import torch.export._trace
 import torch.fx.experimental._config
 from torch._export.passes._node_metadata_hook import _node_metadata_hook, _set_node_metadata_hook
@@ -36,17 +37,22 @@ from torch.export import ExportedProgram, ModuleCallEntry
 from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.export.dynamic_shapes import _IntWrapper as IntWrapper
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 # Arguments must be flattened exactly as torch.export does it.
 from torch.utils import _pytree as pytree
 
+# The only way to reach the random operators that others, such as an LSTM, call in C++.
+from torch.utils._python_dispatch import TorchDispatchMode
+
 # Guards hold PyTorch's own functions of sizes, which only these can print and evaluate.
+from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.reference import PythonReferenceAnalysis
-from torch.utils._sympy.value_ranges import ValueRanges
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 __all__ = [
     "DimHint",
@@ -55,9 +61,9 @@ __all__ = [
     "HigherOrderOperator",
     "IntWrapper",
     "OpOverload",
-    "PythonPrinter",
     "PythonReferenceAnalysis",
     "SerializeError",
+    "TorchDispatchMode",
     "pytree",
     "sympy_interp",
     "unset_fake_temporarily",
@@ -115,6 +121,20 @@ def unique_shape_rule() -> Patch:
     return patch.object(torch._subclasses.fake_impls, "_unique", corrected)
 
 
+def slice_shape_rule(rule: Callable[..., torch.Tensor]) -> Patch:
+    """`rule` gets PyTorch's own, and then the arguments of the slice."""
+    rules, operator = (
+        torch._subclasses.fake_impls.op_implementations_dict,
+        torch.ops.aten.slice.Tensor,
+    )
+    usual = rules[operator]
+
+    def replaced(mode: FakeTensorMode, func: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return rule(functools.partial(usual, mode, func), *args, **kwargs)
+
+    return patch.dict(rules, {operator: replaced})
+
+
 # Guards. PyTorch's records of them lose some, and do not say which line made them.
 
 _TORCH = Path(torch.__file__).parent
@@ -146,6 +166,83 @@ def hearing_guards(hear: Callable[[ShapeEnv, sympy.Basic], None]) -> Patch:
     return patch.object(ShapeEnv, "_log_guard", log)
 
 
+_RELATIONS = {
+    "eq": (sympy.Ne, sympy.Eq),
+    "ne": (sympy.Eq, sympy.Ne),
+    "lt": (sympy.Ge, sympy.Lt),
+    "le": (sympy.Gt, sympy.Le),
+    "gt": (sympy.Le, sympy.Gt),
+    "ge": (sympy.Lt, sympy.Ge),
+}
+
+
+@contextlib.contextmanager
+def hearing_answers(hear: Callable[[ShapeEnv, Callable[[], sympy.Basic]], None]) -> Iterator[None]:
+    """Hears of each condition on sizes that becomes a bool without leaving a guard.
+
+    `size == 0` is false as soon as it is written, since PyTorch's symbols are positive. So each
+    comparison keeps its two sides. `hear` gets a function that gives the condition which held.
+    """
+    guard_bool = SymNode.guard_bool
+
+    def remembering(name: str) -> Callable[[SymNode, SymNode], SymNode]:
+        compare = getattr(SymNode, name)
+
+        def compared(left: SymNode, right: SymNode) -> SymNode:
+            result: SymNode = compare(left, right)
+            vars(result)["cairn_question"] = name, left, right
+            return result
+
+        return compared
+
+    def condition(node: SymNode, answer: bool) -> sympy.Basic:
+        name, left, right = vars(node).get("cairn_question", (None, None, None))
+        if name is None or left.is_bool() or not (left.expr - right.expr).free_symbols:
+            return node.expr if answer else sympy.Not(node.expr)
+        return _RELATIONS[name][answer](left.expr, right.expr, evaluate=False)
+
+    def answered(node: SymNode, file: str, line: int) -> bool:
+        env: Any = node.shape_env
+        before = len(env.guards), env.num_deferred_runtime_asserts
+        answer = guard_bool(node, file, line)
+        if before == (len(env.guards), env.num_deferred_runtime_asserts):
+            hear(env, functools.partial(condition, node, answer))
+        return answer
+
+    with contextlib.ExitStack() as stack:
+        for name in _RELATIONS:
+            stack.enter_context(patch.object(SymNode, name, remembering(name)))
+        stack.enter_context(patch.object(SymNode, "guard_bool", answered))
+        yield
+
+
+class _Printer(PythonPrinter):
+    def __init__(self, spell: Callable[[sympy.Symbol], str]) -> None:
+        super().__init__()
+        self._spell = spell
+
+    def _print_Symbol(self, expr: sympy.Symbol) -> str:
+        return self._spell(expr)
+
+
+def python_text(expression: sympy.Basic, spell: Callable[[sympy.Symbol], str]) -> str:
+    return str(_Printer(spell).doprint(expression))
+
+
+def minima_and_maxima(sizes: Iterable[sympy.Expr]) -> list[sympy.Expr]:
+    return sorted({it for size in sizes for it in size.atoms(Min, Max)}, key=str)
+
+
+def is_never_negative(size: int | torch.SymInt) -> bool:
+    """Unlike PyTorch's own reasoning, it does not assume that sizes are at least 2."""
+    if not isinstance(size, torch.SymInt):
+        return size >= 0
+    expression = size.node.expr
+    known = {it: size.node.shape_env.var_to_range[it] for it in expression.free_symbols}
+    ranges = {k: ValueRanges(1, it.upper) if it.lower == 2 else it for k, it in known.items()}
+    return bool(bound_sympy(expression, ranges).lower >= 0)
+
+
 def first_symbol(size: torch.SymInt) -> sympy.Symbol:
     """The one that guards name. `size.node.expr` has what it was later found to equal."""
     return size.node._expr
@@ -174,6 +271,20 @@ def describing_new_nodes(module: GraphModule) -> Patch:
     """Gives new nodes the shapes and origins that an exported program requires."""
     hook = functools.partial(_node_metadata_hook, metadata={"stack_trace": ""})
     return _set_node_metadata_hook(module, hook)
+
+
+def fake_mode_of(program: ExportedProgram) -> Any:
+    values = [node.meta.get("val") for node in program.graph.nodes]
+    return next(it.fake_mode for it in reversed(values) if isinstance(it, FakeTensor))
+
+
+def unknown_size(mode: FakeTensorMode) -> torch.SymInt:
+    """A symbol like those for sizes from the data, but which no node has to account for."""
+    assert mode.shape_env is not None
+    with mode.shape_env.ignore_fresh_unbacked_symbols():
+        size: torch.SymInt = mode.shape_env.create_unbacked_symint()
+    mode.shape_env._constrain_range_for_size(size.node.expr)
+    return size
 
 
 def is_erased(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Inputs like the example, at other sizes."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ._axes import VALUE, Inputs, Sizes
+from ._lengths import speaks_of_lengths
 from ._running import has_no_data, run_module
 
 
@@ -22,7 +24,9 @@ def probe(mod: torch.nn.Module, example: Inputs, sizes: Sizes, seed: int = 0) ->
     result = Probe(example, None)
     for inputs in _candidates(example, sizes, seed):
         try:
-            expected = run_module(mod, inputs)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # They are about inputs that the user never gave.
+                expected = run_module(mod, inputs)
         except Exception:
             result = result if result.expected else Probe(inputs, None)
             continue
@@ -71,7 +75,7 @@ class _Resizer:
         if not isinstance(leaf, Tensor):
             return self._sizes.get((place, VALUE), leaf)
         shape = [self._sizes.get((place, axis), size) for axis, size in enumerate(leaf.shape)]
-        if leaf.numel() == 0:
+        if leaf.numel() == 0 or 0 in shape:
             return leaf.new_ones(shape)
         values = leaf.detach().cpu()
         floating = values.is_floating_point() or values.is_complex()
@@ -119,7 +123,7 @@ class _Resizer:
         ordered = len(torch.unique(values)) <= 2 or values.dim() == 1
         made = self._stretch(values, shape) if ordered else self._draw(values, shape)
         if self._boldness == 0 and self._sizes:
-            return made.clamp(max=min(self._sizes.values()) - 1)
+            return made.clamp(max=max(min(self._sizes.values()) - 1, 0))
         return made
 
     def _measured_axis(self, place: int, values: Tensor) -> tuple[int, int] | None:
@@ -127,7 +131,7 @@ class _Resizer:
         if values.dim() > 1 or values.min() < 0:
             return None
         longest = int(values.max())
-        named = any(word in self._example.names[place].lower() for word in ("len", "size"))
+        named = speaks_of_lengths(self._example.names[place])
         fitting = [
             axis
             for axis, size in self._old.items()

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import _pooling, _private_torch, _rnn
+from . import _pooling, _private_torch, _rnn, _slicing
 from ._private_torch import HigherOrderOperator, OpOverload, schema
 
 aten = torch.ops.aten
@@ -83,6 +83,7 @@ def apply_decompositions(
         _private_torch.size_oblivious(bool(backed_size_oblivious)),
         _rnn.rnn_shape_rules(),
         _pooling.pooling_shape_rules(),
+        _slicing.slice_shape_rule(),
         _private_torch.unique_shape_rule(),
         warnings.catch_warnings(),
     ):

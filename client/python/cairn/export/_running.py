@@ -2,16 +2,18 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.fx import GraphModule
 
-from . import _rnn
+from . import _randomness, _rnn
 from ._axes import Inputs
+from ._errors import explain
 from ._private_torch import FakeTensor, buffer_table, pytree
 
 aten = torch.ops.aten
@@ -72,13 +74,13 @@ def flatten(result: Any) -> list[Tensor]:
     ]
 
 
-def run_module(mod: torch.nn.Module, inputs: Inputs, seed: int = 0) -> list[Tensor]:
+def run_module(mod: torch.nn.Module, inputs: Inputs) -> list[Tensor]:
     args, kwargs = inputs.copy().arguments()
-    with torch.no_grad(), seeded(seed), restoring_buffers(mod), without_fast_attention():
+    with torch.no_grad(), seeded(0), restoring_buffers(mod), without_fast_attention():
         return flatten(mod(*args, **kwargs))
 
 
-class _Interpreter(torch.fx.Interpreter):
+class Interpreter(torch.fx.Interpreter):
     """Runs a graph as the C++ interpreter and ONNX do, for which no view depends on strides."""
 
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -94,24 +96,51 @@ def weights_of(program: ExportedProgram) -> dict[str, Any]:
 
 
 def call_program(
-    program: ExportedProgram, inputs: Inputs, weights: Mapping[str, Any]
+    program: ExportedProgram,
+    inputs: Inputs,
+    buffers: dict[str, Tensor] | None = None,
+    interpreter: Callable[[GraphModule], Interpreter] = Interpreter,
 ) -> list[Tensor]:
-    fed = iter(inputs.copy().flat().leaves)
-    values = []
+    """Works on copies of the program's buffers, and leaves them in `buffers`."""
+    fed, weights = iter(inputs.copy().flat().leaves), weights_of(program)
+    values: list[Any] = []
+    buffers = {} if buffers is None else buffers
     for spec in program.graph_signature.input_specs:
-        if spec.kind is not InputKind.USER_INPUT:
-            value = weights[str(spec.target)]
-            values.append(value.clone() if spec.kind is InputKind.BUFFER else value)
+        name = str(spec.target)
+        if spec.kind is InputKind.BUFFER:
+            twins = (copy for it, copy in buffers.items() if weights[it] is weights[name])
+            values.append(buffers.setdefault(name, next(twins, weights[name].clone())))
+        elif spec.kind is not InputKind.USER_INPUT:
+            values.append(weights[name])
         else:
             values.append(spec.arg.value if isinstance(spec.arg, ConstantArgument) else next(fed))
-    results = _Interpreter(program.graph_module).run(*values, enable_io_processing=False)
-    specs = zip(program.graph_signature.output_specs, results, strict=True)
+    results = interpreter(program.graph_module).run(*values, enable_io_processing=False)
+    specs = list(zip(program.graph_signature.output_specs, results, strict=True))
+    buffers |= {it.target: value for it, value in specs if it.kind is OutputKind.BUFFER_MUTATION}
     return flatten([result for spec, result in specs if spec.kind is OutputKind.USER_OUTPUT])
 
 
-def run_program(program: ExportedProgram, inputs: Inputs) -> list[Tensor]:
+def run_program(
+    program: ExportedProgram,
+    inputs: Inputs,
+    interpreter: Callable[[GraphModule], Interpreter] = Interpreter,
+) -> list[Tensor]:
     with torch.no_grad(), seeded(0):
-        return call_program(program, inputs, weights_of(program))
+        return call_program(program, inputs, None, interpreter)
+
+
+# Gives the results once more, with every random number replaced by that draw.
+Rerun = Callable[[_randomness.Draw], Sequence[Tensor]]
+
+
+def with_fixed_draws(run: Callable[[], Sequence[Tensor]]) -> Rerun:
+    """For what runs in PyTorch."""
+
+    def rerun(draw: _randomness.Draw) -> Sequence[Tensor]:
+        with _randomness.FixedDraws(draw):
+            return run()
+
+    return rerun
 
 
 def _real(tensor: Tensor) -> Tensor:
@@ -141,16 +170,60 @@ def _rounding(expected: Tensor, precision: float) -> Tensor:
 class Comparison:
     """Decides whether results are the module's, given how exactly it defines them itself."""
 
-    def __init__(
-        self, mod: torch.nn.Module, tolerance: float | None = None, may_be_random: bool = True
-    ) -> None:
-        self._mod, self._tolerance, self._may_be_random = mod, tolerance, may_be_random
+    def __init__(self, mod: torch.nn.Module, tolerance: float | None = None) -> None:
+        self._mod, self._tolerance = mod, tolerance
         self.largest_difference = 0.0
         self.random_outputs: set[int] = set()
 
-    def fault(self, inputs: Inputs, expected: list[Tensor], got: Sequence[Tensor]) -> str | None:
+    def fault(
+        self, inputs: Inputs, expected: list[Tensor], got: Sequence[Tensor], rerun: Rerun
+    ) -> str | None:
+        """If the module draws random numbers, what counts is the comparison with fixed draws."""
+
+        def run(given: Inputs) -> list[Tensor]:
+            return run_module(self._mod, given)
+
+        faults = self._faults(inputs, expected, got, run)
+        if not faults or not self.is_random(inputs):
+            return next(iter(faults.values()), None)
+        for draw in _randomness.DRAWS:
+
+            def run_fixed(given: Inputs, draw: _randomness.Draw = draw) -> list[Tensor]:
+                with _randomness.FixedDraws(draw):
+                    return run(given)
+
+            try:
+                remaining = self._faults(inputs, run_fixed(inputs), rerun(draw), run_fixed)
+            except Exception as error:
+                return f"it is random, and cannot be run with fixed draws: {explain(error)}"
+            for fault in remaining.values():
+                return f"{fault}, also with the same random numbers"
+        self.random_outputs |= faults.keys()
+        return None
+
+    def fault_between_calls(
+        self, inputs: Inputs, expected: list[Tensor], got: Sequence[Tensor]
+    ) -> str | None:
+        """For two results of the module itself under one seed, where only rounding is an excuse."""
+        return next(iter(self._faults(inputs, expected, got, None).values()), None)
+
+    def is_random(self, inputs: Inputs) -> bool:
+        draws = _randomness.FixedDraws(_randomness.DRAWS[0])
+        with contextlib.suppress(Exception), draws:
+            run_module(self._mod, inputs)
+        return draws.has_drawn
+
+    def _faults(
+        self,
+        inputs: Inputs,
+        expected: list[Tensor],
+        got: Sequence[Tensor],
+        run: Callable[[Inputs], list[Tensor]] | None,
+    ) -> dict[int, str]:
+        """By output. With `run`, a difference is allowed for if the module amplifies rounding."""
         if len(got) != len(expected):
-            return f"there are {len(got)} outputs, but the module has {len(expected)}"
+            return {0: f"there are {len(got)} outputs, but the module has {len(expected)}"}
+        faults = {}
         tensors = [*expected, *(it for it in inputs.leaves if isinstance(it, Tensor))]
         dtypes = {it.dtype for it in (*tensors, *self._mod.parameters()) if it.is_floating_point()}
         precision = max((_PRECISION.get(it, _FLOAT32_PRECISION) for it in dtypes), default=1e-4)
@@ -158,25 +231,23 @@ class Comparison:
             zip(map(_real, expected), map(_real, got), strict=True)
         ):
             if wanted.shape != given.shape or wanted.dtype != given.dtype:
-                return f"output {i} is {_type(given)}, but the module's is {_type(wanted)}"
+                faults[i] = f"output {i} is {_type(given)}, but the module's is {_type(wanted)}"
+                continue
             gaps = differences(wanted, given)
             allowed = _rounding(wanted, precision) if self._tolerance is None else self._tolerance
-            if (gaps > allowed).any():
-                if not self._may_be_random:
-                    return f"output {i} differs by up to {largest(gaps):.3g}"
-                if self._spread(i, wanted, lambda: run_module(self._mod, inputs, seed=1)):
-                    self.random_outputs.add(i)
-                    continue
-                if self._tolerance is not None or not self._is_noise(inputs, i, wanted, gaps):
-                    return f"output {i} differs from the module's by up to {largest(gaps):.3g}"
-            self.largest_difference = max(self.largest_difference, largest(gaps))
-        return None
+            if (gaps > allowed).any() and (
+                run is None
+                or self._tolerance is not None
+                or not self._is_noise(inputs, lambda it, i=i: _real(run(it)[i]), wanted, gaps)
+            ):
+                faults[i] = f"output {i} differs from the module's by up to {largest(gaps):.3g}"
+            else:
+                self.largest_difference = max(self.largest_difference, largest(gaps))
+        return faults
 
-    def _spread(self, index: int, wanted: Tensor, run: Callable[[], list[Tensor]]) -> float:
-        other = _real(run()[index])
-        return largest(differences(wanted, other)) if other.shape == wanted.shape else math.inf
-
-    def _is_noise(self, inputs: Inputs, index: int, wanted: Tensor, gaps: Tensor) -> bool:
+    def _is_noise(
+        self, inputs: Inputs, run: Callable[..., Tensor], wanted: Tensor, gaps: Tensor
+    ) -> bool:
         """Whether rounding the inputs differently moves the module's own output about as far."""
 
         def nudge(leaf: Any) -> Any:
@@ -187,7 +258,8 @@ class Comparison:
 
         with seeded(0):
             nudged = inputs.with_leaves([nudge(leaf) for leaf in inputs.leaves])
-        spread = self._spread(index, wanted, lambda: run_module(self._mod, nudged))
+        other = run(nudged)
+        spread = largest(differences(wanted, other)) if other.shape == wanted.shape else math.inf
         factor = 10 if wanted.is_floating_point() else 1
         return math.isfinite(spread) and largest(gaps) <= factor * spread
 

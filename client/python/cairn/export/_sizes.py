@@ -1,27 +1,38 @@
-"""Chooses the sizes to test at, and finds by such tests which guards are needed."""
+"""Chooses the sizes to test at."""
 
-import functools
+import copy
+import itertools
 import random
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 
 import sympy
 
 from ._axes import Inputs, Place, Sizes
-from ._guards import Guard, guard_on
+from ._guards import Guard, Source
 
 Group = tuple[Place, ...]  # Axes that always have one size.
 _DENSE_SIZES = 512  # Every size up to this is looked at.
 _LARGEST_TESTED = 2048  # Or twice the example's: attention needs the square of it in memory.
 _FEW = 4
+_MOST_PAIRED = 4  # With more groups than this, there are too many pairs of them to test.
 
 
 class SizeSpace:
-    """The sizes that the inputs may have. `shared` maps the axes that vary to their symbols."""
+    """The sizes that the inputs may have.
 
-    def __init__(self, inputs: Inputs, shared: dict[Place, str]) -> None:
+    `shared` maps the axes that vary to their symbols. `is_light` says whether the graph needs
+    little memory at some sizes.
+    """
+
+    def __init__(
+        self, inputs: Inputs, shared: dict[Place, str], is_light: Callable[[Sizes], bool]
+    ) -> None:
+        self._is_light = is_light
         self.example = inputs.sizes()
-        self._breaking: dict[Guard, list[Sizes]] = {}
+        self.fixed: set[Place] = set()
+        self._spell = inputs.spell
+        self.found_breaking: dict[Guard, list[Sizes]] = {}
         groups: list[set[Place]] = []
         for place, symbol in shared.items():
             name = inputs.axes[place].name
@@ -31,6 +42,24 @@ class SizeSpace:
             groups = [it for it in groups if it not in related] + [group.union(*related)]
         self.groups: list[Group] = sorted(tuple(sorted(group)) for group in groups)
 
+    def fixing(self, example: Sizes, places: Iterable[Place]) -> "SizeSpace":
+        """The space around another example, in which the groups of these axes do not vary."""
+        inner, places = copy.copy(self), set(places)
+        inner.example, inner.found_breaking = example, {}
+        inner.groups = [it for it in self.groups if places.isdisjoint(it)]
+        inner.fixed = self.fixed.union(*(it for it in self.groups if it not in inner.groups))
+        return inner
+
+    def describe(self, sizes: Sizes) -> str:
+        return ", ".join(f"{self._spell(at)} == {sizes[at]}" for at, *_ in self.groups)
+
+    def changed_axes(self, sizes: Sizes) -> Sizes:
+        """One for each group that is not as in the example."""
+        return {at: sizes[at] for at, *_ in self.groups if sizes[at] != self.example[at]}
+
+    def tiny_axes(self, sizes: Sizes) -> Sizes:
+        return {at: size for at, size in self.changed_axes(sizes).items() if size < 2}
+
     def _with(self, sizes: Sizes, group: Group, value: int) -> Sizes:
         return sizes | dict.fromkeys(group, value)
 
@@ -39,6 +68,14 @@ class SizeSpace:
 
     def can_test(self, sizes: Sizes) -> bool:
         return all(size <= max(_LARGEST_TESTED, 2 * self.example[at]) for at, size in sizes.items())
+
+    def _testable(self, guard: Guard) -> list[Sizes]:
+        """Of breaking(). If all are large, the nearest few will do where the graph is light."""
+        found = self.breaking(guard)
+        usual = [it for it in found if self.can_test(it)]
+        if usual or guard.is_branch or guard.source is Source.TEST:
+            return usual
+        return [it for it in found[:8] if self._is_light(it)]
 
     def _values(self, group: Group, guard: Guard) -> list[int]:
         size = self.example[group[0]]
@@ -57,15 +94,53 @@ class SizeSpace:
         apart = (self.example | {at: self.example[at] + 1} for at in places)
         return [sizes for sizes in apart if not guard.holds(sizes)]
 
+    def excluded(self, guard: Guard) -> list[Sizes]:
+        """breaking(), and all the small sizes at which the guard is false, with 0."""
+        tiny = self._tiny(self._groups_of(guard), range(_FEW + 1))
+        return unique([*self.breaking(guard), *(it for it in tiny if not guard.holds(it))])
+
+    def least_excluded(self, guard: Guard) -> list[Sizes]:
+        """Those of excluded() in which no axis differs from the example without need."""
+        changes = [self.changed_axes(it).items() for it in self.excluded(guard)]
+        pairs = zip(self.excluded(guard), changes, strict=True)
+        return [sizes for sizes, own in pairs if not any(other < own for other in changes)]
+
     def excludes_few(self, guard: Guard) -> bool:
-        changes = [it.items() - self.example.items() for it in self.breaking(guard)]
-        return bool(changes) and all(size <= _FEW for it in changes for _, size in it)
+        changes = [self.changed_axes(it) for it in self.excluded(guard)]
+        if not changes or any(size > _FEW for it in changes for size in it.values()):
+            return False
+        # Such as batch * time > 30, for which each axis alone has to be tiny.
+        groups = self._groups_of(guard)
+        return guard.holds(self.example | {at: _FEW + 1 for group in groups for at in group})
+
+    def steps_excluded(self, guard: Guard) -> list[list[Sizes]]:
+        """For a branch on a subsampled length that excludes only its first few values.
+
+        Gives the sizes that lead to each of those, or nothing if the guard is of another kind.
+        """
+        groups, sides = self._groups_of(guard), guard.condition.args
+        varying = [it for it in sides if it.free_symbols]
+        if len(groups) != 1 or len(varying) != 1 or not guard.condition.is_Relational:
+            return []
+        place = groups[0][0]
+        found = sorted(self.breaking(guard), key=lambda it: it[place])
+        if not found or found[-1][place] > self.example[place]:
+            return []
+        length = replace(guard, condition=varying[0]).evaluate
+        if not all(isinstance(length(it), int) and length(it) <= _FEW for it in found):
+            return []
+        return [list(step) for _, step in itertools.groupby(found, length)]
+
+    def grown(self, sizes: Sizes, places: Collection[Place]) -> list[Sizes]:
+        """With each of these axes in turn one larger."""
+        groups = [it for it in self.groups if it[0] in places and sizes[it[0]] < _FEW]
+        return [self._with(sizes, it, sizes[it[0]] + 1) for it in groups]
 
     def breaking(self, guard: Guard) -> list[Sizes]:
-        """Sizes at which the guard is false, nearest to the example first."""
-        if guard not in self._breaking:
-            self._breaking[guard] = self._search(guard)
-        return self._breaking[guard]
+        """Sizes from 1 on at which the guard is false, nearest to the example first."""
+        if guard not in self.found_breaking:
+            self.found_breaking[guard] = self._search(guard)
+        return self.found_breaking[guard]
 
     def _search(self, guard: Guard) -> list[Sizes]:
         found = [
@@ -74,6 +149,11 @@ class SizeSpace:
             for value in self._values(group, guard)
             if not guard.holds(sizes := self.resized(group, value))
         ]
+        groups = self._groups_of(guard)
+        if not found and len(groups) > 1:  # Such as min(time, past) <= 100.
+            for value in self._values(groups[0], guard):
+                sizes = self.example | {at: value for group in groups for at in group}
+                found += [] if guard.holds(sizes) else [(value, sizes)]
         if found:
             return [sizes for _, sizes in sorted(found, key=lambda it: it[0])]
         dice = random.Random(0)
@@ -85,10 +165,27 @@ class SizeSpace:
 
     def beyond(self, guard: Guard) -> list[Sizes]:
         """A few of breaking(): just below and above the example, and further off."""
-        found = [sizes for sizes in self.breaking(guard) if self.can_test(sizes)]
+        found = self._testable(guard)
         below = [it for it in found if sum(it.values()) < sum(self.example.values())]
         above = [it for it in found if it not in below]
-        return unique([*below[:1], *below[1:][-1:], *above[:1], *above[1:8][-1:]])
+        # Half as far again as the first, so that a stride after a slice cannot hide the difference.
+        far = [it for it in above if 2 * sum(it.values()) <= 3 * sum(above[0].values())]
+        return unique([*below[:1], *below[1:][-1:], *above[:1], *above[1:8][-1:], *far[-1:]])
+
+    def least(self, group: Group, guards: Sequence[Guard]) -> int:
+        sizes = range(1, min(self.example[group[0]], _DENSE_SIZES) + 1)
+        return next((it for it in sizes if all_hold(guards, self.resized(group, it))), 1)
+
+    def mended(self, guards: Sequence[Guard], sizes: Sizes, tried: Guard | None = None) -> Sizes:
+        """Lets another axis follow where an equation or a branch ties it to those that changed.
+
+        A mask that covers the cache and the new frames must shrink with the cache, or the module
+        fails, and the graph is never tested with a short one.
+        """
+        ties = [it for it in guards if it.is_branch or isinstance(it.condition, sympy.Eq)]
+        ties = [it for it in ties if len(self._groups_of(it)) > 1 and it != tried]
+        moved = [it for it in self.groups if it[0] in self.changed_axes(sizes)]
+        return self._repaired(ties, sizes, moved) or sizes
 
     def within(self, guards: Sequence[Guard], outside: Sizes) -> Sizes:
         """The sizes nearest to `outside` that the guards allow, on the way from the example."""
@@ -97,18 +194,18 @@ class SizeSpace:
             start, goal = self.example[group[0]], outside[group[0]]
             step = 1 if goal < start else -1
             for value in range(goal, start, step)[:_DENSE_SIZES]:
-                if allowed := self._repaired(guards, self._with(sizes, group, value), group):
+                if allowed := self._repaired(guards, self._with(sizes, group, value), [group]):
                     sizes = allowed
                     break
         return sizes
 
-    def _repaired(self, guards: Sequence[Guard], sizes: Sizes, moved: Group) -> Sizes | None:
+    def _repaired(self, guards: Sequence[Guard], sizes: Sizes, moved: list[Group]) -> Sizes | None:
         """Lets one other axis follow, as labels must that are one shorter than the frames."""
         broken = next((guard for guard in guards if not guard.holds(sizes)), None)
         if broken is None:
             return sizes
         for group in self._groups_of(broken):
-            if group == moved or not isinstance(broken.condition, sympy.Eq):
+            if group in moved or not (broken.is_branch or isinstance(broken.condition, sympy.Eq)):
                 continue
             trial = dict(sizes)
             for value in range(1, 4 * max(sizes.values()) + 64):
@@ -123,10 +220,34 @@ class SizeSpace:
             sizes = self._with(sizes, group, max(size(number, self.example[group[0]]), 1))
         return sizes
 
+    def _tiny(self, groups: Sequence[Group], values: Sequence[int] = (1, 0)) -> list[Sizes]:
+        chosen: list[tuple[Group, ...]] = [(it,) for it in groups]
+        chosen += itertools.combinations(groups, 2) if len(groups) <= _MOST_PAIRED else []
+        found = [
+            self.example | {at: size for it, size in zip(some, sizes, strict=True) for at in it}
+            for some in chosen
+            for sizes in itertools.product(values, repeat=len(some))
+        ]
+        return unique([*found, self.example | {at: 1 for it in groups for at in it}])
+
+    def corners(self, guards: Sequence[Guard]) -> list[Sizes]:
+        """Capture takes for granted, without a guard, that no varying size is 0 or 1."""
+        tiny = self._tiny(self.groups)
+        return unique([*tiny, *(self.mended(guards, it) for it in tiny)])
+
     def ones(self) -> list[Sizes]:
-        """Capture takes for granted, without a guard, that no varying size is 1."""
         single = [self.resized(group, 1) for group in self.groups]
         return unique([*single, self._each(lambda number, size: 1)])
+
+    def spread(self) -> list[Sizes]:
+        """Each axis alone at 0 and 1, one larger and much larger; and all much larger."""
+        found = [
+            self.resized(group, value)
+            for group in self.groups
+            for value in (1, 0, self.example[group[0]] + 1, 8 * self.example[group[0]] + 3)
+        ]
+        found.append(self._each(lambda number, size: 4 * size + 3 + number))
+        return [it for it in found if self.can_test(it)]
 
     def ordinary(self, guards: Sequence[Guard]) -> list[Sizes]:
         """Larger and smaller, odd and even."""
@@ -145,78 +266,3 @@ def all_hold(guards: Iterable[Guard], sizes: Sizes) -> bool:
 
 def unique(all_sizes: Iterable[Sizes]) -> list[Sizes]:
     return list({tuple(sizes.items()): sizes for sizes in all_sizes}.values())
-
-
-@dataclass
-class Verdict:
-    needed: list[Guard] = field(default_factory=list)
-    needless: list[Guard] = field(default_factory=list)
-    # Those of the needed ones that exclude sizes which the module itself may take.
-    limiting: list[Guard] = field(default_factory=list)
-
-
-def judge(
-    space: SizeSpace, guards: Sequence[Guard], is_right: Callable[[Sizes], bool | None]
-) -> Verdict:
-    """`is_right` tests the graph without its guards; None means that the module itself fails.
-
-    A shape rule's guard is dropped if the graph is right beyond it. Beyond a Python branch lies
-    other code, about which a sample proves nothing, so its guard is dropped only if it excludes so
-    few sizes that all are tested.
-    """
-    declared = [guard for guard in guards if guard.declared]
-    doubtful, trials = [], space.ones()
-    for guard in guards:
-        if guard.origin and not guard.declared and space.excludes_few(guard):
-            doubtful.append(guard)
-            trials += space.breaking(guard)
-        elif not guard.declared:
-            doubtful += [] if guard.origin else [guard]
-            trials += space.beyond(guard)
-    needed = [guard for guard in guards if guard not in doubtful]
-    outcomes = [(it, is_right(it)) for it in unique(trials) if all_hold(declared, it)]
-    for sizes, outcome in outcomes:
-        if outcome is not False or not all_hold(needed, sizes):
-            continue
-        if ones := [at for at, *_ in space.groups if sizes[at] == 1 != space.example[at]]:
-            origin = "the module treats size 1 differently"
-            needed.append(guard_on(ones, _not_all_one, origin, declared=False))
-        else:
-            needed += [guard for guard in doubtful if not guard.holds(sizes)]
-
-    def beyond(guard: Guard) -> set[bool | None]:
-        return {outcome for sizes, outcome in outcomes if not guard.holds(sizes)}
-
-    verdict = Verdict(needed)
-    for guard in [guard for guard in doubtful if guard not in needed]:
-        is_moot = not any(all_hold(needed, sizes) for sizes in space.breaking(guard))
-        is_moot = is_moot and not space.parting(guard)
-        (verdict.needless if is_moot or True in beyond(guard) else needed).append(guard)
-    verdict.limiting = [
-        guard
-        for guard in needed
-        if not guard.declared and space.breaking(guard) and beyond(guard) != {None}
-    ]
-    verdict.needed = _shortened(space, needed, keep=[*declared, *verdict.limiting])
-    return verdict
-
-
-def _not_all_one(*sizes: sympy.Symbol) -> sympy.Basic:
-    return sympy.Ne(sympy.Mul(*sizes), 1)
-
-
-def _shortened(space: SizeSpace, guards: list[Guard], keep: list[Guard]) -> list[Guard]:
-    """Fewer guards for the same sizes: each convolution, for one, leaves its own least length."""
-    others = [guard for guard in guards if guard not in keep]
-    result = list(keep)
-    for group in space.groups:
-        own = [guard for guard in others if set(guard.places.values()) <= set(group)]
-        sizes = range(1, min(space.example[group[0]], _DENSE_SIZES) + 1)
-        least = next((it for it in sizes if all_hold(own, space.resized(group, it))), 1)
-        if least > 1:
-            result.append(guard_on(group[:1], functools.partial(sympy.Le, least), "", False))
-    for guard in sorted(others, key=lambda it: sympy.count_ops(it.condition)):
-        excluded = [*space.breaking(guard), *space.parting(guard)]
-        if not excluded or any(all_hold(result, sizes) for sizes in excluded):
-            result.append(guard)
-    return result

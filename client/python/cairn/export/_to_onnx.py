@@ -111,17 +111,23 @@ def to_onnx(
     try:
         start = time.perf_counter()
         captured, exported = _conversion.convert_or_decompose(captured_for, converted, dispatcher)
-        built = time.perf_counter()
-        report = exported.report
         threshold = external_threshold if large_model else None
-        if functions.export_as_function:
-            model = _function(exported, functions, type(mod).__name__)
-        else:
-            model = _container(exported, threshold) if large_model else _proto(exported)
-        written = time.perf_counter()
-        report["verification"] = _check_and_save(
-            captured, exported, model, verify, filename, threshold
-        )
+        while True:
+            built = time.perf_counter()
+            report = exported.report
+            if functions.export_as_function:
+                model = _function(exported, functions, type(mod).__name__)
+            else:
+                model = _container(exported, threshold) if large_model else _proto(exported)
+            written = time.perf_counter()
+            try:
+                report["verification"] = _check_and_save(
+                    captured, exported, model, verify, filename, threshold
+                )
+                break
+            except _verify.WrongWhenEmptyError as error:
+                captured.exclude(error.sizes, "ONNX Runtime treats size 0 differently")
+                exported = converted(captured)
     except native.Refusal as refusal:
         raise ExportError(refusal.args[0]) from None
     report["time_export_graph_module"] = captured.seconds

@@ -1,10 +1,11 @@
 """The `capture` job: a user's module as the graphs that the C++ trainer runs."""
 
-import inspect
+import contextlib
 import io
 import json
+import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from torch import Tensor
 from . import _audit, _conversion, _rewrite, _running
 from ._axes import Inputs
 from ._capture import Captured, capture
-from ._errors import CaptureError, UnsupportedOperatorError, explain
+from ._errors import CaptureError, UnsupportedOperatorError, explain, is_users
+from ._lengths import lengths_parameter
 from ._native import native
 from ._options import ExportOptions
 
 _FORMAT = 1
+_SIZES_CHECKED = "/extra/sizes_checked"
 _USUAL_FRAMES = 128
 _BATCH_SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 31, 32, 64, 128, 1024)
 _RUNNABLE = (
@@ -30,17 +33,25 @@ _RUNNABLE = (
 _SHAPES = ({0: "batch", 1: "time"}, {0: "batch"})
 
 
-def _arguments(
-    mod: torch.nn.Module, request: dict[str, Any], lengths: Tensor
-) -> tuple[Tensor, ...]:
+def _example(mod: torch.nn.Module, request: dict[str, Any], lengths: Tensor) -> Inputs:
     shape = (len(lengths), int(lengths.max()), request["input_dim"])
     with _running.seeded(0):
         classes = request["input_classes"]
         frames = torch.randint(classes, shape).float() if classes else torch.randn(shape)
     frames[torch.arange(shape[1]) >= lengths[:, None]] = 0
-    parameters = list(inspect.signature(mod.forward).parameters.values())[1:2]
-    takes_lengths = any(it.default is it.empty or "len" in it.name for it in parameters)
-    return (frames, lengths) if takes_lengths else (frames,)
+    parameter = lengths_parameter(mod.forward)
+    args = (frames, lengths) if isinstance(parameter, int) else (frames,)
+    return Inputs.of(mod, args, {parameter: lengths} if isinstance(parameter, str) else {}, None)
+
+
+def _call(mod: torch.nn.Module, example: Inputs) -> Any:
+    args, kwargs = example.copy().arguments()
+    with torch.no_grad(), _running.restoring_buffers(mod):
+        return mod(*args, **kwargs)
+
+
+def _capture(mod: torch.nn.Module, example: Inputs, **options: Any) -> Captured:
+    return capture(mod, *example.arguments(), _SHAPES[: len(example.leaves)], **options)
 
 
 def _output_lengths(result: Any, lengths: Tensor, outputs: int) -> Tensor:
@@ -63,9 +74,8 @@ def _output_lengths(result: Any, lengths: Tensor, outputs: int) -> Tensor:
 def _subsampling(mod: torch.nn.Module, request: dict[str, Any], frames: int) -> int:
     """0 unless the output's lengths are the input's divided by a whole number, rounded up."""
     lengths = torch.arange(frames, max(frames - 16, request["frames"][0] - 1), -1)
-    arguments = _arguments(mod, request, lengths)
-    with torch.no_grad(), _running.restoring_buffers(mod):
-        found = _output_lengths(mod(*arguments), lengths, request["outputs"])
+    result = _call(mod, _example(mod, request, lengths))
+    found = _output_lengths(result, lengths, request["outputs"])
     factors = range(1, frames + 1)
     return next((it for it in factors if ((lengths + it - 1) // it == found).all()), 0)
 
@@ -93,14 +103,15 @@ def _check_graph(captured: Captured, shortest: int, longest: int) -> None:
                         f"its graph would hold only where {guard.describe(captured.example)}, and "
                         f"a batch may have {batch} sequences of {frames} frames"
                     )
+    _audit.refuse_partial_ties(captured)
     _audit.refuse_differences(captured)
 
 
-def _capture_for_export(mod: torch.nn.Module, arguments: Any, shapes: Any) -> Captured:
+def _capture_for_export(mod: torch.nn.Module, example: Inputs) -> Captured:
     """Decomposed as far as the exporter needs, since it will have no Python to ask."""
 
     def captured_for(has_converter: Callable[[str], bool]) -> Captured:
-        return capture(mod, arguments, None, shapes, has_converter=has_converter)
+        return _capture(mod, example, has_converter=has_converter)
 
     try:
         return _conversion.convert_or_decompose(captured_for, _conversion.convert, None)[0]
@@ -109,8 +120,24 @@ def _capture_for_export(mod: torch.nn.Module, arguments: Any, shapes: Any) -> Ca
         return captured_for(lambda name: True)
 
 
-def _save_without_state_dict(captured: Captured, path: Path) -> None:
+def _without_folders(trace: str) -> str:
+    """The innermost of the user's frames, which messages show, with only the name of its file."""
+    frames = re.findall(r'File "([^"]*)", (line .*(?:\n    .*)?)', trace)
+    frames = [it for it in frames if is_users(it[0])] or frames
+    return "".join(f'  File "{Path(file).name}", {rest}\n' for file, rest in frames[-1:])
+
+
+def _save(captured: Captured, path: Path) -> None:
+    """Checkpoints are passed around, so nothing in them may tell of this machine's folders."""
+    for module in _rewrite.graph_modules(captured.program.graph_module):
+        for node in module.graph.nodes:
+            if trace := node.meta.get("stack_trace"):
+                node.meta["stack_trace"] = _without_folders(trace)
     captured.save(path)
+
+
+def _save_without_state_dict(captured: Captured, path: Path) -> None:
+    _save(captured, path)
     with (
         zipfile.ZipFile(io.BytesIO(path.read_bytes())) as whole,
         zipfile.ZipFile(path, "w") as bare,
@@ -120,6 +147,18 @@ def _save_without_state_dict(captured: Captured, path: Path) -> None:
             if "/data/" in name or "/models/" in name:
                 content = b"" if is_weight else whole.read(name)
                 bare.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+        bare.writestr(zipfile.ZipInfo(name.partition("/")[0] + _SIZES_CHECKED), b"")
+
+
+@contextlib.contextmanager
+def _naming_the_way_out(mod: torch.nn.Module) -> Iterator[None]:
+    try:
+        yield
+    except CaptureError as error:
+        raise CaptureError(
+            f"{type(mod).__name__} cannot be trained without Python: {error}\n"
+            "To train it as it is, run your own script as a `command` job."
+        ) from error
 
 
 def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: Path) -> None:
@@ -127,31 +166,27 @@ def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: 
     shortest, longest = request["frames"]
     frames = max(shortest, min(longest, _USUAL_FRAMES), 2)
     lengths = torch.tensor([(frames + shortest) // 2, frames, (3 * frames + shortest) // 4])
-    arguments = _arguments(mod, request, lengths)
-    shapes = _SHAPES[: len(arguments)]
+    with _naming_the_way_out(mod):
+        example = _example(mod, request, lengths)
     try:
-        with torch.no_grad(), _running.restoring_buffers(mod):
-            result = mod.train()(*(it.clone() for it in arguments))
+        result = _call(mod.train(), example)
     except Exception as error:
-        given = " and ".join(f"{it.dtype}{list(it.shape)}" for it in arguments)
+        given = " and ".join(f"{it.dtype}{list(it.shape)}" for it in example.leaves)
         raise CaptureError(f"{type(mod).__name__} fails on {given}: {explain(error)}") from error
     _output_lengths(result, lengths, request["outputs"])
     folder.mkdir(exist_ok=True)
-    try:
+    with _naming_the_way_out(mod):
         _check_weights(mod)
-        _audit.refuse_hidden_behaviour(mod, Inputs.of(mod, arguments, None, None))
+        _audit.refuse_hidden_behaviour(mod, example)
         # Not made functional: that would lose no_grad, and autograd copes with in-place calls.
-        training = capture(mod, arguments, None, shapes, ExportOptions(remove_inplace=False))
+        training = _capture(mod, example, export_options=ExportOptions(remove_inplace=False))
         _check_graph(training, shortest, longest)
-        training.save(folder / "training.pt2")
-        inference = _capture_for_export(mod.eval(), arguments, shapes)
+        _save(training, folder / "training.pt2")
+        inference = _capture_for_export(mod.eval(), example)
         _check_graph(inference, shortest, longest)
         _save_without_state_dict(inference, folder / "inference.pt2")
-    except CaptureError as error:
-        raise CaptureError(
-            f"{type(mod).__name__} cannot be trained without Python: {error}\n"
-            "To train it as it is, run your own script as a `command` job."
-        ) from error
     facts = {key: request[key] for key in ("model", "input_dim", "input_classes", "outputs")}
+    if Path(source := facts["model"].get("python", "")).is_absolute():
+        facts["model"] = facts["model"] | {"python": Path(source).name}
     facts |= {"format": _FORMAT, "subsampling": _subsampling(mod, request, frames)}
     (folder / "capture.json").write_text(json.dumps(facts, indent=1))

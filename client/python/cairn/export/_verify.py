@@ -1,24 +1,34 @@
 """Checks an ONNX model against the module that it was made from."""
 
+import contextlib
+import functools
 import os
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor
 
-from . import _probes, _running
-from ._axes import Inputs
+from . import _probes, _randomness, _running, _runtime_process
+from ._axes import Inputs, Sizes
 from ._capture import Captured
 from ._errors import VerificationError
+from ._guards import Source
 from ._private_torch import unset_fake_temporarily
 from ._sizes import all_hold, unique
 
 Model = onnx.ModelProto | str | os.PathLike[str]
-_ONLY_FATAL_LOGS = 4
+
+
+class WrongWhenEmptyError(VerificationError):
+    """Runtimes have their own ideas about empty tensors. A guard against `sizes` is the remedy."""
+
+    def __init__(self, message: str, sizes: Sizes) -> None:
+        super().__init__(message)
+        self.sizes = sizes
 
 
 class _Session:
@@ -28,12 +38,9 @@ class _Session:
             onnx.checker.check_model(source, full_check=True)
         except Exception as error:
             raise VerificationError(f"ONNX's checker refuses the model: {error}") from error
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _ONLY_FATAL_LOGS
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._source = source
         try:
-            self._session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+            self._session = _runtime_process.open_session(source, torch.get_num_threads())
         except Exception as error:
             raise VerificationError(
                 f"ONNX Runtime cannot load the model, so it cannot be checked: {error}"
@@ -46,7 +53,24 @@ class _Session:
             feeds[declared.name] = (
                 torch.view_as_real(tensor) if tensor.is_complex() else tensor
             ).numpy()
-        return [torch.from_numpy(output) for output in self._session.run(None, feeds)]
+        if 0 not in inputs.sizes().values():
+            outputs = self._session.run(None, feeds)
+        elif (outputs := _runtime_process.shared().run(self._source, feeds)) is None:
+            raise RuntimeError("ONNX Runtime cannot run it on these empty inputs")
+        return [torch.from_numpy(output) for output in outputs]
+
+
+def _session_with_fixed_draws(
+    model: Model, files: contextlib.ExitStack, draw: _randomness.Draw
+) -> _Session:
+    if isinstance(model, onnx.ModelProto):
+        return _Session(_randomness.with_fixed_draws(model, draw))
+    fixed = _randomness.with_fixed_draws(onnx.load(model, load_external_data=False), draw)
+    # Beside the model, where its weights may lie.
+    path = Path(model).with_suffix(f".{draw.uniform}.onnx")
+    files.callback(path.unlink, missing_ok=True)
+    onnx.save(fixed, path)
+    return _Session(path)
 
 
 def _trials(captured: Captured) -> Iterator[_probes.Probe]:
@@ -60,8 +84,11 @@ def _trials(captured: Captured) -> Iterator[_probes.Probe]:
         all_sizes += outside + [space.within(verdict.needed, sizes) for sizes in outside]
     covered = list(all_sizes)
     for guard in verdict.needless:
-        if all(guard.holds(it) or not all_hold(verdict.needed, it) for it in covered):
+        if guard.source is Source.BEND:
+            covered += space.beyond(guard)
+        elif all(guard.holds(it) or not all_hold(verdict.needed, it) for it in covered):
             covered += space.beyond(guard)[:1]
+    covered += space.corners(verdict.needed)
     for seed, sizes in enumerate(unique(covered), start=1):
         yield _probes.probe(mod, example, sizes, seed)
 
@@ -77,20 +104,35 @@ def verify(captured: Captured, model: Model, tolerance: float | None = None) -> 
     comparison = _running.Comparison(captured.module, tolerance)
     checked: list[Inputs] = []
     refused: list[Inputs] = []
-    with unset_fake_temporarily():
+    with unset_fake_temporarily(), contextlib.ExitStack() as stack:
+        stack.callback(_runtime_process.shared().unload)
+        fixed_session = functools.cache(functools.partial(_session_with_fixed_draws, model, stack))
+
+        def run_fixed(given: Inputs, draw: _randomness.Draw) -> list[Tensor]:
+            return fixed_session(draw).run(given)
+
         for trial in _trials(captured) if _running.can_run(captured.module) else ():
             if trial.expected is None:
                 continue
             where = f"at {trial.inputs.describe()}"
+            given, sizes = trial.inputs, trial.inputs.sizes()
+            is_allowed = all_hold(needed, sizes)
+            is_empty = 0 in captured.space.tiny_axes(sizes).values() and sizes != example.sizes()
             try:
-                got = session.run(trial.inputs)
+                got = session.run(given)
+            except ChildProcessError as error:
+                raise VerificationError(f"the model cannot be checked {where}: {error}") from error
             except Exception as error:
-                if all_hold(needed, trial.inputs.sizes()):
+                if is_allowed and not is_empty:
                     raise VerificationError(f"the model fails {where}: {error}") from error
-                refused.append(trial.inputs)
+                refused.append(given)
                 continue
-            if fault := comparison.fault(trial.inputs, trial.expected, got):
-                raise VerificationError(f"the model is wrong {where}: {fault}")
+            rerun = functools.partial(run_fixed, given)
+            if fault := comparison.fault(given, trial.expected, got, rerun):
+                message = f"the model is wrong {where}: {fault}"
+                if is_allowed and is_empty:
+                    raise WrongWhenEmptyError(message, sizes)
+                raise VerificationError(message)
             checked.append(trial.inputs)
     for remark in _remarks(captured, checked, comparison):
         warnings.warn(remark, stacklevel=3)
@@ -111,8 +153,8 @@ def _remarks(
         yield f"the exported model runs only where {' and '.join(limits)}"
     if comparison.random_outputs:
         yield (
-            f"the outputs {sorted(comparison.random_outputs)} are random, so only their shapes "
-            "were checked" + ("; call eval() on the module" if captured.module.training else "")
+            f"the outputs {sorted(comparison.random_outputs)} are random, so they were checked "
+            "with fixed draws" + ("; call eval() on the module" if captured.module.training else "")
         )
     for group in captured.space.groups if checked else ():
         if len({inputs.sizes()[group[0]] for inputs in checked}) == 1:

@@ -1,0 +1,121 @@
+"""Runs ONNX Runtime in a process of its own, since some of its kernels abort on empty tensors.
+
+That process runs this file, which therefore imports nothing of cairn or PyTorch. It is kept for the
+next export, because it takes longer to start than a small model does to export.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import pickle
+import resource
+import subprocess
+import sys
+from typing import Any
+
+import onnxruntime
+
+_ONLY_FATAL_LOGS = 4
+_PROGRAM = """import runpy, sys
+sys.path[:] = sys.argv[2:]
+runpy.run_path(sys.argv[1], run_name="__main__")"""
+
+
+def open_session(source: bytes | str, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL_LOGS
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+class RuntimeProcess:
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._loaded: bytes | str | None = None
+        atexit.register(self._end)
+
+    def run(self, source: bytes | str, feeds: dict[str, Any]) -> list[Any] | None:
+        """None if the model fails on these inputs, or ends the process.
+
+        Raises ChildProcessError if it cannot even be loaded there.
+        """
+        try:
+            if self._child is None or self._child.poll() is not None:
+                self._start()
+            if source is not self._loaded:
+                self._load(source)
+        except (EOFError, OSError) as error:
+            raise ChildProcessError(f"{sys.executable} did not load it: {error}") from error
+        try:
+            outputs: list[Any] | None = self._ask(feeds)
+        except (EOFError, OSError):
+            return None
+        return outputs
+
+    def unload(self) -> None:
+        if self._loaded is not None:
+            with contextlib.suppress(EOFError, OSError):
+                self._load(None)
+
+    def _start(self) -> None:
+        self._end()
+        self._child = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, __file__, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def _load(self, source: bytes | str | None) -> None:
+        self._ask(source)
+        self._loaded = source
+
+    def _ask(self, request: Any) -> Any:
+        assert self._child and self._child.stdin and self._child.stdout
+        try:
+            pickle.dump(request, self._child.stdin)
+            self._child.stdin.flush()
+            return pickle.load(self._child.stdout)
+        except BaseException:  # Also an interrupt, after which the answers would be one behind.
+            self._end()
+            raise
+
+    def _end(self) -> None:
+        child, self._child, self._loaded = self._child, None, None
+        if child is not None:
+            with contextlib.suppress(OSError), child:
+                child.kill()
+
+
+@functools.cache
+def _of_process(pid: int) -> RuntimeProcess:
+    return RuntimeProcess()
+
+
+def shared() -> RuntimeProcess:
+    """A forked program gets one of its own."""
+    return _of_process(os.getpid())
+
+
+def _serve() -> None:
+    """A request is a model to load, None to let go of it, or inputs to run it on."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    session: Any = None
+    while True:
+        try:
+            request, outputs = pickle.load(sys.stdin.buffer), None
+        except EOFError:
+            return
+        if isinstance(request, dict):
+            with contextlib.suppress(Exception):
+                outputs = session.run(None, request)
+        else:
+            session = None if request is None else open_session(request, threads=1)
+        pickle.dump(outputs, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve()
