@@ -228,12 +228,15 @@ class TreeBuilder : public YAML::EventHandler {
 
   void NoteMerge(const Node& node, uint32_t line, Collection& map) {
     constexpr size_t kMaxMergedKeys = 20'000'000;  // Unlike other aliases, these take memory.
+    constexpr size_t kBytesPerKey = 64;            // A longer key counts as several.
     const std::vector<Entry> alone = {{.value = &node}};
     for (const Entry& entry : node.is_list() ? node.entries : alone) {
       if (!entry.value->is_map()) {
         throw Refusal{line, absl::StrCat("'<<' merges maps, not ", entry.value->Describe())};
       }
-      merged_keys_ += entry.value->entries.size();
+      for (const Entry& merged : entry.value->entries) {
+        merged_keys_ += 1 + merged.key.size() / kBytesPerKey;
+      }
       if (merged_keys_ > kMaxMergedKeys) {
         throw Refusal{line,
                       absl::StrCat("'<<' merges past the limit of ", kMaxMergedKeys, " keys")};

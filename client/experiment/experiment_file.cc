@@ -27,6 +27,7 @@ namespace {
 constexpr uint64_t kPieceBytes = 1 << 20;
 // Up to here, finding every mistake before a server is called costs no time that one would notice.
 constexpr uint64_t kJobsCheckedAtOnce = 5000;
+constexpr uint64_t kBytesCheckedAtOnce = 16 << 20;
 
 // Also of a pipe, whose size shows only in the reading.
 absl::StatusOr<std::string> ReadWithinLimit(const fs::path& path) {
@@ -91,7 +92,7 @@ absl::StatusOr<ExperimentFile> ExperimentFile::Parse(std::string bytes, const fs
   CAIRN_ASSIGN_OR_RETURN(file.job_count_, ResolveSweeps(*outline));
   file.outline_ = outline;
   if (!piped) file.origin_ = ToValidUtf8((fs::canonical(folder, error) / path.filename()).native());
-  if (file.job_count_ <= kJobsCheckedAtOnce) {
+  if (file.job_count_ <= kJobsCheckedAtOnce && outline->written_bytes <= kBytesCheckedAtOnce) {
     CAIRN_RETURN_IF_ERROR(file.Expand([](const v1::Experiment&) { return absl::OkStatus(); }));
   }
   return file;

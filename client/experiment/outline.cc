@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "base/display.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/experiment/limits.h"
@@ -28,14 +29,22 @@ absl::Status CheckName(const Document& document, const Entry& entry, std::string
 }
 
 // Lists and maps are spelt without the commas and brackets that a job's name would have to escape.
-std::string LabelOf(const Node& node) {
-  if (node.is_null()) return "null";
-  if (node.is_scalar()) return node.text.substr(AsReference(node) || node.text.starts_with("$$"));
-  const auto spell = [&](std::string* label, const Entry& entry) {
-    absl::StrAppend(label, entry.key, node.is_map() ? ":" : "", LabelOf(*entry.value));
-  };
-  return absl::StrCat("(", absl::StrJoin(node.entries, " ", spell), ")");
-}
+// Each is spelt once, however many aliases it has.
+class Labeller {
+ public:
+  std::string LabelOf(const Node& node) {
+    if (node.is_null()) return "null";
+    if (node.is_scalar()) return node.text.substr(AsReference(node) || node.text.starts_with("$$"));
+    if (const auto known = labels_.find(&node); known != labels_.end()) return known->second;
+    const auto spell = [&](std::string* label, const Entry& entry) {
+      absl::StrAppend(label, entry.key, node.is_map() ? ":" : "", LabelOf(*entry.value));
+    };
+    return labels_[&node] = absl::StrCat("(", absl::StrJoin(node.entries, " ", spell), ")");
+  }
+
+ private:
+  absl::flat_hash_map<const Node*, std::string> labels_;
+};
 
 class SweepReader {
  public:
@@ -59,7 +68,7 @@ class SweepReader {
     for (size_t row = 0; row < table.rows; ++row) {
       if (seen.insert(table.Key(row, table.axes)).second) continue;
       const auto spell = [&](std::string* text, std::string_view axis) {
-        absl::StrAppend(text, axis, "=", table.At(row, axis)->label);
+        absl::StrAppend(text, axis, "=", Shorten(table.At(row, axis)->label, 200));
       };
       return document_.Error(rows.entries[row].line, "`for` lists ",
                              absl::StrJoin(table.axes, ",", spell), " twice");
@@ -68,25 +77,19 @@ class SweepReader {
   }
 
   absl::StatusOr<Table> ReadGrid(const Node& sweep) {
-    double count = 1;
     for (const Entry& axis : sweep.entries) {
       CAIRN_RETURN_IF_ERROR(CheckName(document_, axis, "axis"));
       if (axis.value->entries.empty()) {
         return document_.Error(axis.line, "the axis '", axis.key,
                                "' needs a list of one or more values, as in [1, 2]");
       }
-      count *= static_cast<double>(axis.value->entries.size());
-    }
-    if (count > kMaxJobs) {
-      return document_.Error(sweep.line, "this sweep makes ", ShortestText(count),
-                             " jobs, past the limit of ", kMaxJobs);
     }
     Table grid;
     for (const Entry& axis : sweep.entries) {
       Table column = {.axes = {axis.key}, .rows = axis.value->entries.size()};
       for (const Entry& value : axis.value->entries) {
         column.cells.push_back(
-            Keep(axis.value->is_map() ? value.key : LabelOf(*value.value), value.value));
+            Keep(axis.value->is_map() ? value.key : labeller_.LabelOf(*value.value), value.value));
       }
       CAIRN_RETURN_IF_ERROR(RefuseRepeats(column, *axis.value));
       grid = *Join(grid, column);
@@ -117,7 +120,7 @@ class SweepReader {
           return document_.Error(tuple.line, "this entry of `for` lacks '", axis,
                                  "'; every entry must name the same axes");
         }
-        table.cells.push_back(Keep(LabelOf(*found->value), found->value));
+        table.cells.push_back(Keep(labeller_.LabelOf(*found->value), found->value));
       }
     }
     CAIRN_RETURN_IF_ERROR(RefuseRepeats(table, sweep));
@@ -126,6 +129,7 @@ class SweepReader {
 
   Outline& outline_;
   const Document& document_;
+  Labeller labeller_;
 };
 
 absl::StatusOr<Axes> ReadOver(const Document& document, const Node& over) {
@@ -215,6 +219,44 @@ absl::StatusOr<Input> ReadInput(const Outline& outline, const Entry& entry) {
   return input;
 }
 
+// Refuses what is plainly too large before any label or table is made, which takes time for each
+// job and each value. ResolveSweeps then measures the rest.
+absl::Status CheckSweepSizes(const Document& document, const Node& jobs) {
+  double all_rows = 0;
+  double all_bytes = 0;
+  for (const Entry& job : jobs.entries) {
+    const Node* sweep = job.value->Find("for");
+    if (sweep == nullptr) continue;
+    double rows = sweep->is_list() ? static_cast<double>(sweep->entries.size()) : 1;
+    auto row_bytes = static_cast<double>(job.value->bytes - sweep->bytes);
+    for (const Entry& axis : sweep->entries) {
+      const auto values = static_cast<double>(axis.value->entries.size());
+      if (sweep->is_list()) {
+        all_bytes += static_cast<double>(axis.value->bytes);
+      } else if (values > 0) {
+        rows *= values;
+        // Each job's name spells out its value, unless a map gives that a label.
+        row_bytes += axis.value->is_list() ? static_cast<double>(axis.value->bytes) / values
+                                           : kBytesPerValue;
+      }
+    }
+    if (rows > kMaxJobs) {
+      return document.Error(sweep->line, "this sweep makes ", ShortestText(rows),
+                            " jobs, past the limit of ", kMaxJobs);
+    }
+    all_rows += rows;
+    all_bytes += rows * row_bytes;
+    if (all_rows > kMaxJobs) {
+      return document.Error(job.line, "the experiment is past the limit of ", kMaxJobs, " jobs");
+    }
+    if (all_bytes > kMaxExperimentBytes) {
+      return document.Error(job.line, "with its sweeps written out, the experiment is past the ",
+                            "limit of ", FormatBytes(kMaxExperimentBytes));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckTopKeys(const Document& document, const Node& root) {
   // Other keys are a place for anchors.
   Node known = root;
@@ -254,14 +296,10 @@ absl::Status Outline::Read(const Node& root) {
   }
   jobs.reserve(job_map->entries.size());
   job_indexes.reserve(job_map->entries.size());
-  size_t swept = 0;
+  CAIRN_RETURN_IF_ERROR(CheckSweepSizes(document, *job_map));
   for (const Entry& entry : job_map->entries) {
     job_indexes[entry.key] = jobs.size();
     CAIRN_ASSIGN_OR_RETURN(jobs.emplace_back(), ReadJob(*this, entry));
-    swept += jobs.back().own.rows;
-    if (swept > kMaxJobs) {
-      return document.Error(entry.line, "the experiment is past the limit of ", kMaxJobs, " jobs");
-    }
   }
   return absl::OkStatus();
 }

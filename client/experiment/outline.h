@@ -67,6 +67,7 @@ struct Outline {
   std::vector<Job> jobs;
   absl::flat_hash_map<std::string_view, size_t> job_indexes;
   std::deque<AxisValue> axis_values;
+  uint64_t written_bytes = 0;  // Of all jobs, as limits.h counts; ResolveSweeps sets it.
 };
 
 }  // namespace cairn::experiment

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "client/experiment/limits.h"
 #include "client/experiment/reference.h"
+#include "client/experiment/written_size.h"
 #include "proto/spec/names.h"
 
 namespace cairn::experiment {
@@ -28,20 +29,17 @@ struct Source {
   uint32_t line;
 };
 
-void FindUses(const Outline& outline, const Node& node, std::vector<Use>& uses) {
-  for (const Entry& entry : node.entries) FindUses(outline, *entry.value, uses);
-  const std::optional<Reference> reference = AsReference(node);
-  if (!reference || reference->field.empty()) return;
-  const auto found = outline.job_indexes.find(reference->name);
-  if (found != outline.job_indexes.end()) {
-    uses.push_back({found->second, reference->labelled, node.line});
-  }
-}
-
-std::vector<Use> UsesOf(const Outline& outline, const Job& job) {
-  std::vector<Use> uses;
+std::vector<Use> UsesOf(const Outline& outline, const Job& job, ReferenceCounter& counter) {
+  ReferenceCounter::Tallies references;
   for (const char* key : {"for", "with"}) {
-    if (const Node* node = job.node->Find(key)) FindUses(outline, *node, uses);
+    if (const Node* node = job.node->Find(key)) counter.Count(*node, references);
+  }
+  std::vector<Use> uses;
+  for (const ReferenceCounter::Tally* tally : ReferenceCounter::InOrder(references)) {
+    const Reference reference = *AsReference(*tally->first);
+    const auto found = outline.job_indexes.find(reference.name);
+    if (reference.field.empty() || found == outline.job_indexes.end()) continue;
+    uses.push_back({found->second, reference.labelled, tally->first->line});
   }
   return uses;
 }
@@ -217,10 +215,14 @@ absl::Status CycleError(const Outline& outline, const std::vector<Visit>& path,
                                 outline.jobs[closing.job].name);
 }
 
-absl::StatusOr<uint64_t> CountJobs(const Outline& outline, const Job& job, uint64_t& bytes) {
-  const Node* sweep = job.node->Find("for");
-  bytes += job.points->rows * (job.node->bytes - (sweep == nullptr ? 0 : sweep->bytes));
-  if (bytes <= kMaxExperimentBytes) return job.points->rows;
+absl::Status AddSize(Outline& outline, const Job& job, ReferenceCounter& counter) {
+  const WrittenSize size = MeasureJob(outline, job, counter);
+  if (size.largest > kMaxJobBytes) {
+    return outline.document.Error(job.line, "written out, job '", job.name,
+                                  "' is past the limit of ", FormatBytes(kMaxJobBytes));
+  }
+  outline.written_bytes += static_cast<uint64_t>(size.total);
+  if (outline.written_bytes <= kMaxExperimentBytes) return absl::OkStatus();
   return outline.document.Error(job.line, "with its sweeps written out, the experiment is past ",
                                 "the limit of ", FormatBytes(kMaxExperimentBytes));
 }
@@ -229,13 +231,13 @@ absl::StatusOr<uint64_t> CountJobs(const Outline& outline, const Job& job, uint6
 
 absl::StatusOr<uint64_t> ResolveSweeps(Outline& outline) {
   uint64_t count = 0;
-  uint64_t bytes = 0;
+  ReferenceCounter counter;
   // Depth first, with a stack of our own: a chain may be a million jobs deep.
   std::vector<bool> entered(outline.jobs.size());
   std::vector<Visit> path;
   const auto enter = [&](size_t index) {
     entered[index] = true;
-    path.push_back({index, UsesOf(outline, outline.jobs[index])});
+    path.push_back({index, UsesOf(outline, outline.jobs[index], counter)});
   };
   for (size_t start = 0; start < outline.jobs.size(); ++start) {
     if (!entered[start]) enter(start);
@@ -250,12 +252,12 @@ absl::StatusOr<uint64_t> ResolveSweeps(Outline& outline) {
       }
       Job& job = outline.jobs[visit.job];
       CAIRN_RETURN_IF_ERROR(JobResolver(outline, job).Resolve(visit.uses));
-      CAIRN_ASSIGN_OR_RETURN(const uint64_t more, CountJobs(outline, job, bytes));
-      count += more;
+      count += job.points->rows;
       if (count > kMaxJobs) {
         return outline.document.Error(job.line, "the experiment is past the limit of ", kMaxJobs,
                                       " jobs");
       }
+      CAIRN_RETURN_IF_ERROR(AddSize(outline, job, counter));
       path.pop_back();
     }
   }

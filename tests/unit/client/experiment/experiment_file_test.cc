@@ -337,6 +337,45 @@ TEST(Limits, RefusesWhatIsFarPastRealUse) {
               HasSubstr("past the limit of 5000000"));
 }
 
+// Anchors up to *a<levels>, which is a list that stands for 10^(levels + 1) times `leaf`.
+std::string NestedAliases(int levels, const std::string& leaf = "x") {
+  std::string text = absl::StrCat("x-0: &a0 [", absl::StrJoin(Strings(10, leaf), ","), "]\n");
+  for (int i = 1; i <= levels; ++i) {
+    absl::StrAppend(&text, "x-", i, ": &a", i, " [",
+                    absl::StrJoin(Strings(10, absl::StrCat("*a", i - 1)), ","), "]\n");
+  }
+  return text;
+}
+
+// Parse writes out only small experiments, so each of these is refused by its measure alone.
+TEST(Limits, MeasuresWhatReferencesStandFor) {
+  const std::string many = Numbers(6000);
+  const std::string swept = OneJob("for: {n: " + many + "}");
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {NestedAliases(4) + OneJob("for: {n: " + many + "}, with: {x: *a4}"), "4"},
+      {NestedAliases(4) + OneJob("for: {v: [*a4], n: " + many + "}"), "4"},
+      {NestedAliases(4) + OneJob("for: {v: {big: *a4}, n: " + many + "}, with: {x: $v}"), "4"},
+      {NestedAliases(4) +
+           OneJob("for: {v: {big: {k: *a4}}, n: " + many + "}, with: {<<: {x: $v.k}}"),
+       "4"},
+      {NestedAliases(4) + OneJob("for: {v: {big: *a4}}") + "  b: {kind: k, for: {n: " + many +
+           "}, with: {x: $v, y: $a.o}}",
+       "4"},
+      {NestedAliases(3, "$a.o") + swept + "  b: {kind: k, over: n, with: {x: *a3}}", "128"},
+      {NestedAliases(3, "$n") + swept + "  b: {kind: k, over: n, with: {x: *a3, y: $a.o}}", "128"},
+  };
+  for (const auto& [text, limit] : cases) {
+    const absl::Status status = ExperimentFile::Parse(text, "e.yaml").status();
+    EXPECT_THAT(status.message(), HasSubstr("past the limit of " + limit)) << text.substr(0, 400);
+  }
+  // A large value that no job uses costs nothing.
+  EXPECT_TRUE(ExperimentFile::Parse(
+                  NestedAliases(4) + OneJob("for: {v: {one: {k: 1, unused: *a4}}, n: " + many +
+                                            "}, with: {x: $v.k}"),
+                  "e.yaml")
+                  .ok());
+}
+
 TEST(Limits, AllowsAMillionJobs) {
   const std::string list = Numbers(1000);
   const absl::StatusOr<ExperimentFile> file =
