@@ -14,22 +14,38 @@ using core::State;
 
 constexpr int64_t kPieceBytes = 1 << 18;
 
-// Where the last `lines` lines start, looking back at most `most_bytes`.
-absl::StatusOr<int64_t> TailOffset(const fs::path& path, uint32_t lines, int64_t most_bytes) {
+// A tail starts within a line that is longer than this.
+constexpr int64_t kLongestLineBytes = 1 << 18;
+
+// Where the last `lines` lines start. A progress bar ends each of its states in a carriage return,
+// so that ends a line too, unless it stands next to another line end.
+absl::StatusOr<int64_t> TailOffset(const fs::path& path, uint32_t lines) {
   std::error_code error;
   const auto size = static_cast<int64_t>(fs::file_size(path, error));
   if (error) return FileError(error.value(), "read", path);
-  const int64_t earliest = std::max<int64_t>(0, size - most_bytes);
-  // The newline that ends the last line starts no other.
-  for (int64_t end = size - 1; end > earliest;) {
-    const int64_t start = std::max(earliest, end - kPieceBytes);
+  int64_t line_end = size;
+  bool has_text = false;  // Whether the line that is being read backwards is more than its end.
+  bool ends_in_newline = false;
+  for (int64_t end = size; end > 0;) {
+    const int64_t start = std::max<int64_t>(0, end - kPieceBytes);
     CAIRN_ASSIGN_OR_RETURN(const std::string piece, ReadRange(path, start, end - start));
     for (int64_t i = std::ssize(piece) - 1; i >= 0; --i) {
-      if (piece[i] == '\n' && --lines == 0) return start + i + 1;
+      const int64_t next = start + i + 1;
+      if (line_end - next >= kLongestLineBytes) return next;
+      if (piece[i] != '\n' && piece[i] != '\r') {
+        has_text = true;
+      } else if (has_text || (piece[i] == '\n' && ends_in_newline)) {
+        if (--lines == 0) return next;
+        line_end = next;
+        has_text = false;
+        ends_in_newline = piece[i] == '\n';
+      } else {
+        ends_in_newline = ends_in_newline || piece[i] == '\n';
+      }
     }
     end = start;
   }
-  return earliest;
+  return 0;
 }
 
 // Which log to read, as of one moment.
@@ -107,8 +123,16 @@ absl::Status SendFrom(const fs::path& path, uint32_t attempt, int64_t& offset,
 
 std::string LogTail(const std::string& path) {
   constexpr int64_t kMostBytes = 4000;
-  const absl::StatusOr<int64_t> offset = TailOffset(path, 15, kMostBytes);
-  return offset.ok() ? ToValidUtf8(ReadRange(path, *offset, kMostBytes).value_or("")) : "";
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(path, error));
+  const std::string end =
+      ReadRange(path, std::max<int64_t>(0, size - kMostBytes), kMostBytes).value_or("");
+  // Those who show it keep only a progress bar's last state, so here newlines alone end lines.
+  size_t newline = end.size() - 1;
+  for (int lines = 0; lines < 15 && newline != std::string::npos; ++lines) {
+    newline = newline == 0 ? std::string::npos : end.rfind('\n', newline - 1);
+  }
+  return ToValidUtf8(end.substr(newline + 1));
 }
 
 absl::Status ReadLog(Engine& engine, const v1::ReadLogRequest& request,
@@ -134,7 +158,7 @@ absl::Status ReadLog(Engine& engine, const v1::ReadLogRequest& request,
       const fs::path path =
           engine.workspace().store() / AttemptPaths(source.job_id, source.attempt, rank).log();
       if (is_first && request.tail_lines() > 0) {
-        offset = TailOffset(path, request.tail_lines(), INT64_MAX).value_or(0);
+        offset = TailOffset(path, request.tail_lines()).value_or(0);
       }
       CAIRN_RETURN_IF_ERROR(SendFrom(path, source.attempt, offset, replies));
       if (!request.follow()) return absl::OkStatus();
