@@ -6,8 +6,6 @@
 
 #include <thread>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -32,7 +30,13 @@ constexpr int kPortCount = 10'000;
 constexpr char kText[] = "text/plain; charset=utf-8";
 
 std::string ViewingToken(const std::string& token) {
-  return DigestOf("dashboard " + token).substr(0, 32);
+  return DigestOf("viewing " + token).substr(0, 32);
+}
+
+// Anyone can see a port, so it is two digests away from the token.
+int UsualPort(const std::string& token) {
+  const std::string digest = DigestOf(DigestOf("dashboard " + token).substr(0, 32));
+  return kFirstPort + std::stoi(digest.substr(0, 7), nullptr, 16) % kPortCount;
 }
 
 bool IsSame(std::string_view given, const std::string& secret) {
@@ -64,9 +68,7 @@ int HttpStatus(const absl::Status& status) {
 class RunningDashboard final : public Dashboard {
  public:
   explicit RunningDashboard(Options options)
-      : options_(std::move(options)),
-        viewing_token_(ViewingToken(options_.token)),
-        fingerprint_(DigestOf(viewing_token_).substr(0, 7)) {}
+      : options_(std::move(options)), viewing_token_(ViewingToken(options_.token)) {}
 
   ~RunningDashboard() override {
     if (!thread_.joinable()) return;
@@ -121,7 +123,7 @@ class RunningDashboard final : public Dashboard {
 
   absl::StatusOr<int> Bind(const HostAndPort& listen) {
     const std::string host(absl::StripSuffix(absl::StripPrefix(listen.host, "["), "]"));
-    const int usual = kFirstPort + std::stoi(fingerprint_, nullptr, 16) % kPortCount;
+    const int usual = UsualPort(options_.token);
     int port = listen.port != 0 ? listen.port : usual;
     // A failed try would leave the library's server unable to start.
     if (listen.port == 0 && !IsFree(host, port)) {
@@ -151,29 +153,22 @@ class RunningDashboard final : public Dashboard {
     return IsSame(token, viewing_token_) || IsSame(token, options_.token);
   }
 
-  // Browsers share cookies between the ports of a host, so each workspace names its own.
-  absl::Status Admit(const Request& request, Response& response) const {
-    const std::string cookie = absl::StrCat("cairn_", fingerprint_, "=");
-    if (Opens(request.get_param_value("token"))) {
-      response.set_header(
-          "Set-Cookie", absl::StrCat(cookie, viewing_token_, "; Max-Age=31536000; HttpOnly; ",
-                                     "SameSite=Lax", url_.starts_with("https") ? "; Secure" : ""));
-      return absl::OkStatus();
-    }
+  // There is no cookie, since a browser would send it to every port of this host.
+  absl::Status Admit(const Request& request) const {
     const std::string authorization = request.get_header_value("Authorization");
-    if (Opens(absl::StripPrefix(authorization, "Bearer "))) return absl::OkStatus();
-    const std::string cookies = request.get_header_value("Cookie");
-    for (std::string_view entry : absl::StrSplit(cookies, ';')) {
-      entry = absl::StripAsciiWhitespace(entry);
-      if (absl::ConsumePrefix(&entry, cookie) && Opens(entry)) return absl::OkStatus();
+    if (Opens(request.get_param_value("token")) ||
+        Opens(absl::StripPrefix(authorization, "Bearer "))) {
+      return absl::OkStatus();
     }
     return absl::UnauthenticatedError(
         "The token is missing or wrong. Open the link that `cairn ui` prints.");
   }
 
   absl::Status Serve(const Request& request, Response& response) const {
-    CAIRN_RETURN_IF_ERROR(Admit(request, response));
     std::string_view name = absl::StripPrefix(request.path, "/");
+    // The pages are the same for every workspace, and a browser that reloads one sends no token.
+    const std::string_view page = EmbeddedPage(name.empty() ? "index.html" : name);
+    if (page.empty() || request.has_param("token")) CAIRN_RETURN_IF_ERROR(Admit(request));
     if (absl::ConsumePrefix(&name, "api/")) {
       const std::string asked =
           request.has_param("request") ? request.get_param_value("request") : "{}";
@@ -187,7 +182,6 @@ class RunningDashboard final : public Dashboard {
       response.set_content(name == "workspace" ? options_.workspace_path : viewing_token_, kText);
       return absl::OkStatus();
     }
-    const std::string_view page = EmbeddedPage(name.empty() ? "index.html" : name);
     if (page.empty()) return absl::NotFoundError("There is no such page.");
     response.set_content(page.data(), page.size(), ContentType(name));
     return absl::OkStatus();
@@ -195,7 +189,6 @@ class RunningDashboard final : public Dashboard {
 
   const Options options_;
   const std::string viewing_token_;
-  const std::string fingerprint_;  // Of the workspace, and no secret.
   std::string url_;
   std::unique_ptr<httplib::Server> http_;
   std::thread thread_;

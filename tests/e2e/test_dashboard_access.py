@@ -37,17 +37,16 @@ def link(cairn):
     return cairn("ui").stdout.strip()
 
 
-def test_everything_needs_a_token(cairn, link):
+def test_everything_but_the_empty_pages_needs_a_token(cairn, link):
     base = link.partition("?")[0]
-    for route in ["", "app.js", "viewing-token", "api/ListExperiments", "?token=", "?token=0"]:
+    for route in ["workspace", "viewing-token", "api/ListExperiments", "?token=", "?token=0"]:
         status, text, _ = fetch(base + route)
         assert (status, "cairn ui" in text) == (401, True)
     status, page, headers = fetch(link)
     assert (status, "<title>cairn" in page) == (200, True)
     assert headers["Content-Security-Policy"].startswith("default-src 'self'")
-    assert "HttpOnly" in headers["Set-Cookie"]
-    cookie = headers["Set-Cookie"].partition(";")[0]
-    assert fetch(base + "app.js", {"Cookie": f"a=b; {cookie}"})[0] == 200
+    assert "Set-Cookie" not in headers  # It would go to every port.
+    assert fetch(base)[:2] == (200, page)
     token = (cairn.home / "token").read_text().strip()
     assert fetch(base + "api/ListWorkers", {"Authorization": f"Bearer {token}"})[0] == 200
 

@@ -1,8 +1,10 @@
 """The dashboard in headless Chromium."""
 
+import http.server
 import os
 import re
 import shutil
+import threading
 
 import pytest
 from harness import bare, command, emit, until_exists
@@ -49,6 +51,26 @@ def page(cairn, browser):
 
 def click(page, name, role="link"):
     page.get_by_role(role, name=name, exact=True).first.click()
+
+
+def test_the_token_outlives_a_reload_and_reaches_no_other_port(cairn, page):
+    heard = []
+
+    class Neighbour(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(f"{self.path} {self.headers}")
+            self.send_error(404)
+
+    page.reload()
+    expect(page.locator("#workspace")).to_have_text(str(cairn.home))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as neighbour:
+        threading.Thread(target=neighbour.serve_forever, daemon=True).start()
+        other = page.context.new_page()
+        other.goto(f"http://127.0.0.1:{neighbour.server_port}/")
+        stored = other.evaluate("JSON.stringify(localStorage) + document.cookie")
+        neighbour.shutdown()
+    token = cairn("ui").stdout.strip().partition("=")[2]
+    assert heard and token not in "".join(heard) + stored
 
 
 def sweep(cairn):
@@ -209,7 +231,8 @@ def test_curves_are_overlaid_and_a_view_is_shared(cairn, page, browser):
     assert "token" not in page.url
     with browser.new_context() as colleague:
         other = colleague.new_page()
-        assert other.goto(page.url).status == 401
+        other.goto(page.url)
+        expect(other.get_by_role("alert")).to_contain_text("cairn ui")
         other.goto(page.evaluate("navigator.clipboard.readText()"))
         expect(other.locator(".run")).to_have_count(2)
         expect(other.get_by_role("button", name="Log scale", pressed=True)).to_be_visible()

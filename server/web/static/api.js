@@ -1,5 +1,9 @@
 // The calls of client.proto, as JSON.
 
+// A browser keeps this storage apart for each port, which it does not do with cookies.
+const given = new URLSearchParams(location.search).get("token");
+if (given) localStorage.token = given;
+
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
@@ -11,7 +15,8 @@ export async function fetchText(path) {
   const unanswered = () => {
     throw new Refusal(0, "The server does not answer. This page keeps trying.");
   };
-  const response = await fetch(path).catch(unanswered);
+  const headers = { Authorization: `Bearer ${localStorage.token}` };
+  const response = await fetch(path, { headers }).catch(unanswered);
   const text = await response.text().catch(unanswered);
   if (!response.ok) throw new Refusal(response.status, text);
   return text;

@@ -117,7 +117,7 @@ function switchTheme() {
   localStorage.theme = document.documentElement.dataset.theme = dark ? "light" : "dark";
 }
 
-// The token is in a cookie by now, and need not be in screenshots.
+// The token is in storage by now, and need not be in screenshots.
 history.replaceState(null, "", location.pathname + location.hash);
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
 byId("theme").addEventListener("click", switchTheme);
