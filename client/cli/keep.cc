@@ -1,4 +1,7 @@
-// gc, verify and backup.
+// gc, verify, backup and share.
+#include <grp.h>
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <climits>
 
@@ -10,6 +13,7 @@
 #include "client/cli/terminal.h"
 #include "client/cli/verbs.h"
 #include "client/cli/wording.h"
+#include "server/service/lending.h"
 
 namespace cairn::cli {
 namespace {
@@ -21,6 +25,23 @@ absl::Status RequireWorkspace(Session& session) {
   CAIRN_RETURN_IF_ERROR(session.client().ListWorkers().status());
   if (!session.is_scratch()) return absl::OkStatus();
   return NoWorkspace(session.workspace());
+}
+
+// No group stands for everyone.
+absl::StatusOr<std::optional<gid_t>> FindGroup(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  if (const group* found = getgrnam(name.c_str())) return found->gr_gid;
+  return Invalid("there is no group '", name, "'; `groups` lists yours");
+}
+
+void WarnOfClosedParents(const fs::path& folder, std::optional<gid_t> group) {
+  for (fs::path parent = folder.parent_path(); parent.has_relative_path();
+       parent = parent.parent_path()) {
+    struct stat status{};
+    if (stat(parent.c_str(), &status) != 0 || (status.st_mode & S_IXOTH) != 0) continue;
+    if (status.st_gid == group && (status.st_mode & S_IXGRP) != 0) continue;
+    Warn(absl::StrCat("note: the mode of ", parent.native(), " keeps colleagues from reaching it"));
+  }
 }
 
 }  // namespace
@@ -81,6 +102,36 @@ absl::Status Backup(const Arguments& arguments) {
   PrintLine(arguments.json ? ToJson(copy)
                            : absl::StrCat("Copied the database (", FormatBytes(copy.size_bytes()),
                                           ") to ", Printable(copy.path())));
+  return absl::OkStatus();
+}
+
+absl::Status Share(const Arguments& arguments) {
+  const auto& flags = arguments.share;
+  const int choices =
+      (flags.group.empty() ? 0 : 1) + (flags.everyone ? 1 : 0) + (flags.stop ? 1 : 0);
+  if (choices != 1 || flags.stop != arguments.subject.empty()) {
+    return Invalid("give a FOLDER with --group NAME or with --everyone, or else --stop alone");
+  }
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
+  if (remote) return Invalid("`share` works on the workspace's files; unset CAIRN_SERVER");
+  const Workspace workspace = Workspace::Locate();
+  if (!IsInUse(workspace)) return NoWorkspace(workspace);
+  if (flags.stop) {
+    CAIRN_RETURN_IF_ERROR(server::StopSharing(workspace));
+    PrintLine("Nothing is shared now.");
+    return absl::OkStatus();
+  }
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<gid_t> group, FindGroup(flags.group));
+  CAIRN_ASSIGN_OR_RETURN(const server::LentJobs jobs,
+                         server::StartSharing(workspace, arguments.subject, group));
+  std::error_code ignored;
+  const fs::path folder = fs::canonical(arguments.subject, ignored);
+  PrintLine("Shared the outputs of ", Plural(jobs.lent, "job"), ", and later ones follow. ",
+            "Colleagues add ", Printable(folder.native()), " to `colleagues` in their site.yaml.");
+  if (jobs.withheld > 0) {
+    PrintLine("Left out ", Plural(jobs.withheld, "job"), " with an output that only you can read.");
+  }
+  WarnOfClosedParents(folder, group);
   return absl::OkStatus();
 }
 

@@ -121,7 +121,7 @@ class CommandLine {
     AddServing();
     app_.footer(
         "`cairn VERB --help` has the options and an example.\n"
-        "The workspace is $CAIRN_HOME, else the nearest .cairn upwards, else a new one here.\n"
+        "The workspace is $CAIRN_HOME, else your nearest .cairn upwards, else a new one here.\n"
         "Exit status: 0 success, 1 a job or the operation failed, 2 bad usage or input.");
   }
 
@@ -398,6 +398,12 @@ class CommandLine {
         .Option("FILE", arguments_.subject, "",
                 "A new file (default: under backups/ in the workspace)")
         .Json();
+    Add("share", Share, "Lend finished outputs to colleagues, through a folder of their own",
+        {"share /scratch/lab/from-me --group speech", "share --stop"})
+        .Option("FOLDER", arguments_.subject, "", "A new folder, outside the workspace")
+        .Option("--group", arguments_.share.group, "NAME", "The group that may read it")
+        .Flag("--everyone", arguments_.share.everyone, "Let all users read it")
+        .Flag("--stop", arguments_.share.stop, "Remove it, and share nothing more");
     Add("completion", Completion, "Print the script that completes verbs and jobs in a shell",
         {"completion bash >> ~/.bashrc"})
         .Required("SHELL", arguments_.subject, "bash, fish or zsh");

@@ -12,6 +12,7 @@
 #include "client/cli/verbs.h"
 #include "deploy/slurm/scaler.h"
 #include "proto/workspace/endpoint.h"
+#include "proto/workspace/lock.h"
 
 namespace cairn::cli {
 namespace {
@@ -66,7 +67,7 @@ absl::Status CheckReach(const Workspace& workspace) {
 
 absl::Status Scale(const Workspace& workspace, site::Site site, Scaler::Clock::duration interval) {
   CAIRN_RETURN_IF_ERROR(workspace.Create());
-  const absl::StatusOr<Descriptor> lock = workspace.LockAsScaler();
+  const auto lock = WorkspaceLock::Take(workspace, Role::kScaler, /*wait=*/false);
   if (absl::IsAlreadyExists(lock.status())) {
     return absl::AlreadyExistsError(
         absl::StrCat("a scaler is already running for ", workspace.root().native()));

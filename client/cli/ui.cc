@@ -24,6 +24,7 @@ absl::Status PrintLink(const Arguments& arguments, const std::string& url,
 absl::StatusOr<std::string> FindToken(const Workspace& workspace) {
   CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> remote, EndpointFromEnvironment());
   if (remote) return remote->token;
+  CAIRN_RETURN_IF_ERROR(workspace.CheckIsOurs());
   absl::StatusOr<std::string> token = ReadSecret(workspace.token_file());
   if (!absl::IsNotFound(token.status())) return token;
   return NoWorkspace(workspace);

@@ -80,6 +80,12 @@ struct Arguments {
     std::string interval = "10s";
     bool dry_run = false;
   } scale;
+
+  struct {
+    std::string group;
+    bool everyone = false;
+    bool stop = false;
+  } share;
 };
 
 absl::Status Run(const Arguments& arguments);
@@ -115,6 +121,7 @@ absl::Status Steer(const Arguments& arguments);
 absl::Status CollectGarbage(const Arguments& arguments);
 absl::Status Verify(const Arguments& arguments);
 absl::Status Backup(const Arguments& arguments);
+absl::Status Share(const Arguments& arguments);
 absl::Status Doctor(const Arguments& arguments);
 
 absl::Status Serve(const Arguments& arguments);

@@ -1,4 +1,4 @@
-# The server and every worker mount this. Its file system must pass locks between nodes.
+# The server and every worker mount this. Its file system must show a new file to all nodes at once.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

@@ -1,5 +1,5 @@
 cairn_library(cairn_workspace
-  SOURCES endpoint.cc workspace.cc
+  SOURCES endpoint.cc lock.cc privacy.cc workspace.cc
   DEPS cairn_files nlohmann_json::nlohmann_json)
 cairn_library(cairn_channel
   SOURCES channel.cc

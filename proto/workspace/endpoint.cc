@@ -10,6 +10,7 @@
 #include "base/environment.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "proto/workspace/lock.h"
 
 namespace cairn {
 namespace {
@@ -59,8 +60,10 @@ absl::StatusOr<std::optional<Endpoint>> EndpointFromEnvironment() {
 }
 
 absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace) {
+  CAIRN_RETURN_IF_ERROR(workspace.CheckIsOurs());
   const absl::StatusOr<std::string> text = ReadFile(workspace.endpoint_file());
-  const bool running = workspace.HasServer();
+  const Holder server = FindHolder(workspace, Role::kServer);
+  const bool running = server != Holder::kNone;
   if (!running || absl::IsNotFound(text.status())) {
     return absl::UnavailableError(running ? "the server is still starting"
                                           : absl::StrCat("no server is running in ",
@@ -79,8 +82,12 @@ absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace) {
                        .trust_file = file.value("trust_file", ""),
                        .embedded = file.value("embedded", false),
                        .dashboard = file.value("dashboard", "")};
-  if (const std::string host = file.value("host", "");
-      IsLoopback(endpoint.address) && host != HostName()) {
+  const std::string host = file.value("host", "");
+  // A dead server's port may be anyone's by now, and on loopback no certificate would tell.
+  if (IsLoopback(endpoint.address) && server == Holder::kUnheard) {
+    return absl::UnavailableError(absl::StrCat("the workspace's server on ", host, " is silent"));
+  }
+  if (IsLoopback(endpoint.address) && host != HostName()) {
     return absl::FailedPreconditionError(
         absl::StrCat("the workspace's server on ", host,
                      " listens on loopback only; restart it with `--listen 0.0.0.0`"));

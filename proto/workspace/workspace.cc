@@ -1,6 +1,6 @@
 #include "proto/workspace/workspace.h"
 
-#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,28 +8,18 @@
 #include <cstdlib>
 
 #include "base/status.h"
+#include "proto/workspace/lock.h"
+#include "proto/workspace/privacy.h"
 #include "storage/files/digest.h"
 
 namespace cairn {
 namespace {
 
-constexpr std::string_view kServerLock = "server.lock";
-constexpr std::string_view kDatabaseLock = "database.lock";
-
-// Open-file-description locks work across NFS clients, and can be tested without being taken.
-absl::StatusOr<Descriptor> Lock(const fs::path& path, bool wait) {
-  CAIRN_ASSIGN_OR_RETURN(Descriptor file, OpenFile(path, O_RDWR | O_CREAT));
-  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  while (fcntl(file.get(), wait ? F_OFD_SETLKW : F_OFD_SETLK, &whole) != 0) {
-    if (errno == EINTR) continue;
-    if (errno == EAGAIN || errno == EACCES) {
-      return absl::AlreadyExistsError(absl::StrCat("another process holds ", path.native()));
-    }
-    return absl::FailedPreconditionError(absl::StrCat(
-        FileError(errno, "lock", path).message(),
-        "; mount this file system with locking, or set CAIRN_HOME to one that has it"));
-  }
-  return file;
+// Whoever owns a link decides where it leads, so both ends count.
+bool IsOthers(const fs::path& path) {
+  struct stat status{};
+  return (lstat(path.c_str(), &status) == 0 && status.st_uid != geteuid()) ||
+         (stat(path.c_str(), &status) == 0 && status.st_uid != geteuid());
 }
 
 // Of several processes that race here, one's secret stays, and nobody sees half of it.
@@ -58,35 +48,32 @@ Workspace Workspace::Locate() {
     return at(home);
   }
   for (fs::path folder = fs::current_path(error); !folder.empty(); folder = folder.parent_path()) {
-    if (fs::is_directory(folder / ".cairn", error)) return at(folder / ".cairn");
+    const fs::path found = folder / ".cairn";
+    if (fs::is_directory(found, error) && !IsOthers(found)) return at(found);
     if (!folder.has_relative_path()) break;
   }
-  return at(".cairn");
+  Workspace here = at(".cairn");
+  here.is_foreign_ = IsOthers(".cairn");
+  return here;
+}
+
+absl::Status Workspace::CheckIsOurs() const {
+  if (!is_foreign_) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("the .cairn in this folder belongs to another user; set CAIRN_HOME to a folder "
+                   "of your own, or to ",
+                   root_.native(), " if you trust its owner"));
 }
 
 absl::Status Workspace::Create() const {
+  CAIRN_RETURN_IF_ERROR(CheckIsOurs());
   CAIRN_RETURN_IF_ERROR(MakeFolders(store()));
+  CloseToOthers(*this);
   CAIRN_RETURN_IF_ERROR(CreateSecretOnce(token_file(), 0600));
   return CreateSecretOnce(identity_file(), 0666);
 }
 
-bool Workspace::HasServer() const {
-  const absl::StatusOr<Descriptor> file = OpenFile(root_ / kServerLock, O_RDONLY);
-  struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  return file.ok() && fcntl(file->get(), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
-}
-
-absl::StatusOr<Descriptor> Workspace::LockAsServer() const {
-  return Lock(root_ / kServerLock, /*wait=*/false);
-}
-
-absl::StatusOr<Descriptor> Workspace::LockDatabase(bool wait) const {
-  return Lock(root_ / kDatabaseLock, wait);
-}
-
-absl::StatusOr<Descriptor> Workspace::LockAsScaler() const {
-  return Lock(root_ / "scaler.lock", /*wait=*/false);
-}
+bool Workspace::HasServer() const { return FindHolder(*this, Role::kServer) != Holder::kNone; }
 
 AttemptPaths::AttemptPaths(std::string_view job_id, uint32_t attempt, uint32_t rank)
     : stem(absl::StrCat(JobFolder(job_id).native(), "/attempt-", attempt)) {

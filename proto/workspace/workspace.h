@@ -16,10 +16,15 @@ class Workspace {
   // `root` is absolute, and need not exist.
   explicit Workspace(fs::path root) : root_(std::move(root)) {}
 
-  // $CAIRN_HOME, else the nearest .cairn upwards, else .cairn here. Creates nothing.
+  // $CAIRN_HOME, else the user's nearest .cairn upwards, else .cairn here. Creates nothing.
   static Workspace Locate();
 
-  // Creates whatever is missing of the folder, its token and its identity. Safe to race.
+  // Fails if Locate had to settle for a .cairn of another user, who could read what is put there
+  // and run commands as this one.
+  absl::Status CheckIsOurs() const;
+
+  // Creates whatever is missing of the folder, its token and its identity, and closes it to other
+  // users. Safe to race.
   absl::Status Create() const;
 
   const fs::path& root() const { return root_; }
@@ -35,14 +40,9 @@ class Workspace {
   // Whether a server is running or starting.
   bool HasServer() const;
 
-  // Each lock is held until its descriptor closes. kAlreadyExists means that another process has
-  // it.
-  absl::StatusOr<Descriptor> LockAsServer() const;
-  absl::StatusOr<Descriptor> LockDatabase(bool wait) const;
-  absl::StatusOr<Descriptor> LockAsScaler() const;
-
  private:
   fs::path root_;
+  bool is_foreign_ = false;
 };
 
 // The files of one rank of one attempt, as paths from the store.

@@ -202,7 +202,7 @@ bool UsedTheSame(const spec::CompiledJob& job, const std::deque<Here>& heres, co
   return true;
 }
 
-// A colleague may name the workspace, or the folder that has it.
+// A path names a workspace, the folder that has one, or a folder of `cairn share`.
 std::vector<Workspace> ReadableWorkspaces(const std::vector<fs::path>& paths, Loans& result) {
   std::vector<Workspace> workspaces;
   for (const fs::path& path : paths) {
@@ -212,8 +212,12 @@ std::vector<Workspace> ReadableWorkspaces(const std::vector<fs::path>& paths, Lo
     if (access(workspace.store().c_str(), X_OK) == 0) {
       workspaces.push_back(workspace);
     } else {
-      result.notes.push_back(absl::StrCat(FileError(errno, "read", workspace.store()).message(),
-                                          "; see `colleagues` in site.yaml"));
+      const int error = errno;
+      result.notes.push_back(absl::StrCat(
+          FileError(error, "read", workspace.store()).message(),
+          error == EACCES ? "; its owner can lend results through a folder, with `cairn share`"
+                          : "",
+          "; see `colleagues` in site.yaml"));
     }
   }
   return workspaces;

@@ -5,6 +5,9 @@
 #include "cairn/v1/client.grpc.pb.h"
 #include "proto/spec/describe.h"
 #include "server/service/calls.h"
+#include "server/service/engine.h"
+#include "server/service/held_inputs.h"
+#include "server/service/reserve.h"
 #include "server/service/services.h"
 
 namespace cairn::server {
@@ -46,7 +49,7 @@ class ClientService final : public v1::ClientService::Service {
   grpc::Status Submit(ServerContext* context, grpc::ServerReader<v1::SubmitRequest>* reader,
                       v1::SubmitResponse* response) override {
     return Guarded(*context, [&] {
-      return server::Submit(
+      return HoldInputsAndSubmit(
           engine_, [&](auto& request) { return ReadNext(*context, *reader, request); }, *response);
     });
   }
@@ -69,6 +72,19 @@ class ClientService final : public v1::ClientService::Service {
     });
   }
 
+  grpc::Status Steer(ServerContext* context, const v1::SteerRequest* request,
+                     v1::SteerResponse* response) override {
+    return Guarded(*context, [&] {
+      absl::Status status = server::Steer(engine_, *request, *response);
+      const bool makes_room =
+          request->action() == v1::ACTION_FORGET || request->action() == v1::ACTION_CANCEL;
+      if (!makes_room || !absl::IsResourceExhausted(status)) return status;
+      SpendReserve(engine_.workspace());
+      response->Clear();
+      return server::Steer(engine_, *request, *response);
+    });
+  }
+
   CAIRN_STREAMING(GetStatus)
   CAIRN_STREAMING(Watch)
   CAIRN_STREAMING(ReadLog)
@@ -83,7 +99,6 @@ class ClientService final : public v1::ClientService::Service {
   CAIRN_UNARY(GetCurves)
   CAIRN_UNARY(Plot)
   CAIRN_UNARY(GetOutput)
-  CAIRN_UNARY(Steer)
   CAIRN_UNARY(ListWorkers)
   CAIRN_UNARY(GetDemand)
   CAIRN_UNARY(DrainWorker)

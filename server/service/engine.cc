@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "server/service/reserve.h"
 
 namespace cairn::server {
 namespace {
@@ -25,6 +26,12 @@ std::optional<core::JobIndex> OutdatedBy(const db::Change& change) {
   const auto* update = std::get_if<db::UpdateAttempt>(&change);
   if (update == nullptr || update->attempt.ending.outcome != db::Outcome::kSucceeded) return {};
   return update->attempt.job;
+}
+
+bool ReportsAFullDisk(const v1::WorkRequest& message) {
+  return std::ranges::any_of(message.reports(), [](const v1::Report& report) {
+    return BlamesAFullDisk(report.ending().message());
+  });
 }
 
 }  // namespace
@@ -51,13 +58,18 @@ std::vector<core::ClaimRef> Engine::Subscription::TakeChanged() {
   return std::exchange(changed_, {});
 }
 
-Engine::Engine(const Workspace& workspace, core::Policy policy, std::unique_ptr<db::Database> db)
-    : workspace_(workspace), policy_(std::move(policy)), exporter_(workspace), db_(std::move(db)) {}
+Engine::Engine(const Workspace& workspace, WorkspaceLock& lock, core::Policy policy,
+               std::unique_ptr<db::Database> db)
+    : workspace_(workspace),
+      database_lock_(lock),
+      policy_(std::move(policy)),
+      exporter_(workspace),
+      db_(std::move(db)) {}
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Start(const Workspace& workspace,
-                                                      core::Policy policy) {
+                                                      WorkspaceLock& lock, core::Policy policy) {
   CAIRN_ASSIGN_OR_RETURN(auto db, db::Database::Open(workspace.database()));
-  std::unique_ptr<Engine> engine(new Engine(workspace, std::move(policy), std::move(db)));
+  std::unique_ptr<Engine> engine(new Engine(workspace, lock, std::move(policy), std::move(db)));
   CAIRN_RETURN_IF_ERROR(engine->Load());
 
   engine->go_round_again_ = true;
@@ -73,6 +85,9 @@ Engine::~Engine() {
   }
   wake_.notify_one();
   thread_.join();
+  database_lock_.Confirm();
+  db_.reset();  // Frees the room of its log.
+  FillReserve(workspace_);
 }
 
 absl::Status Engine::Load() {
@@ -133,7 +148,9 @@ bool Engine::AwaitBatch(Batch& batch) {
     patience = std::clamp<Clock::duration>(*deadline - running_time_, 1ms, policy_.lease / 4);
   }
   if (!alarm_.empty() && fatal_.ok()) patience = 1s;
-  if (!to_export_.empty()) patience = kExportPeriod;
+  // Exports follow a commit, so they cannot be waited for while commits fail.
+  const bool owes_exports = !to_export_.empty() && alarm_.empty();
+  if (owes_exports) patience = kExportPeriod;
   if (std::exchange(go_round_again_, false)) patience = 0s;
 
   std::unique_lock lock(mutex_);
@@ -151,11 +168,12 @@ bool Engine::AwaitBatch(Batch& batch) {
   running_time_ +=
       std::min<Clock::duration>(now - std::exchange(last_tick_, now), policy_.lease / 3);
   if (stopping_) export_at_ = {};
-  return !stopping_ || !batch.empty() || !to_export_.empty();
+  return !stopping_ || !batch.empty() || owes_exports;
 }
 
 void Engine::Loop() {
   for (Batch batch; AwaitBatch(batch);) {
+    database_lock_.Confirm();
     const absl::Status committed = fatal_.ok() ? Advance(batch) : fatal_;
     if (!committed.ok()) Recover(committed);
     for (Call& call : batch.writes) call.done.set_value(call.status.ok() ? committed : call.status);
@@ -169,7 +187,15 @@ void Engine::Loop() {
   }
   exporter_.Flush();
   NoteExports();
-  db_->Commit().IgnoreError();  // At worst the next server exports again.
+  Commit().IgnoreError();  // At worst the next server exports again.
+}
+
+// Nothing is written, or acknowledged, by a process that has lost the database to another.
+absl::Status Engine::Commit() {
+  database_lock_.Confirm();
+  absl::Status status = db_->Commit();
+  database_lock_.Confirm();
+  return status;
 }
 
 absl::Status Engine::Advance(Batch& batch) {
@@ -180,6 +206,8 @@ absl::Status Engine::Advance(Batch& batch) {
     } else if (ledger.now < retry_at_) {
       link->Close(absl::UnavailableError(alarm_));
     } else {
+      // The database is likely on the same disk, and the failure must get on record.
+      if (ReportsAFullDisk(*message)) SpendSomeReserve(workspace_);
       desk_.Receive(ledger, link, *message);
     }
     Flush();
@@ -190,12 +218,15 @@ absl::Status Engine::Advance(Batch& batch) {
   }
   scheduler_->Dispatch(ledger.now);
   Flush();
-  const bool probing = !alarm_.empty() && ledger.now >= retry_at_;
+  // A reload has ended the jobs of a `cairn run`, which must get to hear why. So its alarm stays on
+  // until a client asks for something new.
+  const bool may_end_alarm = !policy_.embedded || !batch.writes.empty();
+  const bool probing = !alarm_.empty() && may_end_alarm && ledger.now >= retry_at_;
   if (db_->has_uncommitted()) NoteExports();
   if (probing) db_->SetExported(noted_export_);
   const bool wrote = db_->has_uncommitted();
-  CAIRN_RETURN_IF_ERROR(db_->Commit());
-  if (wrote && !std::exchange(alarm_, "").empty())
+  CAIRN_RETURN_IF_ERROR(Commit());
+  if (wrote && may_end_alarm && !std::exchange(alarm_, "").empty())
     spdlog::info("the database can be written again");
 
   const auto starts =
@@ -216,11 +247,14 @@ absl::Status Engine::Advance(Batch& batch) {
 // Puts the scheduler's changes into the open transaction, where the next task will see them.
 void Engine::Flush() {
   core::Effects effects = scheduler_->TakeEffects();
-  for (const db::Change& change : effects.changes) {
+  for (db::Change& change : effects.changes) {
     if (const std::optional<core::JobIndex> job = OutdatedBy(change)) to_export_.push_back(*job);
-    if (const auto* update = std::get_if<db::UpdateAttempt>(&change);
-        update && !update->attempt.open) {
-      ++tally_.attempts[update->attempt.ending.outcome];
+    if (auto* update = std::get_if<db::UpdateAttempt>(&change); update && !update->attempt.open) {
+      db::Ending& ending = update->attempt.ending;
+      ++tally_.attempts[ending.outcome];
+      const bool lost_in_reload =
+          policy_.embedded && !alarm_.empty() && ending.outcome == db::Outcome::kWorkerLost;
+      if (lost_in_reload) ending.message = alarm_;
     }
   }
   commands_.insert(commands_.end(), effects.commands.begin(), effects.commands.end());
@@ -240,6 +274,8 @@ void Engine::Recover(const absl::Status& failure) {
   if (alarm_ != failure.message()) spdlog::error("{}", failure.message());
   alarm_ = failure.message();
   retry_at_ = View().now + 500ms;
+  // `cairn run` ends at an alarm, and this lets it record that its jobs have ended.
+  if (policy_.embedded && absl::IsResourceExhausted(failure)) SpendSomeReserve(workspace_);
   commands_.clear();
   to_export_.clear();
   desk_.HangUp(absl::UnavailableError(alarm_));

@@ -9,10 +9,12 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "proto/workspace/lock.h"
 #include "server/service/exporter.h"
 #include "server/service/ledger.h"
 #include "server/service/tally.h"
@@ -47,13 +49,15 @@ class Engine {
     bool urgent_ = false;
   };
 
-  // The caller holds the workspace's database lock.
+  // `lock` is that of the database, and must outlive the engine.
   static absl::StatusOr<std::unique_ptr<Engine>> Start(const Workspace& workspace,
-                                                       core::Policy policy);
+                                                       WorkspaceLock& lock, core::Policy policy);
   ~Engine();
 
   const Workspace& workspace() const { return workspace_; }
   Exporter& exporter() { return exporter_; }
+  // Submissions share it, and gc has it alone, so that nothing comes to be wanted while it goes.
+  std::shared_mutex& store_mutex() { return store_mutex_; }
   const Tally& tally() const { return tally_; }  // Only inside a task.
 
   // As Options::colleagues. It is set before the first call arrives.
@@ -90,13 +94,15 @@ class Engine {
     bool empty() const { return writes.empty() && reads.empty() && messages.empty(); }
   };
 
-  Engine(const Workspace& workspace, core::Policy policy, std::unique_ptr<db::Database> db);
+  Engine(const Workspace& workspace, WorkspaceLock& lock, core::Policy policy,
+         std::unique_ptr<db::Database> db);
 
   absl::Status Enqueue(std::vector<Call> Batch::* list, Task task);
   absl::Status Load();
   void Loop();
   bool AwaitBatch(Batch& batch);
   absl::Status Advance(Batch& batch);
+  absl::Status Commit();
   void Flush();
   void Recover(const absl::Status& failure);
   void Announce();
@@ -104,10 +110,12 @@ class Engine {
   Ledger View();
 
   const Workspace workspace_;
+  WorkspaceLock& database_lock_;
   const core::Policy policy_;
   Exporter exporter_;
   Colleagues colleagues_ = nullptr;
   std::atomic<bool> shutting_down_ = false;
+  std::shared_mutex store_mutex_;
 
   // The engine's thread alone uses these.
   std::unique_ptr<db::Database> db_;

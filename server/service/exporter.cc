@@ -10,6 +10,8 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "proto/spec/event_lines.h"
+#include "server/service/held_inputs.h"
+#include "server/service/lending.h"
 #include "server/service/summaries.h"
 #include "storage/files/content.h"
 #include "storage/files/digest.h"
@@ -191,6 +193,13 @@ void Clear(const fs::path& folder) {
   rmdir(folder.c_str());
 }
 
+// Another experiment's input may be a path through the folder.
+void ClearUnlessHeld(const absl::StatusOr<HeldInputs>& held, const fs::path& folder) {
+  if (held.ok() && !held->results.contains(folder.parent_path().filename() / folder.filename())) {
+    Clear(folder);
+  }
+}
+
 absl::Status WriteValue(const db::Output& output, const fs::path& path) {
   const Json value = Json::parse(output.json, nullptr, /*allow_exceptions=*/false);
   CAIRN_RETURN_IF_ERROR(
@@ -232,6 +241,7 @@ absl::Status Write(const Workspace& workspace, const Sheet& sheet) {
     if (rename(draft.c_str(), (folder / kProvenanceName).c_str()) != 0) {
       return FileError(errno, "write", folder / kProvenanceName);
     }
+    UpdateLoan(workspace, sheet.id);
   }
   for (const Sheet::Name& name : sheet.names) {
     CAIRN_RETURN_IF_ERROR(WriteResults(workspace, sheet, name));
@@ -267,11 +277,15 @@ void Exporter::Export(const Ledger& ledger, const std::vector<core::JobIndex>& j
 }
 
 void Exporter::RemoveResults(const std::string& experiment) {
-  Queue([folder = workspace_.results() / experiment] {
+  Queue([this, experiment] {
+    ReleaseInputs(workspace_, experiment);
+    const fs::path folder = workspace_.results() / experiment;
     std::error_code error;
+    if (!fs::exists(folder, error)) return absl::OkStatus();
+    const absl::StatusOr<HeldInputs> held = ReadHeldInputs(workspace_);
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {
-      Clear(entry->path());
+      ClearUnlessHeld(held, entry->path());
     }
     rmdir(folder.c_str());
     return absl::OkStatus();
@@ -280,7 +294,10 @@ void Exporter::RemoveResults(const std::string& experiment) {
 
 void Exporter::RemoveResults(const std::string& experiment, std::vector<std::string> names) {
   Queue([this, experiment, names = std::move(names)] {
-    for (const std::string& name : names) Clear(ResultFolder(workspace_, experiment, name));
+    const absl::StatusOr<HeldInputs> held = ReadHeldInputs(workspace_);
+    for (const std::string& name : names) {
+      ClearUnlessHeld(held, ResultFolder(workspace_, experiment, name));
+    }
     return absl::OkStatus();
   });
 }

@@ -1,15 +1,23 @@
 #include <sys/stat.h>
 
 #include <set>
+#include <thread>
 
+#include "absl/strings/match.h"
 #include "base/status.h"
 #include "server/service/attempt_names.h"
 #include "server/service/calls.h"
 #include "server/service/engine.h"
+#include "server/service/held_inputs.h"
+#include "server/service/lending.h"
+#include "server/service/path_tracer.h"
+#include "server/service/reserve.h"
 #include "server/service/summaries.h"
 
 namespace cairn::server {
 namespace {
+
+using namespace std::chrono_literals;
 
 // A job whose attempts' folders may go, except for some.
 struct Candidate {
@@ -17,8 +25,16 @@ struct Candidate {
   std::string id;
   std::string name;  // Empty if no experiment has it.
   uint32_t last_attempt;
-  std::set<std::string> kept;  // Names in its folder.
+  bool filled_the_disk = false;  // In `last_attempt`.
+  std::set<std::string> kept;    // Names in its folder.
 };
+
+bool FailedOnAFullDisk(const Ledger& ledger, core::JobIndex index) {
+  const core::Job& job = ledger.graph().job(index);
+  if (job.history.last_attempt == job.history.result_attempt) return false;
+  const std::optional<db::Attempt> last = ledger.db.LastAttempt(index);
+  return last && last->number == job.history.last_attempt && BlamesAFullDisk(last->ending.message);
+}
 
 std::vector<Candidate> FindCandidates(Ledger& ledger, bool apply) {
   const core::Graph& graph = ledger.graph();
@@ -31,17 +47,18 @@ std::vector<Candidate> FindCandidates(Ledger& ledger, bool apply) {
   std::vector<Candidate> candidates;
   for (core::JobIndex index = 0; index < graph.job_count(); ++index) {
     const core::Job& job = graph.job(index);
-    const db::JobHistory& history = job.history;
     const bool named = !job.claims.empty();
-    if (busy[index] || history.last_attempt <= (named ? 1 : 0)) continue;
-    Candidate& candidate = candidates.emplace_back(index, job.id.ToHex(), "", history.last_attempt);
+    const bool filled_the_disk = named && FailedOnAFullDisk(ledger, index);
+    // The last attempt holds the result, or the evidence of a failure.
+    const uint32_t spared = named && !filled_the_disk ? 1 : 0;
+    if (busy[index] || job.history.last_attempt <= spared) continue;
+    Candidate& candidate = candidates.emplace_back(
+        index, job.id.ToHex(), "", job.history.last_attempt - spared, filled_the_disk);
     if (!named) {
       if (apply) ledger.scheduler.Collect(index);
       continue;
     }
     candidate.name = DisplayName(ledger, index);
-    // The last attempt holds the result, or the evidence of a failure.
-    --candidate.last_attempt;
     for (const db::Output& output : ledger.db.Outputs(index)) {
       if (output.removed || output.path.empty()) continue;
       candidate.kept.insert(*std::next(fs::path(output.path).begin(), 2));
@@ -50,53 +67,61 @@ std::vector<Candidate> FindCandidates(Ledger& ledger, bool apply) {
   return candidates;
 }
 
-// The outputs that stay, of the jobs that read from these.
-std::vector<fs::path> OutputsOfConsumers(Ledger& ledger, const std::vector<Candidate>& candidates) {
+// What the database says that live jobs read, or have made from a candidate.
+struct Leads {
+  std::set<std::pair<std::string, bool>> inputs;  // Each path, and whether it is a manifest.
+  std::vector<std::string> recipes;               // Those that may spell out a path of ours.
+  std::vector<fs::path> outputs;                  // From the store.
+};
+
+Leads GatherLeads(Ledger& ledger, const std::vector<Candidate>& candidates) {
   const core::Graph& graph = ledger.graph();
-  std::set<core::JobIndex> consumers;
-  std::vector<fs::path> paths;
+  Leads leads;
+  std::vector<bool> may_link(graph.job_count());
   for (const Candidate& candidate : candidates) {
-    for (const core::Job::Consumer& consumer : graph.job(candidate.job).consumers) {
-      if (graph.job(consumer.job).claims.empty() || !consumers.insert(consumer.job).second)
-        continue;
-      for (const db::Output& output : ledger.db.Outputs(consumer.job)) {
-        if (!output.removed && !output.path.empty()) paths.emplace_back(output.path);
+    // A job that resumes may link to its own earlier attempt.
+    may_link[candidate.job] = true;
+    for (const auto& consumer : graph.job(candidate.job).consumers) may_link[consumer.job] = true;
+  }
+  for (core::JobIndex index = 0; !candidates.empty() && index < graph.job_count(); ++index) {
+    if (graph.job(index).claims.empty() && !graph.job(index).running) continue;
+    std::string text = ledger.db.Recipe(index);
+    if (absl::StrContains(text, R"("inputs")")) {
+      // An input may have been a link to somewhere else when the job made links of its own.
+      may_link[index] = true;
+      spec::Recipe recipe = spec::Recipe::Parse(text).value_or(spec::Recipe());
+      for (spec::RecipeInput& input : recipe.inputs) {
+        leads.inputs.emplace(std::move(input.path), input.manifest);
       }
     }
+    if (absl::StrContains(text, "/attempt-") || absl::StrContains(text, "results/")) {
+      leads.recipes.push_back(std::move(text));
+    }
+    if (!may_link[index]) continue;
+    for (const db::Output& output : ledger.db.Outputs(index)) {
+      if (!output.removed && !output.path.empty()) leads.outputs.emplace_back(output.path);
+    }
   }
-  return paths;
+  return leads;
 }
 
-// The attempts' folders that symbolic links in `pending` lead into, also by way of each other. All
-// paths are from the store.
-std::set<fs::path> FindLinkedFolders(const fs::path& store, std::vector<fs::path> pending) {
-  std::set<fs::path> linked;
-  std::error_code error;
-  const fs::path real_store = fs::canonical(store, error);
-  const auto follow = [&](const fs::path& link) {
-    std::error_code not_a_link;
-    const fs::path text = fs::read_symlink(link, not_a_link);
-    if (not_a_link) return false;
-    const fs::path target = (link.parent_path() / text).lexically_normal();
-    for (const fs::path& root : {store, real_store}) {
-      const fs::path inner = target.lexically_relative(root);
-      const std::vector<fs::path> parts(inner.begin(), inner.end());
-      if (parts.size() < 3 || parts[0] == "..") continue;
-      const fs::path folder = parts[0] / parts[1] / parts[2];
-      if (linked.insert(folder).second) pending.push_back(folder);
-    }
-    return true;
-  };
-  while (!pending.empty()) {
-    const fs::path path = store / pending.back();
-    pending.pop_back();
-    if (follow(path)) continue;
-    for (fs::recursive_directory_iterator entry(path, error), end; !error && entry != end;
-         entry.increment(error)) {
-      if (std::error_code ignored; entry->is_symlink(ignored)) follow(entry->path());
-    }
+// The attempts' folders that something wanted lies in, or leads into.
+std::set<std::string> FindWantedFolders(const Workspace& workspace, const Leads& leads,
+                                        const HeldInputs& held) {
+  using Reach = PathTracer::Reach;
+  PathTracer tracer(workspace);
+  for (const std::string& path : held.paths) tracer.Trace(path, Reach::kLists);
+  for (const auto& [path, is_manifest] : leads.inputs) {
+    tracer.Trace(path, Reach::kLists);
+    if (is_manifest) tracer.TraceManifest(path);
   }
-  return linked;
+  for (const std::string& recipe : leads.recipes) tracer.TraceText(recipe);
+  for (const fs::path& output : leads.outputs) {
+    tracer.Trace(workspace.store() / output, Reach::kWorkspace);
+  }
+  std::set<std::string> wanted = held.attempts;
+  wanted.insert(tracer.found().attempts.begin(), tracer.found().attempts.end());
+  return wanted;
 }
 
 // Adds up what removing folders frees, where a file is freed only with its last link.
@@ -119,8 +144,12 @@ class Scale {
   std::map<ino_t, nlink_t> links_seen_;
 };
 
+// Without a scale, it leaves the sizes out.
 void AddGarbage(const Workspace& workspace, const Candidate& candidate,
-                const std::set<fs::path>& linked, Scale& scale, std::vector<v1::Garbage>& garbage) {
+                const std::set<std::string>& wanted, Scale* scale,
+                std::vector<v1::Garbage>& garbage) {
+  // What is lent goes with the job, and has hard links to its files.
+  if (scale != nullptr && candidate.name.empty()) scale->Weigh(LentFolder(workspace, candidate.id));
   std::error_code error;
   for (fs::directory_iterator
            entry(workspace.store() / AttemptPaths::JobFolder(candidate.id), error),
@@ -129,17 +158,19 @@ void AddGarbage(const Workspace& workspace, const Candidate& candidate,
     const std::string file_name = entry->path().filename();
     const uint32_t attempt = SplitAttempt(file_name).first;
     // Logs, events and job files stay, as they say how a result came about.
-    if (attempt == 0 || linked.contains(AttemptPaths::JobFolder(candidate.id) / file_name) ||
+    if (attempt == 0 || wanted.contains(AttemptPaths::JobFolder(candidate.id) / file_name) ||
         attempt > candidate.last_attempt || candidate.kept.contains(file_name) ||
         !entry->is_directory(error)) {
       continue;
     }
     v1::Garbage& item = garbage.emplace_back();
     item.set_path(entry->path().native());
-    item.set_size_bytes(scale.Weigh(entry->path()));
+    if (scale != nullptr) item.set_size_bytes(scale->Weigh(entry->path()));
     item.set_reason(
         candidate.name.empty()
             ? absl::StrCat("job ", candidate.id.substr(0, 12), ", which no experiment has")
+        : candidate.filled_the_disk && attempt == candidate.last_attempt
+            ? absl::StrCat("the attempt of ", candidate.name, " that found the disk full")
             : absl::StrCat("an earlier attempt of ", candidate.name));
   }
 }
@@ -156,41 +187,102 @@ absl::Status RemoveFolder(const fs::path& folder) {
   return RemoveAll(folder);
 }
 
+// On a full disk, the job that filled it still counts as running, because its end could not be
+// recorded. This gives the database room, and the workers a moment to come back and report.
+void LetTheLedgerCatchUp(Engine& engine) {
+  bool is_behind = false;
+  const auto look = [&](Ledger& ledger) {
+    is_behind = !ledger.alarm.empty() ||
+                (is_behind &&
+                 std::ranges::any_of(ledger.scheduler.cluster().workers(),
+                                     [](const auto& worker) { return !worker.second.connected; }));
+    return absl::OkStatus();
+  };
+  if (!engine.Read(look).ok() || !is_behind) return;
+  SpendReserve(engine.workspace());
+  for (int tries = 0; tries < 15 && is_behind && engine.Read(look).ok(); ++tries) {
+    std::this_thread::sleep_for(200ms);
+  }
+}
+
+// The links that were left under results/ for the sake of others' inputs may be free to go by now.
+absl::Status ClearForgottenResults(Engine& engine) {
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
+    for (const core::Experiment& experiment : ledger.graph().experiments()) {
+      if (experiment.record.submission == 0)
+        engine.exporter().RemoveResults(experiment.record.name);
+    }
+    return absl::OkStatus();
+  }));
+  engine.exporter().Flush();
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CollectGarbage(Engine& engine, const v1::CollectGarbageRequest& request,
                             v1::CollectGarbageResponse& response) {
   constexpr size_t kMostListed = 1000;
-  // Commit first: nothing is removed that the database still counts on.
+  const Workspace& workspace = engine.workspace();
+  std::unique_lock no_submissions(engine.store_mutex(), std::defer_lock);
+  if (request.apply()) {
+    no_submissions.lock();
+    LetTheLedgerCatchUp(engine);
+    CAIRN_RETURN_IF_ERROR(ClearForgottenResults(engine));
+  }
+  CAIRN_ASSIGN_OR_RETURN(const HeldInputs held, ReadHeldInputs(workspace));
   std::vector<Candidate> candidates;
-  std::vector<fs::path> staying;
+  Leads leads;
   const auto find = [&](Ledger& ledger) {
     candidates = FindCandidates(ledger, request.apply());
-    staying = OutputsOfConsumers(ledger, candidates);
-    return absl::OkStatus();
+    leads = GatherLeads(ledger, candidates);
+    return ledger.db.status();
   };
-  absl::Status status = request.apply() ? engine.Write(find) : engine.Read(find);
-  if (absl::IsResourceExhausted(status)) {
-    // With no room to commit, what the database does not count on can still go, and makes room.
-    std::erase_if(candidates, [](const Candidate& candidate) { return candidate.name.empty(); });
+  // Commit first, so that the database counts on nothing that is removed. Without room for that,
+  // the folders go first; should the commit then never come, their loss is noticed like any other.
+  const absl::Status found = request.apply() ? engine.Write(find) : engine.Read(find);
+  if (absl::IsResourceExhausted(found)) {
+    CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
+      candidates = FindCandidates(ledger, /*apply=*/false);
+      leads = GatherLeads(ledger, candidates);
+      return absl::OkStatus();
+    }));
   } else {
-    CAIRN_RETURN_IF_ERROR(status);
+    CAIRN_RETURN_IF_ERROR(found);
   }
-  const std::set<fs::path> linked =
-      FindLinkedFolders(engine.workspace().store(), std::move(staying));
+  engine.exporter().Flush();
+
+  // Inputs can be large, so they are looked through only if something is at stake.
+  const auto list = [&](const std::set<std::string>& wanted, Scale* scale) {
+    std::vector<v1::Garbage> garbage;
+    for (const Candidate& candidate : candidates) {
+      AddGarbage(workspace, candidate, wanted, scale, garbage);
+    }
+    return garbage;
+  };
   Scale scale;
-  std::vector<v1::Garbage> garbage;
-  for (const Candidate& candidate : candidates)
-    AddGarbage(engine.workspace(), candidate, linked, scale, garbage);
+  std::vector<v1::Garbage> garbage = list(held.attempts, nullptr);
+  if (!garbage.empty()) garbage = list(FindWantedFolders(workspace, leads, held), &scale);
   std::ranges::stable_sort(garbage, std::greater(), &v1::Garbage::size_bytes);
   response.set_applied(request.apply());
   response.set_total_count(garbage.size());
+  absl::Status status;
   for (v1::Garbage& item : garbage) {
     if (request.apply()) status.Update(RemoveFolder(item.path()));
     response.set_total_bytes(response.total_bytes() + item.size_bytes());
     if (static_cast<size_t>(response.garbage_size()) < kMostListed)
       *response.add_garbage() = std::move(item);
   }
+  if (!request.apply()) return status;
+  for (const Candidate& candidate : candidates) {
+    const fs::path lent = candidate.name.empty() ? LentFolder(workspace, candidate.id) : "";
+    if (!lent.empty()) status.Update(RemoveAll(lent));
+  }
+  if (!found.ok()) {
+    SpendReserve(workspace);
+    status.Update(engine.Write(find));
+  }
+  FillReserve(workspace);
   return status;
 }
 

@@ -10,8 +10,11 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "proto/spec/kinds.h"
+#include "proto/workspace/lock.h"
 #include "server/service/engine.h"
+#include "server/service/held_inputs.h"
 #include "server/service/metrics.h"
+#include "server/service/reserve.h"
 #include "server/service/services.h"
 #include "server/service/tls.h"
 #include "storage/files/mounts.h"
@@ -37,12 +40,31 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
+// A frozen holder of the database may wake in the middle of a write. Once copies have taken the
+// names of its files, that write reaches nothing. Without room for them, its own check must do.
+void CutOffFormerHolder(const Workspace& workspace) {
+  const std::string database = workspace.database();
+  const std::string copy = database + ".copy";
+  // The log first, as it holds all that the former holder could still move into the database.
+  for (const std::string& file : {database + "-wal", database}) {
+    if (RemoveAll(copy).ok() && Copy(file, copy).ok() && Sync(copy).ok()) {
+      rename(copy.c_str(), file.c_str());
+    }
+  }
+  RemoveAll(copy).IgnoreError();
+  Sync(workspace.root()).IgnoreError();
+}
+
 class RunningServer final : public Server {
  public:
   explicit RunningServer(Workspace workspace) : workspace_(std::move(workspace)) {}
 
   ~RunningServer() override {
-    if (server_lock_.is_open()) RemoveAll(workspace_.endpoint_file()).IgnoreError();
+    if (server_lock_ != nullptr && database_lock_ != nullptr) {
+      server_lock_->Preserve({});
+      server_lock_->Confirm();
+      RemoveAll(workspace_.endpoint_file()).IgnoreError();
+    }
     if (grpc_ == nullptr) return;
     engine_->BeginShutdown();
     if (health_ != nullptr) health_->Shutdown(std::chrono::system_clock::now());
@@ -58,7 +80,7 @@ class RunningServer final : public Server {
       return Invalid("the lease must be at least half a second, and less than a week");
     }
     CAIRN_RETURN_IF_ERROR(
-        CheckLocksAreShared(workspace_.root(), ReadFile("/proc/self/mounts").value_or("")));
+        CheckChangesShowAtOnce(workspace_.root(), ReadFile("/proc/self/mounts").value_or("")));
     CAIRN_RETURN_IF_ERROR(workspace_.Create());
     CAIRN_RETURN_IF_ERROR(TakeLocks(options.mode));
     CAIRN_ASSIGN_OR_RETURN(endpoint_.token, ReadSecret(workspace_.token_file()));
@@ -66,7 +88,9 @@ class RunningServer final : public Server {
                            .embedded = options.mode == Mode::kEmbedded,
                            .reachable = options.mode != Mode::kBrief};
     for (const spec::Kind& kind : spec::AllKinds()) policy.revisions[kind.name] = kind.revision;
-    CAIRN_ASSIGN_OR_RETURN(engine_, Engine::Start(workspace_, std::move(policy)));
+    CAIRN_ASSIGN_OR_RETURN(engine_, Engine::Start(workspace_, *database_lock_, std::move(policy)));
+    if (options.mode != Mode::kBrief) FillReserve(workspace_);
+    RecordMissingInputs(*engine_);
     engine_->set_colleagues(options.colleagues);
     if (options.mode != Mode::kBrief) return Listen(options);
     grpc::ServerBuilder builder;
@@ -93,13 +117,18 @@ class RunningServer final : public Server {
       // A server that waits for the database goes first.
       if (workspace_.HasServer()) return AlreadyServed(workspace_);
     } else {
-      absl::StatusOr<Descriptor> lock = workspace_.LockAsServer();
+      auto lock = WorkspaceLock::Take(workspace_, Role::kServer, /*wait=*/false);
       if (absl::IsAlreadyExists(lock.status())) return AlreadyServed(workspace_);
       CAIRN_ASSIGN_OR_RETURN(server_lock_, std::move(lock));
-      CAIRN_RETURN_IF_ERROR(RemoveAll(workspace_.endpoint_file()));  // A killed server's.
+      // Clients now take the server for alive, and must not dial a killed one's address.
+      CAIRN_RETURN_IF_ERROR(RemoveAll(workspace_.endpoint_file()));
     }
-    CAIRN_ASSIGN_OR_RETURN(database_lock_, workspace_.LockDatabase(/*wait=*/mode != Mode::kBrief));
-    return absl::OkStatus();
+    auto lock = WorkspaceLock::Take(workspace_, Role::kDatabase, /*wait=*/mode != Mode::kBrief);
+    if (absl::IsAlreadyExists(lock.status())) return AlreadyServed(workspace_);
+    CAIRN_ASSIGN_OR_RETURN(database_lock_, std::move(lock));
+    if (database_lock_->ousted_a_holder()) CutOffFormerHolder(workspace_);
+    // A live server would have the database, so any address is that of a killed one.
+    return RemoveAll(workspace_.endpoint_file());
   }
 
   absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Credentials(const Options& options,
@@ -152,7 +181,9 @@ class RunningServer final : public Server {
     if (options.open_dashboard) {
       CAIRN_ASSIGN_OR_RETURN(endpoint_.dashboard, options.open_dashboard(Connect()));
     }
-    return AnnounceEndpoint(workspace_, endpoint_);
+    CAIRN_RETURN_IF_ERROR(AnnounceEndpoint(workspace_, endpoint_));
+    server_lock_->Preserve(workspace_.endpoint_file());
+    return absl::OkStatus();
   }
 
   // Kubernetes' gRPC probes know no TLS. This port has only the services that need no token.
@@ -183,8 +214,8 @@ class RunningServer final : public Server {
   // In the order in which they must outlive each other.
   const Workspace workspace_;
   Endpoint endpoint_;
-  Descriptor server_lock_;
-  Descriptor database_lock_;
+  std::unique_ptr<WorkspaceLock> server_lock_;
+  std::unique_ptr<WorkspaceLock> database_lock_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<grpc::Service> client_service_;
   std::unique_ptr<grpc::Service> worker_service_;
@@ -198,17 +229,25 @@ class RunningServer final : public Server {
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Workspace& workspace,
                                                       const Options& options) {
   auto server = std::make_unique<RunningServer>(workspace);
-  CAIRN_RETURN_IF_ERROR(server->Start(options));
+  absl::Status started = server->Start(options);
+  // On a full disk one must still be able to look, and to make room.
+  if (absl::IsResourceExhausted(started) && options.mode == Mode::kBrief) {
+    server = std::make_unique<RunningServer>(workspace);
+    SpendReserve(workspace);
+    started = server->Start(options);
+  }
+  CAIRN_RETURN_IF_ERROR(started);
   return server;
 }
 
 absl::StatusOr<fs::path> SetDatabaseAside(const Workspace& workspace) {
-  const absl::StatusOr<Descriptor> server_lock = workspace.LockAsServer();
+  const auto server_lock = WorkspaceLock::Take(workspace, Role::kServer, /*wait=*/false);
   if (absl::IsAlreadyExists(server_lock.status())) {
     return absl::FailedPreconditionError("a server is using the database; stop it first");
   }
   CAIRN_RETURN_IF_ERROR(server_lock.status());
-  CAIRN_ASSIGN_OR_RETURN(const Descriptor lock, workspace.LockDatabase(/*wait=*/true));
+  CAIRN_ASSIGN_OR_RETURN(const auto lock,
+                         WorkspaceLock::Take(workspace, Role::kDatabase, /*wait=*/true));
   const std::string from = workspace.database();
   std::string to =
       from + absl::FormatTime(".%Y%m%d-%H%M%E3S.old", absl::Now(), absl::UTCTimeZone());

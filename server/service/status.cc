@@ -95,6 +95,22 @@ void Describe(const Ledger& ledger, const Selection& selection,
     reply.set_stuck(WhyStuck(ledger, selection));
 }
 
+// No job can be seen to end while nothing can be recorded, so a watch must end by itself.
+class AlarmClock {
+ public:
+  bool HasLasted(bool is_on) {
+    if (!is_on) return false;
+    const auto now = std::chrono::steady_clock::now();
+    // With a little room left, small commits pass and the alarm comes and goes.
+    if (now - std::exchange(last_heard_, now) > 5s) first_heard_ = now;
+    return now - first_heard_ > 8s;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point first_heard_;
+  std::chrono::steady_clock::time_point last_heard_;
+};
+
 }  // namespace
 
 absl::Status GetStatus(Engine& engine, const v1::GetStatusRequest& request,
@@ -130,6 +146,7 @@ absl::Status Watch(Engine& engine, const v1::WatchRequest& request,
                    Replies<v1::WatchResponse> replies) {
   Engine::Subscription subscription(engine);
   std::string last_sent = "nothing yet";
+  AlarmClock alarm;
   while (!replies.cancelled()) {
     v1::WatchResponse reply;
     CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
@@ -141,8 +158,12 @@ absl::Status Watch(Engine& engine, const v1::WatchRequest& request,
     if (std::exchange(last_sent, reply.SerializeAsString()) != last_sent) replies.send(reply);
     if (reply.settled()) return absl::OkStatus();
     if (engine.shutting_down()) return absl::UnavailableError("the server is shutting down");
+    if (alarm.HasLasted(!reply.alarm().empty())) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          reply.alarm(), ". The jobs go on once there is room, and `cairn wait` watches again"));
+    }
     // Running times move on without any event.
-    subscription.Wait(100ms, reply.running().empty() ? 5s : 1s);
+    subscription.Wait(100ms, reply.running().empty() && reply.alarm().empty() ? 5s : 1s);
   }
   return absl::CancelledError();
 }

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "proto/spec/kinds.h"
+#include "proto/workspace/privacy.h"
 #include "server/service/calls.h"
 #include "server/service/engine.h"
 #include "server/service/summaries.h"
@@ -44,6 +46,12 @@ void DiagnoseFiles(const Workspace& workspace, v1::DiagnoseResponse& response) {
              secret ? "only its owner can read it"
                     : absl::StrCat("others can read it; run chmod 600 on ",
                                    workspace.token_file().native()));
+
+  const bool closed = IsClosedToOthers(workspace);
+  AddFinding(response, "privacy", closed,
+             closed ? "only its owner can enter the store"
+                    : absl::StrCat("others can read ", workspace.store().native(),
+                                   "; its owner closes it with chmod 700"));
 
   std::set<std::string> programs = {"cairn-supervisor"};
   for (const spec::Kind& kind : spec::AllKinds()) programs.insert(kind.program);
@@ -129,6 +137,8 @@ absl::Status Backup(Engine& engine, const v1::BackupRequest& request,
   if (!path.is_absolute()) return Invalid("'", path.native(), "' is not an absolute path");
   if (fs::exists(path, error)) return Invalid(path.native(), " exists already; name a new file");
   CAIRN_RETURN_IF_ERROR(MakeFolders(path.parent_path()));
+  // It holds every parameter, and may lie outside the workspace.
+  CAIRN_RETURN_IF_ERROR(OpenFile(path, O_WRONLY | O_CREAT | O_EXCL, 0600).status());
   const absl::Status copied = engine.Read([&](Ledger& ledger) { return ledger.db.CopyTo(path); });
   if (!copied.ok()) RemoveAll(path).IgnoreError();
   response.set_path(path.native());

@@ -4,12 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <system_error>
 
 #include "base/status.h"
 #include "base/text.h"
+#include "storage/files/digest.h"
 
 namespace cairn {
 namespace {
@@ -100,9 +100,8 @@ AtomicFile::AtomicFile(Descriptor file, fs::path temporary, fs::path path)
     : file_(std::move(file)), temporary_(std::move(temporary)), path_(std::move(path)) {}
 
 absl::StatusOr<AtomicFile> AtomicFile::Create(const fs::path& path, mode_t mode) {
-  static std::atomic<uint64_t> serial = 0;
-  fs::path temporary = FolderOf(path) / absl::StrCat(".partial-", getpid(), "-", serial++);
-  unlink(temporary.c_str());  // Left by a killed process that had our pid.
+  // A process on another machine may have the same pid.
+  fs::path temporary = FolderOf(path) / (".partial-" + RandomHex(8));
   const int fd = open(temporary.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (fd < 0) return FileError(errno, "create", path);
   return AtomicFile(Descriptor(fd), std::move(temporary), path);

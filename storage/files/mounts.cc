@@ -1,6 +1,7 @@
 #include "storage/files/mounts.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
@@ -14,9 +15,6 @@ namespace {
 struct Mount {
   std::string point;
   std::string_view type;
-  std::vector<std::string_view> options;
-
-  bool Has(std::string_view option) const { return std::ranges::count(options, option) > 0; }
 };
 
 // The last and longest mount point that the folder is under.
@@ -28,39 +26,23 @@ Mount MountOf(const fs::path& folder, std::string_view table) {
     if (fields.size() < 4) continue;
     std::string point = absl::StrReplaceAll(fields[1], {{"\\040", " "}, {"\\134", "\\"}});
     if (point.size() >= found.point.size() && (point == "/" || path.starts_with(point + "/"))) {
-      found = {std::move(point), fields[2], absl::StrSplit(fields[3], ',')};
+      found = {std::move(point), fields[2]};
     }
   }
   return found;
 }
 
-std::string_view Remedy(const Mount& mount) {
-  if (mount.type.starts_with("nfs") &&
-      (mount.Has("nolock") || mount.Has("local_lock=all") || mount.Has("local_lock=posix"))) {
-    return "mount it without nolock and local_lock";
-  }
-  if (mount.type == "lustre" && (mount.Has("localflock") || mount.Has("noflock"))) {
-    return "mount it with the option flock";
-  }
-  if ((mount.type == "cifs" || mount.type == "smb3") && mount.Has("nobrl")) {
-    return "mount it without nobrl";
-  }
-  for (const std::string_view type : {"fuse.sshfs", "fuse.s3fs", "fuse.gcsfuse", "fuse.rclone"}) {
-    if (mount.type == type) return "use NFS or a parallel file system";
-  }
-  return {};
-}
-
 }  // namespace
 
-absl::Status CheckLocksAreShared(const fs::path& folder, std::string_view mount_table) {
+absl::Status CheckChangesShowAtOnce(const fs::path& folder, std::string_view mount_table) {
+  constexpr std::array<std::string_view, 4> kLate = {"fuse.sshfs", "fuse.s3fs", "fuse.gcsfuse",
+                                                     "fuse.rclone"};
   const Mount mount = MountOf(folder, mount_table);
-  const std::string_view remedy = Remedy(mount);
-  if (remedy.empty()) return absl::OkStatus();
+  if (std::ranges::count(kLate, mount.type) == 0) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       folder.native(), " is on ", mount.type, " at ", mount.point,
-      ", whose locks do not reach other machines, so two of them could write one database; ",
-      remedy, ", or set CAIRN_HOME to a folder elsewhere"));
+      ", which shows other machines' changes late, so two of them could write one database; set "
+      "CAIRN_HOME to a folder on a disk, on NFS or on a parallel file system"));
 }
 
 }  // namespace cairn

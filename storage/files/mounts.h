@@ -8,8 +8,8 @@
 
 namespace cairn {
 
-// Refuses a folder on a network file system whose locks do not reach other machines, where two
-// servers could open one database. `mount_table` has the form of /proc/self/mounts.
-absl::Status CheckLocksAreShared(const fs::path& folder, std::string_view mount_table);
+// Refuses a folder on a mount that is known to answer from a cache without asking its server, where
+// one machine would not see another's lock. `mount_table` has the form of /proc/self/mounts.
+absl::Status CheckChangesShowAtOnce(const fs::path& folder, std::string_view mount_table);
 
 }  // namespace cairn

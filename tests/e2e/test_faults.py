@@ -261,6 +261,53 @@ def test_a_full_disk_under_the_database_loses_nothing(cairn, small_disk):
     assert not cairn.json("status").get("alarm")
 
 
+TOO_BIG = command("head -c 20M /dev/zero > out", outputs={"out": "out"})
+FITS = command("head -c 4M /dev/zero > out", outputs={"out": "out"})
+
+
+@pytest.mark.parametrize("standing", [False, True])
+@pytest.mark.parametrize("reports_first", [False, True])
+def test_after_a_job_has_filled_the_disk_gc_makes_room(cairn, small_disk, standing, reports_first):
+    small_disk(cairn.home)
+    if standing:
+        cairn.server(), cairn.worker()
+    # The events file has room for this line in its first block, and the database has none.
+    point = emit("metric", step=1, values={"loss": 1})
+    reporting = command(f"{point}; sleep 0.3; head -c 20M /dev/zero > out; {point}; sleep 1; false")
+    file = cairn.experiment({"big": reporting if reports_first else TOO_BIG})
+    assert "free some space" in cairn.says("run", file, status=1)
+    assert "found the disk full" in cairn.says("gc", "--apply")
+    cairn("run", cairn.experiment({"small": FITS}, name="next"))
+
+
+@pytest.mark.parametrize("standing", [False, True])
+def test_on_a_full_disk_one_can_look_forget_and_collect(cairn, small_disk, standing):
+    small_disk(cairn.home)
+    if standing:
+        cairn.server(), cairn.worker()
+    cairn("run", cairn.experiment({"old": FITS}))
+    fill(cairn.home)
+    later = cairn.experiment({"new": FITS | {"salt": "2"}}, name="later")
+    assert "No space left" in cairn.says("run", later, status=1)
+    assert cairn.states("e") == {"old": "done"}
+    cairn("forget", "e")
+    assert cairn.json("gc", "--apply")["total_bytes"] == 4 << 20
+    cairn("run", cairn.experiment({"small": command("true")}, name="later"))
+
+
+def test_a_wait_ends_while_nothing_can_be_recorded(cairn, small_disk):
+    small_disk(cairn.home)
+    cairn.server(), cairn.worker()
+    cairn("submit", cairn.experiment({"a": command(COUNTED + until_exists("go"))}))
+    cairn.await_file("starts")
+    filler = fill(cairn.home)
+    cairn.write("go", "")
+    assert "`cairn wait` watches again" in cairn.says("wait", status=1)
+    filler.unlink()
+    cairn("wait")
+    assert (cairn.states(), cairn.lines("starts")) == ({"a": "done"}, ["1"])
+
+
 def chain(cairn, **more):
     jobs = {
         "a": command('echo a >> "$T/ran"; echo one > out', outputs={"out": "out"}),

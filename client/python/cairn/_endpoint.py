@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import fcntl
 import ipaddress
 import json
 import os
 import socket
-import struct
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ._errors import Error, Unavailable, UsageError
+from ._server_lock import Holder, find_server
 
 _FORMAT = 1
 
@@ -26,12 +24,28 @@ class Endpoint:
     embedded: bool = False  # It ends with the `run` that it belongs to.
 
 
+def _is_others(path: Path) -> bool:
+    """Whoever owns a link decides where it leads, so both ends count."""
+    try:
+        return any(os.stat(path, follow_symlinks=f).st_uid != os.geteuid() for f in (False, True))
+    except OSError:
+        return False
+
+
 def locate_workspace() -> Path:
     if home := os.environ.get("CAIRN_HOME"):
         return Path(home).resolve()
     here = Path.cwd()
     candidates = [folder / ".cairn" for folder in (here, *here.parents)]
-    return next(filter(os.path.isdir, candidates), candidates[0]).resolve()
+    for found in candidates:
+        if os.path.isdir(found) and not _is_others(found):
+            return found.resolve()
+    if _is_others(candidates[0]) and not os.environ.get("CAIRN_SERVER"):
+        raise Error(
+            "the .cairn in this folder belongs to another user; set CAIRN_HOME to a folder of "
+            f"your own, or to {candidates[0]} if you trust its owner"
+        )
+    return candidates[0].resolve()
 
 
 def _is_loopback(address: str) -> bool:
@@ -54,22 +68,9 @@ def from_environment() -> Endpoint | None:
     return Endpoint(address, token, bool(trust) or not _is_loopback(address), trust)
 
 
-def _has_server(workspace: Path) -> bool:
-    if sys.platform != "linux":
-        raise UsageError("cairn's server runs on Linux; set CAIRN_SERVER and CAIRN_TOKEN")
-    layout = "hhqqi4x"  # struct flock
-    try:
-        with open(workspace / "server.lock", "rb") as lock:
-            whole = struct.pack(layout, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
-            holder: int = struct.unpack(layout, fcntl.fcntl(lock, fcntl.F_OFD_GETLK, whole))[0]
-    except OSError:
-        return False
-    return holder != fcntl.F_UNLCK
-
-
 def from_workspace(workspace: Path) -> Endpoint | None:
     """None if no server is up."""
-    if not _has_server(workspace):
+    if (server := find_server(workspace)) is Holder.NONE:
         return None
     try:
         file = json.loads((workspace / "server.json").read_bytes())
@@ -80,6 +81,9 @@ def from_workspace(workspace: Path) -> Endpoint | None:
         raise Error(f"cannot read how to reach the server of {workspace}: {error}") from None
     if file.get("format") != _FORMAT:
         raise Error(f"the server of {workspace} is of another version; install its wheel")
+    # A dead server's port may be anyone's by now, and on loopback no certificate would tell.
+    if _is_loopback(file["address"]) and server is Holder.UNHEARD:
+        raise Unavailable(f"the workspace's server on {file['host']} is silent")
     if _is_loopback(file["address"]) and file["host"] != socket.gethostname():
         raise Error(
             f"the workspace's server on {file['host']} listens on loopback only; "

@@ -93,19 +93,19 @@ TEST_F(Files, AnAtomicFileAppearsWholeOrNotAtAll) {
   EXPECT_EQ(*ReadFile(root_ / "earlier"), "old");
 }
 
-TEST(Mounts, OnlyLocksThatStayOnOneMachineAreRefused) {
+TEST(Mounts, OnlyThoseThatShowChangesLateAreRefused) {
   constexpr std::string_view kTable =
       "/dev/sda1 / ext4 rw 0 0\n"
-      "nas:/a /nfs nfs4 rw,hard,local_lock=none 0 0\n"
-      "nas:/b /nfs/my\\040old nfs rw,nolock,local_lock=all 0 0\n"
-      "mds:/c /lustre lustre rw,localflock 0 0\n"
-      "tmpfs /lustre/tmp tmpfs rw 0 0\n";
-  for (const char* safe : {"/home/x", "/nfs/x", "/nfs/my older", "/lustre/tmp/x"}) {
-    EXPECT_TRUE(CheckLocksAreShared(safe, kTable).ok()) << safe;
+      "nas:/a /nfs nfs rw,nolock,local_lock=all 0 0\n"
+      "me@nas:/b /nfs/my\\040old fuse.sshfs rw 0 0\n"
+      "bucket /bucket fuse.s3fs rw 0 0\n"
+      "tmpfs /bucket/tmp tmpfs rw 0 0\n";
+  for (const char* safe : {"/home/x", "/nfs/x", "/nfs/my older", "/bucket/tmp/x"}) {
+    EXPECT_TRUE(CheckChangesShowAtOnce(safe, kTable).ok()) << safe;
   }
-  EXPECT_THAT(CheckLocksAreShared("/nfs/my old/x", kTable).message(),
-              testing::HasSubstr("without nolock"));
-  EXPECT_THAT(CheckLocksAreShared("/lustre", kTable).message(), testing::HasSubstr("option flock"));
+  for (const char* late : {"/nfs/my old/x", "/bucket"}) {
+    EXPECT_THAT(CheckChangesShowAtOnce(late, kTable).message(), testing::HasSubstr("changes late"));
+  }
 }
 
 }  // namespace
