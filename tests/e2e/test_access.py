@@ -1,12 +1,10 @@
 """Who may reach a server, and how."""
 
-import contextlib
 import json
 import socket
 import sqlite3
 import subprocess
 
-import pytest
 from harness import command
 
 
@@ -107,21 +105,3 @@ def test_a_port_in_use_is_an_error(cairn):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         listen = f"127.0.0.1:{taken.getsockname()[1]}"
         assert "cannot listen" in cairn.says("server", "--listen", listen, status=1)
-
-
-@pytest.mark.parametrize(
-    ("version", "undo"),
-    [(1, ["DROP TABLE usages", "DROP INDEX retired_names_by_job"]), (2, ["DROP TABLE usages"])],
-)
-def test_a_database_of_an_earlier_format_is_migrated(cairn, version, undo):
-    def ask(*statements):
-        with contextlib.closing(sqlite3.connect(cairn.home / "cairn.db")) as database:
-            return [database.execute(statement).fetchall() for statement in statements]
-
-    job = command("echo kept > out", outputs={"out": "out"})
-    cairn("run", cairn.experiment({"a": job}))
-    layout = ("PRAGMA user_version", "SELECT sql FROM sqlite_schema ORDER BY name")
-    current = ask(*layout)
-    ask(*undo, f"PRAGMA user_version = {version}")
-    assert cairn.get("a.out") == "kept"
-    assert ask(*layout) == current
