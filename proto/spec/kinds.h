@@ -29,6 +29,7 @@ std::vector<Kind> ReturnnKinds();
 // Parameters that several of those files declare.
 Param PythonFunction();
 Param PythonArguments();
+Param PythonFolder();
 Param ReturnnPython();
 Param ReturnnRoot();
 // A config's parts in the order in which they are written, followed by `more`.

@@ -44,7 +44,7 @@ Kind ExportKind() {
   std::vector<Param> params = {
       Path("checkpoint", "A torch checkpoint; one from a `train` job needs nothing else"),
       Record("model", "The PyTorch module that the checkpoint is for",
-             {PythonFunction(), PythonArguments()})
+             {PythonFunction(), PythonArguments(), PythonFolder()})
           .Optional(),
       Inputs(),
       List("input_names", "Names for the inputs; with a RETURNN config, their order",
@@ -88,6 +88,12 @@ Kind ExportKind() {
 
 Param PythonFunction() {
   return String("python", "FILE:FUNCTION, which returns a torch.nn.Module");
+}
+
+Param PythonFolder() {
+  return String("folder", "Where else to look for what FILE imports; by default beside it")
+      .Optional()
+      .Unhashed();
 }
 
 Param PythonArguments() {

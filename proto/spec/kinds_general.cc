@@ -95,7 +95,9 @@ Kind FunctionKind() {
       .revision = 2,
       .params = WithOutputDeclarations({
           String("function", "MODULE.NAME, with the module in `code`; or its name in `source`"),
-          Map("arguments", "By name: a Python literal, or else a string", String("", ""))
+          Map("arguments",
+              "By name: a Python literal, or else a string; a quoted number in YAML is text",
+              String("", ""))
               .Default(Json::object()),
           Map("files", "The arguments that are files or folders, which arrive as pathlib.Path",
               Path("", ""))

@@ -376,7 +376,7 @@ Kind CaptureKind() {
       .revision = 2,
       .params =
           {
-              Record("model", "The module", {PythonFunction(), PythonArguments()}),
+              Record("model", "The module", {PythonFunction(), PythonArguments(), PythonFolder()}),
               Path("train", "The training's features, which decide the sizes and the labels"),
               Path("dev", "Its dev features").Optional(),
               Labels(),

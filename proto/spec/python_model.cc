@@ -78,7 +78,8 @@ absl::StatusOr<std::string> AddToCode(fs::path file, v1::JobSpec& spec) {
   return file.filename().native();
 }
 
-absl::Status PlaceFunction(v1::Value& python, v1::JobSpec& spec) {
+absl::Status PlaceFunction(v1::ValueMap& model, v1::JobSpec& spec) {
+  v1::Value& python = *Find(&model, "python");
   const std::string text = python.has_text() ? python.text() : python.plain();
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos || colon == 0 || colon + 1 == text.size()) {
@@ -88,6 +89,11 @@ absl::Status PlaceFunction(v1::Value& python, v1::JobSpec& spec) {
   if (!file.ends_with(".py")) return absl::OkStatus();  // A module that Python can import.
   CAIRN_ASSIGN_OR_RETURN(const std::string name, AddToCode(file, spec));
   python.set_text(name + text.substr(colon));
+  if (fs::path(file).is_absolute() && Find(&model, "folder") == nullptr) {
+    v1::Field& folder = *model.add_fields();
+    folder.set_name("folder");
+    folder.mutable_value()->set_text(fs::path(file).lexically_normal().parent_path().native());
+  }
   return absl::OkStatus();
 }
 
@@ -124,7 +130,7 @@ absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
   if (spec.kind() == "train" && (Find(model, "layers") || Find(model, "captured"))) {
     return Invalid("model: give only one of `layers`, `python` and `captured`");
   }
-  CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*Find(model, "python"), spec), "model.python"));
+  CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*model, spec), "model.python"));
   if (v1::Value* args = Find(model, "args"); args != nullptr && args->has_map()) {
     CAIRN_RETURN_IF_ERROR(SpellArguments(*args->mutable_map()));
   }

@@ -133,6 +133,7 @@ void NoteUnhashedChanges(const spec::CompiledJob& job, const Standing& standing,
                 "; raise `version` for a new job");
     } else if (clash && !difference.field.ends_with("(path)") &&
                !difference.field.starts_with("with.origins") &&
+               difference.field != "with.model.folder" &&
                difference.field != "with." + job.kind->length_param) {
       notes.Add(job.name, " is shared with a name that has ", difference.field, " = ",
                 difference.first, "; the latest submission's ", difference.second, " holds");

@@ -89,7 +89,7 @@ absl::Status CheckFirst(const Ledger& ledger, const Named& named, const v1::Read
                         const LogSource& source) {
   if (source.attempt == 0 && request.attempt() == 0 &&
       !(request.follow() && source.more_may_come)) {
-    const v1::JobSummary summary = Summarizer(ledger, /*with_stale=*/false)(named);
+    const v1::JobSummary summary = Summarizer(ledger)(named);
     return absl::FailedPreconditionError(absl::StrCat(
         request.job(), " has no log, as it has not run: it is ", StateText(StateOf(ledger, named)),
         summary.detail().empty() ? "" : ": ", summary.detail()));

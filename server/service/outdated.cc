@@ -11,6 +11,24 @@ constexpr std::string_view kSupersededName = "superseded.json";
 // What a second edit has discarded while the job was being redone. It must not push out the first.
 constexpr std::string_view kSupersededAgainName = "superseded-again.json";
 
+// Points the files below `from` to their namesakes below `to`, where there are any.
+void Relocate(const db::Sources& sources, const fs::path& from, const fs::path& to,
+              db::Sources& moved) {
+  for (size_t i = 0; i < sources.size() && !to.empty(); ++i) {
+    const fs::path inner = fs::path(sources[i].path).lexically_relative(from);
+    if (sources[i].is_input || inner.empty() || *inner.begin() == "..") continue;
+    if (std::error_code ignored; fs::exists(to / inner, ignored)) moved[i].path = to / inner;
+  }
+}
+
+// Empty for a job without a model of the user's own.
+std::string FolderOfModel(const std::string& recipe_text) {
+  const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(recipe_text);
+  const spec::Json::json_pointer folder("/model/folder");
+  if (!recipe.ok() || !recipe->params.contains(folder)) return "";
+  return recipe->params[folder].is_string() ? recipe->params[folder].get<std::string>() : "";
+}
+
 // An input counts by its content, so the same job can come from another copy of a project. What the
 // script imported from beside it is then to be looked for in that copy.
 db::Sources FollowInputs(const db::Sources& sources, const std::string& recipe_text) {
@@ -31,11 +49,7 @@ db::Sources FollowInputs(const db::Sources& sources, const std::string& recipe_t
       from = from.parent_path();
       to = to.parent_path();
     } while (from.has_filename() && from.filename() == to.filename());
-    for (size_t k = 0; k < sources.size(); ++k) {
-      const fs::path inner = fs::path(sources[k].path).lexically_relative(from);
-      if (sources[k].is_input || inner.empty() || *inner.begin() == "..") continue;
-      if (std::error_code ignored; fs::exists(to / inner, ignored)) moved[k].path = to / inner;
-    }
+    Relocate(sources, from, to, moved);
   }
   return db::Unite(std::move(moved), {});
 }
@@ -50,6 +64,15 @@ std::optional<Edit> FindOwnEdit(SourceChecker& checker, Intake& intake, size_t i
   if (std::ranges::any_of(sources, &db::SourceFile::is_input)) {
     db::Sources moved = FollowInputs(sources, intake.experiment.jobs[index].recipe);
     if (moved != sources) return checker.FindEdit(intake.moved[index] = std::move(moved));
+  }
+  // A model's file counts by its content too.
+  if (const std::string before =
+          standing.other_recipe.empty() ? "" : FolderOfModel(standing.other_recipe);
+      !before.empty()) {
+    db::Sources moved = sources;
+    Relocate(sources, before, FolderOfModel(intake.experiment.jobs[index].recipe), moved);
+    if (moved != sources)
+      return checker.FindEdit(intake.moved[index] = db::Unite(std::move(moved), {}));
   }
   if (adopts) return checker.FindEdit(sources);
   const auto [entry, is_new] = seen.try_emplace(standing.sources);

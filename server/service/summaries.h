@@ -37,7 +37,6 @@ class Summarizer {
  public:
   // It takes no job for stale.
   explicit Summarizer(const Ledger& ledger) : ledger_(ledger) {}
-  Summarizer(const Ledger& ledger, bool) : ledger_(ledger) {}  // TEMPORARY
   // Finding stale jobs takes a pass over the whole graph.
   Summarizer(const Ledger& ledger, const Edits& edits);
 

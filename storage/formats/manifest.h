@@ -25,6 +25,8 @@ struct Utterance {
   Excerpt excerpt;
   std::optional<std::string> text;  // Words between single spaces.
   std::string speaker;
+  // What a recogniser heard, in a file that keeps the reference in `text`, as NeMo's do.
+  std::optional<std::string> prediction;
 };
 
 // Reads the list alone, in its order, and opens no audio. Errors name the file and the line.

@@ -107,6 +107,12 @@ absl::StatusOr<Utterance> Collector::Convert(const Fields& fields, std::span<con
   Utterance utterance{.member = fields[kMember].value_or(""),
                       .speaker = fields[kSpeaker].value_or("")};
   if (fields[kText]) utterance.text = CollapseSpaces(*fields[kText]);
+  for (const Cell& cell : others) {
+    for (const char* name : {"pred_text", "pred", "prediction", "predicted", "hyp", "hypothesis"}) {
+      if (absl::EqualsIgnoreCase(cell.column, name))
+        utterance.prediction = CollapseSpaces(cell.value);
+    }
+  }
   if (fields[kAudio]) {
     utterance.audio = Locate(*fields[kAudio]);
     CAIRN_ASSIGN_OR_RETURN(utterance.excerpt, excerpts_.Read(others, utterance.text.value_or("")));

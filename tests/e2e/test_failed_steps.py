@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import command, emit, eventually, until_exists
+from harness import bare, command, emit, eventually, until_exists
 
 PYTHON_WRITER = f"{sys.executable} -c 'for i in range(10**6): print(i)'"
 
@@ -259,3 +259,32 @@ def test_a_second_run_keeps_its_own_environment(cairn):
     assert outputs == ["first set", "second unset", "python unset"]
     stored = [path.read_bytes() for path in cairn.home.rglob("*") if path.is_file()]
     assert not any(b"not-for-the-disk" in data for data in stored)
+
+
+def test_a_job_cannot_spoil_its_resume_state(cairn):
+    run = f"""case $CAIRN_ATTEMPT in
+    1) mkdir state; echo good > state/file; {emit("resume", path="state")}; exit 1;;
+    2) rm "$CAIRN_RESUME/file"; echo bad > "$CAIRN_RESUME/file"; exit 1;;
+    3) cp "$CAIRN_RESUME/file" out;;
+    esac"""
+    cairn("run", cairn.experiment({"job": command(run, outputs={"out": "out"}, retries=2)}))
+    assert cairn.get("job.out") == "good"
+    assert not list(cairn.home.glob("store/*/*/*.resume"))
+
+
+def test_a_broken_line_does_not_leave_an_earlier_value_standing(cairn):
+    run = "; ".join(emit("value", output="wer", value=bare(text)) for text in ("9", ".5"))
+    file = cairn.experiment({"job": command(run, values=["wer"])})
+    assert "without reporting the value 'wer'" in cairn.says("run", file, status=1)
+
+
+def test_a_function_cannot_miss_a_variable_that_its_recipe_sets(cairn):
+    recipe = """import os, cairn
+os.environ["RATE"] = "0.5"
+@cairn.function
+def fit():
+    return os.environ.get("RATE", "0.1")
+cairn.Experiment().add(fit())
+"""
+    said = cairn.says("run", cairn.write("recipe.py", recipe), status=2)
+    assert "reads the environment variable RATE" in said

@@ -305,6 +305,24 @@ def test_every_built_in_layer_is_exported(setting, tmp_path):
     assert "`tolerance` is 0" in Job(tmp_path / "f", "onnx_export", **params, tolerance=0).error()
 
 
+def test_a_model_follows_the_modules_that_it_imports_from_beside_it(cairn):
+    write_features(cairn.folder / "features", TRAIN)
+    source = "import parts\ndef build(num_outputs):\n    return parts.make(num_outputs)\n"
+    parts = "from torch import nn\ndef make(size):\n    return nn.Linear(6, size)\n"
+    job = {"kind": "train", "with": {"train": "$data", "model": {"python": "net.py:build"}}}
+    experiment = {"inputs": {"data": "../features"}, "jobs": {"train": job}}
+    for folder in ("one", "two"):
+        cairn.write(f"{folder}/net.py", source)
+        cairn.write(f"{folder}/parts.py", parts)
+        cairn.write(f"{folder}/e.yaml", json.dumps(experiment))
+    cairn("run", "one/e.yaml")
+    assert cairn.json("plan", "two/e.yaml")["counts"] == {"done": 2}
+    for folder in ("two", "one"):
+        edited = cairn.write(f"{folder}/parts.py", parts + "# Changed.\n")
+        details = [job["detail"] for job in cairn.json("plan", f"{folder}/e.yaml")["jobs"]]
+        assert details == [f"{edited} was edited", "it follows train_capture"]
+
+
 def test_one_capture_serves_a_sweep_and_counts_by_content(cairn):
     write_features(cairn.folder / "features", TRAIN)
     source = "from torch import nn\ndef build(num_outputs, **options):\n"

@@ -146,6 +146,12 @@ def score(tmp_path, references, hypotheses):
     return Job(tmp_path / "job", "score", **files)
 
 
+def test_score_takes_the_predictions_of_a_file_that_also_has_the_reference(tmp_path):
+    rows = [{"id": "a", "text": "one two", "pred_text": "one"}]
+    file = write_lines(tmp_path / "both.jsonl", rows)
+    assert Job(tmp_path / "job", "score", reference=file, hypotheses=file).ok().value("wer") == 50
+
+
 def test_score_counts_each_kind_of_error(tmp_path):
     references = {"a": "one two", "b": "für", "c": "six", "d": "x y"}
     job = score(tmp_path, references, {"d": "x y", "c": "six a", "b": "fur", "a": ""}).ok()

@@ -341,7 +341,7 @@ class Simulation {
     for (size_t index = 0; index < graph.experiments().size(); ++index) {
       EXPECT_TRUE(loaded.graph().experiments()[index].counts == graph.experiments()[index].counts);
     }
-    const auto unedited = [](SourcesIndex) { return false; };
+    const auto unedited = [](db::SourcesIndex) { return false; };
     EXPECT_EQ(loaded.graph().FindStale({}, unedited), graph.FindStale({}, unedited));
   }
 

@@ -82,6 +82,7 @@ v1::Report Attempt::Run(std::unique_ptr<SupervisorLink>& link) {
   if (ending.outcome() != v1::OUTCOME_SUCCEEDED) report_.clear_outputs();
   AddSources();
   sources_.reset();
+  DropResumeCopy(site_.store, job_);
   events_.reset();
   ending.set_failed_rank(std::max(ending.failed_rank(), FirstRank(job_)));
   *report_.mutable_ending() = std::move(ending);

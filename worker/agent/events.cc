@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -142,6 +143,13 @@ absl::Status EventReader::TakeLine(std::string_view line, v1::Report& report) {
     const std::string_view what = error.what();
     Warn(what.substr(what.find(' ') + 1));
   }
+  // If the line was meant to replace a value, the earlier one must not pass for the last.
+  std::erase_if(values_, [&](const auto& value) {
+    const bool is_meant = absl::StrContains(line, "value") && !absl::StrContains(line, "metric") &&
+                          absl::StrContains(line, value.first);
+    if (is_meant) value_bytes_ -= value.second.size();
+    return is_meant;
+  });
   return absl::OkStatus();
 }
 

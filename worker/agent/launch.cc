@@ -52,6 +52,20 @@ absl::Status Inherit(const fs::path& store, const v1::Assignment& job, const fs:
   return absl::OkStatus();
 }
 
+fs::path ResumeCopyFolder(const AttemptPaths& paths) { return paths.stem + ".resume"; }
+
+// A user's job gets a copy, so that nothing it does can spoil the state for the next attempt. The
+// ranks of a node share one. Empty if there is no state.
+absl::StatusOr<fs::path> GiveResumeState(const fs::path& store, const v1::Assignment& job,
+                                         const fs::path& copy_folder) {
+  const fs::path state = store / job.resume_path();
+  std::error_code ignored;
+  if (job.resume_path().empty() || !fs::exists(state, ignored)) return fs::path();
+  if (MayShareFiles(job)) return state;
+  CAIRN_RETURN_IF_ERROR(Copy(state, copy_folder / state.filename()));
+  return copy_folder / state.filename();
+}
+
 uint32_t CpusPerRank(const v1::Assignment& job) {
   return std::max(job.needs().cpu() / LocalRanks(job), 1U);
 }
@@ -107,14 +121,12 @@ void AddSubmittersVariables(const v1::Assignment& job, Variables& variables) {
 // Without a worker to `watch` the job, the hooks have nobody to tell or to wait for.
 std::vector<std::string> Environment(const fs::path& store, const v1::Assignment& job,
                                      const Json& params, uint32_t rank, const AttemptPaths& paths,
-                                     bool watch) {
-  std::error_code ignored;
-  const bool resumes = !job.resume_path().empty() && fs::exists(store / job.resume_path(), ignored);
+                                     const fs::path& state, bool watch) {
   const std::string code = job.code_path().empty() ? "" : store / job.code_path();
   Variables variables = {{"CAIRN_JOB", store / paths.job_file()},
                          {"CAIRN_EVENTS", store / paths.events()},
                          {"CAIRN_ATTEMPT", absl::StrCat(job.key().number())},
-                         {"CAIRN_RESUME", resumes ? store / job.resume_path() : ""},
+                         {"CAIRN_RESUME", state},
                          {"CAIRN_CODE", code},
                          {"CUDA_VISIBLE_DEVICES", absl::StrJoin(job.gpus(), ",")},
                          {"OMP_NUM_THREADS", absl::StrCat(CpusPerRank(job))},
@@ -188,26 +200,36 @@ absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
                                                          const fs::path& elsewhere) {
   const Json params = Json::parse(job.params_json());
   std::vector<supervisor::Process> processes;
+  fs::path state;
   for (uint32_t rank = FirstRank(job); processes.size() < LocalRanks(job); ++rank) {
     AttemptPaths paths(job.key().job_id(), job.key().number(), rank);
     // An absolute path stays as it is when it is joined to the store's.
     if (!elsewhere.empty()) paths.stem = fs::absolute(elsewhere) / paths.work().filename();
     CAIRN_RETURN_IF_ERROR(MakeWorkFolder(store / paths.work()));
     if (rank == 0) CAIRN_RETURN_IF_ERROR(Inherit(store, job, store / paths.work()));
+    if (processes.empty()) {
+      CAIRN_ASSIGN_OR_RETURN(state, GiveResumeState(store, job, store / ResumeCopyFolder(paths)));
+    }
     CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.job_file(), JobFile(job, params, rank)));
     CAIRN_RETURN_IF_ERROR(WriteFile(store / paths.events(), ""));
-    processes.push_back(
-        {.folder = store / paths.work(),
-         .log = store / paths.log(),
-         .events = store / paths.events(),
-         .argv = CommandLine(job, params, store / paths.job_file()),
-         .environment = Environment(store, job, params, rank, paths, /*watch=*/elsewhere.empty())});
+    processes.push_back({.folder = store / paths.work(),
+                         .log = store / paths.log(),
+                         .events = store / paths.events(),
+                         .argv = CommandLine(job, params, store / paths.job_file()),
+                         .environment = Environment(store, job, params, rank, paths, state,
+                                                    /*watch=*/elsewhere.empty())});
     for (const v1::ExpectedOutput* output : FileOutputs(job)) {
       if (rank == 0) processes.back().outputs.push_back(store / paths.work() / output->path());
     }
     CAIRN_RETURN_IF_ERROR(CheckLengths(processes.back()));
   }
   return processes;
+}
+
+void DropResumeCopy(const fs::path& store, const v1::Assignment& job) {
+  if (job.resume_path().empty()) return;
+  const AttemptPaths paths(job.key().job_id(), job.key().number(), FirstRank(job));
+  RemoveAll(store / ResumeCopyFolder(paths)).IgnoreError();
 }
 
 void Unprepare(const fs::path& store, const v1::Assignment& job) {

@@ -33,6 +33,9 @@ absl::StatusOr<std::vector<supervisor::Process>> Prepare(const fs::path& store,
                                                          const v1::Assignment& job,
                                                          const fs::path& elsewhere = {});
 
+// Removes the copy of the resume state that Prepare made, once the job is over.
+void DropResumeCopy(const fs::path& store, const v1::Assignment& job);
+
 // Takes back what Prepare made, for a job that never started.
 void Unprepare(const fs::path& store, const v1::Assignment& job);
 

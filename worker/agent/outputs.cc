@@ -118,8 +118,9 @@ void OutputKeeper::DropResumeState(const std::string& path) {
 bool OutputKeeper::DiskIsFull() const {
   struct statvfs disk{};
   // A file system that reports no size at all is not full.
-  return statvfs(store_.c_str(), &disk) == 0 && disk.f_blocks > 0 &&
-         (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) == 0;
+  if (statvfs(store_.c_str(), &disk) != 0) return false;
+  return (disk.f_blocks > 0 && (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) == 0) ||
+         (disk.f_files > 0 && disk.f_favail == 0);
 }
 
 v1::Output ValueOutput(const std::string& name, std::string json) {

@@ -63,9 +63,15 @@ class Tally {
   int64_t length_ = 0;
 };
 
-absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const std::string& path) {
+absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const std::string& path,
+                                                       bool are_hypotheses) {
   CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances, formats::ReadUtterances(path));
-  for (const Utterance& utterance : utterances) {
+  const bool has_predictions =
+      are_hypotheses && std::ranges::any_of(utterances, [](const Utterance& one) {
+        return one.prediction.has_value();
+      });
+  for (Utterance& utterance : utterances) {
+    if (has_predictions) utterance.text = utterance.prediction.value_or("");
     if (!utterance.text) return Invalid("'", utterance.id, "' in ", path, " has no `text`");
   }
   return utterances;
@@ -74,8 +80,10 @@ absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const std::string& path) 
 }  // namespace
 
 absl::Status RunScore(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(auto references, ReadTranscripts(job.params()["reference"]));
-  CAIRN_ASSIGN_OR_RETURN(auto hypotheses, ReadTranscripts(job.params()["hypotheses"]));
+  CAIRN_ASSIGN_OR_RETURN(auto references,
+                         ReadTranscripts(job.params()["reference"], /*are_hypotheses=*/false));
+  CAIRN_ASSIGN_OR_RETURN(auto hypotheses,
+                         ReadTranscripts(job.params()["hypotheses"], /*are_hypotheses=*/true));
   CAIRN_ASSIGN_OR_RETURN(const bool folded, FoldOppositeCases(references, hypotheses));
   CAIRN_RETURN_IF_ERROR(CheckSameAccents(references, hypotheses));
   std::map<std::string_view, std::string_view> unscored;

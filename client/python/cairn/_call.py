@@ -60,7 +60,10 @@ def _arguments(params: Mapping[str, Any], function: Callable[..., Any]) -> dict[
     apart |= {place: read_result(place, text) for place, text in params["results"].items()}
     arguments = {place: value for place, value in apart.items() if "[" not in place}
     for name, text in params["arguments"].items():
-        arguments[name] = fill(read_literal(text), name, apart)
+        value = fill(read_literal(text), name, apart)
+        # Only a recipe says what type it means; an experiment file has the text as it was typed.
+        is_typed = not params["origins"] and isinstance(value, int | float)
+        arguments[name] = text if is_typed and annotations.get(name) in (str, "str") else value
     return arguments
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
@@ -17,6 +18,24 @@ from ._snapshot import Snapshot, take_snapshot
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+_FIRST_ENVIRONMENT = dict(os.environ)
+
+
+def _refuse_changed_variables(name: str, snapshot: Snapshot) -> None:
+    """The job would read another value than the recipe's, and its id would not tell them apart."""
+    for variable, value in os.environ.items():
+        if _FIRST_ENVIRONMENT.get(variable) == value:
+            continue
+        reads = re.compile(
+            rf"""(environ\[|environ\.get\(|getenv\()\s*['"]{re.escape(variable)}['"](?!\]\s*=[^=])"""
+        )
+        if any(map(reads.search, snapshot.statements)):
+            raise UsageError(
+                f"{name}() reads the environment variable {variable}, which the recipe has set, "
+                "but a job does not get that; pass the value as an argument"
+            )
 
 
 class Function:
@@ -51,6 +70,8 @@ class Function:
             raise UsageError(f"{name}{self._signature}: {error}") from None
         # A module's variables may have changed since the last call.
         self._snapshot = take_snapshot(self.__wrapped__, self._snapshot)
+        if any("environ" in text or "getenv" in text for text in self._snapshot.statements):
+            _refuse_changed_variables(name, self._snapshot)
         params: dict[str, Any] = {"function": name, "arguments": {}, "files": {}, "results": {}}
         for key, value in bound.arguments.items():
             parameter = self._signature.parameters[key]

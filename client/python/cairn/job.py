@@ -169,7 +169,7 @@ def checkpoint(
 
 
 def resume_path() -> Path | None:
-    """The last checkpoint of an earlier attempt, to be read and not changed."""
+    """The last checkpoint of an earlier attempt."""
     path = os.environ.get("CAIRN_RESUME")
     return Path(path) if path else None
 

@@ -279,7 +279,8 @@ class Kinds:
         """Call a Python function.
 
         function: MODULE.NAME, with the module in `code`; or its name in `source`.
-        arguments: By name: a Python literal, or else a string.
+        arguments: By name: a Python literal, or else a string; a quoted number in YAML is
+            text.
         files: The arguments that are files or folders, which arrive as pathlib.Path.
         results: The arguments that are other jobs' values: JSON, or else a string.
         source: The statements that define it, as `@cairn.function` collects them.

@@ -464,10 +464,12 @@ class CaptureModel(TypedDict):
 
     python: FILE:FUNCTION, which returns a torch.nn.Module.
     args: The function's keyword arguments; a value may be a list or a map.
+    folder: Where else to look for what FILE imports; by default beside it (not in the id).
     """
 
     python: TextParam
     args: NotRequired[Mapping[str, Any] | None]
+    folder: NotRequired[TextParam | None]
 
 
 class CaptureLabelsCharacters(TypedDict):
@@ -563,10 +565,12 @@ class OnnxExportModel(TypedDict):
 
     python: FILE:FUNCTION, which returns a torch.nn.Module.
     args: The function's keyword arguments; a value may be a list or a map.
+    folder: Where else to look for what FILE imports; by default beside it (not in the id).
     """
 
     python: TextParam
     args: NotRequired[Mapping[str, Any] | None]
+    folder: NotRequired[TextParam | None]
 
 
 class OnnxExportInput(TypedDict):

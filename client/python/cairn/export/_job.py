@@ -29,13 +29,16 @@ _ARGUMENT_FOR = {
 }
 
 
-def _import(file: str) -> Any:
+def _import(file: str, folder: str | None) -> Any:
+    # Last, so that the copy of `code` goes first.
+    others = [folder] if folder else []
     if not file.endswith(".py"):
+        sys.path += others
         return importlib.import_module(file)
     path = Path(os.environ.get("CAIRN_CODE", ""), file).absolute()
     if not path.is_file():
         raise ExportError(f"model.python: the job's `code` has no {file}")
-    sys.path.append(str(path.parent))
+    sys.path += [str(path.parent), *others]
     name = path.stem if Path(file).is_absolute() else ".".join(Path(file).with_suffix("").parts)
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -57,7 +60,9 @@ def _read_argument(text: str) -> Any:
 
 def _build_module(request: Request) -> torch.nn.Module:
     file, _, name = request["model"]["python"].rpartition(":")
-    function: Callable[..., Any] | None = getattr(_import(file), name, None)
+    function: Callable[..., Any] | None = getattr(
+        _import(file, request["model"].get("folder")), name, None
+    )
     if not callable(function):
         raise ExportError(f"model.python: {file} has no function or class '{name}'")
     signature = inspect.signature(function)
