@@ -62,7 +62,9 @@ def outcome(case, folder):
         if (wanted := results(module, inputs)) is None:
             continue
         feeds = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
-        if (got := _runtime_process.shared().run(source, feeds)) is None:
+        try:
+            got = _runtime_process.shared().run(source, feeds)
+        except RuntimeError:
             failures.append(sizes)
             continue
         if not all(is_same(a, torch.from_numpy(b)) for a, b in zip(wanted, got, strict=True)):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cairn.export import Dispatcher, to_onnx
+from cairn.export import Dispatcher, _runtime_process, to_onnx
 from torch import nn
 from torch.nn import functional
 
@@ -103,6 +103,22 @@ def test_a_branch_on_a_size_that_holds_only_under_another_guard():
         run(model, frames(1, 33))
 
 
+def test_a_guard_that_another_covers_only_in_part():
+    def function(x, other):
+        return x.split(20, 1)[0].mean(1) if x.shape[1] <= other.shape[1] else x.mean(1)
+
+    model, module = export(function, (frames(4), frames(9)), TIME, {1: "other"})
+    assert_same(model, module, frames(20), frames(39))
+    with pytest.raises(Exception, match="the model requires"):
+        run(model, frames(21), frames(39))
+
+
+def test_a_split_into_too_few_parts_is_an_error_and_no_crash():
+    model, _ = export(lambda x: x[:, :-2].split(3, 1)[0] + 1, (frames(7),), TIME)
+    with pytest.raises(RuntimeError, match="ONNXRuntimeError"):
+        _runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(1).numpy()})
+
+
 def test_a_window_may_be_longer_than_both_its_parts():
     def function(x, cache):
         y = torch.cat([cache, x], 1)[:, -3:]
@@ -129,6 +145,21 @@ def test_a_branch_that_changes_nothing_costs_no_size():
     model, module = export(function, (frames(5), frames(3)), TIME, {1: "past"})
     for times in [(1, 0), (0, 0), (0, 1), (70, 0)]:
         assert_same(model, module, *map(frames, times))
+
+
+def test_an_integer_argument_may_be_negative():
+    x = frames(9)
+    model, _ = export(lambda x, n: x[:, :n].sum(1) + n, (x, 5), {}, "n")
+    torch.testing.assert_close(run(model, x, torch.tensor(-2))[0], x[:, :-2].sum(1) - 2)
+    for function in (lambda x, n: x + (1 if n < -20 else n), lambda x, n: x + max(n, 0)):
+        model, _ = export(function, (x, 5), {}, "n")
+        torch.testing.assert_close(run(model, x, torch.tensor(2))[0], x + 2)
+        try:
+            got = run(model, x, torch.tensor(-21))[0]
+        except Exception as error:
+            assert "the model requires" in str(error)
+        else:
+            torch.testing.assert_close(got, function(x, -21))
 
 
 def test_the_mean_of_nothing_is_nan():

@@ -52,8 +52,9 @@ Tensor Join(Call& c) {
 
 Tensors SplitInto(const Call& c, const Operands& sizes) {
   if (sizes.size() == 1) return {c.Self()};
-  return Ops("Split", {c.Self(), Pack(c.builder, sizes)}, {{"axis", c.Axis("dim")}},
-             static_cast<int>(sizes.size()));
+  // Outside the model's guards a size may be negative, on which ONNX Runtime crashes.
+  const Tensor packed = Pack(c.builder, sizes), safe = packed->data ? packed : Max(packed, 0);
+  return Ops("Split", {c.Self(), safe}, {{"axis", c.Axis("dim")}}, static_cast<int>(sizes.size()));
 }
 
 // The last part takes the rest.

@@ -51,6 +51,10 @@ _REMEDIES = {
         "The module fixes an axis that dynamic_shapes says may vary, as a Python loop over it "
         "does. Use x.shape[i] and torch.while_loop, or leave that axis out."
     ),
+    "fake tensor in the exported program constant": (
+        "The module probably writes to a tensor's .data, which a graph cannot follow. Write to the "
+        "buffer itself, under torch.no_grad()."
+    ),
     "is not a known type": (
         "Return only tensors in tuples, lists and dicts. A model from transformers needs "
         "use_cache=False."

@@ -54,7 +54,7 @@ class Judge:
         trials = [it for guard in self._guards for it in self._trials(space, guard)]
         # Sizes of 0 and 1 come last, or they would get the blame for what is wrong elsewhere too.
         self._try([it for it in trials if not space.tiny_axes(it)])
-        self._try(space.corners(self._guards) + trials)
+        self._try(space.corners(self._guards) + trials + space.negatives())
         for guard in self._doubtful:
             if guard.is_branch:
                 self._look_behind(space, guard, [])
@@ -62,17 +62,22 @@ class Judge:
         for guard in [it for it in self._doubtful if it not in self._needed]:
             is_moot = self._is_moot(space, guard, self._needed) and not space.parting(guard)
             is_harmless = is_moot or guard.source is Source.BEND
-            (needless if is_harmless or True in self._beyond(guard) else self._needed).append(guard)
+            is_harmless = is_harmless or True in self._beyond(guard, within=self._needed)
+            (needless if is_harmless else self._needed).append(guard)
         limiting = [it for it in self._needed if self._is_limiting(it)]
         needed = _shortened(space, self._needed, keep=[*self._declared, *limiting])
         return Verdict(needed, needless, limiting)
 
     @staticmethod
     def _says_something(space: SizeSpace, guard: Guard) -> bool:
-        return guard.source is not Source.FOREGONE or bool(space.excluded(guard))
+        if guard.source is not Source.FOREGONE:
+            return True
+        return bool(space.excluded(guard)) or space.excludes_negatives(guard)
 
     @staticmethod
     def _may_be_dropped(space: SizeSpace, guard: Guard) -> bool:
+        if guard.is_branch and space.excludes_negatives(guard):
+            return False
         if guard.source is Source.SLICE and not space.breaking(guard):
             return True
         if guard.is_branch or guard.source is Source.SLICE:
@@ -103,7 +108,10 @@ class Judge:
     def _exclude(self, sizes: Sizes) -> None:
         """Finds the guard to blame for a wrong result."""
         broken = [it for it in self._doubtful if not it.holds(sizes)]
-        if tiny := self._space.tiny_axes(sizes):
+        if negative := [at for at, size in sizes.items() if size < 0]:
+            origin = "the module treats negative numbers differently"
+            self._needed.append(guard_on(negative[:1], lambda it: it >= 0, Source.TEST, origin))
+        elif tiny := self._space.tiny_axes(sizes):
             lines = [it.origin for it in broken if it.is_branch]
             origin = f"the module treats size {min(tiny.values())} differently"
             self._needed.append(unless_at(tiny, "; ".join([origin, *lines[:1]])))
@@ -167,24 +175,26 @@ class Judge:
     def _is_moot(space: SizeSpace, guard: Guard, others: Sequence[Guard]) -> bool:
         """Whether the others exclude all that it does."""
         excluded = space.excluded(guard) if guard.is_branch else space.breaking(guard)
-        return not any(all_hold(others, it) for it in excluded)
+        return not space.lets_through(others, guard, excluded)
 
-    def _beyond(self, guard: Guard) -> set[bool | None]:
+    def _beyond(self, guard: Guard, within: Sequence[Guard] = ()) -> set[bool | None]:
         # That an empty result is right says nothing about the other sizes that a guard excludes.
         has_others = bool(self._space.breaking(guard))
         return {
             outcome
             for sizes, outcome in self._outcomes.values()
-            if not guard.holds(sizes) and not (has_others and 0 in sizes.values())
+            if not guard.holds(sizes)
+            and all_hold(within, sizes)
+            and not (has_others and 0 in sizes.values())
         }
 
     def _is_limiting(self, guard: Guard) -> bool:
         if guard.source is Source.DECLARED or self._beyond(guard) == {None}:
             return False
-        if guard.source is Source.FOREGONE:
+        if guard.source is Source.FOREGONE and self._space.excluded(guard):
             others = [it for it in self._needed if it.source is not Source.FOREGONE]
             return not self._is_moot(self._space, guard, others)
-        if guard.source is Source.TEST:
+        if guard.source in (Source.TEST, Source.FOREGONE):
             broken = (it for sizes, it in self._outcomes.values() if not guard.holds(sizes))
             return set(broken) != {None}
         return bool(self._space.breaking(guard))
@@ -200,6 +210,6 @@ def _shortened(space: SizeSpace, guards: list[Guard], keep: list[Guard]) -> list
             result.append(guard_on(group[:1], functools.partial(sympy.Le, least), Source.TEST))
     for guard in sorted(others, key=lambda it: sympy.count_ops(it.condition)):
         excluded = [*space.excluded(guard), *space.parting(guard)]
-        if not excluded or any(all_hold(result, sizes) for sizes in excluded):
+        if not excluded or space.lets_through(result, guard, excluded):
             result.append(guard)
     return result

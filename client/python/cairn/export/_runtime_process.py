@@ -1,4 +1,4 @@
-"""Runs ONNX Runtime in a process of its own, since some of its kernels abort on empty tensors.
+"""Runs ONNX Runtime in a process of its own, since some of its kernels crash on empty tensors.
 
 That process runs this file, which therefore imports nothing of cairn or PyTorch. It is kept for the
 next export, because it takes longer to start than a small model does to export.
@@ -36,8 +36,8 @@ class RuntimeProcess:
         self._loaded: bytes | str | None = None
         atexit.register(self._end)
 
-    def run(self, source: bytes | str, feeds: dict[str, Any]) -> list[Any] | None:
-        """None if the model fails on these inputs, or ends the process.
+    def run(self, source: bytes | str, feeds: dict[str, Any]) -> list[Any]:
+        """Raises RuntimeError if the model fails on these inputs, or ends the process.
 
         Raises ChildProcessError if it cannot even be loaded there.
         """
@@ -49,10 +49,12 @@ class RuntimeProcess:
         except (EOFError, OSError) as error:
             raise ChildProcessError(f"{sys.executable} did not load it: {error}") from error
         try:
-            outputs: list[Any] | None = self._ask(feeds)
+            answer: list[Any] | str = self._ask(feeds)
         except (EOFError, OSError):
-            return None
-        return outputs
+            answer = "ONNX Runtime crashes"
+        if isinstance(answer, str):
+            raise RuntimeError(answer)
+        return answer
 
     def unload(self) -> None:
         if self._loaded is not None:
@@ -105,12 +107,15 @@ def _serve() -> None:
     session: Any = None
     while True:
         try:
-            request, outputs = pickle.load(sys.stdin.buffer), None
+            request = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
+        outputs: Any = None
         if isinstance(request, dict):
-            with contextlib.suppress(Exception):
+            try:
                 outputs = session.run(None, request)
+            except Exception as error:
+                outputs = str(error)
         else:
             session = None if request is None else open_session(request, threads=1)
         pickle.dump(outputs, sys.stdout.buffer)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import sympy
 
-from ._axes import Inputs, Place, Sizes
+from ._axes import VALUE, Inputs, Place, Sizes
 from ._guards import Guard, Source
 
 Group = tuple[Place, ...]  # Axes that always have one size.
@@ -172,18 +172,33 @@ class SizeSpace:
         far = [it for it in above if 2 * sum(it.values()) <= 3 * sum(above[0].values())]
         return unique([*below[:1], *below[1:][-1:], *above[:1], *above[1:8][-1:], *far[-1:]])
 
+    def lets_through(self, others: Sequence[Guard], guard: Guard, found: list[Sizes]) -> bool:
+        """Whether the others allow sizes that `guard` excludes, as it does those `found`.
+
+        Another axis may have to change too: time <= past does not make time <= 20 needless.
+        """
+        if any(all_hold(others, it) for it in found):
+            return True
+        for sizes in [*found[:6], *found[6 :: len(found) // 8 + 1]]:
+            near = {it + step for it in sizes.values() for step in (-1, 0, 1)}
+            values = [it for it in {1, 2, 3, *near, 2 * sum(sizes.values())} if it > 0]
+            moved = (self._with(sizes, group, it) for group in self.groups for it in values)
+            for it in (self.mended(others, sizes), *moved):
+                if not guard.holds(it) and all_hold(others, it):
+                    return True
+        return False
+
     def least(self, group: Group, guards: Sequence[Guard]) -> int:
         sizes = range(1, min(self.example[group[0]], _DENSE_SIZES) + 1)
         return next((it for it in sizes if all_hold(guards, self.resized(group, it))), 1)
 
     def mended(self, guards: Sequence[Guard], sizes: Sizes, tried: Guard | None = None) -> Sizes:
-        """Lets another axis follow where an equation or a branch ties it to those that changed.
+        """Lets another axis follow where a guard ties it to those that changed.
 
         A mask that covers the cache and the new frames must shrink with the cache, or the module
         fails, and the graph is never tested with a short one.
         """
-        ties = [it for it in guards if it.is_branch or isinstance(it.condition, sympy.Eq)]
-        ties = [it for it in ties if len(self._groups_of(it)) > 1 and it != tried]
+        ties = [it for it in guards if _ties(it) and len(self._groups_of(it)) > 1 and it != tried]
         moved = [it for it in self.groups if it[0] in self.changed_axes(sizes)]
         return self._repaired(ties, sizes, moved) or sizes
 
@@ -205,7 +220,7 @@ class SizeSpace:
         if broken is None:
             return sizes
         for group in self._groups_of(broken):
-            if group in moved or not (broken.is_branch or isinstance(broken.condition, sympy.Eq)):
+            if group in moved or not _ties(broken):
                 continue
             trial = dict(sizes)
             for value in range(1, 4 * max(sizes.values()) + 64):
@@ -235,6 +250,14 @@ class SizeSpace:
         tiny = self._tiny(self.groups)
         return unique([*tiny, *(self.mended(guards, it) for it in tiny)])
 
+    def negatives(self, values: Sequence[int] = (-1, -3)) -> list[Sizes]:
+        """Capture also takes for granted that no integer argument is negative."""
+        numbers = [it for it in self.groups if all(axis == VALUE for _, axis in it)]
+        return [self.resized(group, value) for group in numbers for value in values]
+
+    def excludes_negatives(self, guard: Guard) -> bool:
+        return not all(map(guard.holds, self.negatives([*range(-_DENSE_SIZES, 0), -(2**40)])))
+
     def ones(self) -> list[Sizes]:
         single = [self.resized(group, 1) for group in self.groups]
         return unique([*single, self._each(lambda number, size: 1)])
@@ -258,6 +281,12 @@ class SizeSpace:
         ]
         allowed = [it if all_hold(guards, it) else self.within(guards, it) for it in wishes]
         return unique([self.example, *allowed, *self.ones()])
+
+
+def _ties(guard: Guard) -> bool:
+    """Whether its axes are likely to have to change together."""
+    is_equation = isinstance(guard.condition, sympy.Eq) and guard.source is not Source.BEND
+    return is_equation or guard.is_branch or guard.source is Source.SLICE
 
 
 def all_hold(guards: Iterable[Guard], sizes: Sizes) -> bool:

@@ -46,17 +46,18 @@ class _Session:
                 f"ONNX Runtime cannot load the model, so it cannot be checked: {error}"
             ) from error
 
-    def run(self, inputs: Inputs) -> list[Tensor]:
+    def run(self, inputs: Inputs, apart: bool) -> list[Tensor]:
+        """`apart` is for inputs on which ONNX Runtime may crash."""
         feeds = {}
         for declared, leaf in zip(self._session.get_inputs(), inputs.flat().leaves, strict=True):
             tensor = torch.as_tensor(leaf).detach().cpu().resolve_conj()
             feeds[declared.name] = (
                 torch.view_as_real(tensor) if tensor.is_complex() else tensor
             ).numpy()
-        if 0 not in inputs.sizes().values():
+        if apart:
+            outputs = _runtime_process.shared().run(self._source, feeds)
+        else:
             outputs = self._session.run(None, feeds)
-        elif (outputs := _runtime_process.shared().run(self._source, feeds)) is None:
-            raise RuntimeError("ONNX Runtime cannot run it on these empty inputs")
         return [torch.from_numpy(output) for output in outputs]
 
 
@@ -108,8 +109,8 @@ def verify(captured: Captured, model: Model, tolerance: float | None = None) -> 
         stack.callback(_runtime_process.shared().unload)
         fixed_session = functools.cache(functools.partial(_session_with_fixed_draws, model, stack))
 
-        def run_fixed(given: Inputs, draw: _randomness.Draw) -> list[Tensor]:
-            return fixed_session(draw).run(given)
+        def run_fixed(given: Inputs, apart: bool, draw: _randomness.Draw) -> list[Tensor]:
+            return fixed_session(draw).run(given, apart)
 
         for trial in _trials(captured) if _running.can_run(captured.module) else ():
             if trial.expected is None:
@@ -118,8 +119,12 @@ def verify(captured: Captured, model: Model, tolerance: float | None = None) -> 
             given, sizes = trial.inputs, trial.inputs.sizes()
             is_allowed = all_hold(needed, sizes)
             is_empty = 0 in captured.space.tiny_axes(sizes).values() and sizes != example.sizes()
+            # A tensor inside the model may be empty wherever an input is shorter than the example.
+            apart = not is_allowed or any(
+                sizes[at] < it for at, it in captured.space.example.items()
+            )
             try:
-                got = session.run(given)
+                got = session.run(given, apart)
             except ChildProcessError as error:
                 raise VerificationError(f"the model cannot be checked {where}: {error}") from error
             except Exception as error:
@@ -127,7 +132,7 @@ def verify(captured: Captured, model: Model, tolerance: float | None = None) -> 
                     raise VerificationError(f"the model fails {where}: {error}") from error
                 refused.append(given)
                 continue
-            rerun = functools.partial(run_fixed, given)
+            rerun = functools.partial(run_fixed, given, apart)
             if fault := comparison.fault(given, trial.expected, got, rerun):
                 message = f"the model is wrong {where}: {fault}"
                 if is_allowed and is_empty:
