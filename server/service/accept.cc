@@ -16,6 +16,7 @@ struct Acceptable {
   uint32_t discarded_through = 0;
   // The redoing has got somewhere, and only its experiment was named. That must not cost days.
   bool is_spared = false;
+  std::optional<View> view;
 };
 
 // The selected jobs, and those that were discarded for following them. Producers come first.
@@ -35,7 +36,11 @@ std::map<core::JobIndex, Acceptable> FindAcceptable(const Ledger& ledger,
                     /*is_spared=*/is_named && !job.outputs.empty()};
     if (is_named) found[index].acceptance.sources = graph.sources(job.history.sources);
   };
-  selection.ForEach(graph, [&](const Named& named) { add(named.job, /*is_named=*/true); });
+  selection.ForEach(graph, [&](const Named& named) {
+    add(named.job, /*is_named=*/true);
+    if (named.claim && graph.job(named.job).history.sources != 0)
+      found[named.job].view = ViewOf(graph, named.job, named.claim->experiment);
+  });
   for (const Named& named : selection.jobs) found[named.job].is_spared = false;
   // A consumer has a higher number than its producers, so this loop comes to it too.
   for (const auto& [index, acceptable] : found) {
@@ -76,7 +81,7 @@ absl::StatusOr<std::vector<core::Acceptance>> PrepareAcceptances(Engine& engine,
         notes.Add("the earlier result of ", acceptable.name, " is no longer in the store");
       }
     }
-    acceptance.sources = checker.Accept(std::move(acceptance.sources));
+    acceptance.sources = checker.Accept(std::move(acceptance.sources), acceptable.view);
     acceptances.push_back(std::move(acceptance));
   }
   return acceptances;

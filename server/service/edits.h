@@ -21,15 +21,36 @@ struct Edit {
 
 using Edits = std::map<db::SourcesIndex, Edit>;
 
+// Two copies of a project share a job as long as its inputs are equal, whatever those import. A
+// View says where the files of the copy that ran lie in another.
+struct View {
+  fs::path from;
+  fs::path to;
+
+  auto operator<=>(const View&) const = default;
+};
+
+// None if the job ran in the experiment's own copy.
+std::optional<View> ViewOf(const core::Graph& graph, core::JobIndex job,
+                           core::ExperimentIndex experiment);
+
+// Points the files below `from` to their namesakes below `to`, where there are any.
+void Relocate(const db::Sources& sources, const fs::path& from, const fs::path& to,
+              db::Sources& moved);
+
 // Looks at each file once.
 class SourceChecker {
  public:
   explicit SourceChecker(const Workspace& workspace) : workspace_(workspace) {}
 
-  std::optional<Edit> FindEdit(const db::Sources& sources);
+  std::optional<Edit> FindEdit(const db::Sources& sources, std::string_view verb = " was edited");
+  // For a list that was relocated.
+  std::optional<Edit> FindDifference(const db::Sources& moved) {
+    return FindEdit(moved, " differs from the file that ran");
+  }
 
   // The same list, with each file's present content accepted.
-  db::Sources Accept(db::Sources sources);
+  db::Sources Accept(db::Sources sources, const std::optional<View>& view);
 
  private:
   const std::string& DigestNow(const std::string& path);

@@ -11,16 +11,6 @@ constexpr std::string_view kSupersededName = "superseded.json";
 // What a second edit has discarded while the job was being redone. It must not push out the first.
 constexpr std::string_view kSupersededAgainName = "superseded-again.json";
 
-// Points the files below `from` to their namesakes below `to`, where there are any.
-void Relocate(const db::Sources& sources, const fs::path& from, const fs::path& to,
-              db::Sources& moved) {
-  for (size_t i = 0; i < sources.size() && !to.empty(); ++i) {
-    const fs::path inner = fs::path(sources[i].path).lexically_relative(from);
-    if (sources[i].is_input || inner.empty() || *inner.begin() == "..") continue;
-    if (std::error_code ignored; fs::exists(to / inner, ignored)) moved[i].path = to / inner;
-  }
-}
-
 // Empty for a job without a model of the user's own.
 std::string FolderOfModel(const std::string& recipe_text) {
   const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(recipe_text);
@@ -63,7 +53,7 @@ std::optional<Edit> FindOwnEdit(SourceChecker& checker, Intake& intake, size_t i
       adopts ? standing.salvage->sources : intake.sources.at(standing.sources);
   if (std::ranges::any_of(sources, &db::SourceFile::is_input)) {
     db::Sources moved = FollowInputs(sources, intake.experiment.jobs[index].recipe);
-    if (moved != sources) return checker.FindEdit(intake.moved[index] = std::move(moved));
+    if (moved != sources) return checker.FindDifference(intake.moved[index] = std::move(moved));
   }
   // A model's file counts by its content too.
   if (const std::string before =
@@ -72,7 +62,7 @@ std::optional<Edit> FindOwnEdit(SourceChecker& checker, Intake& intake, size_t i
     db::Sources moved = sources;
     Relocate(sources, before, FolderOfModel(intake.experiment.jobs[index].recipe), moved);
     if (moved != sources)
-      return checker.FindEdit(intake.moved[index] = db::Unite(std::move(moved), {}));
+      return checker.FindDifference(intake.moved[index] = db::Unite(std::move(moved), {}));
   }
   if (adopts) return checker.FindEdit(sources);
   const auto [entry, is_new] = seen.try_emplace(standing.sources);

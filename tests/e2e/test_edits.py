@@ -24,9 +24,16 @@ def ran(cairn, job):
 def write_code(cairn, number):
     """Each way of running code below prints this number. Every edit keeps the file's size."""
     python = f"print({number})\n"
-    for name in ("script.py", "no_ending", "lib/module.py", "piped.py", "preloaded/module.py"):
+    for name in (
+        "script.py",
+        "no_ending",
+        "lib/module.py",
+        "piped.py",
+        "preloaded/module.py",
+        "child/module.py",
+    ):
         cairn.write(name, python)
-    for name in ("bin/tool", "sourced", "linked/step.sh", "cleared.sh"):
+    for name in ("bin/tool", ".env", "linked/step.sh", "cleared.sh"):
         cairn.write(name, f"#!/bin/sh\necho {number}\n").chmod(0o755)
     cairn.write("program", f"BEGIN {{ print {number} }}\n")
     cairn.write("settings.yaml", f"{number}\n")
@@ -40,6 +47,9 @@ def write_code(cairn, number):
 
 def test_every_way_of_running_ones_own_code_is_followed(cairn):
     load = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).number())"
+    in_child = (
+        'import subprocess as s, sys; s.run([sys.executable, "-m", "module"], env={"A": "1"})'
+    )
     ways = {
         "script.py": f"{PYTHON} $T/script.py",
         "no_ending": f"{PYTHON} -u $T/no_ending",
@@ -47,7 +57,8 @@ def test_every_way_of_running_ones_own_code_is_followed(cairn):
         "piped.py": f"cat $T/piped.py | {PYTHON}",
         "preloaded/module.py": f"LD_PRELOAD=libm.so.6 PYTHONPATH=$T/preloaded {PYTHON} -m module",
         "bin/tool": "PATH=$T/bin:$PATH tool",
-        "sourced": ". $T/sourced",
+        ".env": ". $T/.env",
+        "child/module.py": f"cd $T/child; {PYTHON} -c '{in_child}'",
         "linked/step.sh": "ln -s $T/linked utils; utils/step.sh",
         "cleared.sh": "env -i /bin/sh $T/cleared.sh",
         "program": "awk -f $T/program",
@@ -232,6 +243,9 @@ def test_a_copy_of_a_project_is_judged_by_its_own_files(cairn):
     cairn.write("copy/net.py", "SIZE = 22")
     cairn("run", "copy/e.yaml")
     assert cairn.says("get", "train.out") == "22\n"
+    assert "moved/net.py differs from the file that ran" in cairn("get", "e@moved/train.out").stderr
+    cairn("accept", "e@moved")
+    assert not any(job["stale"] for job in cairn.json("status")["jobs"])
 
 
 def test_two_projects_with_one_name_both_keep_their_results(cairn):

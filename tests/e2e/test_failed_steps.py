@@ -34,6 +34,9 @@ FAILING = [
     "(exit 3) & (true) & wait; echo finished",
     "false & a=$!; true & wait $a $!",
     "false & sleep 0.5",
+    "false & sleep 0.5; exit 0",
+    "trap 'echo mine' ERR; echo $(cat missing)",
+    "for i in 07 08; do echo $((i + 1)); done\necho finished",
     "sh -c 'kill $$' & wait",
     "sh -c 'kill -PIPE $$' > file; echo finished",
     "seq 1000000 | tee copy | head -1",
@@ -55,6 +58,9 @@ SUCCEEDING = {
     "[ -f missing ] && echo no\necho yes": "yes",
     "for i in 1 2; do cat missing 2> /dev/null && break; done; echo $i": "2",
     "if cat missing 2> /dev/null && true; then echo no; else echo yes; fi": "yes",
+    "clean=false; $clean && echo no; echo yes": "yes",
+    "#!/usr/bin/env bash\necho {1..3}": "1 2 3",
+    "f() { true && exit; }; export -f f; bash -c f; (exit 0); echo over; exit": "over",
     "x=$(false) || x=other; echo $x": "other",
     "set +e; false; echo $(echo $?)": "1",
     "false & wait $! || echo handled": "handled",
@@ -162,6 +168,13 @@ def rewrite():
             print(epoch, file=file)
         job.publish(f"parts.{epoch}", "last")
     os.remove("last")
+
+def keep_open():
+    with open("last", "w") as file:
+        for epoch in range(1, 6):
+            file.seek(0)
+            print(epoch, file=file, flush=True)
+            job.publish(f"parts.{epoch}", "last")
 """
 
 
@@ -176,6 +189,12 @@ def test_a_part_has_the_bytes_that_it_had_when_it_was_published(cairn):
         "overwritten": loop("echo $i > last", "last"),
         "renamed": loop("echo $i > new; mv new last", "$PWD/last"),
         "folder": loop("rm -rf d; mkdir -p d/e; (cd d/e; echo $i > last)", "d"),
+        "linked": loop("echo $i > $i.pt; ln -sf $i.pt latest", "latest"),
+        "open": {
+            "kind": "function",
+            "with": function | {"function": "publisher.keep_open"},
+            "code": ["publisher.py"],
+        },
         "function": {"kind": "function", "with": function, "code": ["publisher.py"]},
     }
     cairn("run", cairn.experiment(jobs))
@@ -185,12 +204,14 @@ def test_a_part_has_the_bytes_that_it_had_when_it_was_published(cairn):
         assert "".join(texts).split() == list("12345"), name
 
 
-def test_a_part_that_is_written_through_an_open_file_fails_the_job(cairn):
+def test_a_part_that_is_written_behind_the_hooks_back_fails_the_job(cairn):
     publish = emit("publish", output="parts.1", path="last")
-    run = f"exec 3> last; touch $T/began; {until_exists('go')}; {publish}; sleep 0.1; echo b >&3"
+    cairn.write("unhooked.sh", f"echo a > last; {publish}; sleep 0.1; echo b > last")
+    run = f"touch $T/began; {until_exists('go')}; LD_PRELOAD= sh $T/unhooked.sh"
     cairn.server()
     worker = cairn.worker()
-    cairn("submit", cairn.experiment({"job": command(run + "; touch $T/ended", parts=["parts"])}))
+    job = command(run + "; LD_PRELOAD= touch $T/ended", parts=["parts"])
+    cairn("submit", cairn.experiment({"job": job}))
     cairn.await_file("began")
     worker.send_signal(signal.SIGSTOP)  # Stopped, it cannot copy the part in time.
     cairn.write("go", "")

@@ -317,10 +317,10 @@ def test_a_model_follows_the_modules_that_it_imports_from_beside_it(cairn):
         cairn.write(f"{folder}/e.yaml", json.dumps(experiment))
     cairn("run", "one/e.yaml")
     assert cairn.json("plan", "two/e.yaml")["counts"] == {"done": 2}
-    for folder in ("two", "one"):
+    for folder, verb in [("two", "differs from the file that ran"), ("one", "was edited")]:
         edited = cairn.write(f"{folder}/parts.py", parts + "# Changed.\n")
         details = [job["detail"] for job in cairn.json("plan", f"{folder}/e.yaml")["jobs"]]
-        assert details == [f"{edited} was edited", "it follows train_capture"]
+        assert details == [f"{edited} {verb}", "it follows train_capture"]
 
 
 def test_one_capture_serves_a_sweep_and_counts_by_content(cairn):

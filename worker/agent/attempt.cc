@@ -211,14 +211,17 @@ std::optional<Result> Attempt::Supervise(int socket) {
   int patience_ms = 0;
   int source_period_ms = kEventPeriodMs;
   for (bool ended = false; !ended;) {
+    const int64_t confirmed = events_ ? events_->confirmed() : 0;
     const bool more = Forward(/*ended=*/false);
+    // A job that hands over file after file waits for each.
+    const int pause_ms = events_ && events_->confirmed() > confirmed ? 0 : kEventPeriodMs;
     const bool is_waiting = !site_.mailbox.IsAcknowledged(key_);
     patience_ms = is_waiting ? std::min(patience_ms + 5, kLookAgainMs) : 0;
     if (sources_) sources_->Read();
     source_period_ms =
         std::min(source_period_ms * 5 / 4, watch < 0 ? kLookAgainMs : kLongestSourcePeriodMs);
     const int timeout_ms = more ? patience_ms : events_ ? source_period_ms : -1;
-    ended = Await(socket, -1, kEventPeriodMs) || Await(socket, changes.get(), timeout_ms);
+    ended = Await(socket, -1, pause_ms) || Await(socket, changes.get(), timeout_ms);
   }
   if (watch >= 0) inotify_rm_watch(changes.get(), watch);
   return supervisor::ReceiveResult(socket);

@@ -199,7 +199,9 @@ absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
     entry->second = std::move(json);
     if (value_bytes_ > kMostValueBytes)
       return Invalid("its values take more than 16 MiB; write a file instead");
-  } else if (type != "error") {
+  } else if (type == "error") {
+    if (event.value("fatal", false)) return Invalid(EventText(event.at("message")));
+  } else {
     Warn(
         absl::StrCat("there is no event '", type, "'; ",
                      Suggest(type, {"progress", "metric", "value", "publish", "resume", "error"})));

@@ -31,6 +31,8 @@ class EventReader {
   // has `ended`, a last line needs no newline. An error means that the job must fail.
   absl::StatusOr<bool> Read(v1::Report& report, bool ended);
 
+  // Rises whenever the job is let go on after a file that it handed over.
+  int64_t confirmed() const { return confirmed_; }
   const std::map<std::string, std::string>& values() const { return values_; }  // As JSON.
   const std::optional<v1::Usage>& usage() const { return usage_; }              // The latest.
 

@@ -70,7 +70,7 @@ absl::StatusOr<v1::Output> OutputKeeper::Publish(const std::string& name, const 
     return Invalid("the whole working folder cannot be published while the job runs");
   const fs::path kept = NextKeptFolder() / inner;
   CAIRN_RETURN_IF_ERROR(Copy(store_ / paths_.work() / inner, store_ / kept));
-  // The hooks hold back most writers until the copy is made, but not one that had the file open.
+  // The hooks hold a job back until the copy is made, but some processes run without them.
   CAIRN_ASSIGN_OR_RETURN(const Listing source, Listing::Of(store_ / paths_.work() / inner));
   const auto is_later = [&](const timespec& time) {
     return std::pair(time.tv_sec, time.tv_nsec) > std::pair(asked.tv_sec, asked.tv_nsec);
@@ -78,7 +78,7 @@ absl::StatusOr<v1::Output> OutputKeeper::Publish(const std::string& name, const 
   for (const Listing::Entry& entry : source.entries()) {
     if (!is_later(entry.status.st_mtim) || !is_later(entry.status.st_ctim)) continue;
     return Invalid(entry.path.lexically_relative(store_ / paths_.work()).native(),
-                   " was written after it was published; close a file before you publish it");
+                   " was written after it was published; give each part a name of its own");
   }
   return Seal(name, kept);
 }

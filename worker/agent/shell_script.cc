@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "worker/agent/hooks.h"
 #include "worker/hooks/protocol.h"
@@ -87,9 +88,8 @@ class ScriptReader {
   void EndList(Level& level) {
     List& list = level.lists.back();
     // `try && break` and `try && found=yes` ask a question too.
-    const bool is_answer =
-        IsAmong(list.command, {"break", "continue", "return", "exit"}) ||
-        (is_only_assignment_ && list.command.find('=') != std::string_view::npos);
+    const bool is_answer = IsAmong(list.command, {"break", "continue", "return", "exit"}) ||
+                           (is_lone_word_ && list.command.find('=') != std::string_view::npos);
     if (list.has_and && !list.is_condition && !is_answer) {
       Insert(level.last_end, "; cairn_check");
     }
@@ -100,6 +100,8 @@ class ScriptReader {
   void Join(Level& level, bool is_and) {
     List& list = level.lists.back();
     list.has_and = is_and;
+    // As in `$cleanup && rm x`, with a variable that is true or false.
+    list.is_condition |= is_lone_word_ && list.command.starts_with('$');
     list.is_condition |=
         IsAmong(list.command, {"[", "[[", "((", "!", "test", "grep", "cmp", "command", "type",
                                "which", "pgrep", "kill", "read"});
@@ -137,10 +139,11 @@ class ScriptReader {
   void TakeWord(Level& level, std::string_view word) {
     List& list = level.lists.back();
     const bool at_command = std::exchange(level.at_command, false);
-    is_only_assignment_ = at_command;
+    is_lone_word_ = at_command;
     if (word == "esac" && list.is_case && (at_command || list.in_pattern))
       return level.lists.pop_back();
     if (!at_command || list.in_pattern) return;
+    if (word == "exit") Insert(at_ - word.size(), "cairn_");
     if (IsAmong(word, {"}", "fi", "done"})) {
       if (level.lists.size() > 1) level.lists.pop_back();
       return;
@@ -301,8 +304,8 @@ class ScriptReader {
   size_t at_ = 0;
   int depth_ = 0;
   bool is_whole_ = true;
-  bool is_only_assignment_ = false;  // The last word was also the first of its command.
-  std::vector<Heredoc> heredocs_;    // Those whose text begins on the next line.
+  bool is_lone_word_ = false;      // The last word was also the first of its command.
+  std::vector<Heredoc> heredocs_;  // Those whose text begins on the next line.
   int heredocs_read_ = 0;
   std::multimap<size_t, Change> changes_;
 };
@@ -317,7 +320,11 @@ std::string AddChecks(std::string_view script) {
   }
   ScriptReader reader(script);
   if (!reader.is_whole()) return std::string(script);
-  return reader.TakeChanged(0) + "\n\ncairn_finish";
+  std::string checked = reader.TakeChanged(0) + "\n\ncairn_exit";
+  // After an error such as $((08)), bash drops the rest of a command and goes on with the next. So
+  // the script becomes one command, unless its earlier lines change how later ones are parsed.
+  if (absl::StrContains(script, "alias ") || absl::StrContains(script, "extglob")) return checked;
+  return "{ " + checked + "; }";
 }
 
 std::vector<std::string> ShellCommandLine(const std::string& script) {
@@ -329,6 +336,9 @@ std::vector<std::string> ShellCommandLine(const std::string& script) {
   }();
   std::vector<std::string> argv = {"/bin/bash", "--posix"};
   if (!sh_is_bash) argv = {"/bin/bash", "--norc", "+B", "-O", "xpg_echo", "-O", "expand_aliases"};
+  const std::string_view first_line = std::string_view(script).substr(0, script.find('\n'));
+  if (first_line.starts_with("#!") && absl::StrContains(first_line, "bash"))
+    argv = {"/bin/bash", "--norc"};
   const std::string checked = AddChecks(script);
   if (checked.empty()) {
     argv.insert(argv.end(), {"-c", "--", script, "sh"});

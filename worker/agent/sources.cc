@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "worker/agent/hooks.h"
 
@@ -57,7 +58,10 @@ bool IsCairnsOwn(const fs::path& path) {
 // A shell's start-up files, and what tools keep for themselves.
 bool IsHidden(const fs::path& real, FileUse use) {
   const auto has_dot = [](const fs::path& name) { return name.native().starts_with('.'); };
-  return use == FileUse::kSettings ? std::ranges::any_of(real, has_dot) : has_dot(real.filename());
+  if (use == FileUse::kSettings) return std::ranges::any_of(real, has_dot);
+  const std::string name = real.filename();
+  return has_dot(name) && (name.starts_with(".bash") || name.starts_with(".zsh") ||
+                           name == ".profile" || real.parent_path() == EnvironmentVariable("HOME"));
 }
 
 bool IsAsRecorded(const struct stat& status, const hooks::TraceRecord& record) {

@@ -44,7 +44,8 @@ namespace {
 [[gnu::destructor]] void Finish() { FinishTrace(); }
 
 void BeforeWriting(int folder, const char* path) {
-  AwaitHandover(folder, path);
+  AwaitHandovers();
+  NoteOpenedForWriting(path);
   NoteWritten(folder, path);
 }
 
@@ -149,7 +150,6 @@ int RenameWithFlags(int from_folder, const char* from, int folder, const char* p
                     unsigned flags) asm("renameat2");
 int RenameWithFlags(int from_folder, const char* from, int folder, const char* path,
                     unsigned flags) {
-  AwaitHandover(from_folder, from);
   BeforeWriting(folder, path);
   return static_cast<int>(flags == 0
                               ? syscall(SYS_renameat, from_folder, from, folder, path)
@@ -168,7 +168,7 @@ int Rename(const char* from, const char* path) {
 
 int UnlinkIn(int folder, const char* path, int flags) asm("unlinkat");
 int UnlinkIn(int folder, const char* path, int flags) {
-  AwaitHandover(folder, path);
+  AwaitHandovers();
   return static_cast<int>(syscall(SYS_unlinkat, folder, path, flags));
 }
 
@@ -183,6 +183,7 @@ int CloseDescriptor(int descriptor) {
 
 int Duplicate(int descriptor, int copy) asm("dup2");
 int Duplicate(int descriptor, int copy) {
+  AwaitRedirectedHandovers();
   NoteDuplicated(descriptor);
   if (copy == STDOUT_FILENO) NoteStandardOutput(descriptor);
   if (descriptor == copy) return fcntl(descriptor, F_GETFD) < 0 ? -1 : copy;
@@ -194,6 +195,7 @@ ssize_t Write(int descriptor, const void* bytes, size_t size) {
   const ssize_t written = GlibcWrite != nullptr ? GlibcWrite(descriptor, bytes, size)
                                                 : syscall(SYS_write, descriptor, bytes, size);
   if (written < 0 && errno == EPIPE && descriptor == STDOUT_FILENO) NoteBrokenOutput();
+  if (written > 0) AwaitHandoverIn({static_cast<const char*>(bytes), static_cast<size_t>(written)});
   return written;
 }
 
@@ -207,25 +209,35 @@ pid_t AwaitProcess(pid_t process, int* status, int options) {
   return ended;
 }
 
-// A line such as `LD_PRELOAD=libtcmalloc.so python train.py` must not drop this library.
+// Neither `LD_PRELOAD=libtcmalloc.so python train.py` nor Python's `subprocess.run(..., env={...})`
+// must drop this library.
 int Execute(const char* path, char* const* argv, char* const* environment) asm("execve");
 int Execute(const char* path, char* const* argv, char* const* environment) {
   NoteProgram(path);
   NoteStageProgram(path);
   size_t count = 0;
   while (environment != nullptr && environment[count] != nullptr) ++count;
-  auto* const variables = static_cast<const char**>(alloca((count + 1) * sizeof(char*)));
+  auto* const variables = static_cast<const char**>(alloca((count + 3) * sizeof(char*)));
   Path preloads;
+  Path trace;
+  (trace += kTraceVariable) += "=";
+  bool has_trace = false;
+  size_t preloads_at = count;
   for (size_t i = 0; i < count; ++i) {
-    variables[i] = environment[i];
-    const std::string_view variable = environment[i];
-    if (!variable.starts_with("LD_PRELOAD=") || variable == "LD_PRELOAD=" ||
-        variable.find(own_path) != variable.npos || !preloads.view().empty()) {
-      continue;
-    }
-    if (!(((preloads += variable) += ":") += own_path).view().empty())
-      variables[i] = preloads.c_str();
+    const std::string_view variable = variables[i] = environment[i];
+    if (variable.starts_with("LD_PRELOAD=")) preloads_at = i;
+    has_trace = has_trace || variable.starts_with(trace.view());
   }
+  const bool has_preloads = preloads_at < count;
+  preloads += has_preloads ? variables[preloads_at] : "LD_PRELOAD=";
+  // An LD_PRELOAD that was emptied on purpose stays so.
+  const bool is_emptied = has_preloads && preloads.view().ends_with('=');
+  if (!is_emptied && preloads.view().find(own_path) == std::string_view::npos &&
+      !((preloads += has_preloads ? ":" : "") += own_path).view().empty()) {
+    variables[preloads_at] = preloads.c_str();
+    if (!has_preloads) ++count;
+  }
+  if (!has_trace && *TraceFile() != '\0') variables[count++] = (trace += TraceFile()).c_str();
   variables[count] = nullptr;
   return static_cast<int>(syscall(SYS_execve, path, argv, variables));
 }

@@ -15,20 +15,23 @@ cairn_failed() {
   [[ $- == *e* ]] && (($1 != 141 || BASHPID == $$)) || return 0
   (($# < 4)) || text+="; the stages of its pipeline gave ${*:3}"
   # That the last command failed is no news.
-  if (($# > 3)) || [[ $BASH_EXECUTION_STRING != *"$BASH_COMMAND"*([[:space:]])cairn_finish ]]; then
+  if (($# > 3)) || [[ $BASH_EXECUTION_STRING != *"$BASH_COMMAND"*([[:space:]])cairn_exit* ]]; then
     echo "cairn: $text" >&2
   fi
   # The shell above does not look at the status of `echo "$(false)"`, so it is ended from here.
   [[ $cairn_is_substitution ]] || return 0
-  printf '\n{"event": "error", "message": "%s, inside a substitution"}\n' "$text" >>"$CAIRN_EVENTS"
-  builtin kill -s VTALRM $$
+  printf '\n{"event": "error", "message": "%s, inside a substitution", "fatal": true}\n' \
+    "$text" >>"$CAIRN_EVENTS"
+  builtin kill -s VTALRM $$ 2>/dev/null
 }
-trap 'cairn_failed "$?" "$LINENO" "${PIPESTATUS[@]}"' ERR
+cairn_watch() { trap 'cairn_failed "$?" "$LINENO" "${PIPESTATUS[@]}"' ERR; }
+cairn_watch
 
 # At the start of $(...) and the like. It leaves $? as it is.
 cairn_substitution() {
   local status=$?
-  cairn_is_substitution=yes
+  # The script may have set a trap of its own. Another shell, below, has none of ours.
+  [[ ${cairn_is_substitution+set} ]] && cairn_is_substitution=yes && cairn_watch
   return $status
 }
 
@@ -97,14 +100,14 @@ kill() {
 pkill() { cairn_has_killed=yes && command pkill "$@" || return; }
 killall() { cairn_has_killed=yes && command killall "$@" || return; }
 
-# After the last line, whose status stands.
-cairn_finish() {
-  local status=$?
-  ((status != 0)) || cairn_collect ended || status=$?
-  exit $status
+# In place of `exit`, and after the last line.
+cairn_exit() {
+  local status=${1-$?}
+  [[ $status != 0 || ! ${cairn_is_substitution+set} ]] || cairn_collect ended || status=$?
+  exit "$status"
 }
 
 # The script's own functions call these, also in another shell.
 if [[ $BASH_EXECUTION_STRING == *"export -f"* ]]; then
-  export -f cairn_substitution cairn_check cairn_started
+  export -f cairn_substitution cairn_check cairn_started cairn_exit
 fi

@@ -23,6 +23,7 @@ constexpr int64_t kLargestSettings = 1 << 20;
 
 Setting trace_file;
 bool is_shell = false;
+bool is_git = false;  // It reads all of a project only to say what has changed.
 int64_t started_ns = 0;
 std::atomic<int> settings_files = 0;
 // Fingerprints of what was written lately, so that a file that is read in a loop is noted once.
@@ -42,6 +43,11 @@ bool IsOneOf(std::string_view word, std::string_view words) {
   return false;
 }
 
+bool IsOnPythonPath(std::string_view path) {
+  const char* paths = std::getenv("PYTHONPATH");
+  return paths != nullptr && std::string_view(paths).find(LastName(path)) != std::string_view::npos;
+}
+
 std::optional<Use> UseByName(std::string_view path) {
   const std::string_view name = LastName(path);
   const size_t dot = name.rfind('.');
@@ -49,7 +55,7 @@ std::optional<Use> UseByName(std::string_view path) {
   if (IsOneOf(ending,
               " py pyc pyx ipynb sh bash zsh pl pm R r rb js mjs jl m awk sed jar so"
               " c cc cpp cxx cu h hh hpp cuh mk ") ||
-      name == "Makefile") {
+      name == "Makefile" || (IsOneOf(ending, " zip egg whl pyz ") && IsOnPythonPath(path))) {
     return Use::kCode;
   }
   if (IsOneOf(ending, " yaml yml json jsonnet toml ini cfg conf config gin "))
@@ -118,6 +124,7 @@ Path SourceOf(std::string_view bytecode) {
 void NoteScripts(char** argv) {
   const std::string_view program = LastName(argv[0]);
   is_shell = IsOneOf(program, " sh dash bash zsh ksh ");
+  is_git = program == "git";
   bool awaits_script = is_shell || program.starts_with("python") ||
                        IsOneOf(program, " perl ruby node lua julia Rscript ");
   const bool takes_file = IsOneOf(program, " awk gawk mawk sed make ");
@@ -163,6 +170,8 @@ void StartTrace(char** argv) {
   NoteLibraries();
 }
 
+const char* TraceFile() { return trace_file.c_str(); }
+
 void FinishTrace() {
   if (trace_file.is_set()) NoteLibraries();
 }
@@ -174,7 +183,7 @@ void NoteProgram(const char* path) {
 }
 
 void NoteOpened(int folder, const char* path, int descriptor) {
-  if (descriptor < 0 || !IsWanted(path)) return;
+  if (descriptor < 0 || is_git || !IsWanted(path)) return;
   const std::optional<Use> use = UseByName(path);
   if (!use && is_shell) opened_by_shell = {descriptor, true};
   if (!use) return;

@@ -7,6 +7,7 @@ namespace cairn::hooks {
 // `argv` may be null.
 void StartTrace(char** argv);
 void FinishTrace();
+const char* TraceFile();  // Empty if nothing is traced.
 
 void NoteProgram(const char* path);
 void NoteOpened(int folder, const char* path, int descriptor);
