@@ -74,8 +74,13 @@ absl::Status CheckHasWeights(const Input& input) {
 
 absl::StatusOr<std::string> Mean(const std::vector<Input>& inputs, const TensorName& name) {
   const DType dtype = inputs[0].file->type(inputs[0].places.at(name)).dtype;
+  const auto is_scale = [](const auto& entry) {
+    return absl::StrContains(entry.first.back(), "scale");
+  };
   const bool is_quantized =
-      !HasMean(dtype) && dtype != DType::kBool && name.back().ends_with("weight");
+      !HasMean(dtype) && dtype != DType::kBool &&
+      (name.back().ends_with("weight") ||
+       (dtype == DType::kInt8 && std::ranges::any_of(inputs[0].places, is_scale)));
   std::optional<std::string> first;
   TensorMean mean(dtype);
   for (const Input& input : inputs) {

@@ -98,7 +98,8 @@ Meaning MeaningOfName(std::string_view name) {
     meaning.role = Role::kEnd;
   } else if (is(kDurationWords) || (has_unit && is("length len"))) {
     meaning.role = Role::kDuration;
-  } else if (has(kStartWords) || has(kEndWords) || has("seek trim crop") || is("t1 t2") ||
+  } else if (has(kStartWords) || has(kEndWords) || has("seek trim crop") ||
+             is("t1 t2 st et bt out") ||
              (has("from to first last") && (has_unit || has("frame")))) {
     meaning.role = Role::kMaybeBound;
   } else if (has(kDurationWords)) {
@@ -121,6 +122,12 @@ Meaning MeaningOfName(std::string_view name) {
 std::optional<double> NumberIn(std::string_view text) {
   // Spreadsheets in many countries write a decimal comma.
   return ParseFloat(absl::StrReplaceAll(text, {{",", "."}}));
+}
+
+// As 2.000 is two thousand in German.
+bool MayHaveThousands(std::string_view number) {
+  const size_t point = number.find('.');
+  return point >= 1 && point <= 3 && number.size() == point + 4 && !number.starts_with('0');
 }
 
 // Also as a clock shows it, with a unit, or in a list.
@@ -196,6 +203,10 @@ class RowOfTimes {
       if (!number || *number < 0 || *number > (unit == 1 ? 1e9 : 1e12)) {
         return Invalid("'", cell.value, "' is not a time; give `", cell.column, "` as ",
                        unit == 1 ? "seconds, as in 1.25" : "a plain number");
+      }
+      if (unit != 1 && MayHaveThousands(cell.value)) {
+        return Invalid("`", cell.column, "` is ", cell.value,
+                       ", where the point may separate thousands; write a whole number");
       }
       if (unit == 0 && stated_rate_ >= 1000) unit = 1 / stated_rate_;
       const Time own = unit == 0 ? Time{.samples = *number} : Time{.seconds = *number * unit};

@@ -49,6 +49,9 @@ absl::Status AddObject(const nlohmann::json& object, int64_t line, Collector& co
     if (!columns.places[field]) continue;
     const std::string& name = names[*columns.places[field]];
     if (object[name].is_structured()) return fault("`", name, "` must be text or a number");
+    if (field == kText && object[name].is_number_float()) {
+      return fault("`", name, "` is a number, which does not keep its spelling; put it in quotes");
+    }
     if (!object[name].is_null()) fields[field] = CellText(object[name]);
   }
   if (!columns.rivals.empty()) {
@@ -161,7 +164,9 @@ absl::Status AddRow(std::vector<std::string> cells, const Header& header, int64_
   size_t width = header.names.size();
   while (header.names[width - 1].empty()) --width;
   while (cells.size() > width && cells.back().empty()) cells.pop_back();
-  if (cells.size() < width || cells.size() > header.names.size()) {
+  // What follows a transcript in a column without a name may be the rest of it.
+  const bool ends_in_text = header.columns.places[kText] == width - 1;
+  if (cells.size() < width || cells.size() > (ends_in_text ? width : header.names.size())) {
     return Invalid(
         collector.Place(line), ": the row has ", cells.size(), " cells but the header has ", width,
         cells.size() < width ? "; an empty cell needs its separator too"

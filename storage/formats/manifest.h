@@ -27,6 +27,7 @@ struct Utterance {
   std::string speaker;
   // What a recogniser heard, in a file that keeps the reference in `text`, as NeMo's do.
   std::optional<std::string> prediction;
+  std::string maybe_prediction;  // The name of another column that could be that.
 };
 
 // Reads the list alone, in its order, and opens no audio. Errors name the file and the line.

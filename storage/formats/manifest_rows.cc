@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "storage/formats/text_file.h"
@@ -20,6 +21,19 @@ constexpr std::array<std::string_view, kFieldCount> kFieldNames = {
     "text transcript transcription sentence wrd words",
     "speaker speaker_id spk_id client_id",
 };
+
+void NotePrediction(const Cell& cell, Utterance& utterance) {
+  const std::string name = absl::AsciiStrToLower(cell.column);
+  const std::string_view stem = absl::StripSuffix(name, "_text");
+  for (const char* word : {"pred", "prediction", "predicted", "hyp", "hypothesis"}) {
+    if (stem == word) utterance.prediction = CollapseSpaces(cell.value);
+  }
+  for (const char* part :
+       {"pred", "hyp", "asr", "decod", "recog", "output", "whisper", "result", "transcri"}) {
+    if (absl::StrContains(name, part) && !ParseFloat(cell.value))
+      utterance.maybe_prediction = cell.column;
+  }
+}
 
 }  // namespace
 
@@ -107,12 +121,7 @@ absl::StatusOr<Utterance> Collector::Convert(const Fields& fields, std::span<con
   Utterance utterance{.member = fields[kMember].value_or(""),
                       .speaker = fields[kSpeaker].value_or("")};
   if (fields[kText]) utterance.text = CollapseSpaces(*fields[kText]);
-  for (const Cell& cell : others) {
-    for (const char* name : {"pred_text", "pred", "prediction", "predicted", "hyp", "hypothesis"}) {
-      if (absl::EqualsIgnoreCase(cell.column, name))
-        utterance.prediction = CollapseSpaces(cell.value);
-    }
-  }
+  for (const Cell& cell : others) NotePrediction(cell, utterance);
   if (fields[kAudio]) {
     utterance.audio = Locate(*fields[kAudio]);
     CAIRN_ASSIGN_OR_RETURN(utterance.excerpt, excerpts_.Read(others, utterance.text.value_or("")));

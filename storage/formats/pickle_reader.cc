@@ -172,6 +172,10 @@ class Reader {
       Push(PyValue::Dict());
     } else if (name == kParameter && !arguments.empty() && arguments[0]->is(Kind::kTensor)) {
       stack_.push_back(arguments[0]);
+    } else if (name == kTensor && arguments.size() > 6 && !arguments[6]->items.empty()) {
+      return Invalid(
+          "it has a tensor that is a conjugated or negated view; save that after "
+          "`.resolve_conj().resolve_neg()`");
     } else if (auto tensor = name == kTensor ? TensorOf(arguments) : std::nullopt) {
       Push(PyValue::Tensor(pickle_.tensors.size()));
       pickle_.tensors.push_back(*std::move(tensor));

@@ -150,8 +150,13 @@ def test_records_of_training_that_do_not_match_are_not_in_the_average(tmp_path):
     assert "has no 'callbacks'" in job.log
 
 
+def test_a_view_with_another_sign_is_refused(tmp_path):
+    state = {"w": torch.tensor([1j]).conj()}
+    assert "conjugated" in average(tmp_path, state, state).error()
+
+
 def test_quantised_weights_are_refused(tmp_path):
-    states = [{"weight": torch.tensor([n]).char(), "scale": torch.ones(1)} for n in (1, 3)]
+    states = [{"w": torch.tensor([n]).char(), "scale": torch.ones(1)} for n in (1, 3)]
     assert "integers have no mean" in average(tmp_path, *states).error()
 
 

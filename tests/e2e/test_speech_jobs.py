@@ -152,6 +152,11 @@ def test_score_takes_the_predictions_of_a_file_that_also_has_the_reference(tmp_p
     assert Job(tmp_path / "job", "score", reference=file, hypotheses=file).ok().value("wer") == 50
 
 
+def test_score_does_not_compare_a_copy_of_the_reference_with_itself(tmp_path):
+    file = write_lines(tmp_path / "both.jsonl", [{"id": "a", "text": "one two", "asr": "one"}])
+    assert "`asr`" in Job(tmp_path / "job", "score", reference=file, hypotheses=file).error()
+
+
 def test_score_counts_each_kind_of_error(tmp_path):
     references = {"a": "one two", "b": "für", "c": "six", "d": "x y"}
     job = score(tmp_path, references, {"d": "x y", "c": "six a", "b": "fur", "a": ""}).ok()

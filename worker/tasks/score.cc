@@ -110,6 +110,12 @@ absl::Status RunScore(job::Job& job) {
     return Invalid("the reference lacks ", unscored.size(), " of the hypotheses, such as '",
                    unscored.begin()->first, "'; score against the corpus that was recognised");
   }
+  if (mistakes.empty() && !hypotheses.empty() && !hypotheses[0].prediction &&
+      !hypotheses[0].maybe_prediction.empty()) {
+    return Invalid("the hypotheses' `text` is the reference itself; if `",
+                   hypotheses[0].maybe_prediction,
+                   "` is what was recognised, name it `hypothesis`, and otherwise remove it");
+  }
   if (words.length() == 0) return Invalid("the reference has no words, so there is no error rate");
 
   std::string summary = words.Summary("WER", "words") + characters.Summary("CER", "characters");

@@ -183,6 +183,9 @@ TEST_F(ManifestTest, AColumnThatMayMeanOtherAudioIsRefusedByItsName) {
            {R"("channel": "agent")", "`channel` is 'agent'"},
            {R"("channels": 1)", "`channels` is '1'"},
            {R"("track": 1)", "`track`"},
+           {R"("in": 2, "out": 3)", "`out`"},
+           {R"("st": 2, "et": 3)", "may say which part"},
+           {R"("start_ms": "2.000", "end_ms": "3.000")", "may separate thousands"},
            {R"("channel": 0, "side": "B")", "`side` is B"},
            {R"("start": 1, "ende": 2)", "`ende`"},
            {R"("anfang": 1, "end": 2)", "`anfang`"},
@@ -231,6 +234,11 @@ TEST_F(ManifestTest, ARecordingIsNotTakenForAComment) {
   Write("", "#1.wav");
   EXPECT_THAT(ListedFiles(Write("audio\n#1.wav\n#gone.wav\n")).value(),
               ElementsAre(folder_ / "#1.wav"));
+}
+
+TEST_F(ManifestTest, ATranscriptIsNeverReadInPart) {
+  EXPECT_THAT(Error(Write("audio,text,,\na.wav,hi, there,\n")), HasSubstr("put double quotes"));
+  EXPECT_THAT(Error(Write(R"({"audio": "a", "text": 3.10})")), HasSubstr("put it in quotes"));
 }
 
 TEST_F(ManifestTest, ErrorsNameTheLine) {
