@@ -15,6 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from . import (
+    _first_call,
     _guards,
     _probes,
     _python,
@@ -24,6 +25,7 @@ from . import (
     _slicing,
     _state,
     _strategies,
+    _unseen,
 )
 from ._axes import VALUE, Axis, Inputs, Place, Sizes, size_at
 from ._errors import CaptureError, explain
@@ -32,6 +34,7 @@ from ._kept import keeping_whole
 from ._options import ExportOptions
 from ._private_torch import unset_fake_temporarily
 from ._sizes import SizeSpace, all_hold
+from ._snapshot import Snapshot
 
 
 @dataclass
@@ -214,12 +217,15 @@ def _try_example(mod: torch.nn.Module, example: Inputs) -> None:
                 f"{type(mod).__name__} fails on the example: {explain(error)}"
             ) from error
 
+    fresh = Snapshot(mod)
     if any(map(torch.nn.parameter.is_lazy, [*mod.parameters(), *mod.buffers()])):
         call()
     before = _state.State(mod)
     result = call()
     _strategies.register_dataclasses(result)
     _state.refuse_memory(mod, example, before, _running.flatten(result))
+    _first_call.refuse_kept_inputs(mod, example, fresh)
+    _state.refuse_own_seed(mod, example)
 
 
 def _grown(mod: torch.nn.Module, example: Inputs) -> Inputs | None:
@@ -294,6 +300,9 @@ def _judge_by_tests(
     if not inputs.are_fake() and (found := fault(example, _running.run_module(mod, example))):
         raise CaptureError(f"its graph is wrong on the example: {found}")
     verdict = Judge(space, guards, is_right, guards_at).verdict()
+    unseen = _unseen.guards(mod, space, verdict.needed, is_right)
+    verdict.needed += unseen
+    verdict.limiting += unseen
     allowed = (wrong for sizes, wrong in wrong_sizes if all_hold(verdict.needed, sizes))
     _recorded_sizes.forget(program, set().union(*allowed))
     return verdict

@@ -51,10 +51,6 @@ _REMEDIES = {
         "The module fixes an axis that dynamic_shapes says may vary, as a Python loop over it "
         "does. Use x.shape[i] and torch.while_loop, or leave that axis out."
     ),
-    "fake tensor in the exported program constant": (
-        "The module probably writes to a tensor's .data, which a graph cannot follow. Write to the "
-        "buffer itself, under torch.no_grad()."
-    ),
     "is not a known type": (
         "Return only tensors in tuples, lists and dicts. A model from transformers needs "
         "use_cache=False."
@@ -67,6 +63,11 @@ def explain(error: BaseException) -> str:
     if isinstance(error, ExportError):
         return str(error)
     text = str(error).strip()
+    if "fake tensor in the exported program constant" in text:  # The rest asks for a bug report.
+        return (
+            "it probably uses a tensor's .data, as in weight.data.clamp_(...), which a graph "
+            "cannot follow. Use the weight or buffer itself, under torch.no_grad()."
+        )
     summary = re.split(r"\n\s*\n|\nFor more information|\nSuggested fixes", text)[0]
     lines = [f"{type(error).__name__}: {summary[:1000]}"]
     if line := users_line(traceback.extract_tb(error.__traceback__)):

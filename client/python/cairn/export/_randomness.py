@@ -5,6 +5,7 @@ replaced by one fixed number, and whatever difference remains is a fault.
 """
 
 import math
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import onnx.parser
 import torch
 from torch import Tensor
 
+from ._errors import users_line
 from ._private_torch import OpOverload, TorchDispatchMode, schema
 
 
@@ -88,6 +90,30 @@ class FixedDraws(TorchDispatchMode):
                 return function(*args)
 
         return call
+
+
+class DrawLog(FixedDraws):  # type: ignore[no-untyped-call]
+    """Changes no draw, but notes each one's line and the state of the generator before it."""
+
+    def __init__(self) -> None:
+        super().__init__(DRAWS[0])
+        self.lines_by_state: dict[bytes, str] = {}
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, OpOverload):
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        if torch.Tag.nondeterministic_seeded not in func.tags:
+            return func(*args, **kwargs)
+        own = [it for it in (*args, *kwargs.values()) if isinstance(it, torch.Generator)]
+        generators = own or [torch.default_generator, *torch.cuda.default_generators]
+        before = [it.get_state() for it in generators]
+        result = func(*args, **kwargs)
+        for generator, state in zip(generators, before, strict=True):
+            if not torch.equal(generator.get_state(), state):
+                line = users_line(traceback.extract_stack())
+                self.lines_by_state[state.numpy().tobytes()] = line
+        return result
 
 
 def _stand_in(node: onnx.NodeProto, draw: Draw) -> str | None:

@@ -69,6 +69,11 @@ class SizeSpace:
     def can_test(self, sizes: Sizes) -> bool:
         return all(size <= max(_LARGEST_TESTED, 2 * self.example[at]) for at, size in sizes.items())
 
+    def is_affordable(self, sizes: Sizes) -> bool:
+        """For a test that no guard asks for. A large batch is one only where the graph is light."""
+        is_usual = all(at[1] != 0 or size <= 2 * self.example[at] for at, size in sizes.items())
+        return (is_usual and self.can_test(sizes)) or self._is_light(sizes)
+
     def _testable(self, guard: Guard) -> list[Sizes]:
         """Of breaking(). If all are large, the nearest few will do where the graph is light."""
         found = self.breaking(guard)

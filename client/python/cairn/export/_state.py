@@ -18,7 +18,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from . import _probes, _running
+from . import _probes, _randomness, _running
 from ._axes import Inputs
 from ._errors import CaptureError, is_users
 
@@ -41,7 +41,7 @@ class _Entry:
 
 
 @functools.cache
-def _is_own(filename: str | None) -> bool:
+def is_own(filename: str | None) -> bool:
     """Installed code has counters and caches of its own, which say nothing about the module."""
     if not filename or filename.startswith(_STANDARD_LIBRARY):
         return False
@@ -60,23 +60,28 @@ def _parts_of_function(function: types.FunctionType) -> Iterator[_Part]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # It has no value yet.
             yield name, cell.cell_contents, functools.partial(setattr, cell, "cell_contents")
-    if not _is_own(code.co_filename):
+    if not is_own(code.co_filename):
         return
     yield "its defaults", (function.__defaults__, function.__kwdefaults__), None
     names = _names_in(code)
     for name in sorted(names & scope.keys()):
         if not isinstance(found := scope[name], types.ModuleType):
             yield name, found, functools.partial(scope.__setitem__, name)
-        elif _is_own(vars(found).get("__file__")):
+        elif is_own(vars(found).get("__file__")):
             for inner in sorted(names & vars(found).keys()):
                 change = functools.partial(setattr, found, inner)
                 yield f"{name}.{inner}", vars(found)[inner], change
 
 
-def _attributes(value: Any) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def own_dict(value: Any) -> Any:
+    """Its `__dict__` or None, whatever its class makes of unknown attributes."""
     with contextlib.suppress(AttributeError):
-        found |= object.__getattribute__(value, "__dict__")
+        return object.__getattribute__(value, "__dict__")
+    return None
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    found: dict[str, Any] = dict(own_dict(value) or {})
     for kind in type(value).__mro__:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
             if isinstance(slot, types.MemberDescriptorType):
@@ -88,10 +93,10 @@ def _attributes(value: Any) -> dict[str, Any]:
     return found
 
 
-def _parts(name: str, value: Any) -> Iterator[_Part]:
+def parts(name: str, value: Any) -> Iterator[_Part]:
     if isinstance(value, type):
         file = getattr(sys.modules.get(value.__module__), "__file__", "<stdin>")
-        for key, it in vars(value).items() if _is_own(file) else ():
+        for key, it in vars(value).items() if is_own(file) else ():
             if callable(it) or not key.startswith("__"):
                 yield f"{value.__name__}.{key}", it, functools.partial(setattr, value, key)
         yield from ((it.__name__, it, None) for it in value.__bases__)
@@ -150,6 +155,7 @@ class State:
 
     def __init__(self, mod: torch.nn.Module) -> None:
         self.entries: dict[tuple[str, int], _Entry] = {}
+        self.holders: list[Any] = []  # All that it reached, but for plain values.
         self._namesakes: collections.Counter[str] = collections.Counter()
         # Of a class's methods only those count that some code names. The rest of a large library
         # would take long to go through.
@@ -163,6 +169,7 @@ class State:
                 self._add(name, _Entry(value, change))
             elif id(value) not in seen and not issubclass(type(value), _NO_STATE):
                 seen[id(value)] = value
+                self.holders.append(value)
                 self._look_into(name, value)
 
     def _look_into(self, name: str, value: Any) -> None:
@@ -171,11 +178,11 @@ class State:
             return
         if isinstance(value, dict | list | collections.deque | Iterator):
             self._add(f"the length of {name}", _Entry(operator.length_hint(value)))
-        if isinstance(value, types.FunctionType) and _is_own(value.__code__.co_filename):
+        if isinstance(value, types.FunctionType) and is_own(value.__code__.co_filename):
             for new in sorted(_names_in(value.__code__) - self._named):
                 self._named.add(new)
                 self._waiting.extend(self._unnamed.pop(new, ()))
-        for part in _parts(name, value):
+        for part in parts(name, value):
             is_method = isinstance(value, type) and isinstance(part[1], _METHODS)
             key = part[0].rpartition(".")[2]
             (self._unnamed[key] if is_method and key not in self._named else self._waiting).append(
@@ -246,3 +253,30 @@ def refuse_memory(
         f"{type(mod).__name__} has a state: {names[0]} changes with each call, and its result "
         "depends on that. A graph would keep one value for ever; pass the state in and out instead"
     )
+
+
+def refuse_own_seed(mod: torch.nn.Module, example: Inputs) -> None:
+    """Raises CaptureError if the module makes a draw that is the same under every outer seed."""
+
+    def draws(seed: int) -> dict[bytes, str]:
+        args, kwargs = example.copy().arguments()
+        log = _randomness.DrawLog()
+        with (
+            torch.no_grad(),
+            _running.seeded(seed),
+            _running.restoring_buffers(mod),
+            _running.without_fast_attention(),
+            contextlib.suppress(Exception),  # Not every module can run while it is watched.
+            log,
+        ):
+            mod(*args, **kwargs)
+        return log.lines_by_state
+
+    first = draws(1)
+    for state, line in draws(2).items() if first else ():
+        if state in first:
+            raise CaptureError(
+                f"{type(mod).__name__} draws from a seed of its own{line and f' ({line})'}. A "
+                "graph keeps no seed, and would draw other numbers in each call; draw them in "
+                "__init__ and keep them in a buffer (register_buffer)"
+            )

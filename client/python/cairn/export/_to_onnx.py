@@ -14,7 +14,7 @@ import onnx
 import torch
 from onnx.model_container import ModelContainer, make_large_model
 
-from . import _conversion, _dispatcher, _verify
+from . import _conversion, _dispatcher, _padded_frames, _verify
 from ._builder import GraphBuilder, to_array
 from ._capture import Captured, capture
 from ._dispatcher import Dispatcher
@@ -111,6 +111,7 @@ def to_onnx(
     try:
         start = time.perf_counter()
         captured, exported = _conversion.convert_or_decompose(captured_for, converted, dispatcher)
+        _padded_frames.refuse_their_use(mod, captured.example)
         threshold = external_threshold if large_model else None
         while True:
             built = time.perf_counter()

@@ -12,13 +12,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _audit, _conversion, _rewrite, _running
+from . import _audit, _conversion, _first_call, _rewrite, _running
 from ._axes import Inputs
 from ._capture import Captured, capture
 from ._errors import CaptureError, UnsupportedOperatorError, explain, is_users
 from ._lengths import lengths_parameter
 from ._native import native
 from ._options import ExportOptions
+from ._snapshot import Snapshot
 
 _FORMAT = 1
 _SIZES_CHECKED = "/extra/sizes_checked"
@@ -88,6 +89,15 @@ def _check_weights(mod: torch.nn.Module) -> None:
     tensors |= dict(mod.named_buffers(remove_duplicate=False))
     if others := sorted(mod.state_dict().keys() - tensors.keys()):
         raise CaptureError(f"its state dict has {others[0]}, which is no parameter or buffer")
+
+
+def _refuse_kept_state(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> None:
+    """`fresh` is from before the module's first call, which capture() comes too late to see."""
+    varying = Inputs.of(mod, *example.arguments(), _SHAPES[: len(example.leaves)])
+    _first_call.refuse_assigned_data(mod, varying, fresh)
+    for then_eval in (False, True):
+        _first_call.refuse_kept_inputs(mod, varying, fresh, then_eval)
+    _first_call.refuse_kept_weights(mod, varying, fresh)
 
 
 def _check_graph(captured: Captured, shortest: int, longest: int) -> None:
@@ -168,8 +178,9 @@ def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: 
     lengths = torch.tensor([(frames + shortest) // 2, frames, (3 * frames + shortest) // 4])
     with _naming_the_way_out(mod):
         example = _example(mod, request, lengths)
+    fresh = Snapshot(mod.train())
     try:
-        result = _call(mod.train(), example)
+        result = _call(mod, example)
     except Exception as error:
         given = " and ".join(f"{it.dtype}{list(it.shape)}" for it in example.leaves)
         raise CaptureError(f"{type(mod).__name__} fails on {given}: {explain(error)}") from error
@@ -178,6 +189,7 @@ def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: 
     with _naming_the_way_out(mod):
         _check_weights(mod)
         _audit.refuse_hidden_behaviour(mod, example)
+        _refuse_kept_state(mod, example, fresh)
         # Not made functional: that would lose no_grad, and autograd copes with in-place calls.
         training = _capture(mod, example, export_options=ExportOptions(remove_inplace=False))
         _check_graph(training, shortest, longest)
