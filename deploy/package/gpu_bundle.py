@@ -7,7 +7,6 @@ compiles against its own CUDA and PyTorch.
 import hashlib
 import json
 import shutil
-import shutil
 import subprocess
 import sys
 import tempfile

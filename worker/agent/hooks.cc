@@ -24,13 +24,10 @@ fs::path HooksFolder() {
 }
 
 absl::Status CheckHooks() {
-  for (const char* name : {hooks::kLibraryName, hooks::kShellPreludeName}) {
-    const fs::path path = HooksFolder() / name;
-    if (access(path.c_str(), R_OK) == 0) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat(path.native(), " is missing; build or install cairn whole"));
-  }
-  return absl::OkStatus();
+  const fs::path path = HooksFolder() / hooks::kLibraryName;
+  if (access(path.c_str(), R_OK) == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(path.native(), " is missing; build or install cairn whole"));
 }
 
 std::string WithHooks(const std::string& others) {

@@ -9,7 +9,7 @@ namespace cairn::worker {
 
 fs::path HooksFolder();
 
-// Fails if the installation lacks the library or the shell's prelude.
+// Fails if the installation lacks the library, which the loader would merely pass over.
 absl::Status CheckHooks();
 
 // A value for LD_PRELOAD with the library after the `others`.

@@ -58,7 +58,7 @@ fs::path ResumeCopyFolder(const AttemptPaths& paths) { return paths.stem + ".res
 // ranks of a node share one. Empty if there is no state.
 absl::StatusOr<fs::path> GiveResumeState(const fs::path& store, const v1::Assignment& job,
                                          const fs::path& copy_folder) {
-  const fs::path state = store / job.resume_path();
+  fs::path state = store / job.resume_path();
   std::error_code ignored;
   if (job.resume_path().empty() || !fs::exists(state, ignored)) return fs::path();
   if (MayShareFiles(job)) return state;

@@ -343,7 +343,7 @@ std::vector<std::string> ShellCommandLine(const std::string& script) {
   if (checked.empty()) {
     argv.insert(argv.end(), {"-c", "--", script, "sh"});
   } else {
-    argv.insert(argv.end(), {"-c", ". \"$1\"; shift; " + checked, "sh",
+    argv.insert(argv.end(), {"-c", ". \"$1\" || exit; shift; " + checked, "sh",
                              HooksFolder() / hooks::kShellPreludeName});
   }
   return argv;

@@ -232,10 +232,10 @@ int Execute(const char* path, char* const* argv, char* const* environment) {
   preloads += has_preloads ? variables[preloads_at] : "LD_PRELOAD=";
   // An LD_PRELOAD that was emptied on purpose stays so.
   const bool is_emptied = has_preloads && preloads.view().ends_with('=');
-  if (!is_emptied && preloads.view().find(own_path) == std::string_view::npos &&
-      !((preloads += has_preloads ? ":" : "") += own_path).view().empty()) {
-    variables[preloads_at] = preloads.c_str();
-    if (!has_preloads) ++count;
+  if (!is_emptied && preloads.view().find(own_path) == std::string_view::npos) {
+    (preloads += has_preloads ? ":" : "") += own_path;
+    if (!preloads.view().empty())
+      variables[has_preloads ? preloads_at : count++] = preloads.c_str();
   }
   if (!has_trace && *TraceFile() != '\0') variables[count++] = (trace += TraceFile()).c_str();
   variables[count] = nullptr;
