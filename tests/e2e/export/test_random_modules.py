@@ -74,6 +74,15 @@ def outcome(case, folder):
     return "right", ""
 
 
+@pytest.mark.parametrize("seed", [5172, 5380])
+def test_faults_that_few_modules_show(seed, tmp_path):
+    """One hides behind a guard on parity, and one needs an empty past and two frames."""
+    torch.manual_seed(seed)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert outcome(RandomModule(seed), tmp_path)[0] in ("right", "limited")
+
+
 @pytest.mark.parametrize("first", SEEDS[::AT_ONCE])
 def test_no_export_is_wrong(first, tmp_path):
     seeds = range(first, min(first + AT_ONCE, SEEDS.stop))

@@ -55,6 +55,8 @@ class Judge:
         # Sizes of 0 and 1 come last, or they would get the blame for what is wrong elsewhere too.
         self._try([it for it in trials if not space.tiny_axes(it)])
         self._try(space.corners(self._guards) + trials + space.negatives())
+        for guard in self._guards:
+            self._try(space.with_an_empty_axis(guard, self._trials(space, guard)))
         for guard in self._doubtful:
             if guard.is_branch:
                 self._look_behind(space, guard, [])
@@ -102,8 +104,13 @@ class Judge:
             key = tuple(sizes.values())
             if key not in self._outcomes and all_hold(self._declared, sizes):
                 self._outcomes[key] = sizes, self._is_right(sizes)
-                if self._outcomes[key][1] is False and all_hold(self._needed, sizes):
+                if self._outcomes[key][1] is not False:
+                    continue
+                if all_hold(self._needed, sizes):
                     self._exclude(sizes)
+                else:
+                    # A guard that has nothing to do with it, as on parity, must not hide a fault.
+                    self._try(self._space.next_allowed(self._needed, sizes))
 
     def _exclude(self, sizes: Sizes) -> None:
         """Finds the guard to blame for a wrong result."""

@@ -141,6 +141,25 @@ class SizeSpace:
         groups = [it for it in self.groups if it[0] in places and sizes[it[0]] < _FEW]
         return [self._with(sizes, it, sizes[it[0]] + 1) for it in groups]
 
+    def next_allowed(self, guards: Sequence[Guard], sizes: Sizes) -> list[Sizes]:
+        """The same with one axis a little larger, if the guards then hold."""
+        groups = [
+            it for it in self.groups if sizes[it[0]] >= 2 and it[0] in self.changed_axes(sizes)
+        ]
+        larger = (
+            self._with(sizes, it, sizes[it[0]] + step) for step in range(1, 17) for it in groups
+        )
+        return list(itertools.islice((it for it in larger if all_hold(guards, it)), 1))
+
+    def with_an_empty_axis(self, guard: Guard, trials: Sequence[Sizes]) -> list[Sizes]:
+        """The small trials of a guard on several axes, with each of those at 0 in turn.
+
+        In x[:, -past:], a past of 0 gives all of x, and so changes what the guard is about.
+        """
+        groups = self._groups_of(guard)
+        small = [it for it in trials if sum(it.values()) < sum(self.example.values())]
+        return [self._with(it, group, 0) for it in small for group in groups if len(groups) > 1]
+
     def breaking(self, guard: Guard) -> list[Sizes]:
         """Sizes from 1 on at which the guard is false, nearest to the example first."""
         if guard not in self.found_breaking:
