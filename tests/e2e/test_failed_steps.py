@@ -221,6 +221,22 @@ def test_a_part_that_is_written_behind_the_hooks_back_fails_the_job(cairn):
     assert "last was written after it was published" in cairn.jobs()["job"]["detail"]
 
 
+def test_a_suspended_worker_holds_a_job_back_only_from_changing_a_file(cairn):
+    steps = ["touch $T/began", until_exists("go"), "echo a > last"]
+    steps += [emit("publish", output="parts.1", path="last"), "touch $T/published"]
+    steps += ["echo b > last", emit("progress", done=1)]
+    cairn.server()
+    worker = cairn.worker()
+    cairn("submit", cairn.experiment({"job": command("; ".join(steps), parts=["parts"])}))
+    cairn.await_file("began")
+    worker.send_signal(signal.SIGSTOP)
+    cairn.write("go", "")
+    cairn.await_file("published")
+    worker.send_signal(signal.SIGCONT)
+    cairn("wait")
+    assert cairn.get("job.parts.1") == "a"
+
+
 def rewrite(folder):
     (folder / "file").write_text("other")
     (folder / "file").write_text("main")

@@ -145,6 +145,7 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
       watch && job.node() == 0 && !job.versioned() ? TraceFile(store, job) : "";
   variables[hooks::kTakenVariable] =
       watch && rank == 0 && !MayShareFiles(job) ? TakenFile(store, job) : "";
+  variables[hooks::kWorkerVariable] = absl::StrCat(getpid());
   AddSubmittersVariables(job, variables);
   const auto inherited = [&](const char* name) -> std::string& {
     return variables.try_emplace(name, job.environment().empty() ? EnvironmentVariable(name) : "")

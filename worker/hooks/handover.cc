@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -14,6 +15,7 @@ namespace {
 
 Setting events_file;
 Setting taken_file;
+Setting worker_process;
 // No line of events before this offset has a file waiting to be copied.
 std::atomic<int64_t> settled_bytes = 0;
 std::atomic<bool> has_opened_events = false;
@@ -28,14 +30,18 @@ bool MayHandOver(std::string_view text) {
                              [&](const char* word) { return text.find(word) != text.npos; });
 }
 
-}  // namespace
-
-void StartHandovers() {
-  taken_file.Read(kTakenVariable);
-  if (taken_file.is_set()) events_file.Read("CAIRN_EVENTS");
+bool IsWorkerSuspended() {
+  Path path;
+  ((path += "/proc/") += worker_process.c_str()) += "/stat";
+  std::array<char, 64> start{};
+  const int file = OpenAt(AT_FDCWD, path.c_str(), O_RDONLY | O_CLOEXEC);
+  const ssize_t size = read(file, start.data(), start.size());
+  Close(file);
+  return size > 0 && std::string_view(start.data(), size).find(") T ") != std::string_view::npos;
 }
 
-void AwaitHandovers() {
+// While the worker is suspended, as by Ctrl-Z, the job goes on until it `would_change` a file.
+void AwaitWorker(bool would_change) {
   if (!events_file.is_set()) return;
   const KeepErrno keep;
   const int64_t size = SizeOf(events_file);
@@ -53,8 +59,28 @@ void AwaitHandovers() {
     if (hands_over) needed = start;
   }
   munmap(bytes, size);
-  while (needed > 0 && SizeOf(taken_file) < needed) poll(nullptr, 0, 1);
+  while (needed > 0 && SizeOf(taken_file) < needed) {
+    if (!would_change && IsWorkerSuspended()) return;
+    poll(nullptr, 0, 1);
+  }
   settled_bytes = start;
+}
+
+}  // namespace
+
+void StartHandovers() {
+  taken_file.Read(kTakenVariable);
+  worker_process.Read(kWorkerVariable);
+  if (taken_file.is_set()) events_file.Read("CAIRN_EVENTS");
+}
+
+void AwaitHandovers(int folder, const char* path) {
+  if (!events_file.is_set() || path == nullptr) return;
+  const KeepErrno keep;
+  if (SizeOf(events_file) <= settled_bytes) return;
+  struct stat status{};
+  AwaitWorker(/*would_change=*/std::string_view(path) != events_file.c_str() &&
+              Stat(folder, path, status) && !S_ISCHR(status.st_mode));
 }
 
 void AwaitHandoverIn(std::string_view written) {
@@ -62,7 +88,7 @@ void AwaitHandoverIn(std::string_view written) {
   constexpr size_t kLongestLook = 1 << 16;
   if (has_opened_events && written.size() <= kLongestLook && written.ends_with('\n') &&
       (written.size() == 1 || MayHandOver(written))) {
-    AwaitHandovers();
+    AwaitWorker(/*would_change=*/false);
   }
 }
 
@@ -71,7 +97,7 @@ void NoteOpenedForWriting(const char* path) {
 }
 
 void AwaitRedirectedHandovers() {
-  if (has_opened_events) AwaitHandovers();
+  if (has_opened_events) AwaitWorker(/*would_change=*/false);
 }
 
 }  // namespace cairn::hooks

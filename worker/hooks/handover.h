@@ -10,7 +10,7 @@ void StartHandovers();
 
 // Before a file is opened for writing, replaced, moved or removed. This holds back a process that
 // did not write the line itself, or did so through the C library's buffers.
-void AwaitHandovers();
+void AwaitHandovers(int folder, const char* path);
 
 // After any write, of these bytes.
 void AwaitHandoverIn(std::string_view written);

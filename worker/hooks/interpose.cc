@@ -44,7 +44,7 @@ namespace {
 [[gnu::destructor]] void Finish() { FinishTrace(); }
 
 void BeforeWriting(int folder, const char* path) {
-  AwaitHandovers();
+  AwaitHandovers(folder, path);
   NoteOpenedForWriting(path);
   NoteWritten(folder, path);
 }
@@ -150,6 +150,7 @@ int RenameWithFlags(int from_folder, const char* from, int folder, const char* p
                     unsigned flags) asm("renameat2");
 int RenameWithFlags(int from_folder, const char* from, int folder, const char* path,
                     unsigned flags) {
+  AwaitHandovers(from_folder, from);
   BeforeWriting(folder, path);
   return static_cast<int>(flags == 0
                               ? syscall(SYS_renameat, from_folder, from, folder, path)
@@ -168,7 +169,7 @@ int Rename(const char* from, const char* path) {
 
 int UnlinkIn(int folder, const char* path, int flags) asm("unlinkat");
 int UnlinkIn(int folder, const char* path, int flags) {
-  AwaitHandovers();
+  AwaitHandovers(folder, path);
   return static_cast<int>(syscall(SYS_unlinkat, folder, path, flags));
 }
 

@@ -13,6 +13,8 @@ inline constexpr char kShellPreludeName[] = "strict.sh";
 inline constexpr char kTraceVariable[] = "CAIRN_TRACE";
 // Names the file whose size says how many bytes of $CAIRN_EVENTS the worker has dealt with.
 inline constexpr char kTakenVariable[] = "CAIRN_TAKEN";
+// The worker's process id.
+inline constexpr char kWorkerVariable[] = "CAIRN_WORKER_PID";
 // A line of events that has one of these may hand a file over. The worker confirms each such line.
 inline constexpr const char* kHandoverWords[] = {"\"publish\"", "\"resume\""};
 
