@@ -253,6 +253,15 @@ def test_results_are_sorted_marked_and_downloaded(cairn, page):
     assert r"\textbf{3}" in download.value.path().read_text()
 
 
+def test_a_stale_value_is_marked(cairn, page):
+    cairn.write("score.sh", emit("value", output="wer", value=7))
+    cairn("run", cairn.experiment({"score": command("sh $T/score.sh", values=["wer"])}))
+    cairn.write("score.sh", "# Edited.")
+    click(page, "e")
+    click(page, "Results")
+    expect(page.locator('td[title="7"]')).to_contain_text("stale")
+
+
 def test_ten_thousand_jobs_stay_readable(cairn, page):
     axes = {"a": [*range(100)], "b": [*range(50)]}
     needs = {"labels": ["absent"]}
