@@ -61,9 +61,10 @@ Edits FindEditsBehind(Engine& engine, absl::FunctionRef<Selection(const Ledger&)
   for (const auto& [index, list] : lists) {
     std::optional<Edit> edit = checker.FindEdit(list.sources);
     for (const View& view : list.views) {
+      if (edit) break;
       db::Sources moved = list.sources;
       Relocate(list.sources, view.from, view.to, moved);
-      if (!edit) edit = checker.FindDifference(moved);
+      edit = checker.FindDifference(moved);
     }
     if (edit) edits[index] = *std::move(edit);
   }

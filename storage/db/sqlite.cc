@@ -36,7 +36,7 @@ std::optional<uint32_t> Row::OptionalIndex() {
 
 absl::StatusOr<std::unique_ptr<Sqlite>> Sqlite::Open(const fs::path& path) {
   // SQLite would let everyone read a new file. Its log takes the same mode.
-  OpenFile(path, O_WRONLY | O_CREAT | O_EXCL, 0600).IgnoreError();
+  if (path != ":memory:") OpenFile(path, O_WRONLY | O_CREAT | O_EXCL, 0600).IgnoreError();
   sqlite3* handle = nullptr;
   const int code =
       sqlite3_open_v2(path.c_str(), &handle,

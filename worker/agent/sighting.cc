@@ -5,8 +5,6 @@
 namespace cairn::worker {
 namespace {
 
-int64_t InNanoseconds(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
-
 // Python leaves a __pycache__ in any folder that it imports from.
 bool HasLitterSince(const fs::path& folder, int64_t time_ns) {
   std::error_code error;

@@ -10,6 +10,10 @@
 
 namespace cairn::worker {
 
+inline int64_t InNanoseconds(const timespec& time) {
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 class Sighting {
  public:
   // Nobody swaps the files of an `output`, but jobs link to them and keep scratch files beside

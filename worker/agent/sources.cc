@@ -8,6 +8,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "worker/agent/hooks.h"
+#include "worker/agent/sighting.h"
 
 namespace cairn::worker {
 namespace {
@@ -66,7 +67,7 @@ bool IsHidden(const fs::path& real, FileUse use) {
 
 bool IsAsRecorded(const struct stat& status, const hooks::TraceRecord& record) {
   return status.st_size == record.size && status.st_ino == record.inode &&
-         status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec == record.modified_ns;
+         InNanoseconds(status.st_mtim) == record.modified_ns;
 }
 
 }  // namespace
