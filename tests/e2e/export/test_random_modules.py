@@ -74,9 +74,9 @@ def outcome(case, folder):
     return "right", ""
 
 
-@pytest.mark.parametrize("seed", [5172, 5380])
+@pytest.mark.parametrize("seed", [5172, 5380, 10570])
 def test_faults_that_few_modules_show(seed, tmp_path):
-    """One hides behind a guard on parity, and one needs an empty past and two frames."""
+    """They hide behind a guard on parity, an empty past with two frames, and a second slice."""
     torch.manual_seed(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -91,6 +91,7 @@ class Judge:
             return []
         if guard.source in (Source.SHAPE_RULE, Source.BEND):
             found = space.beyond(guard)
+            found += space.past_later_slices(guard, found, self._guards)
         elif space.excludes_few(guard):
             found = space.excluded(guard)
         else:

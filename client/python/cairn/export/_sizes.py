@@ -160,6 +160,22 @@ class SizeSpace:
         small = [it for it in trials if sum(it.values()) < sum(self.example.values())]
         return [self._with(it, group, 0) for it in small for group in groups if len(groups) > 1]
 
+    def past_later_slices(
+        self, guard: Guard, trials: Sequence[Sizes], guards: Sequence[Guard]
+    ) -> list[Sizes]:
+        """The last trial, with the axes that other slices compare it with larger still.
+
+        Otherwise x[:, :past] could cut off the frames in which the graph is wrong.
+        """
+        own = self._groups_of(guard)
+        slices = [self._groups_of(it) for it in guards if it.source in (Source.BEND, Source.SLICE)]
+        others = {it for groups in slices if set(groups) & set(own) for it in groups} - set(own)
+        found = [
+            sizes | {at: 2 * max(sizes.values()) + 1 for group in others for at in group}
+            for sizes in trials[-1:]
+        ]
+        return [it for it in found if others and self.is_affordable(it)]
+
     def breaking(self, guard: Guard) -> list[Sizes]:
         """Sizes from 1 on at which the guard is false, nearest to the example first."""
         if guard not in self.found_breaking:
