@@ -40,4 +40,7 @@ endif()
 
 set(CMAKE_UNITY_BUILD ON)
 add_subdirectory(spec)
+# `./dev generate` writes this folder. A job reads its parameters once, so it is not optimised.
+cairn_library(cairn_params SOURCES params/json.cc DEPS cairn_base nlohmann_json::nlohmann_json)
+target_compile_options(cairn_params PRIVATE -O0)
 add_subdirectory(workspace)

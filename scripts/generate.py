@@ -8,7 +8,9 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+
+import param_structs
+from param_structs import Description, camel
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path("client/python/cairn")
@@ -29,16 +31,9 @@ SCALARS = {
 LIMITS = {"minimum": "≥", "maximum": "≤"}
 FORMS = {"file": "File", "value": "Value", "parts": "Parts"}
 
-# A ParamDescription or a KindDescription, as `cairn kinds --json` gives it.
-Description = dict[str, Any]
-
 
 def output_of(*command: str, given: bytes = b"") -> bytes:
     return subprocess.run(command, cwd=ROOT, input=given, stdout=subprocess.PIPE, check=True).stdout
-
-
-def camel(name: str) -> str:
-    return "".join(word.capitalize() for word in name.split("_"))
 
 
 def docstring(paragraphs: list[str], indent: int) -> str:
@@ -253,12 +248,21 @@ def main() -> int:
     files = python_modules(kinds)
     files[PACKAGE / "api.binpb"] = output_of(*protoc)
     files[Path("docs/kinds.md")] = reference_page(kinds)
+    for name, text in param_structs.sources(kinds, NOTICE).items():
+        formatter = ["clang-format", f"--assume-filename={name}"]
+        files[Path(name)] = output_of(*formatter, given=text.encode())
+    present = {path.relative_to(ROOT) for path in (ROOT / param_structs.FOLDER).iterdir()}
+    unused = sorted(present - set(files))
+    for path in unused:
+        print(f"{path} is no longer needed; run ./dev generate" if check else f"removed {path}")
+        if not check:
+            (ROOT / path).unlink()
     stale = [p for p in files if not (ROOT / p).exists() or (ROOT / p).read_bytes() != files[p]]
     for path in stale:
         print(f"{path} is out of date; run ./dev generate" if check else f"wrote {path}")
         if not check:
             (ROOT / path).write_bytes(files[path])
-    return int(check and bool(stale))
+    return int(check and bool(stale or unused))
 
 
 if __name__ == "__main__":

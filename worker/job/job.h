@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "proto/spec/struct_json.h"
 #include "storage/files/file.h"
 
 namespace cairn::job {
@@ -43,8 +44,12 @@ class Job {
   static absl::StatusOr<Job> Open(const fs::path& job_file);
 
   const std::string& kind() const { return kind_; }
-  // Checked against the kind's declaration, with defaults filled in (null for an optional one that
-  // was left out) and references replaced by absolute paths and values.
+  // As the kind's struct from proto/params, with references replaced by absolute paths and values.
+  template <typename Kind>
+  absl::StatusOr<Kind> Params() const {
+    return params::FromJson<Kind>(params_);
+  }
+  // The same as JSON, to pass on.
   const Json& params() const { return params_; }
   int cpus() const { return cpus_; }
   int gpus() const { return gpus_; }

@@ -1,0 +1,23 @@
+// Written by `./dev generate` from the declarations in proto/spec.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cairn::params {
+
+struct Align {
+  static constexpr std::string_view kKind = "align";
+
+  std::optional<std::string> checkpoint;
+  std::optional<std::string> model;
+  std::string features;
+  double prior_scale = 0.0;
+  std::optional<std::string> prior_features;
+  std::string stream = "classes";
+
+  bool operator==(const Align&) const = default;
+};
+
+}  // namespace cairn::params

@@ -1,0 +1,518 @@
+// Written by `./dev generate` from the declarations in proto/spec.
+
+#include "proto/params/align.h"
+#include "proto/params/average_checkpoints.h"
+#include "proto/params/batch.h"
+#include "proto/params/best_checkpoint.h"
+#include "proto/params/best_epoch.h"
+#include "proto/params/capture.h"
+#include "proto/params/capture_model.h"
+#include "proto/params/compile_native_op.h"
+#include "proto/params/compile_tf_graph.h"
+#include "proto/params/corpus.h"
+#include "proto/params/features.h"
+#include "proto/params/function.h"
+#include "proto/params/input.h"
+#include "proto/params/labels.h"
+#include "proto/params/layer.h"
+#include "proto/params/loss.h"
+#include "proto/params/model.h"
+#include "proto/params/onnx_export.h"
+#include "proto/params/optimizer.h"
+#include "proto/params/point.h"
+#include "proto/params/recognize.h"
+#include "proto/params/returnn_training.h"
+#include "proto/params/returnn_training_from_file.h"
+#include "proto/params/schedule.h"
+#include "proto/params/score.h"
+#include "proto/params/search.h"
+#include "proto/params/select.h"
+#include "proto/params/spec_augment.h"
+#include "proto/params/start_from.h"
+#include "proto/params/train.h"
+#include "proto/spec/struct_fields.h"
+
+namespace cairn::params {
+
+void Walk(Fields& fields, Function& value) {
+  fields.Required("function", value.function);
+  fields.Field("arguments", value.arguments);
+  fields.Field("files", value.files);
+  fields.Field("results", value.results);
+  fields.Field("source", value.source);
+  fields.Field("versioned_source", value.versioned_source);
+  fields.Field("origins", value.origins);
+  fields.Field("outputs", value.outputs);
+  fields.Field("values", value.values);
+  fields.Field("parts", value.parts);
+}
+
+std::string_view NameOf(Select::Mode value) { return ChoiceAt(value, {"min", "max"}); }
+
+void Walk(Fields& fields, Select& value) {
+  fields.Required("metric", value.metric);
+  fields.Field("mode", value.mode);
+  fields.Field("labels", value.labels);
+  fields.Field("files", value.files);
+}
+
+void Walk(Fields& fields, Corpus& value) {
+  fields.Field("manifest", value.manifest);
+  fields.Field("folder", value.folder);
+  fields.Field("include", value.include);
+  fields.Field("exclude", value.exclude);
+  fields.Field("text_from_id", value.text_from_id);
+  fields.Field("replace_words", value.replace_words);
+}
+
+std::string_view NameOf(Features::Normalize value) {
+  return ChoiceAt(value, {"none", "mean", "mean_variance"});
+}
+
+void Walk(Fields& fields, Features& value) {
+  fields.Required("corpus", value.corpus);
+  fields.Field("sample_rate", value.sample_rate);
+  fields.Field("num_mels", value.num_mels);
+  fields.Field("window", value.window);
+  fields.Field("hop", value.hop);
+  fields.Field("min_frequency", value.min_frequency);
+  fields.Field("max_frequency", value.max_frequency);
+  fields.Field("normalize", value.normalize);
+}
+
+void Walk(Fields&, GreedySearch&) {}
+
+void Walk(Fields& fields, BeamSearch& value) { fields.Field("size", value.size); }
+
+void Walk(Fields& fields, Recognize& value) {
+  fields.Field("checkpoint", value.checkpoint);
+  fields.Field("model", value.model);
+  fields.Required("features", value.features);
+  fields.Field("prior_scale", value.prior_scale);
+  fields.Field("prior_features", value.prior_features);
+  fields.Field("search", value.search);
+}
+
+void Walk(Fields& fields, Align& value) {
+  fields.Field("checkpoint", value.checkpoint);
+  fields.Field("model", value.model);
+  fields.Required("features", value.features);
+  fields.Field("prior_scale", value.prior_scale);
+  fields.Field("prior_features", value.prior_features);
+  fields.Field("stream", value.stream);
+}
+
+void Walk(Fields& fields, Score& value) {
+  fields.Required("reference", value.reference);
+  fields.Required("hypotheses", value.hypotheses);
+}
+
+void Walk(Fields&, NormalizeLayer&) {}
+
+void Walk(Fields& fields, StackLayer& value) { fields.Required("frames", value.frames); }
+
+std::string_view NameOf(LinearLayer::Activation value) {
+  return ChoiceAt(value, {"none", "relu", "gelu", "silu", "tanh", "sigmoid"});
+}
+
+void Walk(Fields& fields, LinearLayer& value) {
+  fields.Required("units", value.units);
+  fields.Field("activation", value.activation);
+}
+
+void Walk(Fields& fields, DropoutLayer& value) { fields.Required("rate", value.rate); }
+
+void Walk(Fields& fields, LstmLayer& value) {
+  fields.Required("units", value.units);
+  fields.Field("bidirectional", value.bidirectional);
+}
+
+void Walk(Fields& fields, EmbeddingLayer& value) { fields.Required("units", value.units); }
+
+void Walk(Fields&, LayerNormLayer&) {}
+
+void Walk(Fields&, BatchNormLayer&) {}
+
+void Walk(Fields& fields, ConvSubsamplingLayer& value) {
+  fields.Required("units", value.units);
+  fields.Field("convolutions", value.convolutions);
+  fields.Field("channels", value.channels);
+}
+
+std::string_view NameOf(ConformerLayer::ConvNorm value) {
+  return ChoiceAt(value, {"layer", "batch"});
+}
+
+void Walk(Fields& fields, ConformerLayer& value) {
+  fields.Field("blocks", value.blocks);
+  fields.Field("heads", value.heads);
+  fields.Field("expansion", value.expansion);
+  fields.Field("kernel_size", value.kernel_size);
+  fields.Field("conv_norm", value.conv_norm);
+  fields.Field("dropout", value.dropout);
+  fields.Field("attention_dropout", value.attention_dropout);
+}
+
+void Walk(Fields& fields, Model& value) {
+  fields.Field("layers", value.layers);
+  fields.Field("python", value.python);
+  fields.Field("args", value.args);
+  fields.Field("captured", value.captured);
+}
+
+void Walk(Fields& fields, StartFrom& value) {
+  fields.Required("checkpoint", value.checkpoint);
+  fields.Field("except", value.except);
+}
+
+void Walk(Fields&, CharactersLabels&) {}
+
+void Walk(Fields&, WordsLabels&) {}
+
+void Walk(Fields& fields, SentencepieceLabels& value) { fields.Required("model", value.model); }
+
+void Walk(Fields& fields, ClassesLabels& value) { fields.Field("stream", value.stream); }
+
+void Walk(Fields& fields, AlignmentsLabels& value) {
+  fields.Required("train", value.train);
+  fields.Field("dev", value.dev);
+}
+
+void Walk(Fields&, CtcLoss&) {}
+
+std::string_view NameOf(FullSumLoss::Silence value) {
+  return ChoiceAt(value, {"none", "edges", "between"});
+}
+
+void Walk(Fields& fields, FullSumLoss& value) {
+  fields.Field("states_per_label", value.states_per_label);
+  fields.Field("loop_probability", value.loop_probability);
+  fields.Field("silence", value.silence);
+}
+
+void Walk(Fields& fields, CrossEntropyLoss& value) {
+  fields.Field("chunk_size", value.chunk_size);
+  fields.Field("chunk_step", value.chunk_step);
+}
+
+void Walk(Fields& fields, AdamOptimizer& value) {
+  fields.Field("beta1", value.beta1);
+  fields.Field("beta2", value.beta2);
+  fields.Field("epsilon", value.epsilon);
+  fields.Field("weight_decay", value.weight_decay);
+}
+
+void Walk(Fields& fields, AdamwOptimizer& value) {
+  fields.Field("beta1", value.beta1);
+  fields.Field("beta2", value.beta2);
+  fields.Field("epsilon", value.epsilon);
+  fields.Field("weight_decay", value.weight_decay);
+}
+
+void Walk(Fields&, ConstantSchedule&) {}
+
+void Walk(Fields& fields, OneCycleSchedule& value) {
+  fields.Required("epochs", value.epochs);
+  fields.Field("peak_at", value.peak_at);
+  fields.Field("initial_factor", value.initial_factor);
+  fields.Field("final_factor", value.final_factor);
+}
+
+void Walk(Fields& fields, Point& value) {
+  fields.Required("epoch", value.epoch);
+  fields.Required("factor", value.factor);
+}
+
+void Walk(Fields& fields, PiecewiseSchedule& value) { fields.Required("points", value.points); }
+
+void Walk(Fields& fields, NewbobSchedule& value) {
+  fields.Field("key", value.key);
+  fields.Field("threshold", value.threshold);
+  fields.Field("decay", value.decay);
+  fields.Field("growth", value.growth);
+  fields.Field("min_learning_rate", value.min_learning_rate);
+  fields.Field("min_epochs_per_rate", value.min_epochs_per_rate);
+  fields.Field("divide_by_old", value.divide_by_old);
+}
+
+void Walk(Fields& fields, NewbobAbsSchedule& value) {
+  fields.Field("key", value.key);
+  fields.Field("threshold", value.threshold);
+  fields.Field("decay", value.decay);
+  fields.Field("growth", value.growth);
+  fields.Field("min_learning_rate", value.min_learning_rate);
+  fields.Field("min_epochs_per_rate", value.min_epochs_per_rate);
+}
+
+void Walk(Fields& fields, NewbobMultiEpochSchedule& value) {
+  fields.Field("key", value.key);
+  fields.Field("threshold", value.threshold);
+  fields.Field("decay", value.decay);
+  fields.Field("growth", value.growth);
+  fields.Field("min_learning_rate", value.min_learning_rate);
+  fields.Field("min_epochs_per_rate", value.min_epochs_per_rate);
+  fields.Field("divide_by_old", value.divide_by_old);
+  fields.Field("epochs", value.epochs);
+  fields.Field("update_interval", value.update_interval);
+  fields.Field("growth_threshold", value.growth_threshold);
+}
+
+void Walk(Fields& fields, Batch& value) {
+  fields.Field("max_sequences", value.max_sequences);
+  fields.Field("max_frames", value.max_frames);
+  fields.Field("sort_window", value.sort_window);
+}
+
+void Walk(Fields& fields, SpecAugment& value) {
+  fields.Field("time_masks", value.time_masks);
+  fields.Field("max_time_width", value.max_time_width);
+  fields.Field("max_time_fraction", value.max_time_fraction);
+  fields.Field("feature_masks", value.feature_masks);
+  fields.Field("max_feature_width", value.max_feature_width);
+}
+
+std::string_view NameOf(Train::Precision value) { return ChoiceAt(value, {"float32", "bfloat16"}); }
+
+std::string_view NameOf(Train::NonFinite value) { return ChoiceAt(value, {"stop", "skip"}); }
+
+void Walk(Fields& fields, Train& value) {
+  fields.Required("train", value.train);
+  fields.Field("dev", value.dev);
+  fields.Field("model", value.model);
+  fields.Field("start_from", value.start_from);
+  fields.Field("labels", value.labels);
+  fields.Field("loss", value.loss);
+  fields.Field("optimizer", value.optimizer);
+  fields.Field("learning_rate", value.learning_rate);
+  fields.Field("schedule", value.schedule);
+  fields.Field("warmup_steps", value.warmup_steps);
+  fields.Field("max_gradient_norm", value.max_gradient_norm);
+  fields.Field("batch", value.batch);
+  fields.Field("accumulate_batches", value.accumulate_batches);
+  fields.Field("sub_epochs", value.sub_epochs);
+  fields.Field("average_every", value.average_every);
+  fields.Field("precision", value.precision);
+  fields.Field("non_finite", value.non_finite);
+  fields.Field("spec_augment", value.spec_augment);
+  fields.Field("seed", value.seed);
+  fields.Field("num_epochs", value.num_epochs);
+  fields.Field("save_interval", value.save_interval);
+  fields.Field("keep_epochs", value.keep_epochs);
+  fields.Field("keep_last", value.keep_last);
+  fields.Field("keep_best", value.keep_best);
+}
+
+void Walk(Fields& fields, CaptureModel& value) {
+  fields.Required("python", value.python);
+  fields.Field("args", value.args);
+  fields.Field("folder", value.folder);
+}
+
+void Walk(Fields& fields, Capture& value) {
+  fields.Required("model", value.model);
+  fields.Required("train", value.train);
+  fields.Field("dev", value.dev);
+  fields.Field("labels", value.labels);
+  fields.Field("loss", value.loss);
+  fields.Field("seed", value.seed);
+}
+
+void Walk(Fields& fields, BestEpoch& value) {
+  fields.Required("model_dir", value.model_dir);
+  fields.Required("learning_rates", value.learning_rates);
+  fields.Required("key", value.key);
+  fields.Field("index", value.index);
+  fields.Field("only_saved", value.only_saved);
+}
+
+void Walk(Fields& fields, BestCheckpoint& value) {
+  fields.Required("model_dir", value.model_dir);
+  fields.Required("learning_rates", value.learning_rates);
+  fields.Required("key", value.key);
+  fields.Field("index", value.index);
+  fields.Field("only_saved", value.only_saved);
+}
+
+void Walk(Fields& fields, AverageCheckpoints& value) {
+  fields.Field("checkpoints", value.checkpoints);
+  fields.Field("model_dir", value.model_dir);
+  fields.Field("epochs", value.epochs);
+  fields.Field("best", value.best);
+  fields.Field("learning_rates", value.learning_rates);
+  fields.Field("key", value.key);
+  fields.Field("only_saved", value.only_saved);
+}
+
+std::string_view NameOf(Input::Dtype value) {
+  return ChoiceAt(value, {"float32", "float64", "float16", "int64", "int32", "bool"});
+}
+
+void Walk(Fields& fields, Input& value) {
+  fields.Required("name", value.name);
+  fields.Required("shape", value.shape);
+  fields.Field("dtype", value.dtype);
+  fields.Field("lengths_of", value.lengths_of);
+  fields.Field("classes", value.classes);
+}
+
+std::string_view NameOf(OnnxExport::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
+
+void Walk(Fields& fields, OnnxExport& value) {
+  fields.Required("checkpoint", value.checkpoint);
+  fields.Field("model", value.model);
+  fields.Field("inputs", value.inputs);
+  fields.Field("input_names", value.input_names);
+  fields.Field("output_names", value.output_names);
+  fields.Field("opset", value.opset);
+  fields.Field("tolerance", value.tolerance);
+  fields.Field("python_prolog", value.python_prolog);
+  fields.Field("returnn_config", value.returnn_config);
+  fields.Field("config", value.config);
+  fields.Field("post_config", value.post_config);
+  fields.Field("python_epilog", value.python_epilog);
+  fields.Field("device", value.device);
+  fields.Field("returnn_python_exe", value.returnn_python_exe);
+  fields.Field("returnn_root", value.returnn_root);
+}
+
+std::string_view NameOf(ReturnnTraining::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
+
+std::string_view NameOf(ReturnnTraining::DistributedLaunchCmd value) {
+  return ChoiceAt(value, {"torchrun", "mpirun"});
+}
+
+void Walk(Fields& fields, ReturnnTraining& value) {
+  fields.Field("python_prolog", value.python_prolog);
+  fields.Field("returnn_config", value.returnn_config);
+  fields.Field("config", value.config);
+  fields.Field("post_config", value.post_config);
+  fields.Field("python_epilog", value.python_epilog);
+  fields.Field("num_epochs", value.num_epochs);
+  fields.Field("save_interval", value.save_interval);
+  fields.Field("keep_epochs", value.keep_epochs);
+  fields.Field("device", value.device);
+  fields.Field("distributed_launch_cmd", value.distributed_launch_cmd);
+  fields.Field("time_rqmt", value.time_rqmt);
+  fields.Field("mem_rqmt", value.mem_rqmt);
+  fields.Field("cpu_rqmt", value.cpu_rqmt);
+  fields.Field("horovod_num_processes", value.horovod_num_processes);
+  fields.Field("multi_node_slots", value.multi_node_slots);
+  fields.Field("log_verbosity", value.log_verbosity);
+  fields.Field("returnn_python_exe", value.returnn_python_exe);
+  fields.Field("returnn_root", value.returnn_root);
+}
+
+void Walk(Fields& fields, ReturnnTrainingFromFile& value) {
+  fields.Required("returnn_config_file", value.returnn_config_file);
+  fields.Field("parameter_dict", value.parameter_dict);
+  fields.Field("time_rqmt", value.time_rqmt);
+  fields.Field("mem_rqmt", value.mem_rqmt);
+  fields.Field("returnn_python_exe", value.returnn_python_exe);
+  fields.Field("returnn_root", value.returnn_root);
+}
+
+std::string_view NameOf(CompileTfGraph::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
+
+std::string_view NameOf(CompileTfGraph::OutputFormat value) {
+  return ChoiceAt(value, {"pb", "pbtxt", "meta", "metatxt"});
+}
+
+void Walk(Fields& fields, CompileTfGraph& value) {
+  fields.Field("python_prolog", value.python_prolog);
+  fields.Field("returnn_config", value.returnn_config);
+  fields.Field("config", value.config);
+  fields.Field("post_config", value.post_config);
+  fields.Field("python_epilog", value.python_epilog);
+  fields.Field("train", value.train);
+  fields.Field("eval", value.eval);
+  fields.Field("search", value.search);
+  fields.Field("epoch", value.epoch);
+  fields.Field("device", value.device);
+  fields.Field("summaries_tensor_name", value.summaries_tensor_name);
+  fields.Field("output_format", value.output_format);
+  fields.Field("rec_step_by_step", value.rec_step_by_step);
+  fields.Field("rec_json_info", value.rec_json_info);
+  fields.Field("log_verbosity", value.log_verbosity);
+  fields.Field("verbosity", value.verbosity);
+  fields.Field("returnn_python_exe", value.returnn_python_exe);
+  fields.Required("returnn_root", value.returnn_root);
+}
+
+void Walk(Fields& fields, CompileNativeOp& value) {
+  fields.Field("native_op", value.native_op);
+  fields.Field("description", value.description);
+  fields.Field("cuda", value.cuda);
+  fields.Field("search_numpy_blas", value.search_numpy_blas);
+  fields.Field("blas_lib", value.blas_lib);
+  fields.Field("returnn_root", value.returnn_root);
+  fields.Field("returnn_python_exe", value.returnn_python_exe);
+}
+
+template absl::StatusOr<Align> FromJson(const Json&);
+template Json ToJson(const Align&);
+template absl::StatusOr<AverageCheckpoints> FromJson(const Json&);
+template Json ToJson(const AverageCheckpoints&);
+template absl::StatusOr<Batch> FromJson(const Json&);
+template Json ToJson(const Batch&);
+template absl::StatusOr<BestCheckpoint> FromJson(const Json&);
+template Json ToJson(const BestCheckpoint&);
+template absl::StatusOr<BestEpoch> FromJson(const Json&);
+template Json ToJson(const BestEpoch&);
+template absl::StatusOr<Capture> FromJson(const Json&);
+template Json ToJson(const Capture&);
+template absl::StatusOr<CaptureModel> FromJson(const Json&);
+template Json ToJson(const CaptureModel&);
+template absl::StatusOr<CompileNativeOp> FromJson(const Json&);
+template Json ToJson(const CompileNativeOp&);
+template absl::StatusOr<CompileTfGraph> FromJson(const Json&);
+template Json ToJson(const CompileTfGraph&);
+template absl::StatusOr<Corpus> FromJson(const Json&);
+template Json ToJson(const Corpus&);
+template absl::StatusOr<Features> FromJson(const Json&);
+template Json ToJson(const Features&);
+template absl::StatusOr<Function> FromJson(const Json&);
+template Json ToJson(const Function&);
+template absl::StatusOr<Input> FromJson(const Json&);
+template Json ToJson(const Input&);
+template absl::StatusOr<Labels> FromJson(const Json&);
+template Json ToJson(const Labels&);
+template absl::StatusOr<Layer> FromJson(const Json&);
+template Json ToJson(const Layer&);
+template absl::StatusOr<Loss> FromJson(const Json&);
+template Json ToJson(const Loss&);
+template absl::StatusOr<Model> FromJson(const Json&);
+template Json ToJson(const Model&);
+template absl::StatusOr<OnnxExport> FromJson(const Json&);
+template Json ToJson(const OnnxExport&);
+template absl::StatusOr<Optimizer> FromJson(const Json&);
+template Json ToJson(const Optimizer&);
+template absl::StatusOr<Point> FromJson(const Json&);
+template Json ToJson(const Point&);
+template absl::StatusOr<Recognize> FromJson(const Json&);
+template Json ToJson(const Recognize&);
+template absl::StatusOr<ReturnnTraining> FromJson(const Json&);
+template Json ToJson(const ReturnnTraining&);
+template absl::StatusOr<ReturnnTrainingFromFile> FromJson(const Json&);
+template Json ToJson(const ReturnnTrainingFromFile&);
+template absl::StatusOr<Schedule> FromJson(const Json&);
+template Json ToJson(const Schedule&);
+template absl::StatusOr<Score> FromJson(const Json&);
+template Json ToJson(const Score&);
+template absl::StatusOr<Search> FromJson(const Json&);
+template Json ToJson(const Search&);
+template absl::StatusOr<Select> FromJson(const Json&);
+template Json ToJson(const Select&);
+template absl::StatusOr<SpecAugment> FromJson(const Json&);
+template Json ToJson(const SpecAugment&);
+template absl::StatusOr<StartFrom> FromJson(const Json&);
+template Json ToJson(const StartFrom&);
+template absl::StatusOr<Train> FromJson(const Json&);
+template Json ToJson(const Train&);
+template absl::StatusOr<std::vector<Input>> FromJson(const Json&);
+template Json ToJson(const std::vector<Input>&);
+template absl::StatusOr<std::vector<Layer>> FromJson(const Json&);
+template Json ToJson(const std::vector<Layer>&);
+template absl::StatusOr<std::vector<Point>> FromJson(const Json&);
+template Json ToJson(const std::vector<Point>&);
+
+}  // namespace cairn::params

@@ -1,0 +1,106 @@
+// Written by `./dev generate` from the declarations in proto/spec.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+#include "proto/spec/variants.h"
+
+namespace cairn::params {
+
+struct NormalizeLayer {
+  static constexpr std::string_view kType = "normalize";
+
+  bool operator==(const NormalizeLayer&) const = default;
+};
+
+struct StackLayer {
+  static constexpr std::string_view kType = "stack";
+
+  int64_t frames{};
+
+  bool operator==(const StackLayer&) const = default;
+};
+
+struct LinearLayer {
+  static constexpr std::string_view kType = "linear";
+
+  enum class Activation { kNone, kRelu, kGelu, kSilu, kTanh, kSigmoid };
+
+  int64_t units{};
+  Activation activation = Activation::kNone;
+
+  bool operator==(const LinearLayer&) const = default;
+};
+std::string_view NameOf(LinearLayer::Activation value);
+
+struct DropoutLayer {
+  static constexpr std::string_view kType = "dropout";
+
+  double rate{};
+
+  bool operator==(const DropoutLayer&) const = default;
+};
+
+struct LstmLayer {
+  static constexpr std::string_view kType = "lstm";
+
+  int64_t units{};
+  bool bidirectional = true;
+
+  bool operator==(const LstmLayer&) const = default;
+};
+
+struct EmbeddingLayer {
+  static constexpr std::string_view kType = "embedding";
+
+  int64_t units{};
+
+  bool operator==(const EmbeddingLayer&) const = default;
+};
+
+struct LayerNormLayer {
+  static constexpr std::string_view kType = "layer_norm";
+
+  bool operator==(const LayerNormLayer&) const = default;
+};
+
+struct BatchNormLayer {
+  static constexpr std::string_view kType = "batch_norm";
+
+  bool operator==(const BatchNormLayer&) const = default;
+};
+
+struct ConvSubsamplingLayer {
+  static constexpr std::string_view kType = "conv_subsampling";
+
+  int64_t units{};
+  int64_t convolutions = 2;
+  int64_t channels = 64;
+
+  bool operator==(const ConvSubsamplingLayer&) const = default;
+};
+
+struct ConformerLayer {
+  static constexpr std::string_view kType = "conformer";
+
+  enum class ConvNorm { kLayer, kBatch };
+
+  int64_t blocks = 1;
+  int64_t heads = 4;
+  int64_t expansion = 4;
+  int64_t kernel_size = 31;
+  ConvNorm conv_norm = ConvNorm::kLayer;
+  double dropout = 0.1;
+  double attention_dropout = 0.0;
+
+  bool operator==(const ConformerLayer&) const = default;
+};
+std::string_view NameOf(ConformerLayer::ConvNorm value);
+
+using Layer =
+    std::variant<NormalizeLayer, StackLayer, LinearLayer, DropoutLayer, LstmLayer, EmbeddingLayer,
+                 LayerNormLayer, BatchNormLayer, ConvSubsamplingLayer, ConformerLayer>;
+
+}  // namespace cairn::params

@@ -1,0 +1,25 @@
+// Written by `./dev generate` from the declarations in proto/spec.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "proto/params/search.h"
+
+namespace cairn::params {
+
+struct Recognize {
+  static constexpr std::string_view kKind = "recognize";
+
+  std::optional<std::string> checkpoint;
+  std::optional<std::string> model;
+  std::string features;
+  double prior_scale = 0.0;
+  std::optional<std::string> prior_features;
+  Search search = GreedySearch{};
+
+  bool operator==(const Recognize&) const = default;
+};
+
+}  // namespace cairn::params

@@ -1,0 +1,28 @@
+// Written by `./dev generate` from the declarations in proto/spec.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+
+#include "proto/spec/variants.h"
+
+namespace cairn::params {
+
+struct GreedySearch {
+  static constexpr std::string_view kType = "greedy";
+
+  bool operator==(const GreedySearch&) const = default;
+};
+
+struct BeamSearch {
+  static constexpr std::string_view kType = "beam";
+
+  int64_t size = 16;
+
+  bool operator==(const BeamSearch&) const = default;
+};
+
+using Search = std::variant<GreedySearch, BeamSearch>;
+
+}  // namespace cairn::params
