@@ -39,6 +39,7 @@ add_subdirectory(worker/returnn)
 add_subdirectory(worker/tasks)
 add_subdirectory(worker/graph)
 add_subdirectory(worker/export)
+add_subdirectory(worker/search)
 add_subdirectory(worker/train)
 add_subdirectory(worker/launcher)
 

@@ -1,0 +1,1 @@
+cairn_test(transducer_search_test SOURCES transducer_search_test.cc DEPS cairn_search)
