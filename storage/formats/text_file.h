@@ -1,6 +1,7 @@
 // Text and tables as editors and spreadsheets save them.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,12 @@ namespace cairn::formats {
 // The file as UTF-8 with "\n" line ends and no byte order mark. It may be gzipped, and UTF-8 or
 // UTF-16; any other encoding is an error, since a guess would change transcripts unnoticed.
 absl::StatusOr<std::string> ReadTextFile(const fs::path& path);
+
+// The same text line by line, for a file of any size. Lines count from 1, and lack their ends. One
+// of more than `max_line_bytes` is an error.
+absl::Status ForEachTextLine(
+    const fs::path& path, size_t max_line_bytes,
+    const std::function<absl::Status(int64_t number, std::string_view line)>& visit);
 
 // The words of `text` between single spaces. Each of Unicode's spaces separates words.
 std::string CollapseSpaces(std::string_view text);
