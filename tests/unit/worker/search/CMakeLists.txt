@@ -1,1 +1,2 @@
+cairn_test(label_search_test SOURCES label_search_test.cc DEPS cairn_search)
 cairn_test(transducer_search_test SOURCES transducer_search_test.cc DEPS cairn_search)
