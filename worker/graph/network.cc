@@ -27,6 +27,7 @@ class Stack {
   }
 
   int64_t subsampling() const { return subsampling_; }
+  int64_t dim() const { return dim_; }
 
   absl::StatusOr<Graph> Build(const Json& layers) {
     const bool embeds = !layers.empty() && layers[0].at("type") == "embedding";
@@ -42,7 +43,8 @@ class Stack {
           WithContext(AddLayer(layers[i]), absl::StrCat("model.layers[", i, "]")));
     }
     b_.SetScope("output");
-    Become(b_.ToFloat(b_.Linear("", x_, dim_, shape_.outputs)), shape_.outputs);
+    if (shape_.outputs > 0) Become(b_.Linear("", x_, dim_, shape_.outputs), shape_.outputs);
+    x_ = b_.ToFloat(x_);
     SetTimeMajor(false);
     b_.graph().outputs = {x_, lengths_};
     return std::move(b_.graph());
@@ -227,6 +229,7 @@ absl::StatusOr<Network> BuildNetwork(const Json& layers, const NetworkShape& sha
   CAIRN_ASSIGN_OR_RETURN(network.inference, Stack(shape, Form::kInference).Build(layers));
   CAIRN_ASSIGN_OR_RETURN(network.portable, Stack(shape, Form::kPortable).Build(layers));
   network.subsampling = stack.subsampling();
+  network.output_dim = stack.dim();
   return network;
 }
 

@@ -1,6 +1,7 @@
 // The graph of a stack of built-in layers.
 #pragma once
 
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 
 #include "absl/status/statusor.h"
@@ -11,19 +12,30 @@ namespace cairn::graph {
 struct NetworkShape {
   int64_t input_dim = 0;
   int64_t input_classes = 0;  // If positive, a frame's one value is an index below this.
-  int64_t outputs = 0;
+  int64_t outputs = 0;        // With 0 there is no output layer.
+};
+
+// A further part of a model, such as a decoder. Its three forms have the same weights in the same
+// order. Weights of one name are one weight, in whichever functions they appear.
+struct Function {
+  Graph training;
+  Graph inference;
+  Graph portable;
 };
 
 struct Network {
   // Inputs: frames [batch, time, input_dim] padded with zeros, and their int64 lengths [batch].
   // Outputs: logits [batch, time / subsampling, outputs] and their lengths, both rounded up.
-  // Padding never changes a result. Both graphs have the same weights in the same order.
+  // Further outputs may follow. Padding never changes a result. Both graphs have the same weights
+  // in the same order.
   Graph training;
   Graph inference;
   int64_t subsampling = 1;  // 0 if a captured module's lengths follow no such rule.
   // If it was captured: each weight's first value, or null if only a checkpoint has one.
   std::vector<Bytes> captured_weights;
-  Graph portable;  // If it was not: `inference` in operators that can be exported.
+  Graph portable;          // If it was not: `inference` in operators that can be exported.
+  int64_t output_dim = 0;  // The last axis of the first output, for built-in layers.
+  std::map<std::string, Function> functions;
 };
 
 // `layers` is the `train` kind's model.layers, with defaults filled in. Checkpoints store it, so a

@@ -1,8 +1,7 @@
 # What needs no LibTorch, and so is quick to test.
 cairn_library(cairn_train_plan
-  SOURCES ask_python.cc capture.cc captured_network.cc description.cc lifeline.cc
-          rendezvous.cc run_folder.cc schedule.cc search.cc topology.cc train_data.cc
-          usage_meter.cc
+  SOURCES ask_python.cc lifeline.cc rendezvous.cc run_folder.cc schedule.cc search.cc topology.cc 
+          totals.cc usage_meter.cc
   DEPS cairn_data cairn_graph cairn_job cairn_returnn ${CMAKE_DL_LIBS})
 
 # All that the trainer links besides what is compiled for one PyTorch.

@@ -3,9 +3,15 @@
 # project's. Sources that include the same large headers stand together, to share a batch.
 set(sources
   cpu_layers fused_operators gang gradients races
-  criterion host_twins interpreter own_operators recurrent runtime stored_tensors
-  entry feeder gpu_report learner model onnx_export onnx_model optimizer recognize replays
-  start_from trainer)
+  host_twins interpreter own_operators recurrent runtime stored_tensors
+  capture captured_network description train_data
+  entry feeder gpu_report learner model onnx_export onnx_model optimizer paths recognize replays
+  start_from trainer
+  losses/cross_entropy
+  losses/ctc
+  losses/full_sum
+  losses/sequence_objective
+  losses/table)
 list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
 add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})
 target_include_directories(cairn_trainer PUBLIC ${PROJECT_SOURCE_DIR})

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "storage/files/file.h"
 #include "storage/formats/zip.h"
+#include "worker/train/losses/loss_type.h"
 
 namespace cairn::train {
 namespace {
@@ -148,7 +149,7 @@ absl::StatusOr<graph::Network> TrainingNetwork(const fs::path& folder, Descripti
                    description.input.dim, " and ", outputs,
                    "; give the `capture` job the same train, labels and loss");
   }
-  if (facts.at("subsampling") == 0 && description.loss_type() == "cross_entropy") {
+  if (facts.at("subsampling") == 0 && description.loss_type().is_framewise) {
     return Invalid(
         "cross_entropy needs a model whose lengths are the input's divided by a whole number and "
         "rounded up; pad its convolutions, or use another loss");

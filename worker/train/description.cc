@@ -3,7 +3,7 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "worker/train/captured_network.h"
-#include "worker/train/topology.h"
+#include "worker/train/losses/loss_type.h"
 
 namespace cairn::train {
 namespace {
@@ -29,6 +29,8 @@ absl::StatusOr<Description> Description::Parse(const std::string& text) {
       return Invalid("its model has format ", json["format"].dump(),
                      "; use a later version of cairn");
     }
+    if (const std::string loss = json.at("loss").at("type"); FindLossType(loss) == nullptr)
+      return Invalid("its model has the loss `", loss, "`; use a later version of cairn");
     CAIRN_ASSIGN_OR_RETURN(data::Vocabulary vocabulary,
                            data::Vocabulary::FromJson(json.at("labels")));
     const Json& input = json.at("input");
@@ -57,16 +59,25 @@ std::string Description::ToText() const {
   return json.dump();
 }
 
+const LossType& Description::loss_type() const { return *FindLossType(loss_name()); }
+
 std::vector<std::string> Description::OutputNames() const {
-  if (loss_type() == "cross_entropy") return vocabulary.labels();
-  return Topology(loss, vocabulary.size()).OutputNames(vocabulary.labels());
+  return loss_type().output_names(*this);
 }
 
 absl::StatusOr<graph::Network> Description::BuildNetwork() const {
-  if (!captured.empty()) return InferenceNetwork(captured);
-  return graph::BuildNetwork(model.at("layers"), {.input_dim = input.dim,
-                                                  .input_classes = input.classes,
-                                                  .outputs = std::ssize(OutputNames())});
+  if (!captured.empty()) return Completed(InferenceNetwork(captured));
+  const int64_t outputs = loss_type().adds_output_layer ? std::ssize(OutputNames()) : 0;
+  return Completed(graph::BuildNetwork(
+      model.at("layers"),
+      {.input_dim = input.dim, .input_classes = input.classes, .outputs = outputs}));
+}
+
+absl::StatusOr<graph::Network> Description::Completed(
+    absl::StatusOr<graph::Network> network) const {
+  if (network.ok() && loss_type().add_functions != nullptr)
+    CAIRN_RETURN_IF_ERROR(loss_type().add_functions(*this, *network));
+  return network;
 }
 
 }  // namespace cairn::train

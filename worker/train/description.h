@@ -11,6 +11,8 @@ namespace cairn::train {
 
 using Json = nlohmann::json;
 
+struct LossType;
+
 struct Description {
   Json model;  // The `train` kind's parameters of these names.
   Json loss;
@@ -22,11 +24,14 @@ struct Description {
   static absl::StatusOr<Description> Of(const formats::TorchCheckpoint& checkpoint);
   std::string ToText() const;
 
-  std::string loss_type() const { return loss.at("type"); }
+  std::string loss_name() const { return loss.at("type"); }
+  const LossType& loss_type() const;
   // The names of the model's outputs: the labels, and what the loss adds to them.
   std::vector<std::string> OutputNames() const;
   // A captured module's is for inference only.
   absl::StatusOr<graph::Network> BuildNetwork() const;
+  // Adds the functions that the loss brings to the layers or the module.
+  absl::StatusOr<graph::Network> Completed(absl::StatusOr<graph::Network> network) const;
 };
 
 }  // namespace cairn::train

@@ -92,7 +92,7 @@ absl::StatusOr<TrialResult> TrainOnNoise(const Json& layers, const char* precisi
   }
   Totals totals;
   CAIRN_RETURN_IF_ERROR(learner.Collect(/*all=*/true, totals));
-  result.loss = totals.loss / totals.units;
+  result.loss = totals.minimised.total / totals.minimised.count;
   return result;
 }
 

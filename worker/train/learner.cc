@@ -10,7 +10,6 @@
 #include <ATen/ops/zeros.h>
 
 #include <atomic>
-#include <bit>
 #include <cmath>
 #include <csignal>
 
@@ -18,19 +17,12 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "ops/torch/devices.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/runtime.h"
 #include "worker/train/train_data.h"
 
 namespace cairn::train {
 namespace {
-
-// On the device, Totals are a tensor with its fields in order.
-constexpr int64_t kTotals = sizeof(Totals) / sizeof(double);
-constexpr int64_t kSkipped = offsetof(Totals, skipped) / sizeof(double);
-constexpr int64_t kTooShort = offsetof(Totals, too_short) / sizeof(double);
-constexpr int64_t kInSkipped = offsetof(Totals, in_skipped) / sizeof(double);
-constexpr int64_t kStopping = offsetof(Totals, stopping) / sizeof(double);
-using Numbers = std::array<double, kTotals>;
 
 // With so many updates queued behind the one that is read, the device never runs out of work.
 constexpr size_t kUpdatesAhead = 2;
@@ -38,12 +30,6 @@ constexpr size_t kMaxNamed = 10;
 constexpr char kRemedy[] = "; check that data, lower learning_rate, or set `non_finite: skip`";
 
 std::atomic<bool> asked_to_stop = false;
-
-Totals TotalsAt(const double* first) {
-  Numbers numbers;
-  std::copy_n(first, kTotals, numbers.begin());
-  return std::bit_cast<Totals>(numbers);
-}
 
 std::string QuotedIds(std::span<const std::string> ids) {
   const size_t named = std::min(ids.size(), kMaxNamed);
@@ -69,12 +55,6 @@ bool FitsInMemory(const std::function<void()>& work) {
 
 }  // namespace
 
-Totals& Totals::operator+=(const Totals& other) {
-  auto sum = std::bit_cast<Numbers>(*this);
-  for (size_t i = 0; i < sum.size(); ++i) sum[i] += std::bit_cast<Numbers>(other)[i];
-  return *this = std::bit_cast<Totals>(sum);
-}
-
 void CatchTermination() {
   std::signal(SIGTERM, [](int) { asked_to_stop = true; });
 }
@@ -84,7 +64,8 @@ Learner::Learner(const Json& params, const Model& model, Gang& gang, int cpus)
       model_(model),
       gang_(gang),
       cpus_(cpus),
-      criterion_(Criterion::Create(model.description())),
+      objective_(model.description().loss_type().objective(model)),
+      loss_names_(objective_->LossNames()),
       optimizer_(model, params.at("optimizer")),
       gradients_(model, optimizer_.gradients(), gang),
       bfloat16_(params.at("precision") == "bfloat16"),
@@ -98,7 +79,7 @@ Learner::Learner(const Json& params, const Model& model, Gang& gang, int cpus)
 std::string_view Learner::why_no_replays() const {
   if (!model_.description().captured.empty())
     return "padding could change the results of a module of your own";
-  if (criterion_->reads_host_batch()) return "this loss prepares each batch on the host";
+  if (!objective_->WhyNoReplays().empty()) return objective_->WhyNoReplays();
   if (gang_.spans_nodes() && params_.at("average_every").is_null())
     return "between nodes, gradients are summed during the backward pass";
   return "";
@@ -109,7 +90,7 @@ std::unique_ptr<Feeder> Learner::Feed(const data::Loader& loader, const data::Ba
   // On a CPU, the cores are better spent on the model.
   FeedOptions options{.device = model_.device(),
                       .dim = model_.description().input.dim,
-                      .least_frames = std::bind_front(&Criterion::LeastFrames, criterion_.get()),
+                      .least_frames = std::bind_front(&Objective::LeastFrames, objective_.get()),
                       .threads = model_.device().is_cpu() ? 1 : std::clamp(cpus_ - 1, 2, 8)};
   if (training && replays_) {
     const int64_t most = params_.at("batch").at("max_sequences");
@@ -123,46 +104,38 @@ std::unique_ptr<Feeder> Learner::Feed(const data::Loader& loader, const data::Ba
   return std::make_unique<Feeder>(loader, plan, options);
 }
 
-Learner::Measured Learner::Measure(const BatchTensors& tensors, const DeviceBatch& batch,
-                                   bool training) const {
-  const DeviceOutput output = model_.Forward(tensors, batch.host_lengths, training, bfloat16_);
-  const at::AutoGradMode gradients(training);
-  const std::vector<at::Tensor> counts = tensors.counts.unbind();
-  // Lengths beyond the logits are an error, which is found when the table is read.
-  const at::Tensor lengths = output.lengths.clamp(0, output.logits.size(1));
-  const at::Tensor has_loss = lengths.ge(counts[BatchTensors::kLeastFrames]);
-  const LossInputs inputs{{output.logits, lengths},
-                          tensors.labels,
-                          counts[BatchTensors::kLabels],
-                          has_loss,
-                          batch.host};
-  const at::Tensor losses = at::where(has_loss, criterion_->Loss(inputs), 0);
-  const at::Tensor table =
-      at::stack({losses.detach().to(at::kDouble), criterion_->Units(inputs).mul(has_loss),
-                 counts[BatchTensors::kIsSequence].gt(has_loss), output.lengths,
-                 at::full_like(lengths, output.logits.size(1))});
-  return {output.logits, losses, table};
+at::Tensor Learner::TableOf(const Measurement& measured) {
+  const DeviceOutput& output = measured.output;
+  const at::Tensor minimised = measured.minimised.detach().to(at::kDouble);
+  std::vector<at::Tensor> rows = {output.lengths, at::full_like(minimised, output.logits.size(1)),
+                                  measured.is_too_short, minimised, measured.losses[0].counts};
+  for (const NamedLoss& loss : measured.losses) {
+    rows.push_back(loss.totals.is_same(measured.minimised) ? minimised : loss.totals.detach());
+    rows.push_back(loss.counts);
+  }
+  return at::stack(rows);
 }
 
 at::Tensor Learner::AddGradient(const DeviceBatch& batch, bool start_sums) {
   const auto pass = [&](const BatchTensors& tensors) {
-    const Measured measured = Measure(tensors, batch, /*training=*/true);
+    const Measurement measured =
+        objective_->Measure({model_, tensors, batch, {.training = true, .bfloat16 = bfloat16_}});
     // Of the plain sum, since the divisor is known only once all ranks have added theirs.
-    gradients_.Add(measured.losses.sum(), start_sums && !replays_);
-    return measured.table;
+    gradients_.Add(measured.minimised.sum(), start_sums && !replays_);
+    return TableOf(measured);
   };
   return replays_ ? replays_->Run(batch.tensors, pass) : pass(batch.tensors);
 }
 
 at::Tensor Learner::NewTotals(Totals own) const {
   own.stopping = asked_to_stop;
-  return Upload(at::tensor(at::ArrayRef<double>(std::bit_cast<Numbers>(own))), model_.device());
+  return Upload(at::tensor(own.Numbers(loss_names_)), model_.device());
 }
 
 // Returns the totals to count, then `totals` themselves, then the norm.
 at::Tensor Learner::Apply(const Update& update, const at::Tensor& totals,
                           const at::Tensor& old_buffers) {
-  const at::Tensor loss = totals[0], units = totals[1];
+  const at::Tensor loss = totals[Totals::kLoss], units = totals[Totals::kUnits];
   const at::Tensor norm = optimizer_.gradients().dot(optimizer_.gradients()).sqrt();
   const at::Tensor failed = at::isfinite(loss.add(norm)).logical_not();
   const at::Tensor divisor =
@@ -172,9 +145,9 @@ at::Tensor Learner::Apply(const Update& update, const at::Tensor& totals,
   if (old_buffers.defined())
     model_.buffers().copy_(at::where(failed, old_buffers, model_.buffers()));
   const at::Tensor counted = totals.clone();
-  counted.narrow(0, 0, 2).masked_fill_(failed, 0);
-  counted[kSkipped].copy_(failed);
-  if (skip_non_finite_) counted[kInSkipped].sub_(totals[kTooShort]).mul_(failed);
+  counted.slice(0, Totals::kLoss).masked_fill_(failed, 0);
+  counted[Totals::kSkipped].copy_(failed);
+  if (skip_non_finite_) counted[Totals::kInSkipped].sub_(totals[Totals::kTooShort]).mul_(failed);
   return at::cat({Share(update, counted), totals, norm.view({1})});
 }
 
@@ -187,7 +160,7 @@ at::Tensor Learner::Share(const Update& update, const at::Tensor& counted) {
     gang_.Wait();
     at::Tensor earlier = std::exchange(stop_vote_, NewTotals({}));
     gang_.StartSum(stop_vote_);
-    return earlier.defined() ? earlier : at::zeros({kTotals}, counted.options());
+    return earlier.defined() ? earlier : at::zeros(counted.sizes(), counted.options());
   }
   // With the moments averaged too, the leader's checkpoint is every rank's whole state.
   for (const at::Tensor& tensor : {unshared_totals_, model_.parameters(), optimizer_.moments()})
@@ -218,7 +191,7 @@ absl::Status Learner::Start(const Update& update, Feeder& feeder) {
     at::Tensor table;
     if (!FitsInMemory([&] { table = AddGradient(*batch, sums_gradients && i == update.batches); }))
       return WithContext(OutOfMemory(*batch), update.place);
-    totals.narrow(0, 0, kStopping).add_(table.narrow(0, 0, kStopping).sum(1));
+    totals.slice(0, Totals::kTooShort).add_(table.slice(0, kIsTooShort).sum(1));
     report.push_back(table.flatten());
     started.rows.push_back(table.size(1));
     started.batches.push_back(std::move(batch->host));
@@ -252,20 +225,21 @@ absl::Status Learner::Collect(bool all, Totals& sum) {
 absl::StatusOr<Totals> Learner::Read(const Started& started) {
   if (started.arrival) started.arrival->synchronize();
   const double* report = started.report.const_data_ptr<double>();
-  const Totals counted = TotalsAt(report), own = TotalsAt(report + kTotals);
-  const double norm = report[2 * kTotals];
-  const double* table = report + 2 * kTotals + 1;
+  const int64_t size = Totals::kFirstNamed + 2 * std::ssize(loss_names_);
+  const Totals counted = Totals::FromNumbers(report, loss_names_);
+  const double loss = report[size + Totals::kLoss], norm = report[2 * size];
+  const double* table = report + 2 * size + 1;
   std::vector<std::string> ids, suspects;
-  for (size_t i = 0; i < started.batches.size(); table += kTableRows * started.rows[i++]) {
+  for (size_t i = 0; i < started.batches.size(); table += table_rows() * started.rows[i++]) {
     const data::Batch& batch = started.batches[i];
     ids.insert(ids.end(), batch.ids.begin(), batch.ids.end());
     for (const int64_t row : Inspect(batch, table, started.rows[i]))
       suspects.push_back(batch.ids[row]);
   }
-  if (std::isfinite(own.loss + norm)) return counted;
+  if (std::isfinite(loss + norm)) return counted;
   const std::string problem =
-      std::isfinite(own.loss) ? "the gradient is not finite for the batch with " + QuotedIds(ids)
-                              : LossIsNotFinite(suspects);
+      std::isfinite(loss) ? "the gradient is not finite for the batch with " + QuotedIds(ids)
+                          : LossIsNotFinite(suspects);
   if (!skip_non_finite_) return Invalid(problem, kRemedy);
   absl::PrintF("warning: step %d is skipped: %s\n", started.update.step, problem);
   return counted;
@@ -327,13 +301,13 @@ absl::StatusOr<Totals> Learner::Evaluate(Feeder& feeder) {
   Totals totals;
   std::vector<std::string> suspects;
   if (batch.size() > 0) {
-    Measured measured;
-    if (!FitsInMemory([&] { measured = Measure(placed.tensors, placed, /*training=*/false); }))
-      return OutOfMemory(placed);
-    const at::Tensor table = measured.table.cpu();
-    const at::Tensor best = measured.logits.argmax(2).to(at::kCPU, at::kInt).contiguous();
+    const BatchInputs inputs{model_, placed.tensors, placed, {.bfloat16 = bfloat16_}};
+    Measurement measured;
+    if (!FitsInMemory([&] { measured = objective_->Measure(inputs); })) return OutOfMemory(placed);
+    const at::Tensor table = TableOf(measured).cpu();
     for (const int64_t row : Inspect(batch, table.const_data_ptr<double>(), batch.size()))
       suspects.push_back(batch.ids[row]);
+    const std::vector<int64_t> errors = objective_->CountErrors(inputs, measured);
     const auto cells = table.accessor<double, 2>();
     for (int64_t row = 0; row < batch.size(); ++row) {
       totals.too_short += cells[kIsTooShort][row];
@@ -344,18 +318,20 @@ absl::StatusOr<Totals> Learner::Evaluate(Feeder& feeder) {
         totals.errors += length;
         continue;
       }
-      totals.loss += cells[kLoss][row];
-      totals.units += cells[kUnits][row];
-      const std::span frames(best.const_data_ptr<int32_t>() + row * best.size(1),
-                             static_cast<size_t>(cells[kLength][row]));
-      totals.errors += criterion_->Errors(frames, reference);
+      Totals own{.errors = errors.empty() ? 0 : static_cast<double>(errors[row]),
+                 .minimised = {cells[kLoss][row], cells[kUnits][row]}};
+      for (int64_t i = kFirstNamed; const std::string& name : loss_names_) {
+        own.losses[name] = {cells[i][row], cells[i + 1][row]};
+        i += 2;
+      }
+      totals += own;
     }
   }
   totals.skipped = std::ssize(suspects);
   const at::Tensor sum = NewTotals(totals);
   gang_.StartSum(sum);
   gang_.Wait();
-  totals = TotalsAt(sum.cpu().const_data_ptr<double>());
+  totals = Totals::FromNumbers(sum.cpu().const_data_ptr<double>(), loss_names_);
   if (totals.skipped > 0 && !skip_non_finite_) return Invalid(LossIsNotFinite(suspects), kRemedy);
   for (const std::string& id : suspects)
     WarnOnce(id, "is left out of the dev loss, and counts as wrong: its loss is not finite");

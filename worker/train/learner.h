@@ -7,27 +7,13 @@
 #include <deque>
 #include <set>
 
-#include "worker/train/criterion.h"
 #include "worker/train/gradients.h"
+#include "worker/train/objective.h"
 #include "worker/train/optimizer.h"
 #include "worker/train/replays.h"
+#include "worker/train/totals.h"
 
 namespace cairn::train {
-
-// Sums over batches and over all ranks.
-struct Totals {
-  double loss = 0;
-  double units = 0;
-  double too_short = 0;   // Sequences with fewer frames than their labels need.
-  double stopping = 0;    // Ranks that were asked to stop.
-  double skipped = 0;     // Updates, or dev sequences, whose loss or gradient was not finite.
-  double in_skipped = 0;  // The sequences of those updates, less those that are too short.
-  // Of dev data only. Every unit of a sequence that has no loss is an error.
-  double errors = 0;
-  double error_units = 0;
-
-  Totals& operator+=(const Totals& other);
-};
 
 // Makes SIGTERM a request to stop, which the ranks then agree on through Totals::stopping.
 void CatchTermination();
@@ -54,7 +40,7 @@ class Learner {
   // `params` are the `train` kind's. The model and the gang must outlive it.
   Learner(const Json& params, const Model& model, Gang& gang, int cpus);
 
-  const Criterion& criterion() const { return *criterion_; }
+  Objective& objective() { return *objective_; }
   Optimizer& optimizer() { return optimizer_; }
   // Why steps on a GPU are not replayed as graphs, or empty if they are.
   std::string_view why_no_replays() const;
@@ -74,8 +60,9 @@ class Learner {
   absl::StatusOr<Totals> Evaluate(Feeder& feeder);
 
  private:
-  // A row of this table for each of these, and a column for each of the batch's rows.
-  enum TableRow { kLoss, kUnits, kIsTooShort, kLength, kTime, kTableRows };
+  // A batch's table has a column for each of its rows. From kIsTooShort on, the table's rows are
+  // in the order of the totals that they add up to.
+  enum TableRow { kLength, kTime, kIsTooShort, kLoss, kUnits, kFirstNamed };
 
   struct Started {
     Update update;
@@ -87,13 +74,8 @@ class Learner {
     std::optional<c10::Event> arrival;
   };
 
-  struct Measured {
-    at::Tensor logits;
-    at::Tensor losses;
-    at::Tensor table;
-  };
-
-  Measured Measure(const BatchTensors& tensors, const DeviceBatch& batch, bool training) const;
+  static at::Tensor TableOf(const Measurement& measured);
+  int64_t table_rows() const { return kFirstNamed + 2 * std::ssize(loss_names_); }
   at::Tensor AddGradient(const DeviceBatch& batch, bool start_sums);
   at::Tensor Apply(const Update& update, const at::Tensor& totals, const at::Tensor& old_buffers);
   at::Tensor Share(const Update& update, const at::Tensor& counted);
@@ -108,7 +90,8 @@ class Learner {
   const Model& model_;
   Gang& gang_;
   const int cpus_;
-  const std::unique_ptr<Criterion> criterion_;
+  const std::unique_ptr<Objective> objective_;
+  std::vector<std::string> loss_names_;  // In the order of the totals on the device.
   Optimizer optimizer_;
   Gradients gradients_;
   std::optional<Replays> replays_;

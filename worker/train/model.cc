@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
 #include "worker/train/host_twins.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -69,15 +70,38 @@ Model::Model(Description description, graph::Network network, at::Device device)
     : description_(std::move(description)),
       network_(std::move(network)),
       training_(network_.training, device),
-      inference_(network_.inference, device) {
+      inference_(network_.inference, device),
+      declared_(network_.training.weights) {
+  const auto place_of = [&](const graph::Weight& weight) {
+    return std::ranges::find(declared_, weight.name, &graph::Weight::name) - declared_.begin();
+  };
+  for (const auto& [name, function] : network_.functions) {
+    for (const graph::Weight& weight : function.training.weights) {
+      const int64_t place = place_of(weight);
+      if (place == std::ssize(declared_)) declared_.push_back(weight);
+      TORCH_CHECK(
+          declared_[place].shape == weight.shape && declared_[place].start != Start::kCaptured,
+          "the module has a weight named '", weight.name, "', and so has the loss's own ", name,
+          "; rename the module's");
+    }
+  }
+  PlaceWeights(device);
+  for (const auto& [name, graphs] : network_.functions) {
+    Function& function = functions_.try_emplace(name, graphs, device).first->second;
+    for (const graph::Weight& weight : graphs.training.weights)
+      function.weights.push_back(weights_[place_of(weight)]);
+  }
+}
+
+void Model::PlaceWeights(at::Device device) {
   int64_t parameter_end = 0, buffer_end = 0;  // In bytes.
-  for (const graph::Weight& weight : network_.training.weights) {
+  for (const graph::Weight& weight : declared_) {
     (weight.trainable ? parameter_end : buffer_end) += PaddedBytes(weight);
   }
   constexpr int64_t kFloatBytes = sizeof(float);
   parameters_ = at::zeros({std::exchange(parameter_end, 0) / kFloatBytes}, at::device(device));
   buffers_ = at::zeros({std::exchange(buffer_end, 0)}, at::device(device).dtype(at::kByte));
-  for (const graph::Weight& weight : network_.training.weights) {
+  for (const graph::Weight& weight : declared_) {
     int64_t& offset = weight.trainable ? parameter_end : buffer_end;
     // Autograd must not see them as views, or one's change would count as a change of all.
     weights_.push_back((weight.trainable ? parameters_.view(at::kByte) : buffers_)
@@ -114,7 +138,7 @@ absl::Status Model::Initialize(int64_t seed, const data::Dataset& training_data)
   SeedDevice(at::kCPU, data::Random(data::Purpose::kWeights, {seed}).Next());
   data::FeatureStatistics statistics;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const graph::Weight& weight = network_.training.weights[i];
+    const graph::Weight& weight = declared_[i];
     if (weight.start == Start::kCaptured) continue;
     at::Tensor values = at::empty(weight.shape);
     if (weight.start == Start::kConstant) {
@@ -139,7 +163,7 @@ absl::Status Model::LoadWeights(const formats::TensorFile& file,
                                 std::span<const std::string> skipped) {
   std::vector<bool> skips_any(skipped.size());
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const graph::Weight& weight = network_.training.weights[i];
+    const graph::Weight& weight = declared_[i];
     if (!weight.in_state_dict) continue;
     const std::string& name = weight.name;
     bool skip = false;
@@ -164,7 +188,7 @@ absl::Status Model::LoadWeights(const formats::TensorFile& file,
 PyValue Model::StateDict(TensorTable& table) const {
   PyValue dict = PyValue::Dict();
   for (size_t i = 0; i < weights_.size(); ++i) {
-    const graph::Weight& weight = network_.training.weights[i];
+    const graph::Weight& weight = declared_[i];
     if (!weight.in_state_dict) continue;
     const PyValue tensor = table.Add(weights_[i]);
     dict.Add(PyValue::String(weight.name), tensor);
@@ -173,24 +197,33 @@ PyValue Model::StateDict(TensorTable& table) const {
   return dict;
 }
 
-DeviceOutput Model::Forward(const BatchTensors& batch, const at::Tensor& host_lengths,
-                            bool training, bool bfloat16) const {
-  const at::AutoGradMode gradients(training);
-  const Autocast autocast(device().type(), bfloat16);
-  const at::Tensor lengths = batch.counts[BatchTensors::kFrames];
-  const HostTwins twins(lengths, host_lengths);
+DeviceOutput Model::Forward(const BatchTensors& tensors, const DeviceBatch& batch,
+                            Mode mode) const {
+  const at::AutoGradMode gradients(mode.training);
+  const Autocast autocast(device().type(), mode.bfloat16);
+  const at::Tensor lengths = tensors.counts[BatchTensors::kFrames];
+  const HostTwins twins(lengths, batch.host_lengths);
   const std::vector<at::Tensor> outputs =
-      (training ? training_ : inference_).Run(weights_, {batch.frames, lengths});
-  DeviceOutput output{outputs[0].to(at::kFloat), outputs[1].flatten()};
+      (mode.training ? training_ : inference_).Run(weights_, {tensors.frames, lengths});
+  DeviceOutput output{
+      outputs[0].to(at::kFloat), outputs[1].flatten(), {outputs.begin() + 2, outputs.end()}};
   CheckShapes(output.logits, output.lengths.sizes(), lengths.size(0));
   return output;
+}
+
+std::vector<at::Tensor> Model::Call(const std::string& function,
+                                    const std::vector<at::Tensor>& inputs, Mode mode) const {
+  const at::AutoGradMode gradients(mode.training);
+  const Autocast autocast(device().type(), mode.bfloat16);
+  const Function& called = functions_.at(function);
+  return (mode.training ? called.training : called.inference).Run(called.weights, inputs);
 }
 
 void Model::CheckLengths(const data::Batch& batch, std::span<const int64_t> lengths,
                          int64_t time) const {
   CheckWithinLogits(batch, lengths, time);
   const int64_t factor = network_.subsampling;
-  if (factor == 0 || description_.loss_type() != "cross_entropy") return;
+  if (factor == 0 || !description_.loss_type().is_framewise) return;
   for (int64_t row = 0; row < batch.size(); ++row) {
     TORCH_CHECK(lengths[row] == (batch.lengths[row] + factor - 1) / factor, "the model makes ",
                 lengths[row], " frames of the ", batch.lengths[row], " of '", batch.ids[row],
@@ -200,12 +233,11 @@ void Model::CheckLengths(const data::Batch& batch, std::span<const int64_t> leng
 
 ModelOutput Model::Apply(data::Batch batch) const {
   const DeviceBatch placed = OnDevice(std::move(batch), {device(), description_.input.dim});
-  const DeviceOutput output =
-      Forward(placed.tensors, placed.host_lengths, /*training=*/false, /*bfloat16=*/false);
+  const DeviceOutput output = Forward(placed.tensors, placed, {});
   const at::Tensor lengths = output.lengths.to(at::kCPU, at::kLong).contiguous();
   const std::span read(lengths.const_data_ptr<int64_t>(), lengths.numel());
   CheckLengths(placed.host, read, output.logits.size(1));
-  return {output.logits, {read.begin(), read.end()}};
+  return {output.logits, {read.begin(), read.end()}, output.more};
 }
 
 }  // namespace cairn::train

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <map>
 #include <span>
 
 #include "worker/train/description.h"
@@ -12,15 +13,22 @@
 
 namespace cairn::train {
 
-// Both are on the model's device, and have a row for each of the batch's.
+struct Mode {
+  bool training = false;  // If not, no gradients are recorded.
+  bool bfloat16 = false;
+};
+
+// On the model's device, with a row for each of the batch's.
 struct DeviceOutput {
   at::Tensor logits;  // [row, time, output], float32.
   at::Tensor lengths;
+  std::vector<at::Tensor> more;  // The graph's further outputs.
 };
 
 struct ModelOutput {
   at::Tensor logits;  // [sequence, time, output], float32.
   std::vector<int64_t> lengths;
+  std::vector<at::Tensor> more;
 
   // Throws unless it has logits and a length within them for each sequence, which a user's module
   // may fail to give.
@@ -50,6 +58,8 @@ class Model {
   const at::Tensor& parameters() const { return parameters_; }
   const at::Tensor& buffers() const { return buffers_; }  // The other weights, as bytes.
   const std::vector<Parameter>& trainable() const { return trainable_; }
+  // Those of the main graph, and then those that only other functions have.
+  const std::vector<graph::Weight>& declared() const { return declared_; }
 
   absl::Status Initialize(int64_t seed, const data::Dataset& training_data);
   // Every weight must be there, except the weights and layers named in `skipped`.
@@ -57,22 +67,38 @@ class Model {
                            std::span<const std::string> skipped = {});
   formats::PyValue StateDict(TensorTable& table) const;
 
-  // Waits for nothing, unless a user's module does. Records no gradients unless `training`.
-  DeviceOutput Forward(const BatchTensors& batch, const at::Tensor& host_lengths, bool training,
-                       bool bfloat16) const;
+  // Runs the main graph on `tensors`, which are the batch's or copies of them. Waits for nothing,
+  // unless a user's module does.
+  DeviceOutput Forward(const BatchTensors& tensors, const DeviceBatch& batch, Mode mode) const;
+  // Runs one of the network's further functions.
+  std::vector<at::Tensor> Call(const std::string& function, const std::vector<at::Tensor>& inputs,
+                               Mode mode = {}) const;
   // Throws if the lengths that Forward gave, once they are read, do not suit the batch or the loss.
   void CheckLengths(const data::Batch& batch, std::span<const int64_t> lengths, int64_t time) const;
   // Both of those, for inference.
   ModelOutput Apply(data::Batch batch) const;
 
  private:
+  struct Function {
+    Function(const graph::Function& graphs, at::Device device)
+        : training(graphs.training, device), inference(graphs.inference, device) {}
+
+    Interpreter training;
+    Interpreter inference;
+    std::vector<at::Tensor> weights;
+  };
+
+  void PlaceWeights(at::Device device);
+
   const Description description_;
   const graph::Network network_;
   const Interpreter training_;
   const Interpreter inference_;
   at::Tensor parameters_;
   at::Tensor buffers_;
-  std::vector<at::Tensor> weights_;  // In the graph's order.
+  std::vector<graph::Weight> declared_;
+  std::vector<at::Tensor> weights_;  // In the same order.
+  std::map<std::string, Function> functions_;
   std::vector<Parameter> trainable_;
 };
 

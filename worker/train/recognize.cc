@@ -8,9 +8,10 @@
 #include "base/status.h"
 #include "storage/formats/hdf.h"
 #include "worker/job/progress_meter.h"
-#include "worker/train/criterion.h"
 #include "worker/train/jobs.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/onnx_model.h"
+#include "worker/train/paths.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -43,6 +44,7 @@ class Scorer {
   const Description& description() const {
     return model_ ? model_->description() : onnx_->description();
   }
+  const Model* model() const { return model_.get(); }
   const data::Dataset& features() const { return *features_; }
 
   // The scores are log probabilities, less the scaled log prior.
@@ -126,21 +128,20 @@ class Scorer {
 
 absl::Status RunRecognize(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job));
-  if (scorer.description().loss_type() != "ctc") {
+  const Description& description = scorer.description();
+  if (description.loss_type().search == nullptr) {
     return Invalid("recognition needs a model trained with the loss `ctc`, and this one's is `",
-                   scorer.description().loss_type(), "`; train on with ctc through `start_from`");
+                   description.loss_name(), "`; train on with ctc through `start_from`");
   }
   const Json& search = job.params().at("search");
   std::vector<std::string> lines(scorer.features().size());
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
       nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
+        const std::vector<std::vector<int32_t>> found =
+            description.loss_type().search({description, scorer.model(), output, search});
         for (int64_t row = 0; row < batch.size(); ++row) {
-          const FrameScores scores = ScoresOf(output.logits, row, output.lengths[row]);
-          const std::vector<int32_t> labels = search.at("type") == "beam"
-                                                  ? PrefixBeamSearch(scores, search.at("size"))
-                                                  : GreedySearch(scores);
           const Json line = {{"id", batch.ids[row]},
-                             {"text", scorer.description().vocabulary.Decode(labels)}};
+                             {"text", description.vocabulary.Decode(found[row])}};
           lines[pieces[row].sequence] =
               line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
         }
@@ -153,7 +154,7 @@ absl::Status RunRecognize(job::Job& job) {
 absl::Status RunAlign(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job));
   const Description& description = scorer.description();
-  if (description.loss_type() == "cross_entropy") {
+  if (description.loss_type().topology == nullptr) {
     return Invalid(
         "aligning needs a model trained with the loss `ctc` or `full_sum`, which says how its "
         "outputs spell labels");
@@ -169,6 +170,7 @@ absl::Status RunAlign(job::Job& job) {
   }
   CAIRN_ASSIGN_OR_RETURN(const auto file, formats::HdfClassWriter::Create(
                                               "alignments.hdf", description.OutputNames()));
+  const Topology topology = description.loss_type().topology(description);
   int64_t left_out = 0;
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
       &targets, [&](const auto&, const data::Batch& batch, const ModelOutput& output) {
@@ -177,7 +179,7 @@ absl::Status RunAlign(job::Job& job) {
               "a transcript has '", batch.unknown_labels[0],
               "', for which the model has no output; exclude such utterances from the corpus");
         }
-        const std::vector<std::vector<int32_t>> paths = BestPaths(description, output, batch);
+        const std::vector<std::vector<int32_t>> paths = BestPaths(topology, output, batch);
         for (int64_t row = 0; row < batch.size(); ++row) {
           if (!paths[row].empty()) {
             CAIRN_RETURN_IF_ERROR(file->Add(batch.ids[row], paths[row]));

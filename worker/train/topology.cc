@@ -7,17 +7,23 @@
 
 namespace cairn::train {
 
-Topology::Topology(const nlohmann::json& loss, int64_t label_count)
-    : is_ctc_(loss.at("type") == "ctc") {
-  if (!is_ctc_) {
-    filler_at_edges_ = loss.at("silence") != "none";
-    filler_between_ = loss["silence"] == "between";
-    states_per_label_ = loss.at("states_per_label");
-    const double loop = loss.at("loop_probability");
-    loop_weight_ = std::log(loop);
-    forward_weight_ = std::log1p(-loop);
-  }
-  filler_ = label_count * states_per_label_;
+Topology Topology::Ctc(int64_t label_count) {
+  Topology ctc;
+  ctc.is_ctc_ = true;
+  ctc.filler_ = label_count;
+  return ctc;
+}
+
+Topology Topology::Hmm(const nlohmann::json& loss, int64_t label_count) {
+  Topology hmm;
+  hmm.filler_at_edges_ = loss.at("silence") != "none";
+  hmm.filler_between_ = loss["silence"] == "between";
+  hmm.states_per_label_ = loss.at("states_per_label");
+  const double loop = loss.at("loop_probability");
+  hmm.loop_weight_ = std::log(loop);
+  hmm.forward_weight_ = std::log1p(-loop);
+  hmm.filler_ = label_count * hmm.states_per_label_;
+  return hmm;
 }
 
 std::vector<std::string> Topology::OutputNames(const std::vector<std::string>& labels) const {

@@ -19,8 +19,9 @@ struct Automata {
 // A path stays at each position of a chain for one frame or more, and may pass over optional ones.
 class Topology {
  public:
-  // `loss` is the `train` kind's, of the type ctc or full_sum.
-  Topology(const nlohmann::json& loss, int64_t label_count);
+  static Topology Ctc(int64_t label_count);
+  // `loss` is the `train` kind's, of the type full_sum.
+  static Topology Hmm(const nlohmann::json& loss, int64_t label_count);
 
   int32_t filler() const { return filler_; }
   std::vector<std::string> OutputNames(const std::vector<std::string>& labels) const;
@@ -34,14 +35,15 @@ class Topology {
     bool optional;
   };
 
+  Topology() = default;
   std::vector<Position> Chain(std::span<const int32_t> labels) const;
 
   // The filler is CTC's blank or an HMM's silence, and is the last output.
-  bool is_ctc_;
+  bool is_ctc_ = false;
   bool filler_at_edges_ = true;
   bool filler_between_ = true;
   int32_t states_per_label_ = 1;
-  int32_t filler_;
+  int32_t filler_ = 0;
   float loop_weight_ = 0;
   float forward_weight_ = 0;
 };

@@ -4,6 +4,7 @@
 #include "base/status.h"
 #include "storage/formats/hdf.h"
 #include "worker/train/captured_network.h"
+#include "worker/train/losses/loss_type.h"
 
 namespace cairn::train {
 namespace {
@@ -49,7 +50,7 @@ absl::StatusOr<graph::Network> MakeNetwork(const Json& model, Description& descr
   if (model.at("captured").is_null()) {
     return Invalid("model: by hand, run a `capture` job first and give its output as `captured`");
   }
-  return TrainingNetwork(model["captured"].get<std::string>(), description);
+  return description.Completed(TrainingNetwork(model["captured"].get<std::string>(), description));
 }
 
 absl::Status ApplyChunking(const Json& loss, int64_t subsampling, DataSplit& train) {
@@ -111,7 +112,7 @@ absl::StatusOr<std::unique_ptr<TrainData>> TrainData::Open(const Json& params) {
   DataSplit& dev = all->dev;
   Description& description = *all->description;
   CAIRN_ASSIGN_OR_RETURN(all->network, MakeNetwork(params.at("model"), description));
-  const bool framewise = description.loss_type() == "cross_entropy";
+  const bool framewise = description.loss_type().is_framewise;
   for (DataSplit* split : {&train, &dev}) {
     if (!split->targets) split->targets.emplace(description.vocabulary);
     if (framewise) split->targets->MakeFramewise(all->network.subsampling);

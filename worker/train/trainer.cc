@@ -45,10 +45,11 @@ struct Position {
   double too_short = 0;
   double skipped = 0;
   double in_skipped = 0;
+  std::map<std::string, LossSum> losses;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Position, format, step, step_in_epoch,
                                                 learning_rate, loss, units, too_short, skipped,
-                                                in_skipped)
+                                                in_skipped, losses)
 
 Retention RetentionFrom(const Json& params) {
   return {.num_epochs = params.at("num_epochs"),
@@ -102,14 +103,15 @@ class Trainer {
  private:
   int64_t epoch() const { return std::ssize(scores_) + 1; }  // The one that is not complete yet.
 
-  std::string Key(std::string_view prefix) const {
-    return absl::StrCat(prefix, learner_.criterion().name());
-  }
-
-  std::vector<std::string> ScoreKeys() const {
-    if (!data_.dev.dataset) return {Key("train_loss_")};
-    if (!learner_.criterion().counts_errors()) return {Key("dev_loss_"), Key("train_loss_")};
-    return {Key("dev_loss_"), Key("dev_error_"), Key("train_loss_")};
+  std::vector<std::string> ScoreKeys() {
+    const Objective& objective = learner_.objective();
+    std::vector<std::string> keys;
+    if (data_.dev.dataset) {
+      for (const std::string& name : objective.LossNames()) keys.push_back("dev_loss_" + name);
+      if (!objective.ErrorName().empty()) keys.push_back("dev_error_" + objective.ErrorName());
+    }
+    for (const std::string& name : objective.LossNames()) keys.push_back("train_loss_" + name);
+    return keys;
   }
 
   bool on_gpu() const { return !model_.device().is_cpu(); }
@@ -156,6 +158,9 @@ class Trainer {
       return Invalid("it was saved by another trainer, or by a later version of cairn");
     }
     position_ = Json::parse(position->text);
+    // Release 0.1 had one loss, and did not store its name.
+    position_.losses.try_emplace(learner_.objective().LossNames().at(0), position_.loss,
+                                 position_.units);
     if (const PyValue* races = optimizer->root().Find(kRacesKey)) races_ = Json::parse(races->text);
     scores_ = snapshot.scores;
     absl::PrintF("resuming after %d epochs and %d more steps\n", scores_.size(),
@@ -204,21 +209,23 @@ class Trainer {
     }
     formats::EpochScores result{
         .learning_rate = position_.learning_rate,
-        .scores = {{Key("train_loss_"), position_.loss / position_.units},
-                   {formats::kTrainLeftOut, position_.too_short + position_.in_skipped +
+        .scores = {{formats::kTrainLeftOut, position_.too_short + position_.in_skipped +
                                                 static_cast<double>(data_.train.unaligned.size())}},
         .meta = {{"epoch_num_train_steps", absl::StrCat(position_.step_in_epoch)},
                  {"global_train_step", absl::StrCat(position_.step - position_.step_in_epoch)},
                  {"global_train_step_end", absl::StrCat(position_.step)}}};
+    for (const auto& [name, sum] : position_.losses)
+      result.scores["train_loss_" + name] = sum.total / sum.count;
     if (position_.too_short > 0)
       result.meta["sequences_too_short"] = absl::StrFormat("%.0f", position_.too_short);
     if (position_.skipped > 0)
       result.meta["steps_skipped"] = absl::StrFormat("%.0f", position_.skipped);
     if (data_.dev.dataset) {
       CAIRN_ASSIGN_OR_RETURN(const Totals dev, Evaluate());
-      result.scores[Key("dev_loss_")] = dev.loss / dev.units;
-      if (learner_.criterion().counts_errors())
-        result.scores[Key("dev_error_")] = dev.errors / dev.error_units;
+      for (const auto& [name, sum] : dev.losses)
+        result.scores["dev_loss_" + name] = sum.total / sum.count;
+      if (const std::string name = learner_.objective().ErrorName(); !name.empty())
+        result.scores["dev_error_" + name] = dev.errors / dev.error_units;
       result.scores[formats::kDevLeftOut] =
           dev.too_short + dev.skipped + static_cast<double>(data_.dev.unaligned.size());
     }
@@ -263,8 +270,11 @@ class Trainer {
     if (!meter_) meter_.emplace(job_, "epoch", epoch() - 1 + fraction(), num_epochs_, "frames/s");
     usage_.Restart();
 
-    Totals totals{position_.loss,    position_.units,     position_.too_short, 0,
-                  position_.skipped, position_.in_skipped};
+    Totals totals{.skipped = position_.skipped,
+                  .in_skipped = position_.in_skipped,
+                  .too_short = position_.too_short,
+                  .minimised = {position_.loss, position_.units},
+                  .losses = position_.losses};
     Position shared = position_;  // Where the ranks last had the same weights.
     Update update;
     while (!rest.empty() && totals.stopping == 0) {
@@ -284,6 +294,7 @@ class Trainer {
         const bool averages = position_.step_in_epoch % average_every == 0 || rest.empty();
         update.sharing = averages ? Update::Sharing::kWeights : Update::Sharing::kNothing;
       }
+      learner_.objective().SetPosition(position_.step, epoch());
       CAIRN_RETURN_IF_ERROR(learner_.Start(update, *feeder));
       CAIRN_RETURN_IF_ERROR(learner_.Collect(/*all=*/rest.empty(), totals));
       int64_t frames = 0;
@@ -296,8 +307,9 @@ class Trainer {
       position_ = shared;
       learner_.Recall();
     }
-    position_.loss = totals.loss;
-    position_.units = totals.units;
+    position_.loss = totals.minimised.total;
+    position_.units = totals.minimised.count;
+    position_.losses = totals.losses;
     position_.too_short = totals.too_short;
     position_.skipped = totals.skipped;
     position_.in_skipped = totals.in_skipped;
@@ -316,6 +328,7 @@ class Trainer {
     const auto feeder = learner_.Feed(
         {data_.dev.dataset.get(), &*data_.dev.targets},
         OwnShare(data::PlanByLength(data_.dev.pieces, data_.batching)), /*training=*/false);
+    learner_.objective().SetPosition(position_.step, epoch());
     Totals totals;
     const int64_t subsampling = data_.network.subsampling;
     for (const data::Piece& piece : data_.dev.unaligned) {
@@ -328,7 +341,7 @@ class Trainer {
       if (batch->stopping > 0) return Stop();
       totals += *batch;
     }
-    if (totals.units > 0 || totals.skipped > 0) return totals;
+    if (totals.minimised.count > 0 || totals.skipped > 0) return totals;
     return Invalid("dev: every sequence is too short for its labels; subsample less");
   }
 

@@ -1,0 +1,20 @@
+// The larger parameters of the kind `train`, each declared in one of train_*.cc.
+#pragma once
+
+#include "proto/spec/schema.h"
+
+namespace cairn::spec {
+
+inline Param Fraction(std::string name, std::string help, double default_value) {
+  return Float(std::move(name), std::move(help)).Default(default_value).AtLeast(0).AtMost(1);
+}
+
+Param Layer();
+Param Labels();
+Param Batch();
+Param SpecAugment();
+Param Loss();
+Param Optimizer();
+Param Schedule();
+
+}  // namespace cairn::spec

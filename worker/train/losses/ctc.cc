@@ -1,0 +1,103 @@
+#include "worker/train/losses/ctc.h"
+
+#include <ATen/ops/ctc_loss.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+#include "ops/kernels/edit_distance.h"
+#include "worker/train/host_twins.h"
+#include "worker/train/losses/loss_type.h"
+#include "worker/train/own_operators.h"
+#include "worker/train/races.h"
+#include "worker/train/search.h"
+
+namespace cairn::train {
+namespace {
+
+class Ctc : public SequenceObjective {
+ public:
+  explicit Ctc(const Topology& topology) : topology_(topology) {}
+
+  std::vector<std::string> LossNames() const override { return {"ctc"}; }
+  std::string ErrorName() const override { return "ctc"; }
+  int64_t LeastFrames(std::span<const int32_t> labels) const override {
+    return topology_.LeastFrames(labels);
+  }
+
+  std::vector<int64_t> CountErrors(const BatchInputs& inputs,
+                                   const Measurement& measured) const override {
+    return CompareBestOutputs(measured.output, inputs.batch.host, [&](auto best, auto labels) {
+      std::vector<int32_t> spelt;
+      std::ranges::unique_copy(best, std::back_inserter(spelt));
+      std::erase(spelt, topology_.filler());
+      return ops::EditDistance(labels, spelt);
+    });
+  }
+
+ private:
+  std::vector<at::Tensor> Losses(const LossInputs& inputs) const override {
+    return {CtcLosses(inputs.output.logits, inputs)};
+  }
+
+  // Silence has a loss too.
+  at::Tensor Units(const LossInputs& inputs) const override {
+    return inputs.label_counts.clamp_min(1);
+  }
+
+  Topology topology_;
+};
+
+std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
+  const at::Tensor& all = inputs.output.logits;
+  std::vector<std::vector<int32_t>> found;
+  for (int64_t row = 0; row < all.size(0); ++row) {
+    const FrameScores scores{
+        std::span(all.const_data_ptr<float>() + row * all.size(1) * all.size(2),
+                  inputs.output.lengths[row] * all.size(2)),
+        all.size(2)};
+    found.push_back(inputs.search.at("type") == "beam"
+                        ? PrefixBeamSearch(scores, inputs.search.at("size"))
+                        : GreedySearch(scores));
+  }
+  return found;
+}
+
+}  // namespace
+
+Topology CtcTopology(const Description& description) {
+  return Topology::Ctc(description.vocabulary.size());
+}
+
+at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs) {
+  const at::Tensor& frames = inputs.output.lengths;
+  // Without its labels, every row has a path.
+  const at::Tensor label_counts = inputs.label_counts.mul(inputs.has_loss);
+  const auto own = [&](const Tensors& it) {
+    return CallOperator(
+               "cairn::ctc_loss", "",
+               {it[0], frames, /*logits_time_major=*/false, inputs.labels, label_counts})[0]
+        .toTensor();
+  };
+  const auto pytorchs = [&](const Tensors& it) {
+    return at::ctc_loss(it[0].log_softmax(2).transpose(0, 1), inputs.labels.clamp_min(0),
+                        HostTwins::Of(frames).clamp_min(1), HostTwins::Of(label_counts),
+                        /*blank=*/logits.size(2) - 1, at::Reduction::None);
+  };
+  const std::string work = absl::StrFormat("CTC over %d outputs, %s", logits.size(2),
+                                           SizeClass(logits.size(0), logits.size(1)));
+  return OwnKernelWins(work, {logits}, own, pytorchs) ? own({logits}) : pytorchs({logits});
+}
+
+LossType CtcLoss() {
+  return {
+      .output_names =
+          [](const Description& it) { return CtcTopology(it).OutputNames(it.vocabulary.labels()); },
+      .objective = [](const Model& model) -> std::unique_ptr<Objective> {
+        return std::make_unique<Ctc>(CtcTopology(model.description()));
+      },
+      .search = SearchCtc,
+      .topology = CtcTopology};
+}
+
+}  // namespace cairn::train

@@ -1,0 +1,14 @@
+// CTC, also for objectives that have it as one of their losses.
+#pragma once
+
+#include "worker/train/losses/sequence_objective.h"
+#include "worker/train/topology.h"
+
+namespace cairn::train {
+
+Topology CtcTopology(const Description& description);
+
+// For each row of `logits` [row, time, output], which have the lengths of the inputs' output.
+at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs);
+
+}  // namespace cairn::train

@@ -1,0 +1,47 @@
+// All that depends on the `train` kind's loss. A new one is a file in this folder and a line in
+// table.cc.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "worker/train/description.h"
+#include "worker/train/topology.h"
+
+namespace cairn::train {
+
+class Model;
+class Objective;
+struct ModelOutput;
+
+struct SearchInputs {
+  const Description& description;
+  const Model* model;         // Null if ONNX Runtime gave the output.
+  const ModelOutput& output;  // Log probabilities on the CPU, less the scaled log prior.
+  const Json& search;         // The `recognize` kind's.
+};
+
+struct LossType {
+  // The labels, and what the loss adds to them.
+  std::vector<std::string> (*output_names)(const Description& description);
+  std::unique_ptr<Objective> (*objective)(const Model& model);
+  // Whether each output frame has a class of its own.
+  bool is_framewise = false;
+  // Whether built-in layers end in a linear layer onto the outputs. If not, the loss's own
+  // functions take what the last layer gives.
+  bool adds_output_layer = true;
+
+  // The rest may be null.
+  // Adds the loss's own parts, such as a decoder, to the layers or the module.
+  absl::Status (*add_functions)(const Description& description, graph::Network& network) = nullptr;
+  // The labels of each sequence, for `recognize`.
+  std::vector<std::vector<int32_t>> (*search)(const SearchInputs& inputs) = nullptr;
+  // The paths that spell a transcript, for `align`.
+  Topology (*topology)(const Description& description) = nullptr;
+};
+
+// Null if this version of cairn has none of that name.
+const LossType* FindLossType(std::string_view name);
+
+}  // namespace cairn::train

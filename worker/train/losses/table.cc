@@ -1,0 +1,21 @@
+#include <map>
+
+#include "worker/train/losses/loss_type.h"
+
+namespace cairn::train {
+
+LossType CrossEntropyLoss();
+LossType CtcLoss();
+LossType FullSumLoss();
+
+const LossType* FindLossType(std::string_view name) {
+  static const auto& types = *new std::map<std::string_view, LossType>{
+      {"cross_entropy", CrossEntropyLoss()},
+      {"ctc", CtcLoss()},
+      {"full_sum", FullSumLoss()},
+  };
+  const auto found = types.find(name);
+  return found == types.end() ? nullptr : &found->second;
+}
+
+}  // namespace cairn::train
