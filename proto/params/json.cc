@@ -10,9 +10,11 @@
 #include "proto/params/compile_native_op.h"
 #include "proto/params/compile_tf_graph.h"
 #include "proto/params/corpus.h"
+#include "proto/params/decoder.h"
 #include "proto/params/features.h"
 #include "proto/params/function.h"
 #include "proto/params/input.h"
+#include "proto/params/intermediate_ctc.h"
 #include "proto/params/labels.h"
 #include "proto/params/layer.h"
 #include "proto/params/loss.h"
@@ -80,9 +82,17 @@ void Walk(Fields& fields, Features& value) {
   fields.Field("normalize", value.normalize);
 }
 
-void Walk(Fields&, GreedySearch&) {}
+void Walk(Fields& fields, GreedySearch& value) {
+  fields.Field("ctc_weight", value.ctc_weight);
+  fields.Field("max_length", value.max_length);
+}
 
-void Walk(Fields& fields, BeamSearch& value) { fields.Field("size", value.size); }
+void Walk(Fields& fields, BeamSearch& value) {
+  fields.Field("size", value.size);
+  fields.Field("ctc_weight", value.ctc_weight);
+  fields.Field("max_length", value.max_length);
+  fields.Field("length_exponent", value.length_exponent);
+}
 
 void Walk(Fields& fields, Recognize& value) {
   fields.Field("checkpoint", value.checkpoint);
@@ -143,6 +153,10 @@ std::string_view NameOf(ConformerLayer::ConvNorm value) {
   return ChoiceAt(value, {"layer", "batch"});
 }
 
+std::string_view NameOf(ConformerLayer::Positions value) {
+  return ChoiceAt(value, {"relative", "rotary"});
+}
+
 void Walk(Fields& fields, ConformerLayer& value) {
   fields.Field("blocks", value.blocks);
   fields.Field("heads", value.heads);
@@ -151,6 +165,26 @@ void Walk(Fields& fields, ConformerLayer& value) {
   fields.Field("conv_norm", value.conv_norm);
   fields.Field("dropout", value.dropout);
   fields.Field("attention_dropout", value.attention_dropout);
+  fields.Field("positions", value.positions);
+  fields.Field("causal", value.causal);
+  fields.Field("chunk_size", value.chunk_size);
+  fields.Field("left_context", value.left_context);
+}
+
+std::string_view NameOf(TransformerLayer::Positions value) {
+  return ChoiceAt(value, {"rotary", "sinusoidal"});
+}
+
+void Walk(Fields& fields, TransformerLayer& value) {
+  fields.Field("blocks", value.blocks);
+  fields.Field("heads", value.heads);
+  fields.Field("expansion", value.expansion);
+  fields.Field("dropout", value.dropout);
+  fields.Field("attention_dropout", value.attention_dropout);
+  fields.Field("positions", value.positions);
+  fields.Field("causal", value.causal);
+  fields.Field("chunk_size", value.chunk_size);
+  fields.Field("left_context", value.left_context);
 }
 
 void Walk(Fields& fields, Model& value) {
@@ -178,7 +212,15 @@ void Walk(Fields& fields, AlignmentsLabels& value) {
   fields.Field("dev", value.dev);
 }
 
-void Walk(Fields&, CtcLoss&) {}
+void Walk(Fields& fields, IntermediateCtc& value) {
+  fields.Required("layer", value.layer);
+  fields.Field("block", value.block);
+  fields.Field("scale", value.scale);
+}
+
+void Walk(Fields& fields, CtcLoss& value) {
+  fields.Field("intermediate_ctc", value.intermediate_ctc);
+}
 
 std::string_view NameOf(FullSumLoss::Silence value) {
   return ChoiceAt(value, {"none", "edges", "between"});
@@ -194,6 +236,29 @@ void Walk(Fields& fields, CrossEntropyLoss& value) {
   fields.Field("chunk_size", value.chunk_size);
   fields.Field("chunk_step", value.chunk_step);
 }
+
+std::string_view NameOf(Decoder::Positions value) {
+  return ChoiceAt(value, {"rotary", "sinusoidal"});
+}
+
+void Walk(Fields& fields, Decoder& value) {
+  fields.Field("blocks", value.blocks);
+  fields.Field("heads", value.heads);
+  fields.Field("expansion", value.expansion);
+  fields.Field("dropout", value.dropout);
+  fields.Field("attention_dropout", value.attention_dropout);
+  fields.Field("positions", value.positions);
+  fields.Field("units", value.units);
+}
+
+void Walk(Fields& fields, AttentionLoss& value) {
+  fields.Field("decoder", value.decoder);
+  fields.Field("ctc_weight", value.ctc_weight);
+  fields.Field("label_smoothing", value.label_smoothing);
+  fields.Field("intermediate_ctc", value.intermediate_ctc);
+}
+
+void Walk(Fields&, LanguageModelLoss&) {}
 
 void Walk(Fields& fields, AdamOptimizer& value) {
   fields.Field("beta1", value.beta1);
@@ -468,12 +533,16 @@ template absl::StatusOr<CompileTfGraph> FromJson(const Json&);
 template Json ToJson(const CompileTfGraph&);
 template absl::StatusOr<Corpus> FromJson(const Json&);
 template Json ToJson(const Corpus&);
+template absl::StatusOr<Decoder> FromJson(const Json&);
+template Json ToJson(const Decoder&);
 template absl::StatusOr<Features> FromJson(const Json&);
 template Json ToJson(const Features&);
 template absl::StatusOr<Function> FromJson(const Json&);
 template Json ToJson(const Function&);
 template absl::StatusOr<Input> FromJson(const Json&);
 template Json ToJson(const Input&);
+template absl::StatusOr<IntermediateCtc> FromJson(const Json&);
+template Json ToJson(const IntermediateCtc&);
 template absl::StatusOr<Labels> FromJson(const Json&);
 template Json ToJson(const Labels&);
 template absl::StatusOr<Layer> FromJson(const Json&);
@@ -510,6 +579,8 @@ template absl::StatusOr<Train> FromJson(const Json&);
 template Json ToJson(const Train&);
 template absl::StatusOr<std::vector<Input>> FromJson(const Json&);
 template Json ToJson(const std::vector<Input>&);
+template absl::StatusOr<std::vector<IntermediateCtc>> FromJson(const Json&);
+template Json ToJson(const std::vector<IntermediateCtc>&);
 template absl::StatusOr<std::vector<Layer>> FromJson(const Json&);
 template Json ToJson(const std::vector<Layer>&);
 template absl::StatusOr<std::vector<Point>> FromJson(const Json&);

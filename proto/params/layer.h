@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -86,6 +87,7 @@ struct ConformerLayer {
   static constexpr std::string_view kType = "conformer";
 
   enum class ConvNorm { kLayer, kBatch };
+  enum class Positions { kRelative, kRotary };
 
   int64_t blocks = 1;
   int64_t heads = 4;
@@ -94,13 +96,37 @@ struct ConformerLayer {
   ConvNorm conv_norm = ConvNorm::kLayer;
   double dropout = 0.1;
   double attention_dropout = 0.0;
+  Positions positions = Positions::kRelative;
+  bool causal = false;
+  std::optional<int64_t> chunk_size;
+  std::optional<int64_t> left_context;
 
   bool operator==(const ConformerLayer&) const = default;
 };
 std::string_view NameOf(ConformerLayer::ConvNorm value);
+std::string_view NameOf(ConformerLayer::Positions value);
 
-using Layer =
-    std::variant<NormalizeLayer, StackLayer, LinearLayer, DropoutLayer, LstmLayer, EmbeddingLayer,
-                 LayerNormLayer, BatchNormLayer, ConvSubsamplingLayer, ConformerLayer>;
+struct TransformerLayer {
+  static constexpr std::string_view kType = "transformer";
+
+  enum class Positions { kRotary, kSinusoidal };
+
+  int64_t blocks = 1;
+  int64_t heads = 4;
+  int64_t expansion = 4;
+  double dropout = 0.1;
+  double attention_dropout = 0.0;
+  Positions positions = Positions::kRotary;
+  bool causal = false;
+  std::optional<int64_t> chunk_size;
+  std::optional<int64_t> left_context;
+
+  bool operator==(const TransformerLayer&) const = default;
+};
+std::string_view NameOf(TransformerLayer::Positions value);
+
+using Layer = std::variant<NormalizeLayer, StackLayer, LinearLayer, DropoutLayer, LstmLayer,
+                           EmbeddingLayer, LayerNormLayer, BatchNormLayer, ConvSubsamplingLayer,
+                           ConformerLayer, TransformerLayer>;
 
 }  // namespace cairn::params

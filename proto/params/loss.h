@@ -5,13 +5,18 @@
 #include <optional>
 #include <string_view>
 #include <variant>
+#include <vector>
 
+#include "proto/params/decoder.h"
+#include "proto/params/intermediate_ctc.h"
 #include "proto/spec/variants.h"
 
 namespace cairn::params {
 
 struct CtcLoss {
   static constexpr std::string_view kType = "ctc";
+
+  std::vector<IntermediateCtc> intermediate_ctc;
 
   bool operator==(const CtcLoss&) const = default;
 };
@@ -38,6 +43,23 @@ struct CrossEntropyLoss {
   bool operator==(const CrossEntropyLoss&) const = default;
 };
 
-using Loss = std::variant<CtcLoss, FullSumLoss, CrossEntropyLoss>;
+struct AttentionLoss {
+  static constexpr std::string_view kType = "attention";
+
+  Decoder decoder;
+  double ctc_weight = 0.3;
+  double label_smoothing = 0.1;
+  std::vector<IntermediateCtc> intermediate_ctc;
+
+  bool operator==(const AttentionLoss&) const = default;
+};
+
+struct LanguageModelLoss {
+  static constexpr std::string_view kType = "language_model";
+
+  bool operator==(const LanguageModelLoss&) const = default;
+};
+
+using Loss = std::variant<CtcLoss, FullSumLoss, CrossEntropyLoss, AttentionLoss, LanguageModelLoss>;
 
 }  // namespace cairn::params

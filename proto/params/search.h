@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -12,6 +13,9 @@ namespace cairn::params {
 struct GreedySearch {
   static constexpr std::string_view kType = "greedy";
 
+  std::optional<double> ctc_weight;
+  std::optional<int64_t> max_length;
+
   bool operator==(const GreedySearch&) const = default;
 };
 
@@ -19,6 +23,9 @@ struct BeamSearch {
   static constexpr std::string_view kType = "beam";
 
   int64_t size = 16;
+  std::optional<double> ctc_weight;
+  std::optional<int64_t> max_length;
+  std::optional<double> length_exponent;
 
   bool operator==(const BeamSearch&) const = default;
 };

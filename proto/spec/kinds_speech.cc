@@ -104,20 +104,44 @@ absl::Status CheckScoring(const Json& params) {
   return absl::OkStatus();
 }
 
+Param SearchCtcWeight() {
+  return Float("ctc_weight",
+               "For an attention model, CTC's share of the scores; by default as in training")
+      .AtLeast(0)
+      .AtMost(1)
+      .Optional();
+}
+
+Param SearchMaxLength() {
+  return Int("max_length",
+             "For an attention model, the most labels; by default 10 and two for each encoded "
+             "frame")
+      .AtLeast(1)
+      .Optional();
+}
+
 Kind RecognizeKind() {
   return {
       .name = "recognize",
       .help = "Transcribe features with a CTC model",
       .program = "cairn-torch",
       .params = ScoringParams(
-          {Variant(
-               "search", "How the labels are found",
-               {
-                   Record("greedy", "The best output of each frame", {}),
-                   Record(
-                       "beam", "Prefix beam search",
-                       {Int("size", "The prefixes kept after each frame").Default(16).AtLeast(1)}),
-               })
+          {Variant("search", "How the labels are found",
+                   {
+                       Record("greedy", "The best output of each frame or step",
+                              {SearchCtcWeight(), SearchMaxLength()}),
+                       Record("beam", "Prefix beam search",
+                              {Int("size", "The prefixes kept after each frame or step")
+                                   .Default(16)
+                                   .AtLeast(1),
+                               SearchCtcWeight(), SearchMaxLength(),
+                               Float("length_exponent",
+                                     "For an attention model, scores are divided by the length to "
+                                     "this power; by default 1")
+                                   .AtLeast(0)
+                                   .AtMost(4)
+                                   .Optional()}),
+                   })
                .Default({{"type", "greedy"}})}),
       .outputs = {FileOutput("hypotheses", "hypotheses.jsonl", "Each utterance's id and text")},
       .uses_gpus = true,

@@ -18,14 +18,7 @@ absl::Status CheckTrain(const Json& params) {
   if (model["python"].is_null() && !model["args"].empty()) {
     return Invalid("model: `args` are for the function in `python`");
   }
-  for (size_t i = 1; layers.is_array() && i < layers.size(); ++i) {
-    if (layers[i].value("type", "") == "normalize") {
-      return Invalid("model: `normalize` measures the features, so it must be the first layer");
-    }
-    if (layers[i].value("type", "") == "embedding") {
-      return Invalid("model: `embedding` reads the input's classes, so it must be the first layer");
-    }
-  }
+  CAIRN_RETURN_IF_ERROR(CheckLayers(params));
   const Json& labels = params["labels"];
   const Json& loss = params["loss"];
   if (labels["type"] == "alignments" && labels["dev"].is_null() != params["dev"].is_null()) {

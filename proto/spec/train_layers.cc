@@ -3,6 +3,54 @@
 
 namespace cairn::spec {
 
+namespace {
+
+Param AttentionHeads() { return Int("heads", "Of the attention").Default(4).AtLeast(1); }
+
+Param FeedForwardExpansion() {
+  return Int("expansion", "How much wider the feed-forward layers are").Default(4).AtLeast(1);
+}
+
+Param BlockDropout() {
+  return Float("dropout", "After each part").Default(0.1).AtLeast(0).AtMost(0.99);
+}
+
+Param AttentionDropout() {
+  return Float("attention_dropout", "On the attention weights")
+      .Default(0.0)
+      .AtLeast(0)
+      .AtMost(0.99);
+}
+
+std::vector<Param> WithAttentionWindow(std::vector<Param> fields) {
+  constexpr int kMostFrames = 1'000'000;
+  fields.insert(fields.end(),
+                {Bool("causal", "A frame sees no later one").Default(false),
+                 Int("chunk_size", "Or none after its own chunk of so many of this layer's frames")
+                     .AtLeast(1)
+                     .AtMost(kMostFrames)
+                     .Optional(),
+                 Int("left_context",
+                     "With either, the most frames that it attends to before itself or its chunk")
+                     .AtLeast(0)
+                     .AtMost(kMostFrames)
+                     .Optional()});
+  return fields;
+}
+
+}  // namespace
+
+std::vector<Param> TransformerParams(int blocks, const char* positions) {
+  return {Int("blocks", "How many").Default(blocks).AtLeast(1),
+          AttentionHeads(),
+          FeedForwardExpansion(),
+          BlockDropout(),
+          AttentionDropout(),
+          Choice("positions", "Rotary ones, or sinusoids that are added to the input",
+                 {"rotary", "sinusoidal"})
+              .Default(positions)};
+}
+
 Param Layer() {
   return Variant(
       "", "",
@@ -41,22 +89,22 @@ Param Layer() {
                          .AtMost(6),
                      Int("channels", "Of each convolution").Default(64).AtLeast(1),
                  }),
-          Record("conformer", "Conformer blocks with relative positions, as wide as their input",
-                 {
+          Record("conformer", "Conformer blocks, as wide as their input",
+                 WithAttentionWindow({
                      Int("blocks", "How many").Default(1).AtLeast(1),
-                     Int("heads", "Of the attention").Default(4).AtLeast(1),
-                     Int("expansion", "How much wider the feed-forward layers are")
-                         .Default(4)
-                         .AtLeast(1),
+                     AttentionHeads(),
+                     FeedForwardExpansion(),
                      Int("kernel_size", "Of the depthwise convolution; odd").Default(31).AtLeast(1),
                      Choice("conv_norm", "What follows that convolution", {"layer", "batch"})
                          .Default("layer"),
-                     Float("dropout", "After each part").Default(0.1).AtLeast(0).AtMost(0.99),
-                     Float("attention_dropout", "On the attention weights")
-                         .Default(0.0)
-                         .AtLeast(0)
-                         .AtMost(0.99),
-                 }),
+                     BlockDropout(),
+                     AttentionDropout(),
+                     Choice("positions", "Transformer-XL's relative ones, or rotary ones",
+                            {"relative", "rotary"})
+                         .Default("relative"),
+                 })),
+          Record("transformer", "Transformer blocks, as wide as their input",
+                 WithAttentionWindow(TransformerParams(/*blocks=*/1, "rotary"))),
       });
 }
 

@@ -10,11 +10,16 @@ inline Param Fraction(std::string name, std::string help, double default_value) 
 }
 
 Param Layer();
+// What the layer `transformer` and the attention decoder share, with these two defaults.
+std::vector<Param> TransformerParams(int blocks, const char* positions);
 Param Labels();
 Param Batch();
 Param SpecAugment();
 Param Loss();
 Param Optimizer();
 Param Schedule();
+
+// Whether the `train` kind's layers, and what its loss asks of them, can be built.
+absl::Status CheckLayers(const Json& params);
 
 }  // namespace cairn::spec

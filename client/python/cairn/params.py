@@ -22,19 +22,34 @@ if TYPE_CHECKING:
 
 
 class RecognizeSearchGreedy(TypedDict):
-    """The best output of each frame."""
+    """The best output of each frame or step.
+
+    ctc_weight: For an attention model, CTC's share of the scores; by default as in training.
+    max_length: For an attention model, the most labels; by default 10 and two for each
+        encoded frame.
+    """
 
     type: Literal["greedy"]
+    ctc_weight: NotRequired[FloatParam | None]
+    max_length: NotRequired[IntParam | None]
 
 
 class RecognizeSearchBeam(TypedDict):
     """Prefix beam search.
 
-    size: The prefixes kept after each frame.
+    size: The prefixes kept after each frame or step.
+    ctc_weight: For an attention model, CTC's share of the scores; by default as in training.
+    max_length: For an attention model, the most labels; by default 10 and two for each
+        encoded frame.
+    length_exponent: For an attention model, scores are divided by the length to this power;
+        by default 1.
     """
 
     type: Literal["beam"]
     size: NotRequired[IntParam | None]
+    ctc_weight: NotRequired[FloatParam | None]
+    max_length: NotRequired[IntParam | None]
+    length_exponent: NotRequired[FloatParam | None]
 
 
 RecognizeSearch: TypeAlias = RecognizeSearchGreedy | RecognizeSearchBeam
@@ -129,7 +144,7 @@ class TrainModelLayerConvSubsampling(TypedDict):
 
 
 class TrainModelLayerConformer(TypedDict):
-    """Conformer blocks with relative positions, as wide as their input.
+    """Conformer blocks, as wide as their input.
 
     blocks: How many.
     heads: Of the attention.
@@ -138,6 +153,10 @@ class TrainModelLayerConformer(TypedDict):
     conv_norm: What follows that convolution.
     dropout: After each part.
     attention_dropout: On the attention weights.
+    positions: Transformer-XL's relative ones, or rotary ones.
+    causal: A frame sees no later one.
+    chunk_size: Or none after its own chunk of so many of this layer's frames.
+    left_context: With either, the most frames that it attends to before itself or its chunk.
     """
 
     type: Literal["conformer"]
@@ -148,6 +167,36 @@ class TrainModelLayerConformer(TypedDict):
     conv_norm: NotRequired[Literal["layer", "batch"] | Value | None]
     dropout: NotRequired[FloatParam | None]
     attention_dropout: NotRequired[FloatParam | None]
+    positions: NotRequired[Literal["relative", "rotary"] | Value | None]
+    causal: NotRequired[BoolParam | None]
+    chunk_size: NotRequired[IntParam | None]
+    left_context: NotRequired[IntParam | None]
+
+
+class TrainModelLayerTransformer(TypedDict):
+    """Transformer blocks, as wide as their input.
+
+    blocks: How many.
+    heads: Of the attention.
+    expansion: How much wider the feed-forward layers are.
+    dropout: After each part.
+    attention_dropout: On the attention weights.
+    positions: Rotary ones, or sinusoids that are added to the input.
+    causal: A frame sees no later one.
+    chunk_size: Or none after its own chunk of so many of this layer's frames.
+    left_context: With either, the most frames that it attends to before itself or its chunk.
+    """
+
+    type: Literal["transformer"]
+    blocks: NotRequired[IntParam | None]
+    heads: NotRequired[IntParam | None]
+    expansion: NotRequired[IntParam | None]
+    dropout: NotRequired[FloatParam | None]
+    attention_dropout: NotRequired[FloatParam | None]
+    positions: NotRequired[Literal["rotary", "sinusoidal"] | Value | None]
+    causal: NotRequired[BoolParam | None]
+    chunk_size: NotRequired[IntParam | None]
+    left_context: NotRequired[IntParam | None]
 
 
 TrainModelLayer: TypeAlias = (
@@ -161,6 +210,7 @@ TrainModelLayer: TypeAlias = (
     | TrainModelLayerBatchNorm
     | TrainModelLayerConvSubsampling
     | TrainModelLayerConformer
+    | TrainModelLayerTransformer
 )
 
 
@@ -238,10 +288,26 @@ TrainLabels: TypeAlias = (
 )
 
 
+class TrainLossCtcIntermediateCtc(TypedDict):
+    """layer: It follows this one of model.layers, counted from 0.
+    block: Or this block of that conformer or transformer, counted from 0.
+    scale: It is added with this factor.
+    """
+
+    layer: IntParam
+    block: NotRequired[IntParam | None]
+    scale: NotRequired[FloatParam | None]
+
+
 class TrainLossCtc(TypedDict):
-    """Connectionist temporal classification, with the blank as the last output."""
+    """Connectionist temporal classification, with the blank as the last output.
+
+    intermediate_ctc: Further CTC losses within the layers, each with an output layer of its
+        own.
+    """
 
     type: Literal["ctc"]
+    intermediate_ctc: NotRequired[Sequence[TrainLossCtcIntermediateCtc] | None]
 
 
 class TrainLossFullSum(TypedDict):
@@ -270,7 +336,68 @@ class TrainLossCrossEntropy(TypedDict):
     chunk_step: NotRequired[IntParam | None]
 
 
-TrainLoss: TypeAlias = TrainLossCtc | TrainLossFullSum | TrainLossCrossEntropy
+class TrainLossAttentionDecoder(TypedDict):
+    """Its blocks.
+
+    blocks: How many.
+    heads: Of the attention.
+    expansion: How much wider the feed-forward layers are.
+    dropout: After each part.
+    attention_dropout: On the attention weights.
+    positions: Rotary ones, or sinusoids that are added to the input.
+    units: Its width; by default the encoder's.
+    """
+
+    blocks: NotRequired[IntParam | None]
+    heads: NotRequired[IntParam | None]
+    expansion: NotRequired[IntParam | None]
+    dropout: NotRequired[FloatParam | None]
+    attention_dropout: NotRequired[FloatParam | None]
+    positions: NotRequired[Literal["rotary", "sinusoidal"] | Value | None]
+    units: NotRequired[IntParam | None]
+
+
+class TrainLossAttentionIntermediateCtc(TypedDict):
+    """layer: It follows this one of model.layers, counted from 0.
+    block: Or this block of that conformer or transformer, counted from 0.
+    scale: It is added with this factor.
+    """
+
+    layer: IntParam
+    block: NotRequired[IntParam | None]
+    scale: NotRequired[FloatParam | None]
+
+
+class TrainLossAttention(TypedDict):
+    """Of a Transformer decoder on the model's output, jointly with CTC.
+
+    decoder: Its blocks.
+    ctc_weight: CTC's share of the loss; with 0 the model has no output layer for it.
+    label_smoothing: The share of each target that is spread over all outputs.
+    intermediate_ctc: Further CTC losses within the layers, each with an output layer of its
+        own.
+    """
+
+    type: Literal["attention"]
+    decoder: NotRequired[TrainLossAttentionDecoder | None]
+    ctc_weight: NotRequired[FloatParam | None]
+    label_smoothing: NotRequired[FloatParam | None]
+    intermediate_ctc: NotRequired[Sequence[TrainLossAttentionIntermediateCtc] | None]
+
+
+class TrainLossLanguageModel(TypedDict):
+    """Of each next label of a text, which `train` and `dev` then are."""
+
+    type: Literal["language_model"]
+
+
+TrainLoss: TypeAlias = (
+    TrainLossCtc
+    | TrainLossFullSum
+    | TrainLossCrossEntropy
+    | TrainLossAttention
+    | TrainLossLanguageModel
+)
 
 
 class TrainOptimizerAdam(TypedDict):
@@ -525,10 +652,26 @@ CaptureLabels: TypeAlias = (
 )
 
 
+class CaptureLossCtcIntermediateCtc(TypedDict):
+    """layer: It follows this one of model.layers, counted from 0.
+    block: Or this block of that conformer or transformer, counted from 0.
+    scale: It is added with this factor.
+    """
+
+    layer: IntParam
+    block: NotRequired[IntParam | None]
+    scale: NotRequired[FloatParam | None]
+
+
 class CaptureLossCtc(TypedDict):
-    """Connectionist temporal classification, with the blank as the last output."""
+    """Connectionist temporal classification, with the blank as the last output.
+
+    intermediate_ctc: Further CTC losses within the layers, each with an output layer of its
+        own.
+    """
 
     type: Literal["ctc"]
+    intermediate_ctc: NotRequired[Sequence[CaptureLossCtcIntermediateCtc] | None]
 
 
 class CaptureLossFullSum(TypedDict):
@@ -557,7 +700,68 @@ class CaptureLossCrossEntropy(TypedDict):
     chunk_step: NotRequired[IntParam | None]
 
 
-CaptureLoss: TypeAlias = CaptureLossCtc | CaptureLossFullSum | CaptureLossCrossEntropy
+class CaptureLossAttentionDecoder(TypedDict):
+    """Its blocks.
+
+    blocks: How many.
+    heads: Of the attention.
+    expansion: How much wider the feed-forward layers are.
+    dropout: After each part.
+    attention_dropout: On the attention weights.
+    positions: Rotary ones, or sinusoids that are added to the input.
+    units: Its width; by default the encoder's.
+    """
+
+    blocks: NotRequired[IntParam | None]
+    heads: NotRequired[IntParam | None]
+    expansion: NotRequired[IntParam | None]
+    dropout: NotRequired[FloatParam | None]
+    attention_dropout: NotRequired[FloatParam | None]
+    positions: NotRequired[Literal["rotary", "sinusoidal"] | Value | None]
+    units: NotRequired[IntParam | None]
+
+
+class CaptureLossAttentionIntermediateCtc(TypedDict):
+    """layer: It follows this one of model.layers, counted from 0.
+    block: Or this block of that conformer or transformer, counted from 0.
+    scale: It is added with this factor.
+    """
+
+    layer: IntParam
+    block: NotRequired[IntParam | None]
+    scale: NotRequired[FloatParam | None]
+
+
+class CaptureLossAttention(TypedDict):
+    """Of a Transformer decoder on the model's output, jointly with CTC.
+
+    decoder: Its blocks.
+    ctc_weight: CTC's share of the loss; with 0 the model has no output layer for it.
+    label_smoothing: The share of each target that is spread over all outputs.
+    intermediate_ctc: Further CTC losses within the layers, each with an output layer of its
+        own.
+    """
+
+    type: Literal["attention"]
+    decoder: NotRequired[CaptureLossAttentionDecoder | None]
+    ctc_weight: NotRequired[FloatParam | None]
+    label_smoothing: NotRequired[FloatParam | None]
+    intermediate_ctc: NotRequired[Sequence[CaptureLossAttentionIntermediateCtc] | None]
+
+
+class CaptureLossLanguageModel(TypedDict):
+    """Of each next label of a text, which `train` and `dev` then are."""
+
+    type: Literal["language_model"]
+
+
+CaptureLoss: TypeAlias = (
+    CaptureLossCtc
+    | CaptureLossFullSum
+    | CaptureLossCrossEntropy
+    | CaptureLossAttention
+    | CaptureLossLanguageModel
+)
 
 
 class OnnxExportModel(TypedDict):
