@@ -15,6 +15,7 @@
 #include "proto/params/function.h"
 #include "proto/params/input.h"
 #include "proto/params/intermediate_ctc.h"
+#include "proto/params/joiner.h"
 #include "proto/params/labels.h"
 #include "proto/params/layer.h"
 #include "proto/params/loss.h"
@@ -22,6 +23,8 @@
 #include "proto/params/onnx_export.h"
 #include "proto/params/optimizer.h"
 #include "proto/params/point.h"
+#include "proto/params/predictor.h"
+#include "proto/params/pruning.h"
 #include "proto/params/recognize.h"
 #include "proto/params/returnn_training.h"
 #include "proto/params/returnn_training_from_file.h"
@@ -83,12 +86,14 @@ void Walk(Fields& fields, Features& value) {
 }
 
 void Walk(Fields& fields, GreedySearch& value) {
+  fields.Field("max_labels_per_frame", value.max_labels_per_frame);
   fields.Field("ctc_weight", value.ctc_weight);
   fields.Field("max_length", value.max_length);
 }
 
 void Walk(Fields& fields, BeamSearch& value) {
   fields.Field("size", value.size);
+  fields.Field("max_labels_per_frame", value.max_labels_per_frame);
   fields.Field("ctc_weight", value.ctc_weight);
   fields.Field("max_length", value.max_length);
   fields.Field("length_exponent", value.length_exponent);
@@ -235,6 +240,28 @@ void Walk(Fields& fields, FullSumLoss& value) {
 void Walk(Fields& fields, CrossEntropyLoss& value) {
   fields.Field("chunk_size", value.chunk_size);
   fields.Field("chunk_step", value.chunk_step);
+}
+
+void Walk(Fields& fields, Predictor& value) {
+  fields.Field("context", value.context);
+  fields.Field("units", value.units);
+  fields.Field("dropout", value.dropout);
+}
+
+void Walk(Fields& fields, Joiner& value) { fields.Field("units", value.units); }
+
+void Walk(Fields& fields, Pruning& value) {
+  fields.Field("band", value.band);
+  fields.Field("simple_scale", value.simple_scale);
+  fields.Field("warmup_steps", value.warmup_steps);
+  fields.Field("predictor_only_scale", value.predictor_only_scale);
+}
+
+void Walk(Fields& fields, TransducerLoss& value) {
+  fields.Field("predictor", value.predictor);
+  fields.Field("joiner", value.joiner);
+  fields.Field("pruning", value.pruning);
+  fields.Field("ctc_scale", value.ctc_scale);
 }
 
 std::string_view NameOf(Decoder::Positions value) {
@@ -543,6 +570,8 @@ template absl::StatusOr<Input> FromJson(const Json&);
 template Json ToJson(const Input&);
 template absl::StatusOr<IntermediateCtc> FromJson(const Json&);
 template Json ToJson(const IntermediateCtc&);
+template absl::StatusOr<Joiner> FromJson(const Json&);
+template Json ToJson(const Joiner&);
 template absl::StatusOr<Labels> FromJson(const Json&);
 template Json ToJson(const Labels&);
 template absl::StatusOr<Layer> FromJson(const Json&);
@@ -557,6 +586,10 @@ template absl::StatusOr<Optimizer> FromJson(const Json&);
 template Json ToJson(const Optimizer&);
 template absl::StatusOr<Point> FromJson(const Json&);
 template Json ToJson(const Point&);
+template absl::StatusOr<Predictor> FromJson(const Json&);
+template Json ToJson(const Predictor&);
+template absl::StatusOr<Pruning> FromJson(const Json&);
+template Json ToJson(const Pruning&);
 template absl::StatusOr<Recognize> FromJson(const Json&);
 template Json ToJson(const Recognize&);
 template absl::StatusOr<ReturnnTraining> FromJson(const Json&);

@@ -9,6 +9,9 @@
 
 #include "proto/params/decoder.h"
 #include "proto/params/intermediate_ctc.h"
+#include "proto/params/joiner.h"
+#include "proto/params/predictor.h"
+#include "proto/params/pruning.h"
 #include "proto/spec/variants.h"
 
 namespace cairn::params {
@@ -43,6 +46,17 @@ struct CrossEntropyLoss {
   bool operator==(const CrossEntropyLoss&) const = default;
 };
 
+struct TransducerLoss {
+  static constexpr std::string_view kType = "transducer";
+
+  Predictor predictor;
+  Joiner joiner;
+  std::optional<Pruning> pruning;
+  double ctc_scale = 0.0;
+
+  bool operator==(const TransducerLoss&) const = default;
+};
+
 struct AttentionLoss {
   static constexpr std::string_view kType = "attention";
 
@@ -60,6 +74,7 @@ struct LanguageModelLoss {
   bool operator==(const LanguageModelLoss&) const = default;
 };
 
-using Loss = std::variant<CtcLoss, FullSumLoss, CrossEntropyLoss, AttentionLoss, LanguageModelLoss>;
+using Loss = std::variant<CtcLoss, FullSumLoss, CrossEntropyLoss, TransducerLoss, AttentionLoss,
+                          LanguageModelLoss>;
 
 }  // namespace cairn::params

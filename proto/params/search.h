@@ -13,6 +13,7 @@ namespace cairn::params {
 struct GreedySearch {
   static constexpr std::string_view kType = "greedy";
 
+  std::optional<int64_t> max_labels_per_frame;
   std::optional<double> ctc_weight;
   std::optional<int64_t> max_length;
 
@@ -23,6 +24,7 @@ struct BeamSearch {
   static constexpr std::string_view kType = "beam";
 
   int64_t size = 16;
+  std::optional<int64_t> max_labels_per_frame;
   std::optional<double> ctc_weight;
   std::optional<int64_t> max_length;
   std::optional<double> length_exponent;

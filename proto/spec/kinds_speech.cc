@@ -120,6 +120,14 @@ Param SearchMaxLength() {
       .Optional();
 }
 
+Param SearchLabelsPerFrame() {
+  return Int("max_labels_per_frame",
+             "For a transducer, the most on one frame; by default what its pruning allows, or 16")
+      .AtLeast(1)
+      .AtMost(1000)
+      .Optional();
+}
+
 Kind RecognizeKind() {
   return {
       .name = "recognize",
@@ -129,12 +137,12 @@ Kind RecognizeKind() {
           {Variant("search", "How the labels are found",
                    {
                        Record("greedy", "The best output of each frame or step",
-                              {SearchCtcWeight(), SearchMaxLength()}),
+                              {SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength()}),
                        Record("beam", "Prefix beam search",
                               {Int("size", "The prefixes kept after each frame or step")
                                    .Default(16)
                                    .AtLeast(1),
-                               SearchCtcWeight(), SearchMaxLength(),
+                               SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength(),
                                Float("length_exponent",
                                      "For an attention model, scores are divided by the length to "
                                      "this power; by default 1")

@@ -35,6 +35,42 @@ Param AttentionLoss() {
        IntermediateCtc()});
 }
 
+Param TransducerLoss() {
+  return Record(
+      "transducer",
+      "Of a predictor and a joiner on the model's output, which is then the encoder's",
+      {Record(
+           "predictor", "It has no state, and sees only the last labels",
+           {Int("context", "How many of them").Default(2).AtLeast(1).AtMost(16),
+            Int("units", "The size of their embeddings, and of its layer").Default(256).AtLeast(1),
+            Float("dropout", "After that layer").Default(0.0).AtLeast(0).AtMost(0.99)}),
+       Record("joiner", "It adds the predictor's output to the encoder's, and scores the outputs",
+              {Int("units", "The size of that sum").Default(256).AtLeast(1)}),
+       Record("pruning",
+              "Run the joiner only where a simple one finds paths; {} takes the defaults",
+              {Int("band", "The prefixes kept for each frame, which then holds one label fewer")
+                   .Default(5)
+                   .AtLeast(2)
+                   .AtMost(1000),
+               Float("simple_scale", "The simple joiner's loss is added with this factor")
+                   .Default(0.5)
+                   .AtLeast(0.001),
+               Int("warmup_steps",
+                   "Over so many updates that factor comes from 1, and the pruned loss's rises "
+                   "from 0.1 to 1")
+                   .Default(2000)
+                   .AtLeast(0),
+               Float("predictor_only_scale",
+                     "The share of the simple joiner's scores that comes from the predictor alone")
+                   .Default(0.25)
+                   .AtLeast(0)
+                   .AtMost(0.99)})
+           .Optional(),
+       Float("ctc_scale", "A CTC loss on the encoder is added with this factor")
+           .Default(0.0)
+           .AtLeast(0)});
+}
+
 }  // namespace
 
 Param Loss() {
@@ -71,6 +107,7 @@ Param Loss() {
                                 .AtLeast(1)
                                 .Optional(),
                         }),
+                 TransducerLoss(),
                  AttentionLoss(),
                  Record("language_model",
                         "Of each next label of a text, which `train` and `dev` then are", {}),

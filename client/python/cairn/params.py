@@ -24,12 +24,15 @@ if TYPE_CHECKING:
 class RecognizeSearchGreedy(TypedDict):
     """The best output of each frame or step.
 
+    max_labels_per_frame: For a transducer, the most on one frame; by default what its pruning
+        allows, or 16.
     ctc_weight: For an attention model, CTC's share of the scores; by default as in training.
     max_length: For an attention model, the most labels; by default 10 and two for each
         encoded frame.
     """
 
     type: Literal["greedy"]
+    max_labels_per_frame: NotRequired[IntParam | None]
     ctc_weight: NotRequired[FloatParam | None]
     max_length: NotRequired[IntParam | None]
 
@@ -38,6 +41,8 @@ class RecognizeSearchBeam(TypedDict):
     """Prefix beam search.
 
     size: The prefixes kept after each frame or step.
+    max_labels_per_frame: For a transducer, the most on one frame; by default what its pruning
+        allows, or 16.
     ctc_weight: For an attention model, CTC's share of the scores; by default as in training.
     max_length: For an attention model, the most labels; by default 10 and two for each
         encoded frame.
@@ -47,6 +52,7 @@ class RecognizeSearchBeam(TypedDict):
 
     type: Literal["beam"]
     size: NotRequired[IntParam | None]
+    max_labels_per_frame: NotRequired[IntParam | None]
     ctc_weight: NotRequired[FloatParam | None]
     max_length: NotRequired[IntParam | None]
     length_exponent: NotRequired[FloatParam | None]
@@ -336,6 +342,61 @@ class TrainLossCrossEntropy(TypedDict):
     chunk_step: NotRequired[IntParam | None]
 
 
+class TrainLossTransducerPredictor(TypedDict):
+    """It has no state, and sees only the last labels.
+
+    context: How many of them.
+    units: The size of their embeddings, and of its layer.
+    dropout: After that layer.
+    """
+
+    context: NotRequired[IntParam | None]
+    units: NotRequired[IntParam | None]
+    dropout: NotRequired[FloatParam | None]
+
+
+class TrainLossTransducerJoiner(TypedDict):
+    """It adds the predictor's output to the encoder's, and scores the outputs.
+
+    units: The size of that sum.
+    """
+
+    units: NotRequired[IntParam | None]
+
+
+class TrainLossTransducerPruning(TypedDict):
+    """Run the joiner only where a simple one finds paths; {} takes the defaults.
+
+    band: The prefixes kept for each frame, which then holds one label fewer.
+    simple_scale: The simple joiner's loss is added with this factor.
+    warmup_steps: Over so many updates that factor comes from 1, and the pruned loss's rises
+        from 0.1 to 1.
+    predictor_only_scale: The share of the simple joiner's scores that comes from the
+        predictor alone.
+    """
+
+    band: NotRequired[IntParam | None]
+    simple_scale: NotRequired[FloatParam | None]
+    warmup_steps: NotRequired[IntParam | None]
+    predictor_only_scale: NotRequired[FloatParam | None]
+
+
+class TrainLossTransducer(TypedDict):
+    """Of a predictor and a joiner on the model's output, which is then the encoder's.
+
+    predictor: It has no state, and sees only the last labels.
+    joiner: It adds the predictor's output to the encoder's, and scores the outputs.
+    pruning: Run the joiner only where a simple one finds paths; {} takes the defaults.
+    ctc_scale: A CTC loss on the encoder is added with this factor.
+    """
+
+    type: Literal["transducer"]
+    predictor: NotRequired[TrainLossTransducerPredictor | None]
+    joiner: NotRequired[TrainLossTransducerJoiner | None]
+    pruning: NotRequired[TrainLossTransducerPruning | None]
+    ctc_scale: NotRequired[FloatParam | None]
+
+
 class TrainLossAttentionDecoder(TypedDict):
     """Its blocks.
 
@@ -395,6 +456,7 @@ TrainLoss: TypeAlias = (
     TrainLossCtc
     | TrainLossFullSum
     | TrainLossCrossEntropy
+    | TrainLossTransducer
     | TrainLossAttention
     | TrainLossLanguageModel
 )
@@ -700,6 +762,61 @@ class CaptureLossCrossEntropy(TypedDict):
     chunk_step: NotRequired[IntParam | None]
 
 
+class CaptureLossTransducerPredictor(TypedDict):
+    """It has no state, and sees only the last labels.
+
+    context: How many of them.
+    units: The size of their embeddings, and of its layer.
+    dropout: After that layer.
+    """
+
+    context: NotRequired[IntParam | None]
+    units: NotRequired[IntParam | None]
+    dropout: NotRequired[FloatParam | None]
+
+
+class CaptureLossTransducerJoiner(TypedDict):
+    """It adds the predictor's output to the encoder's, and scores the outputs.
+
+    units: The size of that sum.
+    """
+
+    units: NotRequired[IntParam | None]
+
+
+class CaptureLossTransducerPruning(TypedDict):
+    """Run the joiner only where a simple one finds paths; {} takes the defaults.
+
+    band: The prefixes kept for each frame, which then holds one label fewer.
+    simple_scale: The simple joiner's loss is added with this factor.
+    warmup_steps: Over so many updates that factor comes from 1, and the pruned loss's rises
+        from 0.1 to 1.
+    predictor_only_scale: The share of the simple joiner's scores that comes from the
+        predictor alone.
+    """
+
+    band: NotRequired[IntParam | None]
+    simple_scale: NotRequired[FloatParam | None]
+    warmup_steps: NotRequired[IntParam | None]
+    predictor_only_scale: NotRequired[FloatParam | None]
+
+
+class CaptureLossTransducer(TypedDict):
+    """Of a predictor and a joiner on the model's output, which is then the encoder's.
+
+    predictor: It has no state, and sees only the last labels.
+    joiner: It adds the predictor's output to the encoder's, and scores the outputs.
+    pruning: Run the joiner only where a simple one finds paths; {} takes the defaults.
+    ctc_scale: A CTC loss on the encoder is added with this factor.
+    """
+
+    type: Literal["transducer"]
+    predictor: NotRequired[CaptureLossTransducerPredictor | None]
+    joiner: NotRequired[CaptureLossTransducerJoiner | None]
+    pruning: NotRequired[CaptureLossTransducerPruning | None]
+    ctc_scale: NotRequired[FloatParam | None]
+
+
 class CaptureLossAttentionDecoder(TypedDict):
     """Its blocks.
 
@@ -759,6 +876,7 @@ CaptureLoss: TypeAlias = (
     CaptureLossCtc
     | CaptureLossFullSum
     | CaptureLossCrossEntropy
+    | CaptureLossTransducer
     | CaptureLossAttention
     | CaptureLossLanguageModel
 )
