@@ -120,5 +120,6 @@ std::vector<Operator> CtcOperators();
 std::vector<Operator> EditDistanceOperators();
 std::vector<Operator> Lstm2dOperators();
 std::vector<Operator> LstmOperators();
+std::vector<Operator> TransducerOperators();
 
 }  // namespace cairn::ops

@@ -54,8 +54,9 @@ std::string Operator::BackwardSchema() const {
 const std::vector<Operator>& AllOperators() {
   static const auto* const operators = [] {
     auto* all = new std::vector<Operator>;
-    for (const auto family : {AutomataOperators, BlockSparseOperators, ChunkOperators, CtcOperators,
-                              EditDistanceOperators, Lstm2dOperators, LstmOperators}) {
+    for (const auto family :
+         {AutomataOperators, BlockSparseOperators, ChunkOperators, CtcOperators,
+          EditDistanceOperators, Lstm2dOperators, LstmOperators, TransducerOperators}) {
       for (const Operator& op : family()) all->push_back(op);
     }
     return all;

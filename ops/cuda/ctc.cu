@@ -6,20 +6,6 @@
 namespace cairn::ops::cuda {
 namespace {
 
-struct Softmax {
-  float shift = 0;
-  float sum = 1;
-};
-
-__device__ Softmax SoftmaxOf(const float* row, int64_t classes) {
-  float top = -INFINITY;
-  for (int64_t v = Warp::rank(); v < classes; v += kWarp) top = fmaxf(top, row[v]);
-  top = Warp::Max(top);
-  float sum = 0;
-  for (int64_t v = Warp::rank(); v < classes; v += kWarp) sum += expf(row[v] - top);
-  return {top, Warp::Sum(sum)};
-}
-
 // Arrays by frame are (batch, frames, ...). Those by label have one more entry, for the blank.
 struct Lattice {
   Wide* emissions;
@@ -126,7 +112,7 @@ void CtcForward(Gpu& gpu, const CtcProblem& p, float* loss, float* saved) {
     const int64_t b = row / p.frames;
     if (row % p.frames >= p.logit_lengths[b]) return;
     const float* logits = p.logits + p.Offset(row % p.frames, b);
-    const Softmax softmax = p.normalize ? SoftmaxOf(logits, p.classes) : Softmax();
+    const Softmax softmax = p.normalize ? warp.SoftmaxOf(logits, p.classes) : Softmax();
     const float octaves = Octaves(softmax.shift);
     const int64_t n = p.target_lengths[b];
     int unusable = 0;
@@ -221,7 +207,7 @@ void CtcAlongPath(Gpu& gpu, const CtcProblem& p, const ViterbiResults& path, flo
     const int64_t t = row % p.frames;
     if (t >= p.logit_lengths[b]) return;
     const float* logits = p.logits + p.Offset(t, b);
-    const Softmax softmax = SoftmaxOf(logits, p.classes);
+    const Softmax softmax = warp.SoftmaxOf(logits, p.classes);
     const int32_t label = path.alignment[t * p.batch + b];
     if (warp.rank() == 0)
       costs[row] = static_cast<double>(logf(softmax.sum)) + softmax.shift - logits[label];

@@ -6,12 +6,15 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 
 #include "ops/kernels/backend.h"
 #include "ops/kernels/parallel.h"
+#include "ops/kernels/softmax.h"
+#include "ops/kernels/transducer_paths.h"
 
 namespace cairn::ops::cuda {
 
@@ -44,6 +47,22 @@ struct Warp {
     for (int step = kWarp / 2; step > 0; step /= 2)
       value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
     return value;
+  }
+  __device__ static Softmax SoftmaxOf(const float* row, int64_t columns) {
+    float top = -INFINITY;
+    for (int64_t v = rank(); v < columns; v += kWarp) top = fmaxf(top, row[v]);
+    top = Max(top);
+    float sum = 0;
+    for (int64_t v = rank(); v < columns; v += kWarp) sum += expf(row[v] - top);
+    return {top, Sum(sum)};
+  }
+  __device__ static void WriteSoftmax(const float* row, int64_t columns, Softmax softmax,
+                                      float factor, float* to) {
+    const float scale = factor / softmax.sum;
+    for (int64_t v = rank(); v < columns; v += kWarp) {
+      const float exponent = row[v] - softmax.shift;
+      to[v] = (exponent < kLeastExponent ? 0 : expf(exponent)) * scale;
+    }
   }
   __device__ static void Fail(const char* message) { __assert_fail(message, "", 0, "cairn"); }
 };
@@ -113,6 +132,7 @@ class Gpu {
 
   static ConstMatrix Prepare(ConstMatrix b) { return b; }
   void Multiply(ConstMatrix a, ConstMatrix b, Matrix c, bool accumulate);
+  void SumTransducerPaths(const transducer::Paths& paths);
   // Either may be null: nothing is written to null, and null is read as zeros.
   void CopyOrZero(const float* from, int64_t count, float* to);
 

@@ -6,9 +6,9 @@ endif()
 
 find_package(hwy CONFIG REQUIRED)
 cairn_library(cairn_kernels
-  SOURCES automata.cc automata_paths.cc block_sparse.cc buffer.cc cpu_backend.cc ctc.cc ctc_check.cc
-          dump_file.cc edge_table.cc edit_batch.cc edit_distance.cc lstm.cc lstm_gates.cc
-          lstm_schedule.cc matrix.cc openfst.cc parallel.cc staircase.cc)
+  SOURCES arguments.cc automata.cc automata_paths.cc block_sparse.cc buffer.cc cpu_backend.cc ctc.cc
+          ctc_check.cc dump_file.cc edge_table.cc edit_batch.cc edit_distance.cc lstm.cc lstm_gates.cc
+          lstm_schedule.cc matrix.cc openfst.cc parallel.cc softmax.cc staircase.cc)
 target_link_libraries(cairn_kernels PRIVATE -fopenmp cairn_highway)
 set_source_files_properties(parallel.cc PROPERTIES COMPILE_OPTIONS -fopenmp)
 # The portable kernels are plain loops, which only -O3 turns into vector code.

@@ -45,6 +45,9 @@ struct PaddedLabels {
   int32_t blank = 0;
 };
 
+// The check below for labels on the host. It throws std::invalid_argument with the fault's place.
+void RequireTargets(const PaddedLabels& padded);
+
 template <typename Device>
 void CheckLabels(Device& device, const PaddedLabels& padded) {
   ForElements(device, padded.batch * padded.width, [=] CAIRN_PORTABLE(int64_t i) {

@@ -16,6 +16,7 @@
 #include "ops/kernels/edit_batch.h"
 #include "ops/kernels/lstm.h"
 #include "ops/kernels/lstm_2d.h"
+#include "ops/kernels/transducer.h"
 
 namespace cairn::ops {
 
@@ -76,6 +77,19 @@ class Backend {
                          float* fwdbwd, float* obs_scores) = 0;
   virtual void Viterbi(const FrameScores& scores, const std::vector<Automaton>& automata,
                        const ViterbiResults& results) = 0;
+
+  virtual void TransducerForward(const TransducerProblem& problem, float* loss) = 0;
+  virtual void TransducerBackward(const TransducerProblem& problem, const float* grad_loss,
+                                  float* grad_logits) = 0;
+  virtual void SimpleTransducerForward(const SimpleTransducerProblem& problem, float* loss) = 0;
+  virtual void SimpleTransducerBackward(const SimpleTransducerProblem& problem,
+                                        const float* grad_loss, float* grad_encoder,
+                                        float* grad_predictor) = 0;
+  // Writes starts (batch, frames), from the shares of the simple loss.
+  virtual void ChooseBands(const TransducerLattices& whole, const StepShares* shares, int64_t band,
+                           int32_t* starts) = 0;
+  virtual void GatherBands(const Banding& banding, const float* by_position, float* by_cell) = 0;
+  virtual void SumBands(const Banding& banding, const float* by_cell, float* by_position) = 0;
 
   virtual void EditDistances(const EditPairs& pairs, EditResult kind, int32_t* results) = 0;
   virtual void NextEditRows(const EditStep& step, int32_t* rows) = 0;

@@ -25,6 +25,21 @@ class CpuBackend final : public PortableBackend<CpuBackend>, public CpuLoops {
   static void Multiply(ConstMatrix a, ConstMatrix b, Matrix c, bool accumulate) {
     ops::Multiply(a, b, c, accumulate);
   }
+  static void SumTransducerPaths(const transducer::Paths& paths) {
+    const TransducerLattices& all = paths.lattices;
+    ParallelFor(paths.Directions() * all.batch, 100 * all.CellCount(), [&](int64_t task) {
+      const int64_t b = task % all.batch;
+      if (task >= all.batch) {
+        for (int64_t t = 0; t < all.logit_lengths[b]; ++t) {
+          for (int64_t i = 0; i < all.band; ++i) paths.SumFromStart(b, t, all.BandStart(b, t) + i);
+        }
+        return;
+      }
+      for (int64_t t = all.logit_lengths[b] - 1; t >= 0; --t) {
+        for (int64_t i = all.band - 1; i >= 0; --i) paths.SumToEnd(b, t, all.BandStart(b, t) + i);
+      }
+    });
+  }
 
   void LstmForward(const LstmProblem& problem, const LstmResults& results) override {
     ops::LstmForward(problem, results);

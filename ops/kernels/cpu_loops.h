@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "ops/kernels/parallel.h"
+#include "ops/kernels/softmax.h"
 
 namespace cairn::ops {
 
@@ -16,6 +17,8 @@ struct CpuLoops {
     static T Sum(T value) {
       return value;
     }
+    static constexpr auto SoftmaxOf = ops::SoftmaxOf;
+    static constexpr auto WriteSoftmax = ops::WriteSoftmax;
     static void Fail(const char* message) { throw std::invalid_argument(message); }
   };
 

@@ -10,34 +10,15 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/kernels/ctc.cc"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>  // Must precede highway.h.
 #include <hwy/highway.h>
 
 #include "ops/kernels/simd_math-inl.h"
+#include "ops/kernels/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cairn::ops::HWY_NAMESPACE {
 namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-float RowMaximum(const float* row, int64_t size) {
-  Vector top = Splat(-kInfinity);
-  for (int64_t v = 0; v < size; v += kLanes)
-    top = hn::Max(top, Load(row + v, size - v, -kInfinity));
-  return hn::ReduceMax(Floats(), top);
-}
-
-// Meanwhile fetches `upcoming`, a row too far away for the hardware to guess.
-float SumOfExp(const float* row, int64_t size, float shift, const float* upcoming) {
-  Vector sum = Splat(0);
-  for (int64_t v = 0; v < size; v += kLanes) {
-    hwy::Prefetch(upcoming + v);
-    sum = sum + Exp(Load(row + v, size - v, -kInfinity) - Splat(shift));
-  }
-  return hn::ReduceSum(Floats(), sum);
-}
 
 // The lattice of one sequence. Position j has two states: label j, and the blank before it.
 class Lattice {

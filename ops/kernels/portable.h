@@ -4,9 +4,11 @@
 //   Scratch<T>(count)                  uninitialised memory
 //   Prepare(b)                         readies a right-hand factor that is used many times
 //   Multiply(a, b, c, accumulate)      with b prepared or not
+//   SumTransducerPaths(paths)          see transducer_paths.h
 //
 // A team is one thread on the CPU and one warp on a GPU. Its members share a row's columns with
-// `for (j = team.rank(); j < n; j += team.size())`, and all of them call team.Sum() together.
+// `for (j = team.rank(); j < n; j += team.size())`, and all of them call team.Sum() together,
+// as they do team.SoftmaxOf() and team.WriteSoftmax(), the functions of softmax.h.
 // Team::Fail("text") reports bad input: the CPU throws, and a GPU fails an assertion, which stops
 // all later work on it, as in PyTorch's own kernels.
 #pragma once

@@ -2,6 +2,9 @@
 
 #include "ops/kernels/backend.h"
 #include "ops/kernels/lstm_2d_grid.h"
+#include "ops/kernels/transducer_bands.h"
+#include "ops/kernels/transducer_loss.h"
+#include "ops/kernels/transducer_simple_gradients.h"
 
 namespace cairn::ops {
 
@@ -47,6 +50,30 @@ class PortableBackend : public Backend {
   void WriteCtcAutomata(const CtcAutomata& automata, int32_t* edges, float* weights,
                         int32_t* start_end_states) override {
     ops::WriteCtcAutomata(device(), automata, edges, weights, start_end_states);
+  }
+  void TransducerForward(const TransducerProblem& problem, float* loss) override {
+    transducer::Forward(device(), problem, loss);
+  }
+  void TransducerBackward(const TransducerProblem& problem, const float* grad_loss,
+                          float* grad_logits) override {
+    transducer::Backward(device(), problem, grad_loss, grad_logits);
+  }
+  void SimpleTransducerForward(const SimpleTransducerProblem& problem, float* loss) override {
+    transducer::SimpleForward(device(), problem, loss);
+  }
+  void SimpleTransducerBackward(const SimpleTransducerProblem& problem, const float* grad_loss,
+                                float* grad_encoder, float* grad_predictor) override {
+    transducer::SimpleBackward(device(), problem, grad_loss, grad_encoder, grad_predictor);
+  }
+  void ChooseBands(const TransducerLattices& whole, const StepShares* shares, int64_t band,
+                   int32_t* starts) override {
+    transducer::ChooseBands(device(), whole, shares, band, starts);
+  }
+  void GatherBands(const Banding& banding, const float* by_position, float* by_cell) override {
+    transducer::GatherBands(device(), banding, by_position, by_cell);
+  }
+  void SumBands(const Banding& banding, const float* by_cell, float* by_position) override {
+    transducer::SumBands(device(), banding, by_cell, by_position);
   }
   void NextEditRows(const EditStep& step, int32_t* rows) override {
     ops::NextEditRows(device(), step, rows);

@@ -1,5 +1,6 @@
 #include "ops/torch/samples.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <random>
@@ -9,7 +10,7 @@ namespace {
 
 // More sequences than one tile of the LSTM takes, and more classes and symbols than a warp.
 constexpr int64_t kFrames = 9, kBatch = 10, kHidden = 6, kFeatures = 5;
-constexpr int64_t kClasses = 37, kLabels = 4, kSymbols = 35;
+constexpr int64_t kClasses = 37, kLabels = 4, kSymbols = 35, kBand = 3;
 
 using Named = std::map<std::string, Value>;
 
@@ -40,6 +41,11 @@ Tensor Mask(int64_t frames, int64_t batch) {
                        [=](int64_t i) { return i / batch < LengthOf(i % batch, frames); });
 }
 
+// Bands that rise to the end of each sequence's labels, in time for its last frame.
+int64_t BandStart(int64_t frame) {
+  return std::min(frame % kFrames / 2, LengthOf(frame / kFrames, kLabels) + 1 - kBand);
+}
+
 // Each sequence has two states, and an edge from each of them to each.
 Tensor Edges() {
   constexpr int64_t kCount = 4 * kBatch;
@@ -60,7 +66,7 @@ Named CommonArguments() {
                {"inputs", gates}, {"logits", scores}, {"am_scores", scores}};
   for (const char* name : {"i", "index", "src_mask", "float_idx"}) all[name] = mask;
   for (const char* name : {"initial_state", "initial_c", "initial_h"}) all[name] = state;
-  for (const char* name : {"lengths", "logits_seq_lens", "am_seq_len", "seq_lens"})
+  for (const char* name : {"lengths", "logits_seq_lens", "logit_lengths", "am_seq_len", "seq_lens"})
     all[name] = Lengths(kFrames);
   for (const char* name :
        {"bidirectional", "logits_time_major", "ctc_merge_repeated", "logits_normalize",
@@ -74,6 +80,9 @@ Named CommonArguments() {
               {"rec_weights", Reals({kHidden, 4 * kHidden})},
               {"targets", Symbols({kBatch, kLabels}, 3)},
               {"targets_seq_lens", Lengths(kLabels)},
+              {"target_lengths", Lengths(kLabels)},
+              {"band", kBand},
+              {"band_starts", Filled<int64_t>({kBatch, kFrames}, BandStart)},
               {"blank_index", int64_t{-1}},
               {"blank_idx", kClasses - 1},
               {"mask_idx", int64_t{0}},
@@ -126,6 +135,17 @@ std::vector<Named> OwnArguments(const std::string& op) {
              {"index", Mask(4, 3 * kBatch)},
              {"n_time", kFrames},
              {"n_batch", kBatch}}};
+  }
+  if (op == "transducer_loss")
+    return {{{"logits", Reals({kBatch, kFrames, kLabels + 1, kClasses})}}};
+  if (op == "banded_transducer_loss")
+    return {{{"logits", Reals({kBatch, kFrames, kBand, kClasses})}}};
+  if (op == "gather_bands") return {{{"predicted", Reals({kBatch, kLabels + 1, kClasses})}}};
+  if (op == "simple_transducer_loss") {
+    return {{{"encoder_logits", Reals({kBatch, kFrames, kClasses})},
+             {"predictor_logits", SampleReals({kBatch, kLabels + 1, kClasses}, 1)},
+             {"predictor_only_scale", 0.25},
+             {"encoder_only_scale", 0.125}}};
   }
   if (op == "get_ctc_fsa_fast_bw") return {{{"seq_lens", Lengths(kLabels)}}};
   if (op == "next_edit_distance_row") return {{{"a", Symbols({kBatch}, 4)}}};

@@ -131,6 +131,8 @@ CHECKS = {
     "length": call_with("lstm_layer", lengths=[5, 6]),
     "wide": call_with("ctc_loss", logits_seq_lens=[2**32, 3]),
     "target": call_with("ctc_loss", targets=[[0, 3], [0, 0]]),
+    "transducer_target": call_with("transducer_loss", targets=[[0, 3], [0, 0]]),
+    "band_start": call_with("gather_bands", band_starts=[[0], [-1]]),
     "hole": call_with("fast_baum_welch", float_idx=[[1, 0]] + [[1, 1]] * 4),
     "layout": call_with("block_sparse_matmul", layout=[[1, 1, 1, 1]]),
 }

@@ -107,3 +107,42 @@ def last_row(a, b):
     for consumed, symbol in enumerate(a):
         row = next_row(row, symbol, consumed, b)
     return row
+
+
+def transducer_paths(scores, labels, blank):
+    """-log of the sum over the paths of one sequence, from log probabilities (T,U+1,V).
+
+    It goes through the diagonals of equal t + u, on each of which a vector holds all positions.
+    """
+    frames, positions = scores.shape[:2]
+    blanks, u = scores[..., blank], torch.arange(positions)
+    says = scores[:, u[:-1], labels.long()]
+    never = scores.new_full([1], -1e30)  # With -inf, the gradient of logaddexp would be NaN.
+    sums = torch.where(u == 0, 0, never)
+    for diagonal in range(frames + positions - 2):
+        t = (diagonal - u).clamp(0, frames - 1)
+        sums = torch.where(diagonal - u < frames, sums, never)
+        by_label = torch.cat([never, sums[:-1] + says[t[:-1], u[:-1]]])
+        sums = torch.logaddexp(sums + blanks[t, u], by_label)
+    return -(sums[-1] + blanks[-1, -1])
+
+
+def transducer(logits, lengths, targets, counts, blank=-1, allowed=None):
+    """`allowed` (B,T,U+1) marks the cells that a path may use."""
+    scores = logits.log_softmax(-1)
+    if allowed is not None:
+        scores = torch.where(allowed[..., None], scores, -1e30)
+    rows = zip(scores, lengths, targets, counts, strict=True)
+    return torch.stack([transducer_paths(x[:t, : u + 1], y[:u], blank) for x, t, y, u in rows])
+
+
+def simple_transducer(encoder, predictor, lengths, targets, counts, blank, alone, with_mean):
+    losses = []
+    for frames, positions, t, y, u in zip(
+        encoder, predictor, lengths, targets, counts, strict=True
+    ):
+        frames, positions = frames[:t, None], positions[: u + 1].log_softmax(-1)
+        scores = (1 - alone - with_mean) * (frames + positions).log_softmax(-1) + alone * positions
+        scores = scores + with_mean * (frames + positions.logsumexp(0)).log_softmax(-1)
+        losses.append(transducer_paths(scores, y[:u], blank))
+    return torch.stack(losses)

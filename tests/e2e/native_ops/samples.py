@@ -34,6 +34,11 @@ def samples():
     grid = {"source": floats(5, 2, 4), "target": floats(3, 2, 2), "src_mask": mask}
     grid |= {"V_h": floats(3, 15), "V_v": floats(3, 15), "W": floats(6, 15), "W_att": floats(2, 3)}
     grid |= {"previous_state": None, "previous_output": None, "iteration": None}
+    labels = {"logit_lengths": lengths, "targets": ctc["targets"], "target_lengths": ints(2, 1)}
+    sides = {"encoder_logits": floats(2, 5, 4), "predictor_logits": floats(2, 3, 4)}
+    options = {"blank_index": -1, "zero_infinity": False, "band": 2}
+    options |= {"predictor_only_scale": 0.25, "encoder_only_scale": 0.125}
+    starts = {"band_starts": ints([0, 0, 1, 1, 1], [0, 0, 0, 0, 0])}
     return {
         "lstm": {"z": floats(5, 2, 12), "rec_weights": floats(3, 12), "i": mask},
         "lstm2": {"inputs": floats(5, 2, 12), "rec_weights": floats(3, 12), "index": mask, **state},
@@ -57,6 +62,10 @@ def samples():
         },
         "ctc_loss": ctc,
         "ctc_loss_viterbi": ctc,
+        "transducer_loss": {"logits": floats(2, 5, 3, 4), **labels},
+        "simple_transducer_loss": sides | labels | options,
+        "gather_bands": {"predicted": floats(2, 3, 4), **starts, "band": 2},
+        "banded_transducer_loss": {"logits": floats(2, 5, 2, 4), **starts, **labels},
         "get_ctc_fsa_fast_bw": {"targets": ctc["targets"], "seq_lens": ints(2, 1), "blank_idx": 3},
         "tf_fast_bw_fsa_staircase": {"seq_lens": lengths},
         "fast_baum_welch": scores | graph | {"float_idx": mask},

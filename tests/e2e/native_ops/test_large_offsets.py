@@ -35,6 +35,13 @@ def test_ctc(loss):
     assert_identical(loss(logits, *rest), loss(logits[:, :2], *rest))
 
 
+def test_transducer():
+    logits = untouched(3, 2**9, 2, 2**20)
+    logits[2, :1] = torch.randn(2, 2**20)
+    rest = (torch.tensor([0, 0, 1]), torch.ones(3, 1).int(), torch.tensor([0, 0, 1]))
+    assert_identical(ops.transducer_loss(logits, *rest), ops.transducer_loss(logits[:, :1], *rest))
+
+
 def test_viterbi():
     scores = untouched(3, 1, 2**30)
     scores[2, 0, 7] = 1

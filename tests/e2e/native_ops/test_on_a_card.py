@@ -39,6 +39,8 @@ def test_every_operator_neither_waits_nor_fixes_its_lengths_in_a_graph(device, t
         ("length", "a length is negative or beyond its tensor"),
         ("wide", "does not fit in 32 bits"),
         ("target", "a target is the blank or is no class"),
+        ("transducer_target", "a target is the blank or is no class"),
+        ("band_start", "a length is negative or beyond its tensor"),
         ("hole", "only the end may be padding"),
         ("layout", "more or fewer blocks than its layout marks"),
     ],

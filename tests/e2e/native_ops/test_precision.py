@@ -10,7 +10,8 @@ from .samples import samples
 from .test_registration import NAMES, trainable
 
 REAL = [name for name in NAMES if next(iter(samples()[name].values())).is_floating_point()]
-LOSSES = [name for name in REAL if name.startswith(("ctc", "fast"))]
+LOSSES = [name for name in REAL if name.startswith(("ctc", "fast")) or "transducer" in name]
+COPIES = ["chunk", "unchunk", "gather_bands"]
 
 
 def converted(arguments, *dtypes):
@@ -57,7 +58,7 @@ def test_under_autocast_layers_give_its_type_and_losses_float32(name, first):
     arguments[0] = converted(arguments[0], first)
     with torch.autocast("cpu", torch.bfloat16):
         results = pytree.tree_leaves(getattr(torch.ops.cairn, name)(*arguments))
-    wanted = torch.float32 if name in LOSSES else first if "chunk" in name else torch.bfloat16
+    wanted = torch.float32 if name in LOSSES else first if name in COPIES else torch.bfloat16
     assert {it.dtype for it in results if it.is_floating_point()} == {wanted}
     assert all(it.isfinite().all() for it in gradients_of(results[0], arguments))
 

@@ -46,7 +46,7 @@ def test_gradients_match_finite_differences_and_repeat_exactly(name):
         return pytree.tree_leaves(getattr(torch.ops.cairn, name)(*structure.unflatten(values)))
 
     results = run()
-    upstream = [torch.randn_like(result) * result.requires_grad for result in results]
+    upstream = [torch.randn(result.shape) * result.requires_grad for result in results]
 
     def total(results):
         return sum((r.double() * u).sum() for r, u in zip(results, upstream, strict=True))

@@ -41,6 +41,14 @@ from ._layer import LSTM
 from ._lstm import lstm, lstm2, lstm_2d, lstm_low_mem, make_lstm_op
 from ._maker import OpMaker, demo, make_op
 from ._named_automata import Automaton, OpenFstAutomata, fast_baum_welch_by_sprint_automata
+from ._transducer import (
+    PrunedTransducerLoss,
+    banded_transducer_loss,
+    gather_bands,
+    pruned_transducer_loss,
+    simple_transducer_loss,
+    transducer_loss,
+)
 
 __all__ = [
     "LSTM",
@@ -53,8 +61,10 @@ __all__ = [
     "OpDescription",
     "OpMaker",
     "OpenFstAutomata",
+    "PrunedTransducerLoss",
     "RecSeqCellOp",
     "TwoDNativeLstmCell",
+    "banded_transducer_loss",
     "block_sparse_matmul",
     "chunk",
     "ctc_loss",
@@ -66,6 +76,7 @@ __all__ = [
     "fast_baum_welch_by_sprint_automata",
     "fast_baum_welch_staircase",
     "fast_viterbi",
+    "gather_bands",
     "get_ctc_fsa_fast_bw",
     "have_blocksparse_requirements",
     "init_blocksparse",
@@ -82,7 +93,10 @@ __all__ = [
     "optimal_completion_edit_distance",
     "optimal_completion_edit_distance_per_successor",
     "optimal_completion_edit_distance_per_successor_via_next_edit_distance",
+    "pruned_transducer_loss",
+    "simple_transducer_loss",
     "tf_fast_bw_fsa_staircase",
+    "transducer_loss",
     "unchunk",
     "write_dump_file",
 ]

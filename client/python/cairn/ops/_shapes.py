@@ -58,6 +58,24 @@ def _ctc(a: Any) -> list[Tensor]:
     return [_floats(a.logits, batch), _floats(a.logits, batch, frames, width + 3)]
 
 
+def _transducer(a: Any) -> list[Tensor]:
+    by_cell = [_floats(a.logits, *a.logits.shape[:3], 2) for _ in range(2)]
+    return [_floats(a.logits, a.logits.shape[0]), *by_cell]
+
+
+def _simple_transducer(a: Any) -> list[Tensor]:
+    like, positions = a.encoder_logits, a.predictor_logits.shape[1]
+    batch, frames, _ = like.shape
+    shares = _floats(like, batch, frames, positions, 2)
+    return [_floats(like, batch), _ints(like, batch, frames), shares]
+
+
+def _bands(a: Any) -> list[Tensor]:
+    _, positions, features = a.predicted.shape
+    band = torch.sym_min(a.band, positions)  # type: ignore[no-untyped-call]
+    return [_floats(a.predicted, *a.band_starts.shape, band, features)]
+
+
 def _automata(lengths: Tensor, edges: Any) -> list[Tensor]:
     return [_ints(lengths, 4, edges), _floats(lengths, edges), _ints(lengths, 2, lengths.shape[0])]
 
@@ -100,6 +118,10 @@ _SHAPES: dict[str, Shapes] = {
     "unchunk": _unchunk,
     "ctc_loss": _ctc,
     "ctc_loss_viterbi": _ctc,
+    "transducer_loss": _transducer,
+    "simple_transducer_loss": _simple_transducer,
+    "gather_bands": _bands,
+    "banded_transducer_loss": _transducer,
     "get_ctc_fsa_fast_bw": _ctc_automata,
     "tf_fast_bw_fsa_staircase": lambda a: _automata(
         a.seq_lens, torch.library.get_ctx().new_dynamic_size()
