@@ -68,6 +68,15 @@ void Clear(Matrix matrix) {
   for (int64_t i = 0; i < matrix.rows; ++i) std::fill_n(matrix.Row(i), matrix.columns, 0.0F);
 }
 
+void HideOutside(const AttentionWindow& window, int64_t query, float* scores, int64_t count) {
+  if (window.chunk <= 0) return;
+  const int64_t start = query - query % window.chunk;
+  if (window.chunk < count - start)
+    std::fill(scores + start + window.chunk, scores + count, -INFINITY);
+  if (window.left_context >= 0 && window.left_context < start)
+    std::fill_n(scores, start - window.left_context, -INFINITY);
+}
+
 // row = softmax(row + addend)
 void Softmax(float* row, const float* addend, int64_t count) {
   Vector top = Splat(-INFINITY), sum = Splat(0);
@@ -122,8 +131,10 @@ void Attend(const AttentionProblem& p, float* result, float* saved) {
       Multiply(head.by_position->Rows(first, rows),
                head.Distances(p.distances, first, rows).Transposed(),
                shifted->Rows(0, rows).Columns(0, length + rows - 1), /*accumulate=*/false);
-      for (int64_t i = 0; i < rows; ++i)
+      for (int64_t i = 0; i < rows; ++i) {
+        HideOutside(p.window, first + i, weights.Row(i), length);
         Softmax(weights.Row(i), shifted->Row(i) + rows - 1 - i, length);
+      }
       Multiply(weights, values, mixed.Rows(first, rows));
     }
   });

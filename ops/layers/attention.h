@@ -5,6 +5,11 @@
 
 namespace cairn::ops {
 
+struct AttentionWindow {
+  int64_t chunk = 0;          // If positive, a query sees no key after its own chunk of so many.
+  int64_t left_context = -1;  // Unless negative, it sees at most so many before that chunk.
+};
+
 struct AttentionProblem {
   int64_t batch = 0;
   int64_t frames = 0;
@@ -15,6 +20,7 @@ struct AttentionProblem {
   const float* distances = nullptr;  // (2 * frames, dim), for the distances from frames - 1 down.
   const float* content_bias = nullptr;   // (dim)
   const float* position_bias = nullptr;  // (dim)
+  AttentionWindow window;                // The backward pass does not need it.
 };
 
 // Writes result (batch, frames, dim), which is zero on the padding. `weights` is null, or gets what

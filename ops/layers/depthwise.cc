@@ -57,23 +57,26 @@ void Gate(const DepthwiseProblem& p, int64_t b, int64_t c, const Strip& gated) {
   }
 }
 
+int64_t TapsBefore(const DepthwiseProblem& p) { return p.is_causal ? p.taps - 1 : p.taps / 2; }
+
 int64_t CyclesOf(const DepthwiseProblem& p) { return p.batch * p.frames * p.channels * p.taps / 8; }
 
 }  // namespace
 
 void Convolve(const DepthwiseProblem& p, const float* bias, float* result) {
   ParallelFor(p.batch, CyclesOf(p), [&](int64_t b) HWY_ATTR {
-    const int64_t length = p.lengths[b], half = p.taps / 2;
+    const int64_t length = p.lengths[b], before = TapsBefore(p);
     float* out = result + b * p.frames * p.channels;
-    const Strip gated(length, half), filter(p.taps, 0);
+    const Strip gated(length, before), filter(p.taps, 0);
     for (int64_t c = 0; c < p.channels; c += kLanes) {
       const int64_t count = p.channels - c;
       Gate(p, b, c, gated);
       for (int64_t k = 0; k < p.taps; ++k)
         Store(Load(p.weights + k * p.channels + c, count), filter.At(k));
-      Correlate(gated.At(-half), filter.At(0), p.taps, length, [&](int64_t t, Vector sum) HWY_ATTR {
-        Store(sum + Load(bias + c, count), out + t * p.channels + c, count);
-      });
+      Correlate(gated.At(-before), filter.At(0), p.taps, length,
+                [&](int64_t t, Vector sum) HWY_ATTR {
+                  Store(sum + Load(bias + c, count), out + t * p.channels + c, count);
+                });
     }
     std::fill(out + length * p.channels, out + p.frames * p.channels, 0.0F);
   });
@@ -82,9 +85,9 @@ void Convolve(const DepthwiseProblem& p, const float* bias, float* result) {
 void ConvolveGradient(const DepthwiseProblem& p, const float* grad_result, float* grad_x,
                       float* grad_weights) {
   ParallelFor(p.batch, 2 * CyclesOf(p), [&](int64_t b) HWY_ATTR {
-    const int64_t length = p.lengths[b], half = p.taps / 2, width = 2 * p.channels;
+    const int64_t length = p.lengths[b], before = TapsBefore(p), width = 2 * p.channels;
     float* own_weights = grad_weights + b * (p.taps + 1) * p.channels;
-    const Strip gated(length, half), given(length, half), reversed(p.taps, 0);
+    const Strip gated(length, before), given(length, before), reversed(p.taps, 0);
     for (int64_t c = 0; c < p.channels; c += kLanes) {
       const int64_t count = p.channels - c;
       Gate(p, b, c, gated);
@@ -95,18 +98,19 @@ void ConvolveGradient(const DepthwiseProblem& p, const float* grad_result, float
         total = total + gradient;
       }
       Store(total, own_weights + p.taps * p.channels + c, count);
-      Correlate(gated.At(-half), given.At(0), length, p.taps, [&](int64_t k, Vector sum) HWY_ATTR {
-        Store(sum, own_weights + k * p.channels + c, count);
-      });
+      Correlate(gated.At(-before), given.At(0), length, p.taps,
+                [&](int64_t k, Vector sum)
+                    HWY_ATTR { Store(sum, own_weights + k * p.channels + c, count); });
       for (int64_t k = 0; k < p.taps; ++k)
         Store(Load(p.weights + k * p.channels + c, count), reversed.At(p.taps - 1 - k));
-      Correlate(
-          given.At(-half), reversed.At(0), p.taps, length, [&](int64_t t, Vector sum) HWY_ATTR {
-            const int64_t place = (b * p.frames + t) * width + c;
-            const Vector gate = Sigmoid(Load(p.x + place + p.channels, count));
-            Store(sum * gate, grad_x + place, count);
-            Store(sum * Load(gated.At(t)) * (Splat(1) - gate), grad_x + place + p.channels, count);
-          });
+      Correlate(given.At(before + 1 - p.taps), reversed.At(0), p.taps, length,
+                [&](int64_t t, Vector sum) HWY_ATTR {
+                  const int64_t place = (b * p.frames + t) * width + c;
+                  const Vector gate = Sigmoid(Load(p.x + place + p.channels, count));
+                  Store(sum * gate, grad_x + place, count);
+                  Store(sum * Load(gated.At(t)) * (Splat(1) - gate), grad_x + place + p.channels,
+                        count);
+                });
     }
     std::fill(grad_x + (b * p.frames + length) * width, grad_x + (b + 1) * p.frames * width, 0.0F);
   });

@@ -14,6 +14,7 @@ struct DepthwiseProblem {
   const float* x = nullptr;          // (batch, frames, 2 * channels): the values, then their gates.
   const int64_t* lengths = nullptr;  // (batch)
   const float* weights = nullptr;    // (taps, channels)
+  bool is_causal = false;  // Whether the last tap meets the frame itself, and not the middle one.
 };
 
 // Writes result (batch, frames, channels), which is zero on the padding.

@@ -1,6 +1,12 @@
+set(layers
+  block_parts.cc
+  builder.cc
+  conformer.cc
+  network.cc
+  transformer.cc)
 cairn_library(cairn_graph
-  SOURCES builder.cc conformer.cc network.cc program.cc pt2.cc pt2_graph.cc size_expression.cc
+  SOURCES ${layers} program.cc pt2.cc pt2_graph.cc size_expression.cc
   DEPS cairn_formats cairn_params nlohmann_json::nlohmann_json)
 # A graph is built once, and optimising its long argument lists takes most of the compile time.
-set_source_files_properties(builder.cc conformer.cc network.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${layers} PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(cairn_graph PRIVATE -O1)

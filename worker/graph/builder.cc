@@ -42,6 +42,21 @@ Value Builder::Linear(const std::string& name, Value x, int64_t inputs, int64_t 
   return Call("aten::linear", std::move(arguments));
 }
 
+List Builder::LstmWeights(int64_t inputs, int64_t units, bool bidirectional) {
+  List weights;
+  for (int direction = 0; direction <= bidirectional; ++direction) {
+    const auto add = [&](const std::string& name, std::vector<int64_t> shape) {
+      weights.emplace_back(AddWeight(name + (direction == 0 ? "_l0" : "_l0_reverse"),
+                                     std::move(shape), Start::kUniform, 1 / std::sqrt(units)));
+    };
+    add("weight_ih", {4 * units, inputs});
+    add("weight_hh", {4 * units, units});
+    add("bias_ih", {4 * units});
+    add("bias_hh", {4 * units});
+  }
+  return weights;
+}
+
 Value Builder::LayerNorm(const std::string& name, Value x, int64_t dim) {
   return Call("aten::layer_norm",
               {x, List{dim}, AddWeight(name + "weight", {dim}, Start::kConstant, 1),

@@ -43,6 +43,8 @@ class Builder {
   // `name` is empty or ends in a dot.
   List LinearWeights(const std::string& name, int64_t inputs, int64_t outputs, bool bias = true);
   Value Linear(const std::string& name, Value x, int64_t inputs, int64_t outputs, bool bias = true);
+  // Those of one layer, as cairn::lstm_layer takes them.
+  List LstmWeights(int64_t inputs, int64_t units, bool bidirectional);
   Value LayerNorm(const std::string& name, Value x, int64_t dim);
   // Over the last axis, with statistics from the frames where `padding` is false.
   Value BatchNorm(const std::string& name, Value x, int64_t dim, Value padding);
@@ -56,20 +58,5 @@ class Builder {
   Graph graph_;
   std::string scope_;
 };
-
-struct ConformerOptions {
-  int64_t blocks;
-  int64_t dim;
-  int64_t heads;
-  int64_t feed_forward_dim;
-  int64_t kernel_size;
-  double dropout;
-  double attention_dropout;
-  bool batch_norm;
-};
-
-// On x [batch, time, dim]. Its weights are named "blocks.I.".
-Value Conformer(Builder& builder, const ConformerOptions& options, Value x, Value lengths,
-                Value padding);
 
 }  // namespace cairn::graph

@@ -1,8 +1,7 @@
-// The Conformer block (Gulati et al., 2020), with Transformer-XL's relative positions.
+#include "worker/graph/conformer.h"
+
 #include <cmath>
 #include <limits>
-
-#include "worker/graph/builder.h"
 
 namespace cairn::graph {
 namespace {
@@ -11,16 +10,9 @@ constexpr double kNever = -std::numeric_limits<double>::infinity();
 
 // Sinusoids for the distances from time - 1 down to -time: [2 time, dim].
 Value RelativePositions(Builder& b, Value time, int64_t dim) {
-  constexpr auto kFloat = formats::DType::kFloat32;
-  const Value distances =
-      b.Range(b.Call("size::sub", {time, 1}), b.Call("size::sub", {-1, time}), -1, kFloat);
-  const Value frequencies =
-      b.Call("aten::exp",
-             {b.Call("aten::mul.Scalar", {b.Range(0, dim, 2, kFloat), -std::log(1e4) / dim})});
-  const Value angles =
-      b.Call("aten::mul.Tensor", {b.Call("aten::unsqueeze", {distances, 1}), frequencies});
-  return b.Call("aten::cat",
-                {List{b.Call("aten::sin", {angles}), b.Call("aten::cos", {angles})}, 1});
+  const Value distances = b.Range(b.Call("size::sub", {time, 1}), b.Call("size::sub", {-1, time}),
+                                  -1, formats::DType::kFloat32);
+  return Sinusoids(b, distances, dim);
 }
 
 // The portable form works on [batch, time, dim]. The others work on rows [batch * time, dim], which
@@ -37,17 +29,22 @@ class Blocks {
         batch_(b_.Size(padding, 0)),
         time_(b_.Size(padding, 1)),
         frame_padding_(b_.Call("aten::unsqueeze", {padding, 2})),
-        positions_(RelativePositions(b_, time_, dim_)) {}
-
-  Value Run(Value x) {
-    if (!is_portable_) {
-      // A row that pads the batch has no frames, and still needs a key to keep its softmax finite.
-      const Value hidden = b_.PaddingMask(b_.Call("aten::clamp_min", {lengths_, 1}), time_);
-      key_bias_ = b_.Reshape(
-          b_.Call("aten::masked_fill.Scalar", {b_.ToFloat(hidden), hidden, kNever}), KeyShape());
-      x = b_.Reshape(x, {-1, dim_});
+        hidden_keys_(HiddenKeys(b_, options.window, lengths, time_)) {
+    if (options.rotary) {
+      rotation_.emplace(b_, b_.Range(0, time_, 1, formats::DType::kFloat32), options.head_size());
+    } else {
+      positions_ = RelativePositions(b_, time_, dim_);
     }
-    for (int64_t i = 0; i < options_.blocks; ++i) x = Block("blocks." + std::to_string(i) + ".", x);
+    key_bias_ =
+        b_.Call("aten::masked_fill.Scalar", {b_.ToFloat(hidden_keys_), hidden_keys_, kNever});
+  }
+
+  Value Run(Value x, const AfterBlock& after_block) {
+    if (!is_portable_) x = b_.Reshape(x, {-1, dim_});
+    for (int64_t i = 0; i < options_.blocks; ++i) {
+      x = Block("blocks." + std::to_string(i) + ".", x);
+      after_block(i, x);
+    }
     return is_portable_ ? x : b_.Reshape(x, {batch_, time_, dim_});
   }
 
@@ -61,30 +58,15 @@ class Blocks {
     Value position_bias;
   };
 
-  List KeyShape() const { return {batch_, 1, 1, time_}; }
-
   Value Block(const std::string& name, Value x) {
     const auto add = [&](Value branch, double share) {
-      x = is_portable_
-              ? b_.Call("aten::add.Tensor", {x, branch, share})
-              : b_.Call("fused::add_dropout", {x, branch, share, b_.InTraining(options_.dropout)});
+      x = AddBranch(b_, x, branch, share, options_.dropout);
     };
-    add(FeedForward(name + "feed_forward1.", x), 0.5);
+    add(FeedForward(b_, options_, name + "feed_forward1.", x), 0.5);
     add(Attention(name + "attention.", x), 1);
     add(Convolution(name + "convolution.", x), 1);
-    add(FeedForward(name + "feed_forward2.", x), 0.5);
+    add(FeedForward(b_, options_, name + "feed_forward2.", x), 0.5);
     return b_.LayerNorm(name + "norm.", x, dim_);
-  }
-
-  Value Silu(Value x, double dropout) {
-    return is_portable_ ? b_.Call("aten::silu", {x})
-                        : b_.Call("fused::silu_dropout", {x, b_.InTraining(dropout)});
-  }
-
-  Value FeedForward(const std::string& name, Value x) {
-    x = b_.LayerNorm(name + "norm.", x, dim_);
-    x = Silu(b_.Linear(name + "expand.", x, dim_, options_.feed_forward_dim), options_.dropout);
-    return b_.Linear(name + "project.", x, options_.feed_forward_dim, dim_);
   }
 
   Value Attention(const std::string& name, Value x) {
@@ -92,12 +74,28 @@ class Blocks {
     AttentionWeights weights;
     for (const char* part : {"query.", "key.", "value."})
       weights.projections.push_back(b_.LinearWeights(name + part, dim_, dim_));
+    if (rotation_) return b_.Linear(name + "output.", RotaryAttention(weights, x), dim_, dim_);
     weights.distances = b_.Linear(name + "position.", positions_, dim_, dim_, /*bias=*/false);
     const std::vector<int64_t> by_head = {options_.heads, 1, dim_ / options_.heads};
     weights.content_bias = b_.AddWeight(name + "content_bias", by_head, Start::kConstant, 0);
     weights.position_bias = b_.AddWeight(name + "position_bias", by_head, Start::kConstant, 0);
     x = is_portable_ ? PortableAttention(weights, x) : FusedAttention(weights, x);
     return b_.Linear(name + "output.", x, dim_, dim_);
+  }
+
+  // [batch, heads, time, size]
+  Value ProjectToHeads(const List& projection, Value x) {
+    const Value projected = b_.Call("aten::linear", {x, projection[0], projection[1]});
+    return b_.Transpose(
+        b_.Reshape(projected, {batch_, time_, options_.heads, options_.head_size()}), 1, 2);
+  }
+
+  Value RotaryAttention(const AttentionWeights& weights, Value x) {
+    const auto part = [&](size_t i) { return ProjectToHeads(weights.projections[i], x); };
+    const Value mixed = b_.Call("aten::scaled_dot_product_attention",
+                                {rotation_->Turn(part(0)), rotation_->Turn(part(1)), part(2),
+                                 key_bias_, b_.InTraining(options_.attention_dropout)});
+    return b_.Call("aten::reshape_as", {b_.Transpose(mixed, 1, 2), x});
   }
 
   // The three projections are stored apart, and joined for one product.
@@ -111,16 +109,14 @@ class Blocks {
     return b_.Call("fused::relative_attention",
                    {b_.Call("aten::linear", {x, joined(0), joined(1)}), weights.distances,
                     weights.content_bias, weights.position_bias, lengths_, key_bias_,
-                    b_.InTraining(options_.attention_dropout)});
+                    b_.InTraining(options_.attention_dropout), options_.window.chunk,
+                    options_.window.left_context.value_or(-1)});
   }
 
   Value PortableAttention(const AttentionWeights& weights, Value x) {
     const int64_t heads = options_.heads, size = dim_ / heads;
-    const auto project = [&](const List& own) {
-      const Value projected = b_.Call("aten::linear", {x, own[0], own[1]});
-      return b_.Transpose(b_.Reshape(projected, {batch_, time_, heads, size}), 1, 2);
-    };
-    const Value query = project(weights.projections[0]), key = project(weights.projections[1]);
+    const Value query = ProjectToHeads(weights.projections[0], x);
+    const Value key = ProjectToHeads(weights.projections[1], x);
     const auto biased_query = [&](Value bias) {
       return b_.Call("aten::mul.Scalar", {b_.Add(query, bias), 1 / std::sqrt(size)});
     };
@@ -131,10 +127,10 @@ class Blocks {
     const Value by_distance =
         b_.Call("aten::matmul", {biased_query(weights.position_bias), distances});
     const Value scores =
-        b_.Call("aten::masked_fill.Scalar", {b_.Add(by_content, DistancesToKeys(by_distance)),
-                                             b_.Reshape(padding_, KeyShape()), kNever});
+        b_.Call("aten::masked_fill.Scalar",
+                {b_.Add(by_content, DistancesToKeys(by_distance)), hidden_keys_, kNever});
     const Value mixed = b_.Call("aten::matmul", {b_.Call("aten::softmax.int", {scores, -1}),
-                                                 project(weights.projections[2])});
+                                                 ProjectToHeads(weights.projections[2], x)});
     return b_.Reshape(b_.Transpose(mixed, 1, 2), {batch_, time_, dim_});
   }
 
@@ -156,17 +152,20 @@ class Blocks {
     const Value weight =
         b_.AddWeight(name + "depthwise.weight", {dim_, 1, taps}, Start::kUniform, bound);
     const Value bias = b_.AddWeight(name + "depthwise.bias", {dim_}, Start::kUniform, bound);
+    const bool is_causal = options_.window.is_limited();
     if (is_portable_) {
       x = b_.Call("aten::masked_fill.Scalar", {b_.Call("aten::glu", {x, -1}), frame_padding_, 0});
-      x = b_.Call("aten::conv1d", {b_.Transpose(x, 1, 2), weight, bias, /*stride=*/List{1},
-                                   /*padding=*/List{taps / 2}, /*dilation=*/List{1}, dim_});
+      if (is_causal) x = b_.Call("aten::constant_pad_nd", {x, List{0, 0, taps - 1, 0}});
+      x = b_.Call("aten::conv1d",
+                  {b_.Transpose(x, 1, 2), weight, bias, /*stride=*/List{1},
+                   /*padding=*/List{is_causal ? 0 : taps / 2}, /*dilation=*/List{1}, dim_});
       x = b_.Transpose(x, 1, 2);
     } else {
-      x = b_.Call("fused::gated_depthwise", {x, lengths_, frame_padding_, weight, bias});
+      x = b_.Call("fused::gated_depthwise", {x, lengths_, frame_padding_, weight, bias, is_causal});
     }
     x = options_.batch_norm ? b_.BatchNorm(name + "inner_norm.", x, dim_, padding_)
                             : b_.LayerNorm(name + "inner_norm.", x, dim_);
-    return b_.Linear(name + "project.", Silu(x, /*dropout=*/0), dim_, dim_);
+    return b_.Linear(name + "project.", SiluDropout(b_, x, /*dropout=*/0), dim_, dim_);
   }
 
   Builder& b_;
@@ -178,15 +177,17 @@ class Blocks {
   const Value batch_;
   const Value time_;
   const Value frame_padding_;  // [batch, time, 1]
-  const Value positions_;
-  Value key_bias_;  // 0 for a key that counts, and minus infinity for the padding.
+  const Value hidden_keys_;
+  Value key_bias_;   // Minus infinity for those, and 0 for the others.
+  Value positions_;  // One of these two.
+  std::optional<Rotation> rotation_;
 };
 
 }  // namespace
 
 Value Conformer(Builder& builder, const ConformerOptions& options, Value x, Value lengths,
-                Value padding) {
-  return Blocks(builder, options, lengths, padding).Run(x);
+                Value padding, const AfterBlock& after_block) {
+  return Blocks(builder, options, lengths, padding).Run(x, after_block);
 }
 
 }  // namespace cairn::graph

@@ -1,17 +1,29 @@
 #include "worker/graph/network.h"
 
 #include <cmath>
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/status.h"
-#include "worker/graph/builder.h"
+#include "proto/params/layer.h"
+#include "proto/spec/struct_json.h"
+#include "worker/graph/conformer.h"
+#include "worker/graph/transformer.h"
 
 namespace cairn::graph {
 namespace {
 
-using Json = nlohmann::json;
 using Start = Weight::Start;
+
+template <typename Layer>
+Window WindowOf(const Layer& layer) {
+  return {layer.causal ? 1 : layer.chunk_size.value_or(0), layer.left_context};
+}
+
+absl::Status CheckWidth(const BlockOptions& options, std::string_view name) {
+  if (options.dim % options.WidthStep() == 0) return absl::OkStatus();
+  return Invalid(name, " keeps its input's size, which must be ", options.WidthRule(), ", but is ",
+                 options.dim, "; put a linear layer before it");
+}
 
 // Adds layers one after another. It transposes and clears the padding only for a layer that needs
 // it.
@@ -29,46 +41,54 @@ class Stack {
   int64_t subsampling() const { return subsampling_; }
   int64_t dim() const { return dim_; }
 
-  absl::StatusOr<Graph> Build(const Json& layers) {
-    const bool embeds = !layers.empty() && layers[0].at("type") == "embedding";
+  absl::StatusOr<Graph> Build(const std::vector<params::Layer>& layers) {
+    const bool embeds =
+        !layers.empty() && std::holds_alternative<params::EmbeddingLayer>(layers[0]);
     if (embeds != (shape_.input_classes > 0)) {
       return Invalid(
           "the first layer must be `embedding` if the frames are class indices, and only "
           "then; these are ",
           embeds ? "vectors" : "indices");
     }
-    for (size_t i = 0; i < layers.size(); ++i) {
-      b_.SetScope(absl::StrCat("layers.", i));
-      CAIRN_RETURN_IF_ERROR(
-          WithContext(AddLayer(layers[i]), absl::StrCat("model.layers[", i, "]")));
+    tapped_.resize(b_.form() == Form::kPortable ? 0 : 2 * shape_.taps.size());
+    for (; layer_ < std::ssize(layers); ++layer_) {
+      b_.SetScope(LayerScope());
+      std::visit([&](const auto& layer) { Add(layer); }, layers[layer_]);
+      CAIRN_RETURN_IF_ERROR(WithContext(fault_, absl::StrCat("model.layers[", layer_, "]")));
+      AddTaps(std::nullopt, [&] { return time_major_ ? b_.Transpose(x_, 0, 1) : x_; });
+    }
+    for (size_t i = 0; i < tapped_.size(); i += 2) {
+      if (tapped_[i].id < 0) return Invalid("the model has no ", shape_.taps[i / 2].Name());
     }
     b_.SetScope("output");
     if (shape_.outputs > 0) Become(b_.Linear("", x_, dim_, shape_.outputs), shape_.outputs);
     x_ = b_.ToFloat(x_);
     SetTimeMajor(false);
     b_.graph().outputs = {x_, lengths_};
+    std::ranges::copy(tapped_, std::back_inserter(b_.graph().outputs));
     return std::move(b_.graph());
   }
 
  private:
-  absl::Status AddLayer(const Json& layer) {
-    const std::string type = layer.at("type");
-    if (type == "conformer") return AddConformer(layer);
-    static const std::map<std::string_view, void (Stack::*)(const Json&)> layers = {
-        {"batch_norm", &Stack::BatchNorm},
-        {"conv_subsampling", &Stack::ConvSubsampling},
-        {"dropout", &Stack::Dropout},
-        {"embedding", &Stack::Embedding},
-        {"layer_norm", &Stack::LayerNorm},
-        {"linear", &Stack::Linear},
-        {"lstm", &Stack::Lstm},
-        {"normalize", &Stack::Normalize},
-        {"stack", &Stack::StackFrames},
+  std::string LayerScope() const { return absl::StrCat("layers.", layer_); }
+
+  // Those that follow the current layer, or this block of it.
+  void AddTaps(std::optional<int64_t> block, const std::function<Value()>& frames) {
+    for (size_t i = 0; i < tapped_.size(); i += 2) {
+      const Tap& tap = shape_.taps[i / 2];
+      if (tap.layer != layer_ || tap.block != block) continue;
+      const Value x = frames();
+      b_.SetScope("intermediate." + tap.Name());
+      tapped_[i] = b_.ToFloat(b_.Linear("", x, dim_, tap.outputs));
+      tapped_[i + 1] = lengths_;
+      b_.SetScope(LayerScope());
+    }
+  }
+
+  AfterBlock TapsOfBlocks() {
+    return [this](int64_t block, Value x) {
+      AddTaps(block, [&] { return b_.Call("aten::reshape_as", {x, x_}); });
     };
-    const auto found = layers.find(type);
-    if (found == layers.end()) return Invalid("this version of cairn has no layer '", type, "'");
-    (this->*found->second)(layer);
-    return absl::OkStatus();
   }
 
   void Become(Value x, int64_t dim) {
@@ -98,22 +118,22 @@ class Stack {
     subsampling_ *= factor;
   }
 
-  void Normalize(const Json&) {
+  void Add(const params::NormalizeLayer&) {
     const Value mean = b_.AddWeight("mean", {dim_}, Start::kFeatureMean, 0, false);
     const Value scale = b_.AddWeight("scale", {dim_}, Start::kFeatureInverseDeviation, 0, false);
     Become(b_.Call("aten::mul.Tensor", {b_.Call("aten::sub.Tensor", {x_, mean}), scale}), dim_);
   }
 
-  void Embedding(const Json& layer) {
-    const int64_t units = layer.at("units");
+  void Add(const params::EmbeddingLayer& layer) {
+    const int64_t units = layer.units;
     const Value table = b_.AddWeight("weight", {shape_.input_classes, units}, Start::kNormal, 1);
     const Value indices =
         b_.Call("aten::to.dtype", {b_.Call("aten::squeeze.dim", {x_, 2}), formats::DType::kInt64});
     Become(b_.Call("aten::embedding", {table, indices}), units);
   }
 
-  void StackFrames(const Json& layer) {
-    const int64_t frames = layer.at("frames");
+  void Add(const params::StackLayer& layer) {
+    const int64_t frames = layer.frames;
     ClearPadding();
     SetTimeMajor(false);
     // Padding by a whole group less one, then dropping the remainder, rounds up.
@@ -124,49 +144,36 @@ class Stack {
     Subsample(frames);
   }
 
-  void Linear(const Json& layer) {
-    const int64_t units = layer.at("units");
-    const std::string activation = layer.at("activation");
-    Become(b_.Linear("", x_, dim_, units), units);
-    if (activation != "none") x_ = b_.Call("aten::" + activation, {x_});
+  void Add(const params::LinearLayer& layer) {
+    Become(b_.Linear("", x_, dim_, layer.units), layer.units);
+    if (layer.activation != params::LinearLayer::Activation::kNone)
+      x_ = b_.Call(absl::StrCat("aten::", NameOf(layer.activation)), {x_});
   }
 
-  void Dropout(const Json& layer) { x_ = b_.Dropout(x_, layer.at("rate")); }
+  void Add(const params::DropoutLayer& layer) { x_ = b_.Dropout(x_, layer.rate); }
 
-  void LayerNorm(const Json&) { Become(b_.LayerNorm("", x_, dim_), dim_); }
+  void Add(const params::LayerNormLayer&) { Become(b_.LayerNorm("", x_, dim_), dim_); }
 
-  void BatchNorm(const Json&) {
+  void Add(const params::BatchNormLayer&) {
     const Value padding = Padding();
     Become(b_.BatchNorm("", x_, dim_, padding), dim_);
   }
 
-  void Lstm(const Json& layer) {
-    const int64_t units = layer.at("units");
-    const bool bidirectional = layer.at("bidirectional");
-    List weights;
-    for (int direction = 0; direction <= bidirectional; ++direction) {
-      const auto add = [&](const std::string& name, std::vector<int64_t> shape) {
-        weights.emplace_back(b_.AddWeight(name + (direction == 0 ? "_l0" : "_l0_reverse"),
-                                          std::move(shape), Start::kUniform, 1 / std::sqrt(units)));
-      };
-      add("weight_ih", {4 * units, dim_});
-      add("weight_hh", {4 * units, units});
-      add("bias_ih", {4 * units});
-      add("bias_hh", {4 * units});
-    }
+  void Add(const params::LstmLayer& layer) {
+    const List weights = b_.LstmWeights(dim_, layer.units, layer.bidirectional);
     SetTimeMajor(true);
-    Become(b_.Call("cairn::lstm_layer", {b_.ToFloat(x_), lengths_, weights, bidirectional}),
-           bidirectional ? 2 * units : units);
+    Become(b_.Call("cairn::lstm_layer", {b_.ToFloat(x_), lengths_, weights, layer.bidirectional}),
+           layer.bidirectional ? 2 * layer.units : layer.units);
     padded_with_zeros_ = true;
   }
 
   // Convolutions of 3 by 3 over time and features, each of which halves both.
-  void ConvSubsampling(const Json& layer) {
-    const int64_t channels = layer.at("channels"), units = layer.at("units");
+  void Add(const params::ConvSubsamplingLayer& layer) {
+    const int64_t channels = layer.channels, units = layer.units;
     SetTimeMajor(false);
     Value image = b_.Call("aten::unsqueeze", {x_, 1});
     int64_t width = dim_;
-    for (int i = 0; i < layer.at("convolutions"); ++i) {
+    for (int i = 0; i < layer.convolutions; ++i) {
       const int64_t inputs = i == 0 ? 1 : channels;
       const double bound = 1 / std::sqrt(9 * inputs);
       const std::string name = absl::StrCat("convolutions.", i, ".");
@@ -190,24 +197,23 @@ class Stack {
     Become(b_.Linear("project.", frames, channels * width, units), units);
   }
 
-  absl::Status AddConformer(const Json& layer) {
-    const ConformerOptions options{.blocks = layer.at("blocks"),
-                                   .dim = dim_,
-                                   .heads = layer.at("heads"),
-                                   .feed_forward_dim = dim_ * layer.at("expansion").get<int64_t>(),
-                                   .kernel_size = layer.at("kernel_size"),
-                                   .dropout = layer.at("dropout"),
-                                   .attention_dropout = layer.at("attention_dropout"),
-                                   .batch_norm = layer.at("conv_norm") == "batch"};
-    if (dim_ % options.heads != 0 || dim_ % 2 != 0) {
-      return Invalid("a Conformer keeps its input's size, which must be even and divisible by its ",
-                     options.heads, " heads, but is ", dim_, "; put a linear layer before it");
-    }
-    if (options.kernel_size % 2 == 0) return Invalid("kernel_size must be odd");
+  void Add(const params::ConformerLayer& layer) {
+    const ConformerOptions options{BlockOptionsOf(layer, dim_, WindowOf(layer)), layer.kernel_size,
+                                   layer.conv_norm == params::ConformerLayer::ConvNorm::kBatch};
+    fault_ = CheckWidth(options, "a Conformer");
+    if (layer.kernel_size % 2 == 0) fault_.Update(Invalid("kernel_size must be odd"));
+    if (!fault_.ok()) return;
     const Value padding = Padding();
     // The residual path stays exact under autocast.
-    Become(Conformer(b_, options, b_.ToFloat(x_), lengths_, padding), dim_);
-    return absl::OkStatus();
+    Become(Conformer(b_, options, b_.ToFloat(x_), lengths_, padding, TapsOfBlocks()), dim_);
+  }
+
+  void Add(const params::TransformerLayer& layer) {
+    const BlockOptions options = BlockOptionsOf(layer, dim_, WindowOf(layer));
+    fault_ = CheckWidth(options, "a Transformer");
+    if (!fault_.ok()) return;
+    SetTimeMajor(false);
+    Become(Transformer(b_, options, b_.ToFloat(x_), lengths_, nullptr, TapsOfBlocks()), dim_);
   }
 
   Builder b_;
@@ -215,6 +221,9 @@ class Stack {
   Value x_;
   Value lengths_;
   int64_t dim_;
+  int64_t layer_ = 0;
+  absl::Status fault_;         // Of that layer.
+  std::vector<Value> tapped_;  // Each tap's logits and lengths.
   int64_t subsampling_ = 1;
   bool time_major_ = false;
   bool padded_with_zeros_ = true;
@@ -222,7 +231,12 @@ class Stack {
 
 }  // namespace
 
-absl::StatusOr<Network> BuildNetwork(const Json& layers, const NetworkShape& shape) {
+std::string Tap::Name() const {
+  return absl::StrCat("layer", layer, block ? absl::StrCat("_block", *block) : "");
+}
+
+absl::StatusOr<Network> BuildNetwork(const nlohmann::json& stored, const NetworkShape& shape) {
+  CAIRN_ASSIGN_OR_RETURN(const auto layers, params::FromJson<std::vector<params::Layer>>(stored));
   Network network;
   Stack stack(shape, Form::kTraining);
   CAIRN_ASSIGN_OR_RETURN(network.training, stack.Build(layers));

@@ -3,16 +3,28 @@
 
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "worker/graph/program.h"
 
 namespace cairn::graph {
 
+// A further output layer, after a layer or one of its blocks.
+struct Tap {
+  int64_t layer = 0;
+  std::optional<int64_t> block;
+  int64_t outputs = 0;
+
+  std::string Name() const;  // As in "layer2_block5". Its weights are named "intermediate.NAME.".
+};
+
 struct NetworkShape {
   int64_t input_dim = 0;
   int64_t input_classes = 0;  // If positive, a frame's one value is an index below this.
   int64_t outputs = 0;        // With 0 there is no output layer.
+  // Each adds its logits and their lengths to the outputs, except in the portable graph.
+  std::vector<Tap> taps;
 };
 
 // A further part of a model, such as a decoder. Its three forms have the same weights in the same
@@ -38,8 +50,7 @@ struct Network {
   std::map<std::string, Function> functions;
 };
 
-// `layers` is the `train` kind's model.layers, with defaults filled in. Checkpoints store it, so a
-// field that is added to a layer later must be read with its default as a fallback.
-absl::StatusOr<Network> BuildNetwork(const nlohmann::json& layers, const NetworkShape& shape);
+// `stored` is the `train` kind's model.layers, as checkpoints have it.
+absl::StatusOr<Network> BuildNetwork(const nlohmann::json& stored, const NetworkShape& shape);
 
 }  // namespace cairn::graph

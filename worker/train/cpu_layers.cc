@@ -5,7 +5,6 @@
 
 #include "ops/kernels/matrix.h"
 #include "ops/kernels/parallel.h"
-#include "ops/layers/attention.h"
 #include "ops/layers/depthwise.h"
 #include "ops/layers/dropout.h"
 #include "ops/layers/halving.h"
@@ -92,30 +91,33 @@ struct DropoutPasses : Function<DropoutPasses> {
 
 // Its weights are [taps, channels].
 struct DepthwisePasses : Function<DepthwisePasses> {
-  static ops::DepthwiseProblem ProblemOf(const variable_list& it) {
+  static ops::DepthwiseProblem ProblemOf(AutogradContext* context, const variable_list& it) {
     const at::Tensor &x = it[0], &lengths = it[1], &weights = it[2];
-    return {lengths.size(0), x.size(0) / lengths.size(0),       weights.size(1), weights.size(0),
-            Data(x),         lengths.const_data_ptr<int64_t>(), Data(weights)};
+    return {lengths.size(0), x.size(0) / lengths.size(0),
+            weights.size(1), weights.size(0),
+            Data(x),         lengths.const_data_ptr<int64_t>(),
+            Data(weights),   context->saved_data["is_causal"].toBool()};
   }
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x,
                             const at::Tensor& lengths, const at::Tensor& weights,
-                            const at::Tensor& bias) {
+                            const at::Tensor& bias, bool is_causal) {
     context->save_for_backward({x, lengths, weights});
+    context->saved_data["is_causal"] = is_causal;
     at::Tensor result = at::empty({x.size(0), weights.size(1)});
-    ops::DepthwiseForward(ProblemOf({x, lengths, weights}), Data(bias), Data(result));
+    ops::DepthwiseForward(ProblemOf(context, {x, lengths, weights}), Data(bias), Data(result));
     return result;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const variable_list saved = context->get_saved_variables();
-    const ops::DepthwiseProblem problem = ProblemOf(saved);
+    const ops::DepthwiseProblem problem = ProblemOf(context, saved);
     const at::Tensor grad_x = at::empty(saved[0].sizes());
     const at::Tensor by_sequence = at::empty({problem.batch, problem.taps + 1, problem.channels});
     ops::DepthwiseBackward(problem, Data(gradients[0].contiguous()), Data(grad_x),
                            Data(by_sequence));
     const at::Tensor sums = by_sequence.sum(0);
-    return {grad_x, {}, sums.narrow(0, 0, problem.taps), sums[problem.taps]};
+    return {grad_x, {}, sums.narrow(0, 0, problem.taps), sums[problem.taps], {}};
   }
 };
 
@@ -161,9 +163,10 @@ struct AttentionPasses : Function<AttentionPasses> {
   }
 
   static at::Tensor forward(AutogradContext* context, at::TensorList inputs,
-                            bool backward_follows) {
+                            ops::AttentionWindow window, bool backward_follows) {
     variable_list saved = inputs.vec();
-    const ops::AttentionProblem p = ProblemOf(saved);
+    ops::AttentionProblem p = ProblemOf(saved);
+    p.window = window;
     at::Tensor result = at::empty({p.batch * p.frames, p.dim});
     if (backward_follows) saved.push_back(at::empty({p.batch, p.heads, p.frames, p.frames}));
     ops::AttentionForward(p, Data(result), backward_follows ? Data(saved.back()) : nullptr);
@@ -183,6 +186,7 @@ struct AttentionPasses : Function<AttentionPasses> {
             sums.narrow(0, 0, 2 * p.frames),
             sums[-2].view_as(saved[2]),
             sums[-1].view_as(saved[3]),
+            {},
             {},
             {}};
   }
@@ -205,9 +209,9 @@ at::Tensor Dropout(const at::Tensor& x, const DropoutOptions& options,
 }
 
 at::Tensor GatedDepthwise(const at::Tensor& x, const at::Tensor& lengths, const at::Tensor& weight,
-                          const at::Tensor& bias) {
+                          const at::Tensor& bias, bool is_causal) {
   return DepthwisePasses::apply(x.contiguous(), lengths.contiguous(),
-                                weight.squeeze(1).t().contiguous(), bias);
+                                weight.squeeze(1).t().contiguous(), bias, is_causal);
 }
 
 at::Tensor HalvingConvolution(const at::Tensor& image, const at::Tensor& lengths,
@@ -219,10 +223,10 @@ at::Tensor HalvingConvolution(const at::Tensor& image, const at::Tensor& lengths
 
 at::Tensor RelativeAttention(const at::Tensor& projected, const at::Tensor& distances,
                              const at::Tensor& content_bias, const at::Tensor& position_bias,
-                             const at::Tensor& lengths) {
+                             const at::Tensor& lengths, ops::AttentionWindow window) {
   const variable_list inputs = {projected.contiguous(), distances.contiguous(), content_bias,
                                 position_bias, lengths.contiguous()};
-  return AttentionPasses::apply(at::TensorList(inputs), at::GradMode::is_enabled());
+  return AttentionPasses::apply(at::TensorList(inputs), window, at::GradMode::is_enabled());
 }
 
 }  // namespace cairn::train::cpu

@@ -4,6 +4,7 @@
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/addcmul.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/conv1d.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
@@ -118,15 +119,17 @@ at::Tensor AddDropout(const Values& it) {
   return residual.add(Dropout(branch, rate), share);
 }
 
-// (x [batch * time, 2 dim], lengths, padding [batch, time, 1], weight, bias)
+// (x [batch * time, 2 dim], lengths, padding [batch, time, 1], weight, bias, is_causal)
 at::Tensor GatedDepthwise(const Values& it) {
   const at::Tensor &x = it[0].toTensor(), &padding = it[2].toTensor();
   const at::Tensor &weight = it[3].toTensor(), &bias = it[4].toTensor();
-  if (SuitsCpuKernels(x)) return cpu::GatedDepthwise(x, it[1].toTensor(), weight, bias);
-  const int64_t dim = weight.size(0);
-  const at::Tensor gated = at::glu(x).view({padding.size(0), -1, dim}).masked_fill(padding, 0);
+  const bool is_causal = it[5].toBool();
+  if (SuitsCpuKernels(x)) return cpu::GatedDepthwise(x, it[1].toTensor(), weight, bias, is_causal);
+  const int64_t dim = weight.size(0), taps = weight.size(2);
+  at::Tensor gated = at::glu(x).view({padding.size(0), -1, dim}).masked_fill(padding, 0);
+  if (is_causal) gated = at::constant_pad_nd(gated, {0, 0, taps - 1, 0});
   return at::conv1d(gated.transpose(1, 2), weight, bias, /*stride=*/1,
-                    /*padding=*/weight.size(2) / 2, /*dilation=*/1, /*groups=*/dim)
+                    /*padding=*/is_causal ? 0 : taps / 2, /*dilation=*/1, /*groups=*/dim)
       .transpose(1, 2)
       .reshape({-1, dim});
 }
@@ -176,14 +179,17 @@ struct ScoresByDistance : torch::autograd::Function<ScoresByDistance> {
 };
 
 // (projected [batch * time, 3 dim], distances [2 time, dim], content_bias, position_bias, lengths,
-// key_bias [batch, 1, 1, time], rate). The two biases are [heads, 1, dim / heads].
+// key_bias [batch, 1, 1 or time, time], rate, chunk, left_context). The two biases are [heads, 1,
+// dim / heads]. The last two say what `key_bias` does, as ops::AttentionWindow.
 at::Tensor RelativeAttention(const Values& it) {
   const at::Tensor &projected = it[0].toTensor(), &distances = it[1].toTensor();
   const at::Tensor &content_bias = it[2].toTensor(), &position_bias = it[3].toTensor();
   const at::Tensor& lengths = it[4].toTensor();
   const double rate = it[6].toDouble();
-  if (SuitsCpuKernels(projected) && rate == 0)
-    return cpu::RelativeAttention(projected, distances, content_bias, position_bias, lengths);
+  if (SuitsCpuKernels(projected) && rate == 0) {
+    return cpu::RelativeAttention(projected, distances, content_bias, position_bias, lengths,
+                                  {it[7].toInt(), it[8].toInt()});
+  }
   const int64_t heads = content_bias.size(0), size = content_bias.size(2);
   const at::ScalarType type = projected.scalar_type();
   const Tensors parts =
