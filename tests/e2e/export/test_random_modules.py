@@ -74,9 +74,9 @@ def outcome(case, folder):
     return "right", ""
 
 
-@pytest.mark.parametrize("seed", [5172, 5380, 10570])
+@pytest.mark.parametrize("seed", [5172, 5380, 10570, 11495])
 def test_faults_that_few_modules_show(seed, tmp_path):
-    """They hide behind a guard on parity, an empty past with two frames, and a second slice."""
+    """They hide behind a guard on parity, an empty past, a second slice, and a rounded length."""
     torch.manual_seed(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -137,9 +137,9 @@ class SizeSpace:
         return [list(step) for _, step in itertools.groupby(found, length)]
 
     def grown(self, sizes: Sizes, places: Collection[Place]) -> list[Sizes]:
-        """With each of these axes in turn one larger."""
-        groups = [it for it in self.groups if it[0] in places and sizes[it[0]] < _FEW]
-        return [self._with(sizes, it, sizes[it[0]] + 1) for it in groups]
+        """With each of these axes in turn larger: by many steps, as rounding may hide a fault."""
+        groups = [it for it in self.groups if it[0] in places]
+        return [self._with(sizes, it, sizes[it[0]] + step) for it in groups for step in range(1, 9)]
 
     def next_allowed(self, guards: Sequence[Guard], sizes: Sizes) -> list[Sizes]:
         """The same with one axis a little larger, if the guards then hold."""
