@@ -166,7 +166,9 @@ Interpreter::~Interpreter() = default;
 
 Values Interpreter::Call(const std::vector<at::Tensor>& weights, const Values& inputs) const {
   Values values(graph_.value_count);
-  for (size_t i = 0; i < weights.size(); ++i) values[graph_.weights[i].value.id] = weights[i];
+  // Those of a model's other functions may follow the graph's own.
+  for (size_t i = 0; i < std::min(weights.size(), graph_.weights.size()); ++i)
+    values[graph_.weights[i].value.id] = weights[i];
   for (size_t i = 0; i < inputs.size(); ++i) values[graph_.inputs.at(i).id] = inputs[i];
   Values stack;
   for (const Step& step : steps_) {
