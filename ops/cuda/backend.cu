@@ -3,6 +3,7 @@
 #include "ops/cuda/backend.h"
 #include "ops/cuda/gpu.cuh"
 #include "ops/kernels/portable_backend.h"
+#include "ops/kernels/transducer_simple_gradients.h"
 
 namespace cairn::ops {
 namespace cuda {
@@ -85,6 +86,13 @@ class CudaBackend final : public PortableBackend<CudaBackend>, public Gpu {
   void Viterbi(const FrameScores& scores, const std::vector<Automaton>& automata,
                const ViterbiResults& results) override {
     cuda::Viterbi(*this, scores, automata, results);
+  }
+  void SimpleTransducerForward(const SimpleTransducerProblem& problem, float* loss) override {
+    transducer::SimpleForward(*this, problem, loss);
+  }
+  void SimpleTransducerBackward(const SimpleTransducerProblem& problem, const float* grad_loss,
+                                float* grad_encoder, float* grad_predictor) override {
+    transducer::SimpleBackward(*this, problem, grad_loss, grad_encoder, grad_predictor);
   }
   void EditDistances(const EditPairs& pairs, EditResult kind, int32_t* results) override {
     cuda::EditDistances(*this, pairs, kind, results);

@@ -1,13 +1,33 @@
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "ops/kernels/buffer.h"
 #include "ops/kernels/cpu_loops.h"
 #include "ops/kernels/matrix.h"
 #include "ops/kernels/portable_backend.h"
+#include "ops/kernels/transducer_simple_gradients.h"
 
 namespace cairn::ops {
 namespace {
+
+SimpleTransducerProblem OnlySequence(SimpleTransducerProblem p, int64_t b) {
+  TransducerLattices& lattices = p.lattices;
+  lattices.batch = 1;
+  lattices.logit_lengths += b;
+  lattices.targets += b * lattices.max_labels;
+  lattices.target_lengths += b;
+  p.encoder_logits += b * lattices.frames * lattices.classes;
+  p.predictor_logits += b * lattices.band * lattices.classes;
+  p.shares += b * lattices.CellCount();
+  return p;
+}
+
+// A sequence that is worked on alone has its scratch arrays in the cache, and leaves them to the
+// next. If there are fewer sequences than threads, the threads share each one instead.
+void ForSequences(const TransducerLattices& all, const std::function<void(int64_t)>& task) {
+  ParallelFor(all.batch, all.batch < AvailableThreads() ? 0 : 200 * all.CellCount(), task);
+}
 
 class CpuBackend final : public PortableBackend<CpuBackend>, public CpuLoops {
  public:
@@ -86,6 +106,24 @@ class CpuBackend final : public PortableBackend<CpuBackend>, public CpuLoops {
   void Viterbi(const FrameScores& scores, const std::vector<Automaton>& automata,
                const ViterbiResults& results) override {
     ops::Viterbi(scores, automata, results);
+  }
+  void SimpleTransducerForward(const SimpleTransducerProblem& p, float* loss) override {
+    ForSequences(p.lattices, [&](int64_t b) {
+      CpuBackend own;
+      transducer::SimpleForward(own, OnlySequence(p, b), loss + b);
+    });
+  }
+  void SimpleTransducerBackward(const SimpleTransducerProblem& p, const float* grad_loss,
+                                float* grad_encoder, float* grad_predictor) override {
+    ForSequences(p.lattices, [&](int64_t b) {
+      const auto part = [&](float* gradient, int64_t rows) {
+        return gradient ? gradient + b * rows * p.lattices.classes : nullptr;
+      };
+      CpuBackend own;
+      transducer::SimpleBackward(own, OnlySequence(p, b), grad_loss + b,
+                                 part(grad_encoder, p.lattices.frames),
+                                 part(grad_predictor, p.lattices.band));
+    });
   }
   void EditDistances(const EditPairs& pairs, EditResult kind, int32_t* results) override {
     ops::EditDistances(pairs, kind, results);

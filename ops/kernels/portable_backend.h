@@ -4,7 +4,6 @@
 #include "ops/kernels/lstm_2d_grid.h"
 #include "ops/kernels/transducer_bands.h"
 #include "ops/kernels/transducer_loss.h"
-#include "ops/kernels/transducer_simple_gradients.h"
 
 namespace cairn::ops {
 
@@ -57,13 +56,6 @@ class PortableBackend : public Backend {
   void TransducerBackward(const TransducerProblem& problem, const float* grad_loss,
                           float* grad_logits) override {
     transducer::Backward(device(), problem, grad_loss, grad_logits);
-  }
-  void SimpleTransducerForward(const SimpleTransducerProblem& problem, float* loss) override {
-    transducer::SimpleForward(device(), problem, loss);
-  }
-  void SimpleTransducerBackward(const SimpleTransducerProblem& problem, const float* grad_loss,
-                                float* grad_encoder, float* grad_predictor) override {
-    transducer::SimpleBackward(device(), problem, grad_loss, grad_encoder, grad_predictor);
   }
   void ChooseBands(const TransducerLattices& whole, const StepShares* shares, int64_t band,
                    int32_t* starts) override {

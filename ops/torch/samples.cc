@@ -41,9 +41,12 @@ Tensor Mask(int64_t frames, int64_t batch) {
                        [=](int64_t i) { return i / batch < LengthOf(i % batch, frames); });
 }
 
+// From kLabels down to none.
+int64_t LabelCount(int64_t sequence) { return kLabels - sequence % (kLabels + 1); }
+
 // Bands that rise to the end of each sequence's labels, in time for its last frame.
 int64_t BandStart(int64_t frame) {
-  return std::min(frame % kFrames / 2, LengthOf(frame / kFrames, kLabels) + 1 - kBand);
+  return std::clamp<int64_t>(LabelCount(frame / kFrames) + 1 - kBand, 0, frame % kFrames / 2);
 }
 
 // Each sequence has two states, and an edge from each of them to each.
@@ -79,8 +82,8 @@ Named CommonArguments() {
               {"forget_bias", 0.5},
               {"rec_weights", Reals({kHidden, 4 * kHidden})},
               {"targets", Symbols({kBatch, kLabels}, 3)},
-              {"targets_seq_lens", Lengths(kLabels)},
-              {"target_lengths", Lengths(kLabels)},
+              {"targets_seq_lens", Filled<int64_t>({kBatch}, LabelCount)},
+              {"target_lengths", Filled<int64_t>({kBatch}, LabelCount)},
               {"band", kBand},
               {"band_starts", Filled<int64_t>({kBatch, kFrames}, BandStart)},
               {"blank_index", int64_t{-1}},
@@ -142,12 +145,14 @@ std::vector<Named> OwnArguments(const std::string& op) {
     return {{{"logits", Reals({kBatch, kFrames, kBand, kClasses})}}};
   if (op == "gather_bands") return {{{"predicted", Reals({kBatch, kLabels + 1, kClasses})}}};
   if (op == "simple_transducer_loss") {
+    // Its bands must be exactly the CPU's. With these values no choice is close enough for rounding
+    // to turn it.
     return {{{"encoder_logits", Reals({kBatch, kFrames, kClasses})},
-             {"predictor_logits", SampleReals({kBatch, kLabels + 1, kClasses}, 1)},
+             {"predictor_logits", SampleReals({kBatch, kLabels + 1, kClasses}, 3)},
              {"predictor_only_scale", 0.25},
              {"encoder_only_scale", 0.125}}};
   }
-  if (op == "get_ctc_fsa_fast_bw") return {{{"seq_lens", Lengths(kLabels)}}};
+  if (op == "get_ctc_fsa_fast_bw") return {{{"seq_lens", Filled<int64_t>({kBatch}, LabelCount)}}};
   if (op == "next_edit_distance_row") return {{{"a", Symbols({kBatch}, 4)}}};
   return {{}};
 }

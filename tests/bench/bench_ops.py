@@ -1,6 +1,6 @@
 """Times the sequence ops beside their peers, on one thread and on two.
 
-usage: bench_ops.py [ctc] [automata] [lstm] [edit] [sparse] [gpu]
+usage: bench_ops.py [ctc] [transducer] [automata] [lstm] [edit] [sparse] [gpu]
 """
 
 import ctypes
@@ -12,6 +12,7 @@ from pathlib import Path
 import gpu_rows
 import rapidfuzz
 import torch
+import transducer_steps
 from cairn import ops
 from returnn.torch.util import native_op as returnn
 from torch import nn
@@ -84,6 +85,46 @@ def ctc():
     for size in [(500, 1000, 80), (500, 80, 150), (300, 300, 50)]:
         for ragged in (False, True):
             ctc_case(*size, ragged)
+
+
+def full_transducer_case(batch, frames, labels, ragged):
+    logits = torch.randn(batch, frames, labels + 1, transducer_steps.OUTPUTS, requires_grad=True)
+    targets = torch.randint(0, transducer_steps.OUTPUTS - 1, (batch, labels), dtype=torch.int32)
+    rest = (lengths_of(frames, batch, ragged), targets, lengths_of(labels, batch, ragged))
+    ours, theirs = (
+        partial(gradient_of, partial(loss, logits, *rest), logits)
+        for loss in (ops.transducer_loss, transducer_steps.torchaudio_loss)
+    )
+    # Most of this is torchaudio's own error: it adds logarithms of about 1000 in float32.
+    torch.testing.assert_close(ours(), theirs(), rtol=0, atol=2e-3)
+    work = f"Transducer B={batch} T={frames} U={labels}{' ragged' if ragged else ''}"
+    compare(work, ours, "torchaudio", theirs, 10)
+
+
+def pruned_transducer_case(size, peers):
+    """Every way includes the joiner. The pruned one also has its simple loss and projections."""
+    step, ways = transducer_steps.Step(*size), ["pruned", *peers.values()]
+    work = "Pruned with joiner B={} T={} U={}".format(*size)
+    for threads in THREADS:
+        torch.set_num_threads(threads)
+        own, *others = best_times(*(partial(step.run, way) for way in ways), seconds=2)
+        for peer, theirs in zip(peers, others, strict=True):
+            report(work, threads, own, peer, theirs, 15)
+    own, *others = (transducer_steps.peak_bytes(size, way) for way in ways)
+    for peer, theirs in zip(peers, others, strict=True):
+        if theirs < 5 * own:
+            missed.append(work)
+        print(
+            f"{work:44} memory    {own / 1e6:8.0f} MB  {peer:14}{theirs / 1e6:8.0f} MB "
+            f"{theirs / own:7.2f}x  target 5x{'  MISSED' if theirs < 5 * own else ''}"
+        )
+
+
+def transducer():
+    for ragged in (False, True):
+        full_transducer_case(16, 200, 40, ragged)
+    pruned_transducer_case((16, 200, 40), {"torchaudio": "torchaudio", "cairn, full": "full"})
+    pruned_transducer_case((4, 400, 100), {"cairn, full": "full"})
 
 
 def random_automata(states, count, classes):
@@ -224,7 +265,7 @@ def gpu():
 
 
 def main():
-    parts = {part.__name__: part for part in (ctc, automata, lstm, edit, sparse, gpu)}
+    parts = {part.__name__: part for part in (ctc, transducer, automata, lstm, edit, sparse, gpu)}
     if not set(sys.argv[1:]) <= set(parts):
         print(__doc__, file=sys.stderr)
         return 2

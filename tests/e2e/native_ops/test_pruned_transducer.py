@@ -140,31 +140,49 @@ def test_empty_input(backend, size):
     assert not any(it.any() for it in gradients)
 
 
-def test_the_simple_loss_reads_no_padding_and_keeps_a_nan_to_its_sequence(backend):
+def test_padding_is_never_read_and_a_nan_stays_in_its_sequence(backend):
     (lengths, targets, counts), (encoder, predictor) = sequences(4, 8, 4, 5), sides(4, 8, 4, 5)
 
     def run(targets, *inputs):
-        rest = (lengths, targets, counts, -1, False, 2, 0.25, 0.1)
-        return with_gradients(
-            lambda *x: backend.run(ops.simple_transducer_loss, *x, *rest), *inputs
-        )
+        rest = (lengths, targets, counts, -1, False, 4, 0.25, 0.1)
+        return with_gradients(lambda *x: backend.run(pruned, *x, *rest), *inputs)
 
     clean = run(targets, encoder, predictor)
     encoder[mask_of(lengths, 8).T == 0] = predictor[mask_of(counts + 1, 5).T == 0] = math.nan
     targets[mask_of(counts, 4).T == 0] = -7
     assert_identical(run(targets, encoder, predictor), clean)
     encoder[0, 3, 1] = math.nan
-    loss, _, *gradients = results = run(targets, encoder, predictor)
-    assert loss[0].isnan() and all(it[0].isnan().any() for it in gradients)
+    loss, simple, *gradients = results = run(targets, encoder, predictor)
+    assert loss[0].isnan() and simple[0].isnan() and all(it[0].isnan().any() for it in gradients)
     assert_identical([it[1:] for it in results], [it[1:] for it in clean])
 
 
-def test_threads_change_no_bit():
+@pytest.mark.parametrize("threads", [3, 5])
+def test_threads_change_no_bit(threads):
     rest, inputs = sequences(4, 60, 20, 70), sides(4, 60, 20, 70)
     run = partial(with_gradients, lambda *x: pruned(*x, *rest, encoder_only_scale=0.1), *inputs)
     expected = run()
-    torch.set_num_threads(3)
+    torch.set_num_threads(threads)
     assert_identical(run(), expected)
+
+
+@pytest.mark.parametrize(("pieces", "sizes"), [(1, [5]), (2, [3, 2]), (9, [1] * 5)])
+def test_pieces_change_only_what_the_joiner_is_given(pieces, sizes):
+    rest, inputs, seen = sequences(5, 6, 4, 7), sides(5, 6, 4, 7), []
+
+    def joiner(encoded, predicted):
+        seen.append(len(encoded))
+        return join(encoded, predicted)
+
+    results = with_gradients(
+        lambda *x: ops.pruned_transducer_loss(*x, joiner, *x, *rest, band=3, pieces=pieces), *inputs
+    )
+    assert seen == sizes
+    torch.testing.assert_close(
+        results, with_gradients(lambda *x: pruned(*x, *rest, band=3), *inputs)
+    )
+    with pytest.raises(ValueError, match="pieces is 0"):
+        pruned(*inputs, *rest, pieces=0)
 
 
 def test_gather_bands_gives_zeros_beyond_the_last_position(backend):
@@ -188,8 +206,8 @@ def test_a_compiled_model_trains_under_autocast_at_any_size(dtype):
         )
 
     compiled = torch.compile(losses, fullgraph=True, dynamic=True, backend="aot_eager")
-    for frames, labels in [(7, 4), (11, 5)]:
-        inputs = (*sides(3, frames, labels, 8), *sequences(3, frames, labels, 6))
+    for size, frames, labels in [(3, 7, 4), (10, 11, 5)]:
+        inputs = (*sides(size, frames, labels, 8), *sequences(size, frames, labels, 6))
         with torch.autocast("cpu", dtype):
             narrow = compiled(*inputs)
         results = [
@@ -207,7 +225,7 @@ def test_a_compiled_model_trains_under_autocast_at_any_size(dtype):
             {"predicted": torch.ones(2, 3, 4)},
             r"predicted has shape \(2, 3, 4\) .* predictor_logits",
         ),
-        ({"joiner": lambda x, _: x}, r"joiner returned .* \(2, 5, 1, 4\) .* \(2, 5, 4, 4\)"),
+        ({"joiner": lambda x, _: x}, r"joiner returned .* \(1, 5, 1, 4\) .* \(1, 5, 4, 4\)"),
     ],
 )
 def test_a_wrong_shape_is_named(changes, message):
