@@ -12,9 +12,11 @@ struct Align {
 
   std::optional<std::string> checkpoint;
   std::optional<std::string> model;
-  std::string features;
+  std::optional<std::string> features;
+  std::optional<std::string> corpus;
   double prior_scale = 0.0;
   std::optional<std::string> prior_features;
+  std::optional<std::string> prior_corpus;
   std::string stream = "classes";
 
   bool operator==(const Align&) const = default;

@@ -5,8 +5,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/params/capture_model.h"
+#include "proto/params/front_end.h"
 #include "proto/params/labels.h"
 #include "proto/params/loss.h"
 
@@ -18,6 +20,8 @@ struct Capture {
   CaptureModel model;
   std::string train;
   std::optional<std::string> dev;
+  std::optional<FrontEnd> front_end;
+  std::optional<std::vector<double>> speed_perturbation;
   Labels labels = CharactersLabels{};
   Loss loss = CtcLoss{};
   int64_t seed = 1;

@@ -12,6 +12,8 @@
 #include "proto/params/corpus.h"
 #include "proto/params/decoder.h"
 #include "proto/params/features.h"
+#include "proto/params/forward.h"
+#include "proto/params/front_end.h"
 #include "proto/params/function.h"
 #include "proto/params/input.h"
 #include "proto/params/intermediate_ctc.h"
@@ -35,6 +37,7 @@
 #include "proto/params/spec_augment.h"
 #include "proto/params/start_from.h"
 #include "proto/params/train.h"
+#include "proto/params/transform.h"
 #include "proto/spec/struct_fields.h"
 
 namespace cairn::params {
@@ -102,19 +105,39 @@ void Walk(Fields& fields, BeamSearch& value) {
 void Walk(Fields& fields, Recognize& value) {
   fields.Field("checkpoint", value.checkpoint);
   fields.Field("model", value.model);
-  fields.Required("features", value.features);
+  fields.Field("features", value.features);
+  fields.Field("corpus", value.corpus);
   fields.Field("prior_scale", value.prior_scale);
   fields.Field("prior_features", value.prior_features);
+  fields.Field("prior_corpus", value.prior_corpus);
+  fields.Field("scores", value.scores);
+  fields.Field("prior_scores", value.prior_scores);
   fields.Field("search", value.search);
 }
 
 void Walk(Fields& fields, Align& value) {
   fields.Field("checkpoint", value.checkpoint);
   fields.Field("model", value.model);
-  fields.Required("features", value.features);
+  fields.Field("features", value.features);
+  fields.Field("corpus", value.corpus);
   fields.Field("prior_scale", value.prior_scale);
   fields.Field("prior_features", value.prior_features);
+  fields.Field("prior_corpus", value.prior_corpus);
   fields.Field("stream", value.stream);
+}
+
+void Walk(Fields& fields, Transform& value) {
+  fields.Required("python", value.python);
+  fields.Field("args", value.args);
+  fields.Field("folder", value.folder);
+}
+
+void Walk(Fields& fields, Forward& value) {
+  fields.Field("checkpoint", value.checkpoint);
+  fields.Field("model", value.model);
+  fields.Field("features", value.features);
+  fields.Field("corpus", value.corpus);
+  fields.Field("transform", value.transform);
 }
 
 void Walk(Fields& fields, Score& value) {
@@ -204,11 +227,44 @@ void Walk(Fields& fields, StartFrom& value) {
   fields.Field("except", value.except);
 }
 
+std::string_view NameOf(LogMelFrontEnd::Normalize value) {
+  return ChoiceAt(value, {"none", "mean", "mean_variance"});
+}
+
+void Walk(Fields& fields, LogMelFrontEnd& value) {
+  fields.Field("sample_rate", value.sample_rate);
+  fields.Field("num_mels", value.num_mels);
+  fields.Field("window", value.window);
+  fields.Field("hop", value.hop);
+  fields.Field("min_frequency", value.min_frequency);
+  fields.Field("max_frequency", value.max_frequency);
+  fields.Field("normalize", value.normalize);
+}
+
+std::string_view NameOf(WaveformFrontEnd::Normalize value) {
+  return ChoiceAt(value, {"none", "mean", "mean_variance"});
+}
+
+void Walk(Fields& fields, WaveformFrontEnd& value) {
+  fields.Field("sample_rate", value.sample_rate);
+  fields.Field("normalize", value.normalize);
+}
+
 void Walk(Fields&, CharactersLabels&) {}
 
 void Walk(Fields&, WordsLabels&) {}
 
 void Walk(Fields& fields, SentencepieceLabels& value) { fields.Required("model", value.model); }
+
+std::string_view NameOf(ListLabels::Unit value) { return ChoiceAt(value, {"characters", "words"}); }
+
+void Walk(Fields& fields, ListLabels& value) {
+  fields.Field("labels", value.labels);
+  fields.Field("file", value.file);
+  fields.Field("blank", value.blank);
+  fields.Field("unit", value.unit);
+  fields.Field("word_boundary", value.word_boundary);
+}
 
 void Walk(Fields& fields, ClassesLabels& value) { fields.Field("stream", value.stream); }
 
@@ -372,6 +428,8 @@ void Walk(Fields& fields, Train& value) {
   fields.Field("dev", value.dev);
   fields.Field("model", value.model);
   fields.Field("start_from", value.start_from);
+  fields.Field("front_end", value.front_end);
+  fields.Field("speed_perturbation", value.speed_perturbation);
   fields.Field("labels", value.labels);
   fields.Field("loss", value.loss);
   fields.Field("optimizer", value.optimizer);
@@ -404,6 +462,8 @@ void Walk(Fields& fields, Capture& value) {
   fields.Required("model", value.model);
   fields.Required("train", value.train);
   fields.Field("dev", value.dev);
+  fields.Field("front_end", value.front_end);
+  fields.Field("speed_perturbation", value.speed_perturbation);
   fields.Field("labels", value.labels);
   fields.Field("loss", value.loss);
   fields.Field("seed", value.seed);
@@ -564,6 +624,10 @@ template absl::StatusOr<Decoder> FromJson(const Json&);
 template Json ToJson(const Decoder&);
 template absl::StatusOr<Features> FromJson(const Json&);
 template Json ToJson(const Features&);
+template absl::StatusOr<Forward> FromJson(const Json&);
+template Json ToJson(const Forward&);
+template absl::StatusOr<FrontEnd> FromJson(const Json&);
+template Json ToJson(const FrontEnd&);
 template absl::StatusOr<Function> FromJson(const Json&);
 template Json ToJson(const Function&);
 template absl::StatusOr<Input> FromJson(const Json&);
@@ -610,6 +674,8 @@ template absl::StatusOr<StartFrom> FromJson(const Json&);
 template Json ToJson(const StartFrom&);
 template absl::StatusOr<Train> FromJson(const Json&);
 template Json ToJson(const Train&);
+template absl::StatusOr<Transform> FromJson(const Json&);
+template Json ToJson(const Transform&);
 template absl::StatusOr<std::vector<Input>> FromJson(const Json&);
 template Json ToJson(const std::vector<Input>&);
 template absl::StatusOr<std::vector<IntermediateCtc>> FromJson(const Json&);

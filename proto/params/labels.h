@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "proto/spec/variants.h"
 
@@ -30,6 +31,21 @@ struct SentencepieceLabels {
   bool operator==(const SentencepieceLabels&) const = default;
 };
 
+struct ListLabels {
+  static constexpr std::string_view kType = "list";
+
+  enum class Unit { kCharacters, kWords };
+
+  std::optional<std::vector<std::string>> labels;
+  std::optional<std::string> file;
+  std::optional<std::string> blank;
+  Unit unit = Unit::kCharacters;
+  std::optional<std::string> word_boundary;
+
+  bool operator==(const ListLabels&) const = default;
+};
+std::string_view NameOf(ListLabels::Unit value);
+
 struct ClassesLabels {
   static constexpr std::string_view kType = "classes";
 
@@ -47,7 +63,7 @@ struct AlignmentsLabels {
   bool operator==(const AlignmentsLabels&) const = default;
 };
 
-using Labels = std::variant<CharactersLabels, WordsLabels, SentencepieceLabels, ClassesLabels,
-                            AlignmentsLabels>;
+using Labels = std::variant<CharactersLabels, WordsLabels, SentencepieceLabels, ListLabels,
+                            ClassesLabels, AlignmentsLabels>;
 
 }  // namespace cairn::params

@@ -14,9 +14,13 @@ struct Recognize {
 
   std::optional<std::string> checkpoint;
   std::optional<std::string> model;
-  std::string features;
+  std::optional<std::string> features;
+  std::optional<std::string> corpus;
   double prior_scale = 0.0;
   std::optional<std::string> prior_features;
+  std::optional<std::string> prior_corpus;
+  std::optional<std::string> scores;
+  std::optional<std::string> prior_scores;
   Search search = GreedySearch{};
 
   bool operator==(const Recognize&) const = default;

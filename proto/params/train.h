@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "proto/params/batch.h"
+#include "proto/params/front_end.h"
 #include "proto/params/labels.h"
 #include "proto/params/loss.h"
 #include "proto/params/model.h"
@@ -28,6 +29,8 @@ struct Train {
   std::optional<std::string> dev;
   Model model;
   std::optional<StartFrom> start_from;
+  std::optional<FrontEnd> front_end;
+  std::optional<std::vector<double>> speed_perturbation;
   Labels labels = CharactersLabels{};
   Loss loss = CtcLoss{};
   Optimizer optimizer = AdamOptimizer{};

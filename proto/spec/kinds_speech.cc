@@ -1,6 +1,9 @@
 // Kinds that prepare speech, recognise it and score the result.
+#include <algorithm>
+
 #include "base/status.h"
 #include "proto/spec/kinds.h"
+#include "proto/spec/train_params.h"
 
 namespace cairn::spec {
 namespace {
@@ -49,57 +52,65 @@ Kind FeaturesKind() {
       .help = "Compute log-mel features",
       .program = "cairn-task",
       .revision = 2,
-      .params =
-          {
-              Manifest("corpus", "A corpus, or a manifest to read in place"),
-              Int("sample_rate", "In Hz; audio at any other rate is converted")
-                  .Default(16000)
-                  .AtLeast(1000)
-                  .AtMost(384000),
-              Int("num_mels", "The number of filters").Default(80).AtLeast(1).AtMost(1024),
-              Float("window", "A frame's length in seconds")
-                  .Default(0.025)
-                  .AtLeast(0.002)
-                  .AtMost(1),
-              Float("hop", "Seconds from one frame to the next")
-                  .Default(0.01)
-                  .AtLeast(0.001)
-                  .AtMost(1),
-              Float("min_frequency", "The lowest filter's lower edge in Hz")
-                  .Default(0.0)
-                  .AtLeast(0),
-              Float("max_frequency", "The highest filter's upper edge; by default half the rate")
-                  .Optional(),
-              Choice("normalize", "What to remove from each utterance, filter by filter",
-                     {"none", "mean", "mean_variance"})
-                  .Default("none"),
-          },
+      .params = LogMelParams({Manifest("corpus", "A corpus, or a manifest to read in place")}),
       .outputs = {FileOutput("features", "features", "A folder with the frames and transcripts")},
   };
 }
 
 // The parameters of a job that applies a model.
-std::vector<Param> ScoringParams(std::vector<Param> more) {
+std::vector<Param> ApplyingParams(std::vector<Param> more) {
   more.insert(
       more.begin(),
       {
           Path("checkpoint", "From a `train` job, also by way of picking or averaging").Optional(),
           Path("model", "Instead, what onnx_export made of such a checkpoint").Optional(),
-          Path("features", "Computed with the settings that the model was trained on"),
-          Float("prior_scale", "The scores are divided by the outputs' prior to this power")
-              .Default(0.0)
-              .AtLeast(0),
-          Path("prior_features", "The prior is the model's mean output on these").Optional(),
+          Path("features", "Computed with the settings that the model was trained on").Optional(),
+          Manifest("corpus", "Instead, a corpus, or a manifest to read in place").Optional(),
       });
   return more;
 }
 
-absl::Status CheckScoring(const Json& params) {
-  if (params["checkpoint"].is_null() == params["model"].is_null()) {
+// The same, for a job that seeks a path through the model's outputs.
+std::vector<Param> ScoringParams(std::vector<Param> more) {
+  more.insert(
+      more.begin(),
+      {
+          Float("prior_scale", "The scores are divided by the outputs' prior to this power")
+              .Default(0.0)
+              .AtLeast(0),
+          Path("prior_features", "The prior is the model's mean output on these").Optional(),
+          Manifest("prior_corpus", "Or on this").Optional(),
+      });
+  return ApplyingParams(std::move(more));
+}
+
+int CountGiven(const Json& params, std::initializer_list<const char*> names) {
+  return static_cast<int>(std::ranges::count_if(
+      names, [&](const char* name) { return !params.value(name, Json()).is_null(); }));
+}
+
+absl::Status CheckApplying(const Json& params) {
+  if (CountGiven(params, {"checkpoint", "model"}) != 1)
     return Invalid("checkpoint: give either `checkpoint` or an ONNX `model`");
+  if (CountGiven(params, {"features", "corpus"}) != 1)
+    return Invalid("features: give either `features` or `corpus`");
+  return absl::OkStatus();
+}
+
+absl::Status CheckScoring(const Json& params) {
+  const int priors = CountGiven(params, {"prior_features", "prior_corpus", "prior_scores"});
+  if (CountGiven(params, {"scores"}) == 1) {
+    if (CountGiven(params, {"checkpoint", "model", "features", "corpus"}) > 0)
+      return Invalid("scores: they take the place of the model and its data; leave those out");
+    if (priors != CountGiven(params, {"prior_scores"}) ||
+        (params["prior_scale"] != 0 && priors == 0))
+      return Invalid("prior_scale: without a model, the prior comes from prior_scores");
+    return absl::OkStatus();
   }
-  if (params["prior_scale"] != 0 && params["prior_features"].is_null()) {
-    return Invalid("prior_scale: needs prior_features, which are usually the training data");
+  CAIRN_RETURN_IF_ERROR(CheckApplying(params));
+  if (priors > 1) return Invalid("prior_scale: give only one source of the prior");
+  if (params["prior_scale"] != 0 && priors == 0) {
+    return Invalid("prior_scale: needs prior_features or prior_corpus, usually the training data");
   }
   return absl::OkStatus();
 }
@@ -134,7 +145,10 @@ Kind RecognizeKind() {
       .help = "Transcribe features with a CTC model",
       .program = "cairn-torch",
       .params = ScoringParams(
-          {Variant("search", "How the labels are found",
+          {Path("scores", "A `forward` job's, in place of the model and its data").Optional(),
+           Path("prior_scores", "The prior is their mean; they too are a `forward` job's")
+               .Optional(),
+           Variant("search", "How the labels are found",
                    {
                        Record("greedy", "The best output of each frame or step",
                               {SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength()}),
@@ -176,6 +190,22 @@ Kind AlignKind() {
   };
 }
 
+Kind ForwardKind() {
+  return {
+      .name = "forward",
+      .help = "Store a model's outputs, or what a Python function makes of them",
+      .program = "cairn-torch",
+      .params = ApplyingParams(
+          {Record("transform",
+                  "A function of each sequence's outputs [frames, outputs], whose result is stored",
+                  {PythonFunction(), PythonArguments(), PythonFolder()})
+               .Optional()}),
+      .outputs = {FileOutput("scores", "scores.hdf", "A RETURNN HDF file of log probabilities")},
+      .uses_gpus = true,
+      .check = CheckApplying,
+  };
+}
+
 Kind ScoreKind() {
   return {
       .name = "score",
@@ -201,7 +231,7 @@ Kind ScoreKind() {
 }  // namespace
 
 std::vector<Kind> SpeechKinds() {
-  return {CorpusKind(), FeaturesKind(), RecognizeKind(), AlignKind(), ScoreKind()};
+  return {CorpusKind(), FeaturesKind(), RecognizeKind(), AlignKind(), ForwardKind(), ScoreKind()};
 }
 
 }  // namespace cairn::spec

@@ -19,6 +19,7 @@ absl::Status CheckTrain(const Json& params) {
     return Invalid("model: `args` are for the function in `python`");
   }
   CAIRN_RETURN_IF_ERROR(CheckLayers(params));
+  CAIRN_RETURN_IF_ERROR(CheckData(params));
   const Json& labels = params["labels"];
   const Json& loss = params["loss"];
   if (labels["type"] == "alignments" && labels["dev"].is_null() != params["dev"].is_null()) {
@@ -51,7 +52,9 @@ Kind TrainKind() {
       .revision = 2,
       .params =
           {
-              Path("train", "The features, or the RETURNN HDF file, to learn from"),
+              Path("train",
+                   "What to learn from: features, a RETURNN HDF file or, with a front_end, a "
+                   "corpus"),
               Path("dev", "The same, to evaluate on after each epoch").Optional(),
               Record(
                   "model", "The network: built-in layers, or a PyTorch module",
@@ -72,6 +75,8 @@ Kind TrainKind() {
                              .Default(Json::array()),
                      })
                   .Optional(),
+              FrontEnd(),
+              SpeedPerturbation(),
               Labels(),
               Loss(),
               Optimizer(),
@@ -149,13 +154,16 @@ Kind CaptureKind() {
       .params =
           {
               Record("model", "The module", {PythonFunction(), PythonArguments(), PythonFolder()}),
-              Path("train", "The training's features, which decide the sizes and the labels"),
-              Path("dev", "Its dev features").Optional(),
+              Path("train", "The training's data, which decides the sizes and the labels"),
+              Path("dev", "Its dev data").Optional(),
+              FrontEnd(),
+              SpeedPerturbation(),
               Labels(),
               Loss(),
               Int("seed", "Decides the first weights").Default(1),
           },
       .outputs = {FileOutput("model", "model", "For `train`, as model.captured")},
+      .check = CheckData,
   };
 }
 

@@ -12,6 +12,12 @@ inline Param Fraction(std::string name, std::string help, double default_value) 
 Param Layer();
 // What the layer `transformer` and the attention decoder share, with these two defaults.
 std::vector<Param> TransformerParams(int blocks, const char* positions);
+// `first`, and then what `features` and the front end `log_mel` share.
+std::vector<Param> LogMelParams(std::vector<Param> first);
+Param FrontEnd();
+Param SpeedPerturbation();
+// Whether the data, its front end and the labels suit each other.
+absl::Status CheckData(const Json& params);
 Param Labels();
 Param Batch();
 Param SpecAugment();

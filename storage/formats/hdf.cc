@@ -17,6 +17,7 @@ namespace h5 = HighFive;
 
 constexpr char kFormatAttribute[] = "cairn_format";  // RETURNN's own files have none.
 constexpr int kFormat = 1;
+constexpr char kModelDataSet[] = "cairn_model";
 
 // Runs HDF5 calls alone and quietly, and turns their exceptions into a status.
 template <typename Calls>
@@ -98,6 +99,7 @@ void HdfReader::ReadLayout() {
       file.getAttribute(kFormatAttribute).read<int>() != kFormat) {
     throw std::runtime_error("it is from a later version of cairn, which you need to read it");
   }
+  if (file.exist(kModelDataSet)) file.getDataSet(kModelDataSet).read(model_description_);
   handles_->tags = file.getDataSet("seqTags");
   size_ = handles_->tags->getElementCount();
 
@@ -170,20 +172,20 @@ absl::Status HdfReader::Read(const std::string& stream, int64_t sequence, int64_
                  [&] { handles_->streams.at(stream).select(offset, count).read_raw(out.data()); });
 }
 
-struct HdfClassWriter::Handles {
+struct HdfWriter::Handles {
   h5::File file;
-  std::optional<h5::DataSet> classes;
+  std::optional<h5::DataSet> inputs;
 };
 
-HdfClassWriter::HdfClassWriter() = default;
-HdfClassWriter::~HdfClassWriter() {
+HdfWriter::HdfWriter() = default;
+HdfWriter::~HdfWriter() {
   Guarded("close", path_, [&] { handles_.reset(); }).IgnoreError();
   RemoveAll(PartialName(path_)).IgnoreError();
 }
 
-absl::StatusOr<std::unique_ptr<HdfClassWriter>> HdfClassWriter::Create(
-    const fs::path& path, const std::vector<std::string>& labels) {
-  std::unique_ptr<HdfClassWriter> writer(new HdfClassWriter);
+absl::StatusOr<std::unique_ptr<HdfWriter>> HdfWriter::Create(const fs::path& path,
+                                                             const HdfLayout& layout) {
+  std::unique_ptr<HdfWriter> writer(new HdfWriter);
   writer->path_ = path;
   CAIRN_RETURN_IF_ERROR(Guarded("write", path, [&] {
     writer->handles_ = std::make_unique<Handles>(h5::File(PartialName(path), h5::File::Truncate,
@@ -191,29 +193,51 @@ absl::StatusOr<std::unique_ptr<HdfClassWriter>> HdfClassWriter::Create(
                                                           With<h5::FileAccessProps>(NoLocks{})));
     h5::File& file = writer->handles_->file;
     auto properties = With<h5::DataSetCreateProps>(NoTimes{});
-    file.createDataSet("labels", labels, properties);
-    file.createAttribute("inputPattSize", std::ssize(labels));
-    file.createAttribute("numLabels", std::ssize(labels));
+    if (!layout.labels.empty()) file.createDataSet("labels", layout.labels, properties);
+    if (!layout.model_description.empty())
+      file.createDataSet(kModelDataSet, layout.model_description, properties);
+    file.createAttribute("inputPattSize", layout.dim);
+    file.createAttribute("numLabels", layout.dim);
     file.createAttribute(kFormatAttribute, kFormat);
-    properties.add(h5::Chunking(std::vector<hsize_t>{4096}));
-    writer->handles_->classes = file.createDataSet<int32_t>(
-        "inputs", h5::DataSpace({0}, {h5::DataSpace::UNLIMITED}), properties);
+    constexpr size_t kAny = h5::DataSpace::UNLIMITED;
+    const size_t dim = layout.dim;
+    if (layout.sparse) {
+      properties.add(h5::Chunking(std::vector<hsize_t>{4096}));
+      writer->handles_->inputs =
+          file.createDataSet<int32_t>("inputs", h5::DataSpace({0}, {kAny}), properties);
+    } else {
+      properties.add(h5::Chunking(std::vector<hsize_t>{std::max<size_t>(65536 / dim, 1), dim}));
+      writer->handles_->inputs =
+          file.createDataSet<float>("inputs", h5::DataSpace({0, dim}, {kAny, dim}), properties);
+    }
   }));
   return writer;
 }
 
-absl::Status HdfClassWriter::Add(const std::string& tag, std::span<const int32_t> classes) {
+template <typename Number>
+absl::Status HdfWriter::Append(const std::string& tag, std::span<const Number> values) {
   tags_.push_back(tag);
-  lengths_.insert(lengths_.end(), {static_cast<int32_t>(classes.size()), 0});
   return Guarded("write", path_, [&] {
-    h5::DataSet& all = *handles_->classes;
-    const size_t size = all.getElementCount();
-    all.resize({size + classes.size()});
-    all.select(std::vector<size_t>{size}, {classes.size()}).write_raw(classes.data());
+    h5::DataSet& all = *handles_->inputs;
+    std::vector<size_t> shape = all.getDimensions(), added = shape, start(shape.size());
+    added[0] = shape.size() == 1 ? values.size() : values.size() / shape[1];
+    lengths_.insert(lengths_.end(), {static_cast<int32_t>(added[0]), 0});
+    if (values.empty()) return;
+    start[0] = std::exchange(shape[0], shape[0] + added[0]);
+    all.resize(shape);
+    all.select(start, added).write_raw(values.data());
   });
 }
 
-absl::Status HdfClassWriter::Commit() {
+absl::Status HdfWriter::Add(const std::string& tag, std::span<const int32_t> classes) {
+  return Append(tag, classes);
+}
+
+absl::Status HdfWriter::Add(const std::string& tag, std::span<const float> frames) {
+  return Append(tag, frames);
+}
+
+absl::Status HdfWriter::Commit() {
   CAIRN_RETURN_IF_ERROR(Guarded("write", path_, [&] {
     const auto properties = With<h5::DataSetCreateProps>(NoTimes{});
     handles_->file.createDataSet("seqTags", tags_, properties);

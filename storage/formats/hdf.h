@@ -33,6 +33,7 @@ class HdfReader {
 
   int64_t size() const { return size_; }
   const std::map<std::string, HdfStream>& streams() const { return streams_; }
+  const std::string& model_description() const { return model_description_; }  // See HdfLayout.
 
   absl::StatusOr<std::string> ReadTag(int64_t sequence) const;
   // Fills `out`, which is whole frames long, from the sequence's frame `start` on.
@@ -49,23 +50,34 @@ class HdfReader {
   std::unique_ptr<Handles> handles_;
   int64_t size_ = 0;
   std::map<std::string, HdfStream> streams_;
+  std::string model_description_;
 };
 
-// Writes sequences of class indices as the sparse stream `data`, which is how RETURNN's users keep
-// alignments. The file appears whole on Commit, or not at all.
-class HdfClassWriter {
+struct HdfLayout {
+  int64_t dim = 0;  // These two as in HdfStream.
+  bool sparse = false;
+  std::vector<std::string> labels;  // One for each class or value, or none.
+  std::string model_description;    // If the frames are a model's outputs, its checkpoint's.
+};
+
+// Writes sequences as the stream `data`, which is how RETURNN's users keep alignments and a model's
+// outputs. The file appears whole on Commit, or not at all.
+class HdfWriter {
  public:
-  static absl::StatusOr<std::unique_ptr<HdfClassWriter>> Create(
-      const fs::path& path, const std::vector<std::string>& labels);
-  ~HdfClassWriter();
+  static absl::StatusOr<std::unique_ptr<HdfWriter>> Create(const fs::path& path,
+                                                           const HdfLayout& layout);
+  ~HdfWriter();
 
   absl::Status Add(const std::string& tag, std::span<const int32_t> classes);
+  absl::Status Add(const std::string& tag, std::span<const float> frames);
   absl::Status Commit();
 
  private:
   struct Handles;
 
-  HdfClassWriter();
+  HdfWriter();
+  template <typename Number>
+  absl::Status Append(const std::string& tag, std::span<const Number> values);
 
   fs::path path_;
   std::unique_ptr<Handles> handles_;

@@ -24,6 +24,12 @@ std::string Pack(Numbers... numbers) {
   return bytes;
 }
 
+// Zero past the end.
+template <typename Number>
+Number NumberAt(std::string_view bytes, size_t offset) {
+  return ByteReader(bytes.substr(std::min(offset, bytes.size()))).Fixed<Number>();
+}
+
 uint16_t U16(uint64_t value) { return std::min(value, kMax16); }
 uint32_t U32(uint64_t value) { return std::min(value, kMax32); }
 
@@ -31,7 +37,59 @@ std::string ExtraField(uint16_t id, const std::string& bytes) {
   return Pack(id, U16(bytes.size())) + bytes;
 }
 
+absl::StatusOr<std::string> ReadCentralDirectory(const fs::path& archive) {
+  constexpr int64_t kLongestEnd = kMax16 + 22 + 20;  // With a comment, and Zip64's locator.
+  std::error_code ignored;
+  const auto file_size = static_cast<int64_t>(fs::file_size(archive, ignored));
+  CAIRN_ASSIGN_OR_RETURN(
+      const std::string tail,
+      ReadRange(archive, std::max<int64_t>(file_size - kLongestEnd, 0), kLongestEnd));
+  const size_t end = tail.rfind("PK\5\6");
+  if (end == std::string::npos) return "";
+  uint64_t size = NumberAt<uint32_t>(tail, end + 12), offset = NumberAt<uint32_t>(tail, end + 16);
+  if (end >= 20 && tail.compare(end - 20, 4, "PK\6\7") == 0) {
+    CAIRN_ASSIGN_OR_RETURN(const std::string large,
+                           ReadRange(archive, NumberAt<int64_t>(tail, end - 12), 56));
+    size = NumberAt<uint64_t>(large, 40);
+    offset = NumberAt<uint64_t>(large, 48);
+  }
+  return ReadRange(archive, static_cast<int64_t>(offset), std::min<uint64_t>(size, file_size));
+}
+
+// Zip64's field holds those of the two sizes and the offset that did not fit into 32 bits.
+int64_t HeaderOffset(std::string_view entry, std::string_view extra_fields) {
+  const uint32_t offset = NumberAt<uint32_t>(entry, 42);
+  for (ByteReader fields(extra_fields); offset == kMax32 && !fields.done();) {
+    const auto id = fields.Fixed<uint16_t>();
+    const std::string_view field = fields.Take(fields.Fixed<uint16_t>());
+    const size_t sizes =
+        (NumberAt<uint32_t>(entry, 20) == kMax32) + (NumberAt<uint32_t>(entry, 24) == kMax32);
+    if (id == 1) return NumberAt<int64_t>(field, 8 * sizes);
+  }
+  return offset;
+}
+
 }  // namespace
+
+absl::StatusOr<std::map<std::string, int64_t>> FindStoredEntries(const fs::path& archive) {
+  constexpr size_t kEntryBytes = 46, kHeaderBytes = 30;
+  CAIRN_ASSIGN_OR_RETURN(const std::string directory, ReadCentralDirectory(archive));
+  std::map<std::string, int64_t> offsets;
+  for (ByteReader rest(directory); !rest.done();) {
+    const std::string_view entry = rest.Take(kEntryBytes);
+    if (!entry.starts_with("PK\1\2")) break;
+    const std::string_view name = rest.Take(NumberAt<uint16_t>(entry, 28));
+    const int64_t start = HeaderOffset(entry, rest.Take(NumberAt<uint16_t>(entry, 30)));
+    rest.Take(NumberAt<uint16_t>(entry, 32));
+    const bool is_encrypted = (NumberAt<uint16_t>(entry, 8) & 1) != 0;
+    if (is_encrypted || NumberAt<uint16_t>(entry, 10) != ZIP_CM_STORE) continue;
+    CAIRN_ASSIGN_OR_RETURN(const std::string header, ReadRange(archive, start, kHeaderBytes));
+    if (!header.starts_with("PK\3\4")) continue;
+    offsets.emplace(name, start + kHeaderBytes + NumberAt<uint16_t>(header, 26) +
+                              NumberAt<uint16_t>(header, 28));
+  }
+  return offsets;
+}
 
 ZipReader::ZipReader(fs::path path, ::zip* archive)
     : path_(std::move(path)), archive_(archive, zip_discard) {}

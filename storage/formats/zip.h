@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -30,6 +31,10 @@ class ZipReader {
   std::unique_ptr<::zip, void (*)(::zip*)> archive_;
 };
 
+// By name, where in the archive the bytes of each entry begin, if they are neither compressed nor
+// encrypted. libzip does not tell.
+absl::StatusOr<std::map<std::string, int64_t>> FindStoredEntries(const fs::path& archive);
+
 // Writes entries as they come, uncompressed, with no times and aligned for mmap, none of which
 // libzip's writer does. The archive appears whole on Commit, or not at all.
 class ZipWriter {
@@ -38,6 +43,8 @@ class ZipWriter {
 
   absl::Status Add(std::string_view name, std::string_view bytes);
   absl::Status Commit();
+  // Where the last entry's bytes end.
+  int64_t size() const { return static_cast<int64_t>(size_); }
 
  private:
   explicit ZipWriter(AtomicFile file) : file_(std::move(file)) {}

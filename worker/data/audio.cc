@@ -9,7 +9,6 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "worker/data/audio_decoders.h"
 
 namespace cairn::data {
 namespace {
@@ -20,21 +19,50 @@ using formats::Utterance;
 
 constexpr int64_t kBlockFrames = 8192;
 
-absl::Status Unreadable(const Utterance& utterance, const absl::Status& why) {
-  return Invalid("cannot read the audio of '", utterance.id, "' from ", utterance.member,
-                 utterance.member.empty() ? "" : " in ", utterance.audio.native(), ": ",
-                 why.message());
+// Appends the mean of `channels` for each frame of `block`.
+absl::Status AddMeans(std::span<const float> block, int channel_count, std::vector<int> channels,
+                      std::vector<float>& means) {
+  const size_t before = means.size();
+  if (channel_count == 1) {
+    means.insert(means.end(), block.begin(), block.end());
+  } else {
+    if (channels.empty()) {
+      channels.resize(channel_count);
+      std::iota(channels.begin(), channels.end(), 0);
+    }
+    for (size_t frame = 0; frame < block.size(); frame += channel_count) {
+      float sum = 0;
+      for (const int channel : channels) sum += block[frame + channel];
+      means.push_back(sum / static_cast<float>(channels.size()));
+    }
+  }
+  const auto is_finite = [](float sample) { return std::isfinite(sample); };
+  if (std::ranges::all_of(std::span(means).subspan(before), is_finite)) return absl::OkStatus();
+  return Invalid("a sample is not a finite number");
 }
 
-absl::Status Resample(std::span<const float> samples, int from, int to, std::vector<float>& out) {
-  out.assign(std::llround(static_cast<double>(samples.size()) * to / from), 0);
-  if (out.empty()) return absl::OkStatus();
-  // Flat up to 91% of the lower rate's Nyquist frequency. soxr's default is its lowest quality.
-  const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
-  if (const soxr_error_t error =
-          soxr_oneshot(from, to, 1, samples.data(), samples.size(), nullptr, out.data(), out.size(),
-                       nullptr, nullptr, &quality, nullptr)) {
-    return absl::InternalError(absl::StrCat("cannot convert ", from, " Hz audio: ", error));
+absl::Status AddPart(const AudioBytes& file, const AudioPlace& place, const AudioPlace::Part& part,
+                     std::vector<float>& samples) {
+  if (part.offset + part.size > file.size()) return Invalid("it has become shorter");
+  AudioBytes bytes = file.Slice(part.offset, part.offset + part.size);
+  // Decoders read in small steps, each of which would be a call to the file system.
+  constexpr int64_t kMostBytesPerSample = 16;
+  if (part.size < kMostBytesPerSample * part.count) bytes = AudioBytes(bytes.Read(0, part.size));
+  CAIRN_ASSIGN_OR_RETURN(const auto decoder,
+                         AudioStream(bytes, part.is_mpeg).OpenNear(part.first, part.landmark));
+  const int channels = decoder->shape().channels;
+  const auto is_absent = [&](int channel) { return channel >= channels; };
+  if (decoder->shape().sample_rate != place.sample_rate ||
+      std::ranges::any_of(place.channels, is_absent)) {
+    return Invalid("it has become another recording");
+  }
+  std::vector<float> block;
+  for (const int64_t end = part.first + part.count; decoder->position() < end;) {
+    const bool is_wanted = decoder->position() >= part.first;
+    const int64_t left = (is_wanted ? end : part.first) - decoder->position();
+    block.resize(std::min(kBlockFrames, left) * channels);
+    CAIRN_RETURN_IF_ERROR(decoder->Read(block));
+    if (is_wanted) CAIRN_RETURN_IF_ERROR(AddMeans(block, channels, place.channels, samples));
   }
   return absl::OkStatus();
 }
@@ -46,6 +74,47 @@ std::pair<int64_t, int64_t> FramesOf(const Segment& segment, const RecordingShap
 }
 
 }  // namespace
+
+absl::Status Unreadable(const Utterance& utterance, const absl::Status& why) {
+  return Invalid("cannot read the audio of '", utterance.id, "' from ", utterance.member,
+                 utterance.member.empty() ? "" : " in ", utterance.audio.native(), ": ",
+                 why.message());
+}
+
+int64_t AudioPlace::count() const {
+  int64_t sum = 0;
+  for (const Part& part : parts) sum += part.count;
+  return sum;
+}
+
+void AudioPlace::MoveBy(int64_t offset) {
+  for (Part& part : parts) part.offset += offset;
+}
+
+absl::StatusOr<std::vector<float>> ReadSamples(const AudioBytes& file, const AudioPlace& place) {
+  std::vector<float> samples;
+  samples.reserve(place.count());
+  for (const AudioPlace::Part& part : place.parts)
+    CAIRN_RETURN_IF_ERROR(AddPart(file, place, part, samples));
+  return samples;
+}
+
+int64_t ResampledCount(int64_t count, double from_rate, double to_rate) {
+  return std::llround(static_cast<double>(count) * to_rate / from_rate);
+}
+
+absl::Status Resample(std::span<const float> samples, double from_rate, double to_rate,
+                      std::vector<float>& out) {
+  out.assign(ResampledCount(std::ssize(samples), from_rate, to_rate), 0);
+  if (out.empty()) return absl::OkStatus();
+  const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);  // Its default is its lowest.
+  if (const soxr_error_t error =
+          soxr_oneshot(from_rate, to_rate, 1, samples.data(), samples.size(), nullptr, out.data(),
+                       out.size(), nullptr, nullptr, &quality, nullptr)) {
+    return absl::InternalError(absl::StrCat("cannot convert ", from_rate, " Hz audio: ", error));
+  }
+  return absl::OkStatus();
+}
 
 // A file's streams as one run of samples.
 class AudioReader::Recording {
@@ -67,6 +136,21 @@ class AudioReader::Recording {
   }
 
   const RecordingShape& shape() const { return shape_; }
+
+  absl::StatusOr<AudioPlace> PlaceOf(const Segment& segment) {
+    const auto [begin, end] = FramesOf(segment, shape_);
+    AudioPlace place{shape_.sample_rate, segment.channels};
+    for (size_t i = 0; i < streams_.size(); ++i) {
+      const int64_t first = std::max(begin, first_frames_[i]) - first_frames_[i];
+      const int64_t count = std::min(end, first_frames_[i + 1]) - first_frames_[i] - first;
+      if (count <= 0) continue;
+      if (i != stream_) CAIRN_RETURN_IF_ERROR(MoveTo(first_frames_[i]));
+      const auto& [bytes, is_mpeg] = streams_[i];
+      place.parts.push_back(
+          {bytes.offset(), bytes.size(), is_mpeg, first, count, decoder_->LandmarkFor(first)});
+    }
+    return place;
+  }
 
   // What the last segment has in common with this one is not decoded again.
   absl::StatusOr<std::span<const float>> Read(const Segment& segment) {
@@ -114,15 +198,7 @@ class AudioReader::Recording {
     CAIRN_RETURN_IF_ERROR(MoveTo(held_to()));
     CAIRN_RETURN_IF_ERROR(
         DecodeBlock(std::min(end, first_frames_[stream_ + 1]) - first_frames_[stream_]));
-    std::vector<int> channels = held_channels_;
-    for (int i = 0; held_channels_.empty() && i < shape_.channels; ++i) channels.push_back(i);
-    for (size_t frame = 0; frame < block_.size(); frame += shape_.channels) {
-      float sum = 0;
-      for (const int channel : channels) sum += block_[frame + channel];
-      if (!std::isfinite(sum)) return Invalid("a sample is not a finite number");
-      held_.push_back(sum / static_cast<float>(channels.size()));
-    }
-    return absl::OkStatus();
+    return AddMeans(block_, shape_.channels, held_channels_, held_);
   }
 
   std::vector<AudioStream> streams_;
@@ -173,9 +249,10 @@ absl::StatusOr<Segment> AudioReader::Open(const Utterance& utterance) {
 
 absl::StatusOr<AudioReader::Measured> AudioReader::Measure(const Utterance& utterance) {
   CAIRN_ASSIGN_OR_RETURN(Segment segment, Open(utterance));
-  const auto [begin, end] = FramesOf(segment, recording_->shape());
-  return Measured{std::move(segment),
-                  static_cast<double>(end - begin) / recording_->shape().sample_rate};
+  absl::StatusOr<AudioPlace> place = recording_->PlaceOf(segment);
+  if (!place.ok()) return Unreadable(utterance, place.status());
+  const double seconds = static_cast<double>(place->count()) / place->sample_rate;
+  return Measured{std::move(segment), seconds, *std::move(place)};
 }
 
 absl::StatusOr<std::span<const float>> AudioReader::Samples(const Utterance& utterance,

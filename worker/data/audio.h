@@ -9,8 +9,39 @@
 
 #include "storage/formats/manifest.h"
 #include "storage/formats/zip.h"
+#include "worker/data/audio_decoders.h"
 
 namespace cairn::data {
+
+// Where an utterance's samples lie in its recording, so that they can be read without the rest.
+struct AudioPlace {
+  // What one of the recording's streams contributes. Nearly all recordings have only one.
+  struct Part {
+    int64_t offset = 0;  // The stream's bytes.
+    int64_t size = 0;
+    bool is_mpeg = false;
+    int64_t first = 0;  // Its samples.
+    int64_t count = 0;
+    Landmark landmark;
+  };
+
+  int sample_rate = 0;
+  std::vector<int> channels;  // Their mean is meant. None stands for all.
+  std::vector<Part> parts;
+
+  int64_t count() const;
+  // For a recording that begins at `offset` in a larger file.
+  void MoveBy(int64_t offset);
+};
+
+// The samples at their own rate: AudioReader's to rounding, in a time that does not grow with the
+// recording. Any thread may call.
+absl::StatusOr<std::vector<float>> ReadSamples(const AudioBytes& file, const AudioPlace& place);
+
+int64_t ResampledCount(int64_t count, double from_rate, double to_rate);
+// Flat up to 91% of the lower rate's Nyquist frequency.
+absl::Status Resample(std::span<const float> samples, double from_rate, double to_rate,
+                      std::vector<float>& out);
 
 // Keeps the last recording open. A lossy one is always decoded from its start, so that a segment
 // is the same samples whatever was read before; follow ReadingOrder to decode it only once. Errors
@@ -20,6 +51,7 @@ class AudioReader {
   struct Measured {
     formats::Segment segment;
     double seconds;
+    AudioPlace place;
   };
 
   AudioReader();
@@ -45,6 +77,9 @@ class AudioReader {
   std::unique_ptr<Recording> recording_;
   std::vector<float> converted_;
 };
+
+// An error that names the utterance and its file.
+absl::Status Unreadable(const formats::Utterance& utterance, const absl::Status& why);
 
 bool ShareRecording(const formats::Utterance& a, const formats::Utterance& b);
 

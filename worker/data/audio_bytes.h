@@ -23,6 +23,7 @@ class AudioBytes {
         file_(std::make_shared<Descriptor>(std::move(file))) {}
 
   int64_t size() const { return size_; }
+  int64_t offset() const { return first_; }  // Of a slice, within the whole.
 
   AudioBytes Slice(int64_t begin, int64_t end) const {
     AudioBytes slice = *this;

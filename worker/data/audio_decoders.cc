@@ -2,6 +2,7 @@
 
 #include <mpg123.h>
 #include <sndfile.h>
+#include <vorbis/vorbisfile.h>
 
 #include <mutex>
 
@@ -79,8 +80,11 @@ class SndfileDecoder : public Decoder {
     constexpr std::array kWithoutMemory = {SF_FORMAT_PCM_S8, SF_FORMAT_PCM_16, SF_FORMAT_PCM_24,
                                            SF_FORMAT_PCM_32, SF_FORMAT_PCM_U8, SF_FORMAT_FLOAT,
                                            SF_FORMAT_DOUBLE, SF_FORMAT_ULAW,   SF_FORMAT_ALAW};
-    if (std::ranges::count(kWithoutMemory, codec()) == 0) return false;
-    // After a failure the place is unknown, so the caller must start afresh.
+    return std::ranges::count(kWithoutMemory, codec()) > 0 && Seek(frame);
+  }
+
+  // After a failure the place is unknown, so the caller must start afresh.
+  bool Seek(int64_t frame) {
     const bool landed = sf_seek(file_.get(), frame, SEEK_SET) == frame;
     position_ = landed ? frame : INT64_MAX;
     return landed;
@@ -106,6 +110,53 @@ class SndfileDecoder : public Decoder {
   std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> file_{nullptr, sf_close};
 };
 
+// libsndfile decodes with the same library, but its seeks land on the wrong samples.
+class VorbisDecoder : public Decoder {
+ public:
+  explicit VorbisDecoder(const AudioBytes& bytes) : cursor_{bytes} {}
+  VorbisDecoder(const VorbisDecoder&) = delete;
+  ~VorbisDecoder() override { ov_clear(&file_); }
+
+  // Fails unless both libraries agree on the shape, and so count samples alike.
+  bool Open(const formats::RecordingShape& shape) {
+    const ov_callbacks io{
+        .read_func = [](void* out, size_t size, size_t count, void* it) -> size_t {
+          return CursorOf(it).Read(out, static_cast<int64_t>(size * count)) / size;
+        },
+        .seek_func = [](void* it, ogg_int64_t offset,
+                        int whence) { return CursorOf(it).Seek(offset, whence) < 0 ? -1 : 0; },
+        .close_func = nullptr,
+        .tell_func = [](void* it) { return CursorOf(it).position; }};
+    shape_ = shape;
+    return ov_open_callbacks(&cursor_, &file_, nullptr, 0, io) == 0 &&
+           ov_pcm_total(&file_, -1) == shape.frames;
+  }
+
+  absl::Status Read(std::span<float> out) override {
+    while (!out.empty()) {
+      float** channels = nullptr;
+      const int wanted = static_cast<int>(out.size() / shape_.channels);
+      const int64_t count = ov_read_float(&file_, &channels, wanted, nullptr);
+      if (count <= 0) return EndsEarly(position_);
+      for (int64_t i = 0; i < count * shape_.channels; ++i)
+        out[i] = channels[i % shape_.channels][i / shape_.channels];
+      out = out.subspan(count * shape_.channels);
+      position_ += count;
+    }
+    return absl::OkStatus();
+  }
+
+  bool Jump(int64_t frame) override {
+    const bool landed = ov_pcm_seek(&file_, frame) == 0;
+    position_ = landed ? frame : INT64_MAX;
+    return landed;
+  }
+
+ private:
+  AudioCursor cursor_;
+  OggVorbis_File file_{};
+};
+
 // libsndfile decodes with mpg123 too, but stops at a length that it has only estimated.
 class MpegDecoder : public Decoder {
  public:
@@ -117,6 +168,7 @@ class MpegDecoder : public Decoder {
     mpg123_param(handle, MPG123_REMOVE_FLAGS, MPG123_AUTO_RESAMPLE, 0);
     mpg123_param(handle, MPG123_ADD_FLAGS,
                  MPG123_FORCE_FLOAT | MPG123_GAPLESS | MPG123_QUIET | MPG123_NO_READAHEAD, 0);
+    mpg123_param(handle, MPG123_PREFRAMES, kRunUp, 0);
     mpg123_replace_reader_handle(
         handle,
         [](void* it, void* out, size_t count) -> ssize_t {
@@ -129,12 +181,35 @@ class MpegDecoder : public Decoder {
     long rate = 0;  // NOLINT(google-runtime-int): mpg123's type.
     int encoding = 0;
     if (mpg123_open_handle(handle, &cursor_) != MPG123_OK ||
-        mpg123_getformat(handle, &rate, &shape_.channels, &encoding) != MPG123_OK ||
-        mpg123_scan(handle) != MPG123_OK) {
-      return Invalid("it has no MPEG audio that can be decoded; copy it again");
+        mpg123_getformat(handle, &rate, &shape_.channels, &encoding) != MPG123_OK) {
+      return NoAudio();
     }
     shape_.sample_rate = static_cast<int>(rate);
-    shape_.frames = std::max<int64_t>(mpg123_length(handle), 0);
+    return absl::OkStatus();
+  }
+
+  absl::Status CountFrames() {
+    if (mpg123_scan(handle_.get()) != MPG123_OK) return NoAudio();
+    shape_.frames = std::max<int64_t>(mpg123_length(handle_.get()), 0);
+    return absl::OkStatus();
+  }
+
+  Landmark LandmarkFor(int64_t frame) const override {
+    off_t* offsets = nullptr;
+    off_t step = 0;
+    size_t count = 0;
+    if (mpg123_index(handle_.get(), &offsets, &step, &count) != MPG123_OK || count == 0) return {};
+    const int64_t number = frame / mpg123_spf(handle_.get()) - kRunUp;
+    const int64_t entry = std::clamp<int64_t>(number / step, 0, count - 1);
+    return {entry * step, offsets[entry]};
+  }
+
+  absl::Status Seek(int64_t frame, const Landmark& landmark) {
+    // The seek uses the second entry alone.
+    std::array<off_t, 2> offsets = {0, landmark.offset};
+    mpg123_set_index(handle_.get(), offsets.data(), landmark.number, offsets.size());
+    if (mpg123_seek(handle_.get(), frame, SEEK_SET) != frame) return EndsEarly(frame);
+    position_ = frame;
     return absl::OkStatus();
   }
 
@@ -152,6 +227,13 @@ class MpegDecoder : public Decoder {
   bool Jump(int64_t /*frame*/) override { return false; }
 
  private:
+  // A frame's bits may lie in the 511 bytes before it, which are so many of the smallest frames.
+  static constexpr int kRunUp = 48;
+
+  static absl::Status NoAudio() {
+    return Invalid("it has no MPEG audio that can be decoded; copy it again");
+  }
+
   AudioCursor cursor_;
   std::unique_ptr<mpg123_handle, void (*)(mpg123_handle*)> handle_{mpg123_new(nullptr, nullptr),
                                                                    mpg123_delete};
@@ -163,11 +245,36 @@ absl::StatusOr<std::unique_ptr<Decoder>> AudioStream::Open() const {
   if (is_mpeg) {
     auto decoder = std::make_unique<MpegDecoder>(bytes);
     CAIRN_RETURN_IF_ERROR(decoder->Open());
+    CAIRN_RETURN_IF_ERROR(decoder->CountFrames());
     return decoder;
   }
   auto decoder = std::make_unique<SndfileDecoder>(bytes);
   CAIRN_RETURN_IF_ERROR(decoder->Open());
   CAIRN_RETURN_IF_ERROR(decoder->CheckWhole());
+  return decoder;
+}
+
+absl::StatusOr<std::unique_ptr<Decoder>> AudioStream::OpenNear(int64_t frame,
+                                                               const Landmark& landmark) const {
+  if (is_mpeg) {
+    auto decoder = std::make_unique<MpegDecoder>(bytes);
+    CAIRN_RETURN_IF_ERROR(decoder->Open());
+    if (landmark.number > 0) CAIRN_RETURN_IF_ERROR(decoder->Seek(frame, landmark));
+    return decoder;
+  }
+  auto decoder = std::make_unique<SndfileDecoder>(WithOpenEnd(bytes));
+  CAIRN_RETURN_IF_ERROR(decoder->Open());
+  if (frame == 0 || decoder->Jump(frame)) return decoder;
+  // The other codecs have forgotten after so long where their decoder started.
+  constexpr int64_t kRunUpSeconds = 2;
+  const int64_t run_up = frame - kRunUpSeconds * decoder->shape().sample_rate;
+  if (run_up > 0 && decoder->codec() == SF_FORMAT_VORBIS) {
+    auto vorbis = std::make_unique<VorbisDecoder>(bytes);
+    if (vorbis->Open(decoder->shape()) && vorbis->Jump(frame)) return vorbis;
+  } else if (run_up > 0 && decoder->Seek(run_up)) {
+    return decoder;
+  }
+  if (decoder->position() > 0) CAIRN_RETURN_IF_ERROR(decoder->Open());
   return decoder;
 }
 

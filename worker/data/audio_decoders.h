@@ -9,6 +9,12 @@
 
 namespace cairn::data {
 
+// A frame of MPEG audio and the byte at which it starts, which spares a search from the first one.
+struct Landmark {
+  int64_t number = 0;
+  int64_t offset = 0;
+};
+
 class Decoder {
  public:
   virtual ~Decoder() = default;
@@ -21,6 +27,8 @@ class Decoder {
   // Declines unless it would give the very samples that reading up to `frame` does. The lossy
   // codecs do not, and libsndfile even lands on the wrong ones in Vorbis.
   virtual bool Jump(int64_t frame) = 0;
+  // What AudioStream::OpenNear needs in order to get to `frame`.
+  virtual Landmark LandmarkFor(int64_t /*frame*/) const { return {}; }
 
  protected:
   formats::RecordingShape shape_;
@@ -33,6 +41,10 @@ struct AudioStream {
   bool is_mpeg = false;
 
   absl::StatusOr<std::unique_ptr<Decoder>> Open() const;
+  // For a stream that Open has accepted before. It checks nothing and reads little, however long
+  // the stream is. The decoder stands at `frame` or before it, and from `frame` on it gives the
+  // samples that decoding all before would, to rounding. Its shape has no length.
+  absl::StatusOr<std::unique_ptr<Decoder>> OpenNear(int64_t frame, const Landmark& landmark) const;
 };
 
 // The streams of a recording, in order. Fails if it can be seen that a part of it is missing.

@@ -9,11 +9,16 @@
 
 namespace cairn::data {
 
+// Speeds are in thousandths.
+inline constexpr int32_t kNaturalSpeed = 1000;
+inline constexpr int32_t kSlowestSpeed = 500;
+
 // A sequence, or a chunk of one.
 struct Piece {
   int32_t sequence = 0;
   int32_t start = 0;
   int32_t frames = 0;
+  int32_t speed = kNaturalSpeed;  // At which its audio is played.
 
   bool operator==(const Piece&) const = default;
 };

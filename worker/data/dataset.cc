@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "storage/formats/feature_folder.h"
 #include "storage/formats/hdf.h"
+#include "worker/data/prefetcher.h"
 
 namespace cairn::data {
 namespace {
@@ -33,10 +34,6 @@ class FeatureDataset : public Dataset {
   }
 
  private:
-  absl::Status NoClasses() const {
-    return Invalid(path().native(), " has transcripts but no classes; an `align` job makes them");
-  }
-
   formats::FeatureReader reader_;
 };
 
@@ -103,7 +100,7 @@ class HdfDataset : public Dataset {
   std::unique_ptr<formats::HdfReader> reader_;
 };
 
-absl::StatusOr<std::unique_ptr<Dataset>> OpenHdf(const fs::path& path) {
+absl::StatusOr<std::unique_ptr<Dataset>> OpenHdf(const fs::path& path, bool allow_empty_sequences) {
   CAIRN_ASSIGN_OR_RETURN(auto reader, formats::HdfReader::Open(path));
   const auto inputs = reader->streams().find(formats::kHdfInputs);
   if (inputs == reader->streams().end() || inputs->second.dim < 1) {
@@ -111,7 +108,7 @@ absl::StatusOr<std::unique_ptr<Dataset>> OpenHdf(const fs::path& path) {
   }
   const formats::HdfStream& stream = inputs->second;
   for (int64_t i = 0; i < reader->size(); ++i) {
-    if (stream.frames(i) > 0) continue;
+    if (stream.frames(i) > 0 || allow_empty_sequences) continue;
     return Invalid(path.native(), ": '", reader->ReadTag(i).value_or(""),
                    "' has no frames; write the file again without empty sequences");
   }
@@ -120,14 +117,22 @@ absl::StatusOr<std::unique_ptr<Dataset>> OpenHdf(const fs::path& path) {
 }
 
 std::string Describe(const InputType& type) {
+  if (type.is_waveform()) return "a waveform";
   return type.classes > 0 ? absl::StrCat("one of ", type.classes, " classes a frame")
                           : absl::StrCat(type.dim, " values a frame");
 }
 
+bool IsHdfFile(const fs::path& path) { return ReadRange(path, 0, 4).value_or("") == "\x89HDF"; }
+
 }  // namespace
 
+std::optional<double> InputType::frame_seconds() const {
+  if (is_waveform()) return 1 / settings.at("sample_rate").get<double>();
+  return settings.contains("hop") ? std::optional<double>(settings["hop"]) : std::nullopt;
+}
+
 absl::Status InputType::CheckSame(const InputType& other) const {
-  if (dim != other.dim || classes != other.classes) {
+  if (dim != other.dim || classes != other.classes || is_waveform() != other.is_waveform()) {
     return Invalid("it has ", Describe(other), ", but the model takes ", Describe(*this));
   }
   if (!settings.is_object() || !other.settings.is_object()) return absl::OkStatus();
@@ -139,19 +144,29 @@ absl::Status InputType::CheckSame(const InputType& other) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Open(const fs::path& path) {
+absl::Status Dataset::NoClasses() const {
+  return Invalid(path().native(), " has transcripts but no classes; an `align` job makes them");
+}
+
+bool HoldsFrames(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path / "features.json", ignored) || IsHdfFile(path);
+}
+
+absl::StatusOr<std::unique_ptr<Dataset>> Dataset::Open(const fs::path& path,
+                                                       bool allow_empty_sequences) {
   std::unique_ptr<Dataset> dataset;
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     CAIRN_ASSIGN_OR_RETURN(auto reader, formats::FeatureReader::Open(path));
     dataset = std::make_unique<FeatureDataset>(path, std::move(reader));
   } else {
-    CAIRN_ASSIGN_OR_RETURN(const std::string start, ReadRange(path, 0, 4));
-    if (start != "\x89HDF") {
+    CAIRN_RETURN_IF_ERROR(ReadRange(path, 0, 1).status());
+    if (!IsHdfFile(path)) {
       return Invalid(path.native(),
                      " is neither features nor an HDF file; pass a manifest or an "
                      "OggZip archive through a `features` job first");
     }
-    CAIRN_ASSIGN_OR_RETURN(dataset, OpenHdf(path));
+    CAIRN_ASSIGN_OR_RETURN(dataset, OpenHdf(path, allow_empty_sequences));
   }
   if (dataset->size() == 0) return Invalid(path.native(), " has no sequences");
   return dataset;
@@ -161,14 +176,24 @@ absl::StatusOr<FeatureStatistics> MeasureFeatures(const Dataset& dataset) {
   const int64_t dim = dataset.type().dim;
   const int64_t sampled = std::min<int64_t>(dataset.size(), 10'000);
   std::vector<double> sums(dim), squares(dim);
-  std::vector<float> frames;
+  constexpr int64_t kGroup = 8;  // Sequences that are worth starting a thread for.
+  const auto read_group = [&](int64_t group) -> absl::StatusOr<std::vector<float>> {
+    std::vector<float> frames, own;
+    for (int64_t i = group * kGroup; i < std::min((group + 1) * kGroup, sampled); ++i) {
+      const int64_t index = i * dataset.size() / sampled;
+      own.resize(dataset.frames(index) * dim);
+      CAIRN_RETURN_IF_ERROR(dataset.ReadFrames(index, 0, own));
+      // Such a sequence is named when training reaches it; here it would spoil all the others.
+      if (!std::ranges::all_of(own, [](float value) { return std::isfinite(value); })) continue;
+      frames.insert(frames.end(), own.begin(), own.end());
+    }
+    return frames;
+  };
+  Prefetcher<absl::StatusOr<std::vector<float>>> groups((sampled + kGroup - 1) / kGroup,
+                                                        dataset.reading_threads(), read_group);
   int64_t count = 0;
-  for (int64_t i = 0; i < sampled; ++i) {
-    const int64_t index = i * dataset.size() / sampled;
-    frames.resize(dataset.frames(index) * dim);
-    CAIRN_RETURN_IF_ERROR(dataset.ReadFrames(index, 0, frames));
-    // Such a sequence is named when training reaches it; here it would spoil all the others.
-    if (!std::ranges::all_of(frames, [](float value) { return std::isfinite(value); })) continue;
+  while (!groups.done()) {
+    CAIRN_ASSIGN_OR_RETURN(const std::vector<float> frames, groups.Next());
     for (size_t frame = 0; frame < frames.size(); frame += dim, ++count) {
       for (int64_t column = 0; column < dim; ++column) {
         const double value = frames[frame + column];

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,11 +15,20 @@ namespace cairn::data {
 
 using Json = nlohmann::json;
 
+class Waveforms;
+
 // What a model reads.
 struct InputType {
   int64_t dim = 0;
   int64_t classes = 0;  // If positive, dim is 1 and each frame is an index below this.
   Json settings;        // How the features were computed; null if that is unknown.
+  // The type of the front end that computes them from samples; empty if they are stored.
+  std::string front_end;
+
+  // Then dim is 1, and a batch has no axis for it.
+  bool is_waveform() const { return front_end == "waveform"; }
+  // From one frame to the next, if that is known.
+  std::optional<double> frame_seconds() const;
 
   // Fails if `other` is known to be something else; the message describes `other` first.
   absl::Status CheckSame(const InputType& other) const;
@@ -27,11 +37,16 @@ struct InputType {
 // Only lengths are held in memory. Any thread may read.
 class Dataset {
  public:
-  static absl::StatusOr<std::unique_ptr<Dataset>> Open(const fs::path& path);
+  static absl::StatusOr<std::unique_ptr<Dataset>> Open(const fs::path& path,
+                                                       bool allow_empty_sequences = false);
   virtual ~Dataset() = default;
 
   const fs::path& path() const { return path_; }
   const InputType& type() const { return type_; }
+  // Null unless the frames are computed from a corpus.
+  virtual const Waveforms* waveforms() const { return nullptr; }
+  // How many it is worth giving to a pass over the frames.
+  virtual int reading_threads() const { return 1; }
   virtual int64_t size() const = 0;
   virtual int64_t frames(int64_t index) const = 0;
 
@@ -48,11 +63,15 @@ class Dataset {
 
  protected:
   Dataset(fs::path path, InputType type) : path_(std::move(path)), type_(std::move(type)) {}
+  absl::Status NoClasses() const;
 
  private:
   fs::path path_;
   InputType type_;
 };
+
+// Whether it is a folder of features or an HDF file.
+bool HoldsFrames(const fs::path& path);
 
 struct FeatureStatistics {
   std::vector<float> mean;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "worker/data/waveforms.h"
 
 namespace cairn::data {
 
@@ -19,17 +20,31 @@ absl::StatusOr<Batch> Loader::Load(std::span<const Piece> pieces) const {
   Batch batch;
   for (const Piece& piece : pieces)
     batch.max_length = std::max<int64_t>(batch.max_length, piece.frames);
-  batch.frames.resize(pieces.size() * batch.max_length * dim);
+  const Waveforms* waveforms = dataset->waveforms();
+  if (waveforms != nullptr) {
+    batch.front_end = waveforms->front_end();
+  } else {
+    batch.frames.resize(pieces.size() * batch.max_length * dim);
+  }
   for (const Piece& piece : pieces) {
-    const auto frames =
-        std::span(batch.frames).subspan(batch.size() * batch.max_length * dim, piece.frames * dim);
-    CAIRN_RETURN_IF_ERROR(dataset->ReadFrames(piece.sequence, piece.start, frames));
+    std::optional<Masks> masks;
     if (masking) {
-      masking->masks.Apply(
-          frames, dim,
+      masks = masking->masks.Draw(
+          piece.frames, dim,
           Random(Purpose::kMasks, {masking->seed, masking->epoch, piece.sequence, piece.start}));
     }
-    CAIRN_ASSIGN_OR_RETURN(formats::Utterance utterance, dataset->ReadUtterance(piece.sequence));
+    formats::Utterance utterance;
+    if (waveforms != nullptr) {
+      CAIRN_ASSIGN_OR_RETURN(utterance,
+                             waveforms->ReadSamples(piece, batch.samples.emplace_back()));
+      if (masks) batch.masks.push_back(*std::move(masks));
+    } else {
+      const auto frames = std::span(batch.frames)
+                              .subspan(batch.size() * batch.max_length * dim, piece.frames * dim);
+      CAIRN_RETURN_IF_ERROR(dataset->ReadFrames(piece.sequence, piece.start, frames));
+      if (masks) masks->Apply(frames, dim);
+      CAIRN_ASSIGN_OR_RETURN(utterance, dataset->ReadUtterance(piece.sequence));
+    }
     if (targets != nullptr) {
       CAIRN_ASSIGN_OR_RETURN(batch.targets.emplace_back(),
                              targets->Read(*dataset, piece, utterance, batch.unknown_labels));

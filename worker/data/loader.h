@@ -11,11 +11,17 @@
 
 namespace cairn::data {
 
+class FrontEnd;
+
 struct Batch {
   std::vector<std::string> ids;
   std::vector<int64_t> lengths;
   int64_t max_length = 0;
   std::vector<float> frames;  // [sequence, max_length, dim], padded with zeros.
+  // A batch from a corpus has these three instead, for the device to make those frames of.
+  std::shared_ptr<const FrontEnd> front_end;
+  std::vector<std::vector<float>> samples;
+  std::vector<Masks> masks;  // For each sequence, or empty.
   std::vector<std::vector<int32_t>> targets;
   std::vector<std::string> unknown_labels;  // Left out of the targets.
   // By row, the targets with kUnknownLabel in those places, if there are any.

@@ -2,12 +2,12 @@
 // logarithm. Frames start at sample 0, and the samples after the last whole frame are dropped.
 #pragma once
 
-#include <complex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/data/mel_energies.h"
 
 namespace cairn::data {
 
@@ -20,34 +20,40 @@ struct LogMelOptions {
   std::optional<double> max_frequency;
   bool remove_mean = false;  // Over each utterance.
   bool remove_variance = false;
+
+  // From the parameters of `features`, or of the front end `log_mel`.
+  static LogMelOptions Of(const auto& params) {
+    using Normalize = decltype(params.normalize);
+    return {static_cast<int>(params.sample_rate),
+            static_cast<int>(params.num_mels),
+            params.window,
+            params.hop,
+            params.min_frequency,
+            params.max_frequency.value_or(params.sample_rate / 2.0),
+            params.normalize != Normalize::kNone,
+            params.normalize == Normalize::kMeanVariance};
+  }
 };
 
 // Any thread may compute.
 class LogMel {
  public:
+  static constexpr double kDeviationFloor = 1e-5;  // Added to a deviation that is removed.
+
   static absl::StatusOr<LogMel> Create(const LogMelOptions& options);
 
-  // num_mels values for each frame. Audio shorter than a window is padded to one.
+  const MelTables& tables() const { return tables_; }
+  // Audio shorter than a window is padded to one.
+  int64_t Frames(int64_t samples) const;
+  // num_mels values for each frame.
   std::vector<float> Compute(std::span<const float> samples) const;
+  void Compute(std::span<const float> samples, std::span<float> features) const;
 
  private:
-  struct Filter {
-    size_t first_bin = 0;
-    std::vector<double> weights;
-  };
-
   explicit LogMel(const LogMelOptions& options) : options_(options) {}
-  void PowerSpectrum(std::span<const float> samples, std::span<std::complex<double>> scratch,
-                     std::span<double> power) const;
-  void Normalize(std::span<float> features) const;
 
   LogMelOptions options_;
-  size_t hop_ = 0;
-  std::vector<double> window_;
-  std::vector<std::complex<double>>
-      roots_;                     // exp(-2 pi i k / N) for k < N / 2; N is the FFT's size.
-  std::vector<size_t> reversed_;  // The numbers below N / 2, with their bits reversed.
-  std::vector<Filter> filters_;
+  MelTables tables_;
 };
 
 }  // namespace cairn::data

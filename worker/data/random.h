@@ -10,7 +10,7 @@
 
 namespace cairn::data {
 
-enum class Purpose : int64_t { kWeights, kOrder, kBatchOrder, kMasks, kDropout };
+enum class Purpose : int64_t { kWeights, kOrder, kBatchOrder, kMasks, kDropout, kSpeed };
 
 // SplitMix64.
 class Random {

@@ -3,10 +3,26 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "worker/data/random.h"
 
 namespace cairn::data {
+
+// Those of one sequence.
+struct Masks {
+  struct Span {
+    int64_t start = 0;
+    int64_t width = 0;
+  };
+
+  std::vector<Span> times;
+  std::vector<Span> features;
+
+  // A masked value becomes its feature's mean over the sequence, which is neutral whether or not
+  // the features are normalised.
+  void Apply(std::span<float> frames, int64_t dim) const;
+};
 
 struct SpecAugment {
   int64_t time_masks = 0;
@@ -15,9 +31,10 @@ struct SpecAugment {
   int64_t feature_masks = 0;
   int64_t max_feature_width = 0;
 
-  // A masked value becomes its feature's mean over the sequence, which is neutral whether or not
-  // the features are normalised.
-  void Apply(std::span<float> frames, int64_t dim, Random random) const;
+  Masks Draw(int64_t length, int64_t dim, Random random) const;
+  void Apply(std::span<float> frames, int64_t dim, Random random) const {
+    Draw(std::ssize(frames) / dim, dim, random).Apply(frames, dim);
+  }
 };
 
 }  // namespace cairn::data

@@ -8,7 +8,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "proto/spec/struct_json.h"
 #include "storage/formats/text_file.h"
+#include "worker/data/label_list.h"
 
 namespace cairn::data {
 namespace {
@@ -67,7 +69,28 @@ Vocabulary Vocabulary::FromClassNames(std::vector<std::string> names) {
   return {"classes", std::move(names)};
 }
 
+absl::StatusOr<Vocabulary> Vocabulary::FromList(const params::ListLabels& params) {
+  CAIRN_ASSIGN_OR_RETURN(LabelList list, LabelList::Create(params));
+  Vocabulary vocabulary(std::string(params::ListLabels::kType), list.labels());
+  vocabulary.list_ = std::make_shared<LabelList>(std::move(list));
+  return vocabulary;
+}
+
+int32_t Vocabulary::blank_index() const {
+  return list_ && list_->blank() ? *list_->blank() : static_cast<int32_t>(size());
+}
+
+std::vector<std::string> Vocabulary::WithBlank() const {
+  std::vector<std::string> names = labels_;
+  if (blank_index() == size()) names.emplace_back("<blank>");
+  return names;
+}
+
 absl::StatusOr<Vocabulary> Vocabulary::FromJson(const Json& json) {
+  if (json.at("type") == params::ListLabels::kType) {
+    CAIRN_ASSIGN_OR_RETURN(const auto labels, params::FromJson<params::Labels>(json));
+    return FromList(std::get<params::ListLabels>(labels));
+  }
   if (json.at("type") != kSentencePiece) return Vocabulary(json["type"], json.at("labels"));
   std::string bytes;
   if (!absl::Base64Unescape(json.at("model").get<std::string>(), &bytes)) {
@@ -77,6 +100,7 @@ absl::StatusOr<Vocabulary> Vocabulary::FromJson(const Json& json) {
 }
 
 Json Vocabulary::ToJson() const {
+  if (list_) return params::ToJson(params::Labels(list_->params()));
   Json json = {{"type", type_}, {"labels", labels_}};
   if (pieces_) json["model"] = absl::Base64Escape(pieces_->serialized_model_proto());
   return json;
@@ -84,6 +108,7 @@ Json Vocabulary::ToJson() const {
 
 std::vector<int32_t> Vocabulary::Encode(std::string_view text,
                                         std::vector<std::string>& unknown) const {
+  if (list_) return list_->Encode(text, unknown);
   if (pieces_) {
     std::vector<int32_t> ids = pieces_->EncodeAsIds(text);
     if (std::ranges::count(ids, pieces_->unk_id()) == 0) return ids;
@@ -134,13 +159,17 @@ absl::Status Vocabulary::CheckSpells(const Dataset& dataset) const {
   return Invalid(
       "the labels cannot spell ", count, " of the ", dataset.size(),
       " transcripts, such as that of '", first_id, "', for '", absl::StrJoin(named, "', '"),
-      "' would be unknown; train SentencePiece on these transcripts with "
-      "character_coverage=1, or change them with `replace_words` or `exclude` in `corpus`");
+      "' would be unknown; ",
+      list_ ? "see that the list has their case, and that `unit` and `word_boundary` suit it"
+            : "train SentencePiece on these transcripts with character_coverage=1",
+      ", or change them with `replace_words` or `exclude` in `corpus`");
 }
 
 std::string Vocabulary::Decode(std::span<const int32_t> labels) const {
   std::string text;
-  if (pieces_) {
+  if (list_) {
+    text = list_->Decode(labels);
+  } else if (pieces_) {
     text = pieces_->DecodeIds({labels.begin(), labels.end()});
   } else {
     for (const int32_t label : labels) {

@@ -14,7 +14,13 @@ namespace sentencepiece {
 class SentencePieceProcessor;
 }  // namespace sentencepiece
 
+namespace cairn::params {
+struct ListLabels;
+}  // namespace cairn::params
+
 namespace cairn::data {
+
+class LabelList;
 
 inline constexpr int32_t kUnknownLabel = -1;
 
@@ -25,6 +31,7 @@ class Vocabulary {
   static absl::StatusOr<Vocabulary> Collect(const std::string& type, const Dataset& dataset);
   static absl::StatusOr<Vocabulary> FromSentencePiece(const fs::path& model);
   static Vocabulary FromClassNames(std::vector<std::string> names);
+  static absl::StatusOr<Vocabulary> FromList(const params::ListLabels& params);
 
   // Checkpoints carry this form, which needs no other file.
   static absl::StatusOr<Vocabulary> FromJson(const Json& json);
@@ -32,11 +39,15 @@ class Vocabulary {
 
   const std::vector<std::string>& labels() const { return labels_; }
   int64_t size() const { return std::ssize(labels_); }
+  // A given list may have the blank among its labels. Otherwise it comes after them. Encode never
+  // gives it.
+  int32_t blank_index() const;
+  std::vector<std::string> WithBlank() const;
 
   // Gives kUnknownLabel for each character or word that has no label, and adds it to `unknown`.
   std::vector<int32_t> Encode(std::string_view text, std::vector<std::string>& unknown) const;
   std::string Decode(std::span<const int32_t> labels) const;
-  // Fails if a transcript has anything for which the SentencePiece model has no piece.
+  // Fails if a transcript has anything that the pieces or the given list cannot spell.
   absl::Status CheckSpells(const Dataset& dataset) const;
 
  private:
@@ -47,6 +58,7 @@ class Vocabulary {
   std::vector<std::string> labels_;
   std::unordered_map<std::string, int32_t> index_by_label_;
   std::shared_ptr<const sentencepiece::SentencePieceProcessor> pieces_;
+  std::shared_ptr<const LabelList> list_;
 };
 
 // The error for a sequence that lacks the transcript that is needed.

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "storage/formats/ogg_zip.h"
 #include "storage/formats/text_file.h"
-#include "worker/data/audio.h"
+#include "worker/data/corpus_index.h"
 #include "worker/job/progress_meter.h"
 #include "worker/tasks/tasks.h"
 
@@ -21,8 +21,6 @@ namespace {
 
 using formats::Utterance;
 using job::Json;
-
-constexpr std::string_view kArchiveName = "audio.zip";
 
 formats::AudioFileKind KindOf(const fs::path& path) {
   return formats::KindOfAudioFile(path.native());
@@ -124,7 +122,7 @@ absl::Status Transcribe(const Json& params, std::vector<Utterance>& utterances) 
 
 std::string ManifestLine(const Utterance& utterance, const formats::Segment& segment,
                          const std::string& member) {
-  Json line = {{"id", utterance.id}, {"audio", kArchiveName}, {"zip_member", member}};
+  Json line = {{"id", utterance.id}, {"audio", data::kCorpusArchive}, {"zip_member", member}};
   if (segment.start > 0) line["start"] = segment.start;
   if (segment.end) line["end"] = *segment.end;
   if (segment.channels.size() == 1) line["channel"] = segment.channels[0];
@@ -138,31 +136,41 @@ std::string ManifestLine(const Utterance& utterance, const formats::Segment& seg
 absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& utterances,
                              const fs::path& folder) {
   CAIRN_RETURN_IF_ERROR(MakeFolders(folder));
-  CAIRN_ASSIGN_OR_RETURN(auto archive, formats::ZipWriter::Create(folder / kArchiveName));
+  CAIRN_ASSIGN_OR_RETURN(auto archive, formats::ZipWriter::Create(folder / data::kCorpusArchive));
   job::ProgressMeter meter(job, "utterance", 0, utterances.size(), "utterances/s");
   data::AudioReader reader;
-  std::map<std::pair<std::string, std::string>, std::string> member_by_source;
-  std::vector<std::string> lines(utterances.size());
+  struct Member {
+    std::string name;
+    int64_t offset = 0;
+  };
+  std::map<std::pair<std::string, std::string>, Member> member_by_source;
+  std::vector<std::string> lines(utterances.size()), index(utterances.size());
   double total = 0;
   int64_t done = 0;
   for (const size_t place : data::ReadingOrder(utterances)) {
     const Utterance& utterance = utterances[place];
-    CAIRN_ASSIGN_OR_RETURN(const data::AudioReader::Measured measured, reader.Measure(utterance));
+    CAIRN_ASSIGN_OR_RETURN(data::AudioReader::Measured measured, reader.Measure(utterance));
     total += measured.seconds;
-    std::string& member = member_by_source[{utterance.audio, utterance.member}];
+    auto& [member, offset] = member_by_source[{utterance.audio, utterance.member}];
     if (member.empty()) {
       const fs::path name = utterance.member.empty() ? utterance.audio : fs::path(utterance.member);
       member = absl::StrFormat("%06d%s", member_by_source.size(),
                                ToValidUtf8(name.extension().native()));
       CAIRN_ASSIGN_OR_RETURN(const std::string bytes, reader.EncodedBytes(utterance));
       CAIRN_RETURN_IF_ERROR(archive.Add(member, bytes));
+      offset = archive.size() - std::ssize(bytes);
     }
     lines[place] = ManifestLine(utterance, measured.segment, member);
+    measured.place.MoveBy(offset);
+    const Utterance stored{
+        .id = utterance.id, .audio = data::kCorpusArchive, .text = utterance.text};
+    index[place] = data::IndexEntry(stored, measured.place).ToLine();
     CAIRN_RETURN_IF_ERROR(meter.Advance(++done, 1));
   }
   CAIRN_RETURN_IF_ERROR(archive.Commit());
   CAIRN_RETURN_IF_ERROR(
       WriteFileAtomically(folder / formats::kManifestName, absl::StrJoin(lines, "")));
+  CAIRN_RETURN_IF_ERROR(data::WriteCorpusIndex(folder, index));
   total = std::round(total * 1000) / 1000;
   const Json description = {
       {"format", formats::kCorpusFormat}, {"utterances", done}, {"seconds", total}};

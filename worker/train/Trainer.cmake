@@ -7,6 +7,7 @@ set(sources
   capture captured_network description train_data
   entry feeder gpu_report learner model onnx_export onnx_model optimizer paths recognize replays
   start_from trainer
+  forward front_end_graph front_end_step scorer users_transform
   losses/cross_entropy
   losses/ctc
   losses/full_sum

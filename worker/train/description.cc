@@ -3,6 +3,7 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "worker/train/captured_network.h"
+#include "worker/train/front_end_graph.h"
 #include "worker/train/losses/loss_type.h"
 
 namespace cairn::train {
@@ -38,11 +39,12 @@ absl::StatusOr<Description> Description::Parse(const std::string& text) {
     if (!absl::Base64Unescape(json.value("captured", ""), &captured)) {
       return Invalid("its model's graph is damaged");
     }
-    return Description{json.at("model"),
-                       json.at("loss"),
-                       {input.at("dim"), input.at("classes"), input.at("settings")},
-                       std::move(vocabulary),
-                       std::move(captured)};
+    return Description{
+        json.at("model"),
+        json.at("loss"),
+        {input.at("dim"), input.at("classes"), input.at("settings"), input.value("front_end", "")},
+        std::move(vocabulary),
+        std::move(captured)};
   } catch (const Json::exception& error) {
     return Invalid("its model's description is damaged: ", error.what());
   }
@@ -55,6 +57,7 @@ std::string Description::ToText() const {
       {"loss", loss},
       {"input", {{"dim", input.dim}, {"classes", input.classes}, {"settings", input.settings}}},
       {"labels", vocabulary.ToJson()}};
+  if (!input.front_end.empty()) json["input"]["front_end"] = input.front_end;
   if (!captured.empty()) json["captured"] = absl::Base64Escape(captured);
   return json.dump();
 }
@@ -68,9 +71,12 @@ std::vector<std::string> Description::OutputNames() const {
 absl::StatusOr<graph::Network> Description::BuildNetwork() const {
   if (!captured.empty()) return Completed(InferenceNetwork(captured));
   const int64_t outputs = loss_type().adds_output_layer ? std::ssize(OutputNames()) : 0;
-  return Completed(graph::BuildNetwork(
-      model.at("layers"),
-      {.input_dim = input.dim, .input_classes = input.classes, .outputs = outputs}));
+  CAIRN_ASSIGN_OR_RETURN(graph::Network network,
+                         graph::BuildNetwork(model.at("layers"), {.input_dim = input.dim,
+                                                                  .input_classes = input.classes,
+                                                                  .outputs = outputs}));
+  if (input.is_waveform()) TakeWaveforms(network);
+  return Completed(std::move(network));
 }
 
 absl::StatusOr<graph::Network> Description::Completed(

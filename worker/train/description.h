@@ -28,6 +28,8 @@ struct Description {
   const LossType& loss_type() const;
   // The names of the model's outputs: the labels, and what the loss adds to them.
   std::vector<std::string> OutputNames() const;
+  // Which of them is the blank, if the loss has one.
+  int32_t blank() const { return vocabulary.blank_index(); }
   // A captured module's is for inference only.
   absl::StatusOr<graph::Network> BuildNetwork() const;
   // Adds the functions that the loss brings to the layers or the module.

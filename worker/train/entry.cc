@@ -10,6 +10,7 @@ extern "C" int cairn_trainer_main(int argc, char** argv) {
   return cairn::job::Main(argc, argv,
                           {{"align", train::RunAlign},
                            {"capture", train::RunCapture},
+                           {"forward", train::RunForward},
                            {"onnx_export", train::RunOnnxExport},
                            {"recognize", train::RunRecognize},
                            {"train", train::RunTrain}});

@@ -1,18 +1,20 @@
 // Brings batches onto the training's device: several threads read them into pinned memory, and a
-// stream of its own copies them while the device works on earlier ones.
+// stream of its own copies them while the device works on earlier ones. Samples become frames
+// there, so what follows sees no difference between a corpus and stored features.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 #include "worker/data/loader.h"
 #include "worker/data/prefetcher.h"
+#include "worker/train/front_end_step.h"
 #include "worker/train/padding.h"
 
 namespace cairn::train {
 
 // A batch as tensors. It may have more rows than sequences; those have the length 0.
 struct BatchTensors {
-  at::Tensor frames;  // [row, time, dim], padded with zeros.
+  at::Tensor frames;  // [row, time, dim], or [row, time] for a waveform; padded with zeros.
   at::Tensor counts;  // [Count, row]
   at::Tensor labels;  // [row, label], padded with -1.
 
@@ -22,9 +24,15 @@ struct BatchTensors {
 };
 
 struct DeviceBatch {
-  data::Batch host;  // Without its frames.
+  data::Batch host;  // Without its frames and samples.
   at::Tensor host_lengths;
   BatchTensors tensors;  // Undefined if the batch has no sequences.
+};
+
+// A batch that has been read, and is still on the host.
+struct LoadedBatch {
+  DeviceBatch batch;
+  SampleTensors samples;  // If a GPU is to compute the frames.
 };
 
 struct FeedOptions {
@@ -53,7 +61,8 @@ class Feeder {
  private:
   const at::Device device_;
   double seconds_waited_ = 0;
-  data::Prefetcher<absl::StatusOr<DeviceBatch>> batches_;
+  std::optional<GpuFrontEnd> front_end_;
+  data::Prefetcher<absl::StatusOr<LoadedBatch>> batches_;
 };
 
 }  // namespace cairn::train

@@ -10,5 +10,6 @@ absl::Status RunCapture(job::Job& job);
 absl::Status RunOnnxExport(job::Job& job);
 absl::Status RunRecognize(job::Job& job);
 absl::Status RunAlign(job::Job& job);
+absl::Status RunForward(job::Job& job);
 
 }  // namespace cairn::train

@@ -9,6 +9,21 @@
 
 namespace cairn::train {
 
+namespace {
+
+// Samples if the model has a front end, and otherwise frames; and their lengths.
+std::pair<at::Tensor, at::Tensor> InputsOf(const data::Batch& batch, const data::InputType& input) {
+  if (input.front_end.empty()) {
+    const DeviceBatch placed = OnDevice(batch, {at::kCPU, input.dim});
+    return {placed.tensors.frames, placed.host_lengths};
+  }
+  const SampleTensors tensors =
+      SampleTensors::Of(batch, {batch.size(), batch.max_length}, at::kCPU);
+  return {tensors.samples, tensors.counts};
+}
+
+}  // namespace
+
 struct OnnxModel::Runtime {
   Ort::Env environment{ORT_LOGGING_LEVEL_FATAL};
   Ort::Session session{nullptr};
@@ -43,12 +58,13 @@ absl::StatusOr<std::unique_ptr<OnnxModel>> OnnxModel::Open(const fs::path& path,
 
 ModelOutput OnnxModel::Forward(const data::Batch& batch) const {
   const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeCPU);
-  const std::array shape = {batch.size(), batch.max_length, description_.input.dim};
-  const auto view = [&]<typename T>(const std::vector<T>& values, size_t rank) {
-    return Ort::Value::CreateTensor(memory, const_cast<T*>(values.data()), values.size(),
-                                    shape.data(), rank);
+  const auto [values, counts] = InputsOf(batch, description_.input);
+  const auto view = [&](auto* first, const at::Tensor& tensor) {
+    return Ort::Value::CreateTensor(memory, first, tensor.numel(), tensor.sizes().data(),
+                                    tensor.dim());
   };
-  const std::array inputs = {view(batch.frames, 3), view(batch.lengths, 1)};
+  const std::array inputs = {view(values.data_ptr<float>(), values),
+                             view(counts.data_ptr<int64_t>(), counts)};
   Ort::Session& session = runtime_->session;
   const std::vector<std::string> in = session.GetInputNames(), out = session.GetOutputNames();
   const std::array input_names = {in.at(0).c_str(), in.at(1).c_str()};

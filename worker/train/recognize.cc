@@ -1,140 +1,33 @@
-// The jobs that apply a trained model to features.
-#include <ATen/ops/zeros.h>
-
-#include <functional>
+// The jobs recognize and align.
+#include "proto/params/recognize.h"
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "proto/params/align.h"
+#include "proto/spec/struct_json.h"
 #include "storage/formats/hdf.h"
-#include "worker/job/progress_meter.h"
 #include "worker/train/jobs.h"
 #include "worker/train/losses/loss_type.h"
-#include "worker/train/onnx_model.h"
 #include "worker/train/paths.h"
-#include "worker/train/runtime.h"
+#include "worker/train/scorer.h"
 
 namespace cairn::train {
-namespace {
-
-// Fixed, since a batch's size changes results by rounding.
-constexpr data::BatchOptions kBatching = {.max_sequences = 64, .max_frames = 20'000};
-
-// A model, and the features that it is applied to.
-class Scorer {
- public:
-  // Gets a batch with its place in the dataset, and scores [sequence, time, output] on the CPU.
-  using Visitor = std::function<absl::Status(const std::vector<data::Piece>&, const data::Batch&,
-                                             const ModelOutput&)>;
-
-  static absl::StatusOr<Scorer> Open(job::Job& job) {
-    const Json& params = job.params();
-    Scorer scorer(job);
-    CAIRN_RETURN_IF_ERROR(scorer.OpenModel());
-    CAIRN_ASSIGN_OR_RETURN(scorer.features_, scorer.OpenFeatures("features"));
-    if (!params.at("prior_features").is_null()) {
-      CAIRN_ASSIGN_OR_RETURN(const auto features, scorer.OpenFeatures("prior_features"));
-      if (params.at("prior_scale") == 0) return scorer;
-      CAIRN_ASSIGN_OR_RETURN(const at::Tensor prior, scorer.LogPrior(*features));
-      scorer.scaled_prior_ = prior.mul(params.at("prior_scale").get<double>());
-    }
-    return scorer;
-  }
-
-  const Description& description() const {
-    return model_ ? model_->description() : onnx_->description();
-  }
-  const Model* model() const { return model_.get(); }
-  const data::Dataset& features() const { return *features_; }
-
-  // The scores are log probabilities, less the scaled log prior.
-  absl::Status ForEachBatch(const data::Targets* targets, const Visitor& visit) const {
-    return ForEachBatch(*features_, targets, visit);
-  }
-
- private:
-  explicit Scorer(job::Job& job) : job_(job) {}
-
-  absl::Status OpenModel() {
-    const Json& checkpoint = job_.params().at("checkpoint");
-    if (checkpoint.is_null() && job_.gpus() > 0) {
-      return Invalid("model: an ONNX model is run on the CPU; set needs.gpu to 0");
-    }
-    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job_.cpus(), job_.gpus()));
-    if (checkpoint.is_null()) {
-      const std::string path = job_.params().at("model");
-      CAIRN_ASSIGN_OR_RETURN(onnx_, OnnxModel::Open(path, job_.cpus()));
-    } else if (checkpoint.get<std::string>().ends_with(".onnx")) {
-      return Invalid("checkpoint: this is an ONNX model; give it as `model`");
-    } else {
-      CAIRN_ASSIGN_OR_RETURN(model_, Model::Load(checkpoint.get<std::string>(), device));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenFeatures(const char* name) const {
-    CAIRN_ASSIGN_OR_RETURN(auto features,
-                           data::Dataset::Open(job_.params().at(name).get<std::string>()));
-    CAIRN_RETURN_IF_ERROR(WithContext(description().input.CheckSame(features->type()), name));
-    return features;
-  }
-
-  absl::Status ForEachBatch(const data::Dataset& features, const data::Targets* targets,
-                            const Visitor& visit) const {
-    const data::BatchPlan plan = data::PlanByLength(data::WholeSequences(features), kBatching);
-    data::Prefetcher<absl::StatusOr<data::Batch>> batches(
-        plan.size(), /*threads=*/job_.gpus() > 0 ? 2 : 1,
-        [&](size_t index) { return data::Loader(&features, targets).Load(plan[index]); });
-    job::ProgressMeter meter(job_, "utterance", 0, features.size(), "frames/s");
-    int64_t done = 0;
-    for (const std::vector<data::Piece>& pieces : plan) {
-      CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, batches.Next());
-      ModelOutput output = model_ ? model_->Apply(batch) : onnx_->Forward(batch);
-      output.logits = output.logits.log_softmax(2).cpu().contiguous();
-      for (int64_t row = 0; row < batch.size(); ++row) {
-        if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())
-          continue;
-        return Invalid("the model's output for '", batch.ids[row],
-                       "' is NaN; the features or the checkpoint hold values that are not finite");
-      }
-      if (scaled_prior_.defined()) output.logits.sub_(scaled_prior_);
-      CAIRN_RETURN_IF_ERROR(visit(pieces, batch, output));
-      CAIRN_RETURN_IF_ERROR(meter.Advance(done += batch.size(), data::CountFrames(pieces)));
-    }
-    return absl::OkStatus();
-  }
-
-  // Of each output's mean probability over all frames.
-  absl::StatusOr<at::Tensor> LogPrior(const data::Dataset& features) const {
-    const at::Tensor sums = at::zeros({std::ssize(description().OutputNames())}, at::kDouble);
-    CAIRN_RETURN_IF_ERROR(
-        ForEachBatch(features, nullptr, [&](const auto&, const auto&, const ModelOutput& output) {
-          for (int64_t row = 0; row < std::ssize(output.lengths); ++row) {
-            sums.add_(output.logits[row].narrow(0, 0, output.lengths[row]).exp().sum(0));
-          }
-          return absl::OkStatus();
-        }));
-    return sums.div(sums.sum()).clamp_min(1e-30).log().to(at::kFloat);
-  }
-
-  job::Job& job_;
-  std::unique_ptr<Model> model_;  // One of these two.
-  std::unique_ptr<OnnxModel> onnx_;
-  std::unique_ptr<data::Dataset> features_;
-  at::Tensor scaled_prior_;
-};
-
-}  // namespace
 
 absl::Status RunRecognize(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job));
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Recognize>());
+  CAIRN_ASSIGN_OR_RETURN(Scorer scorer,
+                         Scorer::Open(job, params.checkpoint, params.model,
+                                      {params.features, params.corpus, params.scores}));
   const Description& description = scorer.description();
   if (description.loss_type().search == nullptr) {
     return Invalid("recognition needs a model trained with the loss `ctc`, and this one's is `",
                    description.loss_name(), "`; train on with ctc through `start_from`");
   }
-  const Json& search = job.params().at("search");
-  std::vector<std::string> lines(scorer.features().size());
+  CAIRN_RETURN_IF_ERROR(scorer.UsePrior(
+      {params.prior_features, params.prior_corpus, params.prior_scores}, params.prior_scale));
+  const Json search = params::ToJson(params.search);
+  std::vector<std::string> lines(scorer.dataset().size());
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
       nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
         const std::vector<std::vector<int32_t>> found =
@@ -152,7 +45,9 @@ absl::Status RunRecognize(job::Job& job) {
 }
 
 absl::Status RunAlign(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job));
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Align>());
+  CAIRN_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Open(job, params.checkpoint, params.model,
+                                                     {params.features, params.corpus}));
   const Description& description = scorer.description();
   if (description.loss_type().topology == nullptr) {
     return Invalid(
@@ -161,15 +56,19 @@ absl::Status RunAlign(job::Job& job) {
   }
   data::Targets targets(description.vocabulary);
   if (description.vocabulary.ToJson()["type"] == "classes") {
-    CAIRN_ASSIGN_OR_RETURN(
-        targets, data::Targets::FromClasses(scorer.features(), job.params().at("stream"), {}));
+    CAIRN_ASSIGN_OR_RETURN(targets,
+                           data::Targets::FromClasses(scorer.dataset(), params.stream, {}));
     if (targets.class_names() != description.vocabulary.labels())
       return Invalid("features: its classes are not the model's");
-  } else if (job.params().at("stream") != "classes") {
+  } else if (params.stream != "classes") {
     return Invalid("stream: this model's labels come from the transcripts; leave it out");
   }
-  CAIRN_ASSIGN_OR_RETURN(const auto file, formats::HdfClassWriter::Create(
-                                              "alignments.hdf", description.OutputNames()));
+  CAIRN_RETURN_IF_ERROR(
+      scorer.UsePrior({params.prior_features, params.prior_corpus}, params.prior_scale));
+  const std::vector<std::string> outputs = description.OutputNames();
+  CAIRN_ASSIGN_OR_RETURN(
+      const auto file, formats::HdfWriter::Create("alignments.hdf",
+                                                  {std::ssize(outputs), /*sparse=*/true, outputs}));
   const Topology topology = description.loss_type().topology(description);
   int64_t left_out = 0;
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
@@ -191,7 +90,7 @@ absl::Status RunAlign(job::Job& job) {
         }
         return absl::OkStatus();
       }));
-  if (left_out == scorer.features().size())
+  if (left_out == scorer.dataset().size())
     return Invalid("every utterance is too short for its labels");
   CAIRN_RETURN_IF_ERROR(file->Commit());
   return job.ReportValue("left_out", left_out);

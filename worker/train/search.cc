@@ -30,7 +30,7 @@ struct Paths {
 }  // namespace
 
 std::vector<int32_t> GreedySearch(const FrameScores& scores) {
-  const int32_t blank = scores.outputs - 1;
+  const int32_t blank = scores.blank;
   std::vector<int32_t> labels;
   int32_t previous = blank;
   for (int64_t frame = 0; frame < scores.frames(); ++frame) {
@@ -42,16 +42,17 @@ std::vector<int32_t> GreedySearch(const FrameScores& scores) {
 }
 
 std::vector<int32_t> PrefixBeamSearch(const FrameScores& scores, int64_t beam_size) {
-  const int32_t blank = scores.outputs - 1;
+  const int32_t blank = scores.blank;
   std::vector<Prefix> prefixes;  // All that were ever in the beam, by number.
   std::map<Prefix, int32_t> numbers;
   std::vector<std::pair<Prefix, Paths>> beam = {{kEmpty, {.to_blank = 0}}};
-  std::vector<int32_t> labels(blank);
+  std::vector<int32_t> labels(scores.outputs - 1);
   // An extension by any label below these is behind beam_size others of the same prefix.
-  const int64_t tried = std::min<int64_t>(beam_size + 1, blank);
+  const int64_t tried = std::min<int64_t>(beam_size + 1, std::ssize(labels));
   for (int64_t frame = 0; frame < scores.frames(); ++frame) {
     const std::span<const float> score = scores[frame];
-    std::iota(labels.begin(), labels.end(), 0);
+    std::iota(labels.begin(), labels.begin() + blank, 0);
+    std::iota(labels.begin() + blank, labels.end(), blank + 1);
     std::ranges::partial_sort(labels, labels.begin() + tried, std::greater<>(),
                               [&](int32_t label) { return score[label]; });
     std::map<Prefix, Paths> next;

@@ -7,10 +7,11 @@
 
 namespace cairn::train {
 
-// One sequence's scores, frame by frame; higher is better, and the last output is the blank.
+// One sequence's scores, frame by frame; higher is better.
 struct FrameScores {
   std::span<const float> values;
   int64_t outputs;
+  int64_t blank = outputs - 1;
 
   int64_t frames() const { return std::ssize(values) / outputs; }
   std::span<const float> operator[](int64_t frame) const {

@@ -7,10 +7,10 @@
 
 namespace cairn::train {
 
-Topology Topology::Ctc(int64_t label_count) {
+Topology Topology::Ctc(int32_t blank) {
   Topology ctc;
   ctc.is_ctc_ = true;
-  ctc.filler_ = label_count;
+  ctc.filler_ = blank;
   return ctc;
 }
 
@@ -33,7 +33,8 @@ std::vector<std::string> Topology::OutputNames(const std::vector<std::string>& l
       names.push_back(states_per_label_ == 1 ? label : label + "." + std::to_string(state));
     }
   }
-  if (filler_at_edges_) names.emplace_back(is_ctc_ ? "<blank>" : "<silence>");
+  if (filler_at_edges_ && filler_ == std::ssize(names))
+    names.emplace_back(is_ctc_ ? "<blank>" : "<silence>");
   return names;
 }
 

@@ -19,7 +19,7 @@ struct Automata {
 // A path stays at each position of a chain for one frame or more, and may pass over optional ones.
 class Topology {
  public:
-  static Topology Ctc(int64_t label_count);
+  static Topology Ctc(int32_t blank);
   // `loss` is the `train` kind's, of the type full_sum.
   static Topology Hmm(const nlohmann::json& loss, int64_t label_count);
 
@@ -38,7 +38,7 @@ class Topology {
   Topology() = default;
   std::vector<Position> Chain(std::span<const int32_t> labels) const;
 
-  // The filler is CTC's blank or an HMM's silence, and is the last output.
+  // The filler is CTC's blank or an HMM's silence. It is the last output, unless it is a label.
   bool is_ctc_ = false;
   bool filler_at_edges_ = true;
   bool filler_between_ = true;

@@ -67,8 +67,7 @@ UsageMeter UsageMeterFor(const data::InputType& input, at::Device device) {
   std::optional<GpuProbes> gpu;
   if (!device.is_cpu())
     gpu = {CurrentGpu().card.uuid, [] { return CurrentGpu().accelerator.Memory().reserved; }};
-  const bool has_hop = input.settings.is_object() && input.settings.contains("hop");
-  return {gpu, has_hop ? Optional<double>(input.settings["hop"]) : std::nullopt};
+  return {gpu, input.frame_seconds()};
 }
 
 class Trainer {
@@ -253,8 +252,7 @@ class Trainer {
   }
 
   absl::Status Learn() {
-    const data::BatchPlan plan =
-        data::PlanEpoch(data_.train.pieces, data_.batching, seed_, epoch());
+    const data::BatchPlan plan = data_.PlanEpoch(seed_, epoch());
     const int64_t accumulate = params_.at("accumulate_batches");
     const int64_t steps = (std::ssize(plan) + accumulate - 1) / accumulate;
     const int64_t average_every =
@@ -426,7 +424,8 @@ absl::Status RunTrain(job::Job& job) {
   // First, so that a rank that cannot read its data takes the others down instead of keeping them
   // waiting.
   CAIRN_ASSIGN_OR_RETURN(const auto gang, Gang::Join(rendezvous, device, end_at_once));
-  CAIRN_ASSIGN_OR_RETURN(const auto data, TrainData::Open(job.params()));
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Train>());
+  CAIRN_ASSIGN_OR_RETURN(const auto data, TrainData::Open(params, job.cpus()));
   return Trainer(job, *data, *gang, device).Run();
 }
 

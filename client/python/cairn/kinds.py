@@ -84,6 +84,13 @@ class AlignJob(Job):
     """How many utterances are too short for their labels."""
 
 
+class ForwardJob(Job):
+    kind = "forward"
+    _forms = MappingProxyType({"scores": File})
+    scores: File
+    """A RETURNN HDF file of log probabilities."""
+
+
 class ScoreJob(Job):
     kind = "score"
     _forms = MappingProxyType(
@@ -415,9 +422,13 @@ class Kinds:
         *,
         checkpoint: PathParam | None = None,
         model: PathParam | None = None,
-        features: PathParam,
+        features: PathParam | None = None,
+        corpus: PathParam | None = None,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
+        prior_corpus: PathParam | None = None,
+        scores: PathParam | None = None,
+        prior_scores: PathParam | None = None,
         search: params.RecognizeSearch | None = None,
         **options: Unpack[Options],
     ) -> RecognizeJob:
@@ -426,8 +437,12 @@ class Kinds:
         checkpoint: From a `train` job, also by way of picking or averaging.
         model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
+        corpus: Instead, a corpus, or a manifest to read in place.
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
+        prior_corpus: Or on this.
+        scores: A `forward` job's, in place of the model and its data.
+        prior_scores: The prior is their mean; they too are a `forward` job's.
         search: How the labels are found.
         """
         return self._add(
@@ -437,8 +452,12 @@ class Kinds:
                 "checkpoint": checkpoint,
                 "model": model,
                 "features": features,
+                "corpus": corpus,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
+                "prior_corpus": prior_corpus,
+                "scores": scores,
+                "prior_scores": prior_scores,
                 "search": search,
             },
             options,
@@ -450,9 +469,11 @@ class Kinds:
         *,
         checkpoint: PathParam | None = None,
         model: PathParam | None = None,
-        features: PathParam,
+        features: PathParam | None = None,
+        corpus: PathParam | None = None,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
+        prior_corpus: PathParam | None = None,
         stream: TextParam = "classes",
         **options: Unpack[Options],
     ) -> AlignJob:
@@ -461,8 +482,10 @@ class Kinds:
         checkpoint: From a `train` job, also by way of picking or averaging.
         model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
+        corpus: Instead, a corpus, or a manifest to read in place.
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
+        prior_corpus: Or on this.
         stream: For a model whose labels are `classes`, their stream in the HDF file.
         """
         return self._add(
@@ -472,9 +495,44 @@ class Kinds:
                 "checkpoint": checkpoint,
                 "model": model,
                 "features": features,
+                "corpus": corpus,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
+                "prior_corpus": prior_corpus,
                 "stream": stream,
+            },
+            options,
+        )
+
+    def forward(
+        self,
+        name: str = "forward",
+        *,
+        checkpoint: PathParam | None = None,
+        model: PathParam | None = None,
+        features: PathParam | None = None,
+        corpus: PathParam | None = None,
+        transform: params.ForwardTransform | None = None,
+        **options: Unpack[Options],
+    ) -> ForwardJob:
+        """Store a model's outputs, or what a Python function makes of them.
+
+        checkpoint: From a `train` job, also by way of picking or averaging.
+        model: Instead, what onnx_export made of such a checkpoint.
+        features: Computed with the settings that the model was trained on.
+        corpus: Instead, a corpus, or a manifest to read in place.
+        transform: A function of each sequence's outputs [frames, outputs], whose result is
+            stored.
+        """
+        return self._add(
+            ForwardJob,
+            name,
+            {
+                "checkpoint": checkpoint,
+                "model": model,
+                "features": features,
+                "corpus": corpus,
+                "transform": transform,
             },
             options,
         )
@@ -504,6 +562,8 @@ class Kinds:
         dev: PathParam | None = None,
         model: params.TrainModel | None = None,
         start_from: params.TrainStartFrom | None = None,
+        front_end: params.TrainFrontEnd | None = None,
+        speed_perturbation: Sequence[FloatParam] | None = None,
         labels: params.TrainLabels | None = None,
         loss: params.TrainLoss | None = None,
         optimizer: params.TrainOptimizer | None = None,
@@ -528,10 +588,14 @@ class Kinds:
     ) -> TrainJob:
         """Train a speech model.
 
-        train: The features, or the RETURNN HDF file, to learn from.
+        train: What to learn from: features, a RETURNN HDF file or, with a front_end, a
+            corpus.
         dev: The same, to evaluate on after each epoch.
         model: The network: built-in layers, or a PyTorch module.
         start_from: Start from another training's weights.
+        front_end: What the model gets of a corpus's audio.
+        speed_perturbation: In each epoch, each training utterance is played at one of these
+            speeds.
         labels: What the model's outputs stand for.
         loss: What is minimised.
         optimizer: How gradients change the weights.
@@ -563,6 +627,8 @@ class Kinds:
                 "dev": dev,
                 "model": model,
                 "start_from": start_from,
+                "front_end": front_end,
+                "speed_perturbation": speed_perturbation,
                 "labels": labels,
                 "loss": loss,
                 "optimizer": optimizer,
@@ -594,6 +660,8 @@ class Kinds:
         model: params.CaptureModel,
         train: PathParam,
         dev: PathParam | None = None,
+        front_end: params.CaptureFrontEnd | None = None,
+        speed_perturbation: Sequence[FloatParam] | None = None,
         labels: params.CaptureLabels | None = None,
         loss: params.CaptureLoss | None = None,
         seed: IntParam = 1,
@@ -602,8 +670,11 @@ class Kinds:
         """Turn a PyTorch module into graphs that `train` runs without Python.
 
         model: The module.
-        train: The training's features, which decide the sizes and the labels.
-        dev: Its dev features.
+        train: The training's data, which decides the sizes and the labels.
+        dev: Its dev data.
+        front_end: What the model gets of a corpus's audio.
+        speed_perturbation: In each epoch, each training utterance is played at one of these
+            speeds.
         labels: What the model's outputs stand for.
         loss: What is minimised.
         seed: Decides the first weights.
@@ -615,6 +686,8 @@ class Kinds:
                 "model": model,
                 "train": train,
                 "dev": dev,
+                "front_end": front_end,
+                "speed_perturbation": speed_perturbation,
                 "labels": labels,
                 "loss": loss,
                 "seed": seed,

@@ -61,6 +61,19 @@ class RecognizeSearchBeam(TypedDict):
 RecognizeSearch: TypeAlias = RecognizeSearchGreedy | RecognizeSearchBeam
 
 
+class ForwardTransform(TypedDict):
+    """A function of each sequence's outputs [frames, outputs], whose result is stored.
+
+    python: FILE:FUNCTION, which returns a torch.nn.Module.
+    args: The function's keyword arguments; a value may be a list or a map.
+    folder: Where else to look for what FILE imports; by default beside it (not in the id).
+    """
+
+    python: TextParam
+    args: NotRequired[Mapping[str, Any] | None]
+    folder: NotRequired[TextParam | None]
+
+
 class TrainModelLayerNormalize(TypedDict):
     """Remove the training data's mean and variance; the first layer only."""
 
@@ -241,6 +254,43 @@ TrainStartFrom = TypedDict(
 )
 
 
+class TrainFrontEndLogMel(TypedDict):
+    """The frames that `features` computes.
+
+    sample_rate: In Hz; audio at any other rate is converted.
+    num_mels: The number of filters.
+    window: A frame's length in seconds.
+    hop: Seconds from one frame to the next.
+    min_frequency: The lowest filter's lower edge in Hz.
+    max_frequency: The highest filter's upper edge; by default half the rate.
+    normalize: What to remove from each utterance, filter by filter.
+    """
+
+    type: Literal["log_mel"]
+    sample_rate: NotRequired[IntParam | None]
+    num_mels: NotRequired[IntParam | None]
+    window: NotRequired[FloatParam | None]
+    hop: NotRequired[FloatParam | None]
+    min_frequency: NotRequired[FloatParam | None]
+    max_frequency: NotRequired[FloatParam | None]
+    normalize: NotRequired[Literal["none", "mean", "mean_variance"] | Value | None]
+
+
+class TrainFrontEndWaveform(TypedDict):
+    """The samples themselves.
+
+    sample_rate: In Hz; audio at any other rate is converted.
+    normalize: What to remove from each utterance.
+    """
+
+    type: Literal["waveform"]
+    sample_rate: NotRequired[IntParam | None]
+    normalize: NotRequired[Literal["none", "mean", "mean_variance"] | Value | None]
+
+
+TrainFrontEnd: TypeAlias = TrainFrontEndLogMel | TrainFrontEndWaveform
+
+
 class TrainLabelsCharacters(TypedDict):
     """The characters of the training transcripts."""
 
@@ -261,6 +311,25 @@ class TrainLabelsSentencepiece(TypedDict):
 
     type: Literal["sentencepiece"]
     model: PathParam
+
+
+class TrainLabelsList(TypedDict):
+    """Given ones, in the order of the outputs.
+
+    labels: The labels.
+    file: Or a file of them: one on each line, with or without its number, or JSON.
+    blank: By default <blank>, <blk>, <pad> or [PAD]; without any, one is added.
+    unit: Whether labels are characters or pieces, of which the longest that fits is taken, or
+        whole words.
+    word_boundary: The label between words; by default ▁, the space, <space> or |.
+    """
+
+    type: Literal["list"]
+    labels: NotRequired[Sequence[TextParam] | None]
+    file: NotRequired[PathParam | None]
+    blank: NotRequired[TextParam | None]
+    unit: NotRequired[Literal["characters", "words"] | Value | None]
+    word_boundary: NotRequired[TextParam | None]
 
 
 class TrainLabelsClasses(TypedDict):
@@ -289,6 +358,7 @@ TrainLabels: TypeAlias = (
     TrainLabelsCharacters
     | TrainLabelsWords
     | TrainLabelsSentencepiece
+    | TrainLabelsList
     | TrainLabelsClasses
     | TrainLabelsAlignments
 )
@@ -622,7 +692,8 @@ class TrainBatch(TypedDict):
     """How sequences are grouped.
 
     max_sequences: The most sequences in a batch, over all ranks.
-    max_frames: The most frames in a batch, padding included.
+    max_frames: The most frames in a batch, padding included; of a `waveform`, the most
+        samples.
     sort_window: Shuffled sequences are sorted by length in runs of this many.
     """
 
@@ -661,6 +732,43 @@ class CaptureModel(TypedDict):
     folder: NotRequired[TextParam | None]
 
 
+class CaptureFrontEndLogMel(TypedDict):
+    """The frames that `features` computes.
+
+    sample_rate: In Hz; audio at any other rate is converted.
+    num_mels: The number of filters.
+    window: A frame's length in seconds.
+    hop: Seconds from one frame to the next.
+    min_frequency: The lowest filter's lower edge in Hz.
+    max_frequency: The highest filter's upper edge; by default half the rate.
+    normalize: What to remove from each utterance, filter by filter.
+    """
+
+    type: Literal["log_mel"]
+    sample_rate: NotRequired[IntParam | None]
+    num_mels: NotRequired[IntParam | None]
+    window: NotRequired[FloatParam | None]
+    hop: NotRequired[FloatParam | None]
+    min_frequency: NotRequired[FloatParam | None]
+    max_frequency: NotRequired[FloatParam | None]
+    normalize: NotRequired[Literal["none", "mean", "mean_variance"] | Value | None]
+
+
+class CaptureFrontEndWaveform(TypedDict):
+    """The samples themselves.
+
+    sample_rate: In Hz; audio at any other rate is converted.
+    normalize: What to remove from each utterance.
+    """
+
+    type: Literal["waveform"]
+    sample_rate: NotRequired[IntParam | None]
+    normalize: NotRequired[Literal["none", "mean", "mean_variance"] | Value | None]
+
+
+CaptureFrontEnd: TypeAlias = CaptureFrontEndLogMel | CaptureFrontEndWaveform
+
+
 class CaptureLabelsCharacters(TypedDict):
     """The characters of the training transcripts."""
 
@@ -681,6 +789,25 @@ class CaptureLabelsSentencepiece(TypedDict):
 
     type: Literal["sentencepiece"]
     model: PathParam
+
+
+class CaptureLabelsList(TypedDict):
+    """Given ones, in the order of the outputs.
+
+    labels: The labels.
+    file: Or a file of them: one on each line, with or without its number, or JSON.
+    blank: By default <blank>, <blk>, <pad> or [PAD]; without any, one is added.
+    unit: Whether labels are characters or pieces, of which the longest that fits is taken, or
+        whole words.
+    word_boundary: The label between words; by default ▁, the space, <space> or |.
+    """
+
+    type: Literal["list"]
+    labels: NotRequired[Sequence[TextParam] | None]
+    file: NotRequired[PathParam | None]
+    blank: NotRequired[TextParam | None]
+    unit: NotRequired[Literal["characters", "words"] | Value | None]
+    word_boundary: NotRequired[TextParam | None]
 
 
 class CaptureLabelsClasses(TypedDict):
@@ -709,6 +836,7 @@ CaptureLabels: TypeAlias = (
     CaptureLabelsCharacters
     | CaptureLabelsWords
     | CaptureLabelsSentencepiece
+    | CaptureLabelsList
     | CaptureLabelsClasses
     | CaptureLabelsAlignments
 )

@@ -55,7 +55,7 @@ std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
     const FrameScores scores{
         std::span(all.const_data_ptr<float>() + row * all.size(1) * all.size(2),
                   inputs.output.lengths[row] * all.size(2)),
-        all.size(2)};
+        all.size(2), inputs.description.blank()};
     found.push_back(inputs.search.at("type") == "beam"
                         ? PrefixBeamSearch(scores, inputs.search.at("size"))
                         : GreedySearch(scores));
@@ -65,24 +65,24 @@ std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
 
 }  // namespace
 
-Topology CtcTopology(const Description& description) {
-  return Topology::Ctc(description.vocabulary.size());
-}
+Topology CtcTopology(const Description& description) { return Topology::Ctc(description.blank()); }
 
 at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs) {
   const at::Tensor& frames = inputs.output.lengths;
   // Without its labels, every row has a path.
   const at::Tensor label_counts = inputs.label_counts.mul(inputs.has_loss);
+  const int64_t blank = inputs.model.description().blank();
   const auto own = [&](const Tensors& it) {
-    return CallOperator(
-               "cairn::ctc_loss", "",
-               {it[0], frames, /*logits_time_major=*/false, inputs.labels, label_counts})[0]
+    return CallOperator("cairn::ctc_loss", "",
+                        {it[0], frames, /*logits_time_major=*/false, inputs.labels, label_counts,
+                         /*ctc_merge_repeated=*/true, /*logits_normalize=*/true,
+                         /*grad_wrt_softmax_in=*/true, blank})[0]
         .toTensor();
   };
   const auto pytorchs = [&](const Tensors& it) {
     return at::ctc_loss(it[0].log_softmax(2).transpose(0, 1), inputs.labels.clamp_min(0),
-                        HostTwins::Of(frames).clamp_min(1), HostTwins::Of(label_counts),
-                        /*blank=*/logits.size(2) - 1, at::Reduction::None);
+                        HostTwins::Of(frames).clamp_min(1), HostTwins::Of(label_counts), blank,
+                        at::Reduction::None);
   };
   const std::string work = absl::StrFormat("CTC over %d outputs, %s", logits.size(2),
                                            SizeClass(logits.size(0), logits.size(1)));

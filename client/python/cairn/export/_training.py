@@ -24,6 +24,8 @@ from ._snapshot import Snapshot
 _FORMAT = 1
 _SIZES_CHECKED = "/extra/sizes_checked"
 _USUAL_FRAMES = 128
+_USUAL_SAMPLES = 8000
+_MOST_LENGTHS = 30_000
 _BATCH_SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 31, 32, 64, 128, 1024)
 _RUNNABLE = (
     "aten::",
@@ -40,6 +42,8 @@ def _example(mod: torch.nn.Module, request: dict[str, Any], lengths: Tensor) -> 
         classes = request["input_classes"]
         frames = torch.randint(classes, shape).float() if classes else torch.randn(shape)
     frames[torch.arange(shape[1]) >= lengths[:, None]] = 0
+    if request.get("waveform"):
+        frames = frames[..., 0].clone()
     parameter = lengths_parameter(mod.forward)
     args = (frames, lengths) if isinstance(parameter, int) else (frames,)
     return Inputs.of(mod, args, {parameter: lengths} if isinstance(parameter, str) else {}, None)
@@ -100,6 +104,15 @@ def _refuse_kept_state(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -
     _first_call.refuse_kept_weights(mod, varying, fresh)
 
 
+def _lengths_to_try(shortest: int, longest: int) -> list[int]:
+    """All, unless they are as many as a waveform's: then both ends, and a spread between them."""
+    every = range(shortest, longest + 1)
+    if len(every) <= _MOST_LENGTHS:
+        return list(every)
+    part = _MOST_LENGTHS // 3
+    return [*every[:part], *every[part : -part : len(every) // part | 1], *every[-part:]]
+
+
 def _check_graph(captured: Captured, shortest: int, longest: int) -> None:
     for node in _rewrite.calls(captured.program.graph_module):
         name = _rewrite.operator_name(node.target)
@@ -107,7 +120,7 @@ def _check_graph(captured: Captured, shortest: int, longest: int) -> None:
             raise CaptureError(f"it calls {name}, which the trainer does not have")
     for guard in captured.guards.limiting:
         for batch in _BATCH_SIZES:
-            for frames in range(shortest, longest + 1):
+            for frames in _lengths_to_try(shortest, longest):
                 if not guard.holds({at: (batch, frames)[at[1]] for at in captured.example.axes}):
                     raise CaptureError(
                         f"its graph would hold only where {guard.describe(captured.example)}, and "
@@ -174,7 +187,8 @@ def _naming_the_way_out(mod: torch.nn.Module) -> Iterator[None]:
 def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: Path) -> None:
     """Writes what worker/train/captured_network.h describes."""
     shortest, longest = request["frames"]
-    frames = max(shortest, min(longest, _USUAL_FRAMES), 2)
+    usual = _USUAL_SAMPLES if request.get("waveform") else _USUAL_FRAMES
+    frames = max(shortest, min(longest, usual), 2)
     lengths = torch.tensor([(frames + shortest) // 2, frames, (3 * frames + shortest) // 4])
     with _naming_the_way_out(mod):
         example = _example(mod, request, lengths)

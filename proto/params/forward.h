@@ -1,0 +1,24 @@
+// Written by `./dev generate` from the declarations in proto/spec.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "proto/params/transform.h"
+
+namespace cairn::params {
+
+struct Forward {
+  static constexpr std::string_view kKind = "forward";
+
+  std::optional<std::string> checkpoint;
+  std::optional<std::string> model;
+  std::optional<std::string> features;
+  std::optional<std::string> corpus;
+  std::optional<Transform> transform;
+
+  bool operator==(const Forward&) const = default;
+};
+
+}  // namespace cairn::params

@@ -1,0 +1,31 @@
+// The arithmetic of log-mel features, in float64 and for several frames at once.
+#pragma once
+
+#include <complex>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace cairn::data {
+
+inline constexpr double kPowerFloor = 1e-10;
+
+// N is the FFT's size, a power of two that is no less than the window's.
+struct MelTables {
+  struct Filter {
+    size_t first_bin = 0;
+    std::vector<double> weights;
+  };
+
+  int64_t hop = 0;
+  std::vector<double> window;
+  std::vector<std::complex<double>> roots;  // exp(-2 pi i k / N) for k < N / 2.
+  std::vector<size_t> reversed;             // The numbers below N / 2, with their bits reversed.
+  std::vector<Filter> filters;
+};
+
+// Fills `out` with whole frames. Samples past the end count as zeros. The results have the same
+// bits whatever vectors the processor has.
+void LogEnergies(const MelTables& tables, std::span<const float> samples, std::span<float> out);
+
+}  // namespace cairn::data

@@ -1,0 +1,143 @@
+#include "worker/train/scorer.h"
+
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
+
+#include "base/status.h"
+#include "storage/formats/hdf.h"
+#include "worker/data/waveforms.h"
+#include "worker/job/progress_meter.h"
+#include "worker/train/runtime.h"
+
+namespace cairn::train {
+namespace {
+
+// Fixed, since a batch's size changes results by rounding.
+data::BatchOptions BatchingFor(const data::InputType& input) {
+  constexpr int64_t kFrames = 20'000, kSamples = 160 * kFrames;
+  return {.max_sequences = 64, .max_frames = input.is_waveform() ? kSamples : kFrames};
+}
+
+absl::StatusOr<Description> DescriptionOfScores(const fs::path& path) {
+  CAIRN_ASSIGN_OR_RETURN(const auto file, formats::HdfReader::Open(path));
+  if (file->model_description().empty()) {
+    return Invalid(path.native(),
+                   " does not say what its values stand for; give the `scores` of a `forward` job "
+                   "that has no `transform`");
+  }
+  return Description::Parse(file->model_description());
+}
+
+}  // namespace
+
+absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::string>& checkpoint,
+                                    const std::optional<std::string>& onnx_model,
+                                    const ScoredData& scored) {
+  if (!checkpoint && job.gpus() > 0) {
+    return Invalid(onnx_model ? "model: an ONNX model is run" : "scores: they are searched",
+                   " on the CPU; set needs.gpu to 0");
+  }
+  CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus()));
+  Scorer scorer(job);
+  if (scored.scores) {
+    CAIRN_ASSIGN_OR_RETURN(scorer.of_stored_scores_, DescriptionOfScores(*scored.scores));
+  } else if (onnx_model) {
+    CAIRN_ASSIGN_OR_RETURN(scorer.onnx_, OnnxModel::Open(*onnx_model, job.cpus()));
+  } else if (checkpoint.value().ends_with(".onnx")) {
+    return Invalid("checkpoint: this is an ONNX model; give it as `model`");
+  } else {
+    CAIRN_ASSIGN_OR_RETURN(scorer.model_, Model::Load(*checkpoint, device));
+  }
+  CAIRN_ASSIGN_OR_RETURN(scorer.dataset_, scorer.OpenData(scored, ""));
+  return scorer;
+}
+
+const Description& Scorer::description() const {
+  return model_ ? model_->description() : onnx_ ? onnx_->description() : *of_stored_scores_;
+}
+
+absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenData(const ScoredData& data,
+                                                                const std::string& prefix) const {
+  auto dataset = data.features ? OpenFeatures(*data.features)
+                 : data.corpus ? OpenCorpus(*data.corpus)
+                               : OpenScores(data.scores.value());
+  const char* name = data.features ? "features" : data.corpus ? "corpus" : "scores";
+  CAIRN_RETURN_IF_ERROR(WithContext(dataset.status(), prefix + name));
+  return dataset;
+}
+
+absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenFeatures(const fs::path& path) const {
+  const data::InputType& input = description().input;
+  // A checkpoint's front end is a step of its own, which features of its settings can replace.
+  if (!input.front_end.empty() && (onnx_ || input.is_waveform() || !data::HoldsFrames(path)))
+    return Invalid("this model has a front end, and reads audio; give it a `corpus` instead");
+  CAIRN_ASSIGN_OR_RETURN(auto features, data::Dataset::Open(path));
+  CAIRN_RETURN_IF_ERROR(input.CheckSame(features->type()));
+  return features;
+}
+
+absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenCorpus(const fs::path& path) const {
+  CAIRN_ASSIGN_OR_RETURN(auto front_end, data::FrontEnd::ThatMakes(description().input));
+  return data::Waveforms::Open(path, std::move(front_end), job_.cpus());
+}
+
+absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenScores(const fs::path& path) const {
+  CAIRN_ASSIGN_OR_RETURN(const Description own, DescriptionOfScores(path));
+  if (own.OutputNames() != description().OutputNames())
+    return Invalid("they are those of a model with other outputs");
+  return data::Dataset::Open(path, /*allow_empty_sequences=*/true);
+}
+
+absl::Status Scorer::UsePrior(const ScoredData& data, double scale) {
+  if (!data.features && !data.corpus && !data.scores) return absl::OkStatus();
+  CAIRN_ASSIGN_OR_RETURN(const auto dataset, OpenData(data, "prior_"));
+  if (scale == 0) return absl::OkStatus();
+  const at::Tensor sums = at::zeros({std::ssize(description().OutputNames())}, at::kDouble);
+  CAIRN_RETURN_IF_ERROR(
+      ForEachBatch(*dataset, nullptr, [&](const auto&, const auto&, const ModelOutput& output) {
+        for (int64_t row = 0; row < std::ssize(output.lengths); ++row) {
+          sums.add_(output.logits[row].narrow(0, 0, output.lengths[row]).exp().sum(0));
+        }
+        return absl::OkStatus();
+      }));
+  scaled_prior_ = sums.div(sums.sum()).clamp_min(1e-30).log().to(at::kFloat).mul(scale);
+  return absl::OkStatus();
+}
+
+ModelOutput Scorer::Score(const data::Batch& batch) const {
+  if (of_stored_scores_) {
+    const int64_t outputs = dataset_->type().dim;
+    return {at::tensor(batch.frames).view({batch.size(), batch.max_length, outputs}),
+            batch.lengths};
+  }
+  ModelOutput output = model_ ? model_->Apply(batch) : onnx_->Forward(batch);
+  output.logits = output.logits.log_softmax(2).cpu().contiguous();
+  return output;
+}
+
+absl::Status Scorer::ForEachBatch(const data::Dataset& dataset, const data::Targets* targets,
+                                  const Visitor& visit) const {
+  const data::BatchPlan plan =
+      data::PlanByLength(data::WholeSequences(dataset), BatchingFor(dataset.type()));
+  data::Prefetcher<absl::StatusOr<data::Batch>> batches(
+      plan.size(), /*threads=*/job_.gpus() > 0 ? std::clamp(dataset.reading_threads(), 2, 8) : 1,
+      [&](size_t index) { return data::Loader(&dataset, targets).Load(plan[index]); });
+  job::ProgressMeter meter(job_, "utterance", 0, dataset.size(), "frames/s");
+  int64_t done = 0;
+  for (const std::vector<data::Piece>& pieces : plan) {
+    CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, batches.Next());
+    const ModelOutput output = Score(batch);
+    for (int64_t row = 0; row < batch.size(); ++row) {
+      if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())
+        continue;
+      return Invalid("the model's output for '", batch.ids[row],
+                     "' is NaN; the features or the checkpoint hold values that are not finite");
+    }
+    if (scaled_prior_.defined()) output.logits.sub_(scaled_prior_);
+    CAIRN_RETURN_IF_ERROR(visit(pieces, batch, output));
+    CAIRN_RETURN_IF_ERROR(meter.Advance(done += batch.size(), data::CountFrames(pieces)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace cairn::train

@@ -1,0 +1,60 @@
+// What `recognize`, `align` and `forward` share: a model's outputs for some data, batch by batch.
+#pragma once
+
+#include <functional>
+
+#include "worker/job/job.h"
+#include "worker/train/onnx_model.h"
+
+namespace cairn::train {
+
+// One of them is set.
+struct ScoredData {
+  std::optional<std::string> features;
+  std::optional<std::string> corpus;
+  std::optional<std::string> scores;  // A `forward` job's, which need no model.
+};
+
+class Scorer {
+ public:
+  // Gets a batch with its place in the dataset, and scores [sequence, time, output] on the CPU.
+  using Visitor = std::function<absl::Status(const std::vector<data::Piece>&, const data::Batch&,
+                                             const ModelOutput&)>;
+
+  static absl::StatusOr<Scorer> Open(job::Job& job, const std::optional<std::string>& checkpoint,
+                                     const std::optional<std::string>& onnx_model,
+                                     const ScoredData& scored);
+  // From now on, scores are divided by the outputs' mean on `data`, to the power `scale`.
+  absl::Status UsePrior(const ScoredData& data, double scale);
+
+  const Description& description() const;
+  const Model* model() const { return model_.get(); }  // Null unless there is a checkpoint.
+  const data::Dataset& dataset() const { return *dataset_; }
+
+  // The scores are log probabilities, less the scaled log prior.
+  absl::Status ForEachBatch(const data::Targets* targets, const Visitor& visit) const {
+    return ForEachBatch(*dataset_, targets, visit);
+  }
+
+ private:
+  explicit Scorer(job::Job& job) : job_(job) {}
+
+  // `prefix` is that of the parameters' names.
+  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenData(const ScoredData& data,
+                                                          const std::string& prefix) const;
+  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenFeatures(const fs::path& path) const;
+  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenCorpus(const fs::path& path) const;
+  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenScores(const fs::path& path) const;
+  ModelOutput Score(const data::Batch& batch) const;
+  absl::Status ForEachBatch(const data::Dataset& dataset, const data::Targets* targets,
+                            const Visitor& visit) const;
+
+  job::Job& job_;
+  std::unique_ptr<Model> model_;  // One of these three.
+  std::unique_ptr<OnnxModel> onnx_;
+  std::optional<Description> of_stored_scores_;
+  std::unique_ptr<data::Dataset> dataset_;
+  at::Tensor scaled_prior_;
+};
+
+}  // namespace cairn::train
