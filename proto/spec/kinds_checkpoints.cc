@@ -19,6 +19,19 @@ std::vector<Param> RankingParams() {
           OnlySaved()};
 }
 
+// A choice that is not known yet, or that counts from the highest score, could be any.
+CheckpointChoice Lowest(const Json& count, int64_t more) {
+  if (!count.is_number() || count < 0) return {.all = true};
+  return {.best = count.get<int64_t>() + more};
+}
+
+CheckpointChoice WantedForRanking(const Json& params) { return Lowest(params["index"], 1); }
+
+CheckpointChoice WantedForAverage(const Json& params) {
+  if (!params["best"].is_null()) return Lowest(params["best"], 0);
+  return {.epochs = std::vector<Json>(params["epochs"].begin(), params["epochs"].end())};
+}
+
 Kind BestEpochKind() {
   return {
       .name = "best_epoch",
@@ -26,6 +39,7 @@ Kind BestEpochKind() {
       .program = "cairn-task",
       .params = RankingParams(),
       .outputs = {ValueOutput("epoch", "The chosen epoch")},
+      .wanted_checkpoints = WantedForRanking,
   };
 }
 
@@ -42,6 +56,7 @@ Kind BestCheckpointKind() {
               FileOutput("model_dir", "model", "The folder with all of its files"),
               ValueOutput("epoch", "The chosen epoch"),
           },
+      .wanted_checkpoints = WantedForRanking,
   };
 }
 
@@ -91,6 +106,7 @@ Kind AverageCheckpointsKind() {
               FileOutput("model_dir", "model", "The folder with all of its files"),
           },
       .check = CheckAverage,
+      .wanted_checkpoints = WantedForAverage,
   };
 }
 

@@ -80,6 +80,7 @@ Kind ExportKind() {
               ValueOutput("report", "largest_difference, the sizes checked, inputs and outputs"),
           },
       .uses_gpus = true,
+      .takes_python_model = true,
       .check = CheckExport,
   };
 }

@@ -82,6 +82,7 @@ Kind CommandKind() {
       }),
       .uses_gpus = true,
       .uses_ranks = true,
+      .runs_users_code = true,
       .check = CheckCommand,
       .more_outputs = DeclaredOutputs,
   };
@@ -118,6 +119,7 @@ Kind FunctionKind() {
       }),
       .uses_gpus = true,
       .uses_ranks = true,
+      .runs_users_code = true,
       .check = CheckOutputDeclarations,
       .more_outputs = DeclaredOutputs,
   };

@@ -97,18 +97,17 @@ absl::Status PlaceFunction(v1::ValueMap& model, v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
-v1::JobSpec CaptureFor(const v1::JobSpec& training) {
+v1::JobSpec CaptureFor(const v1::JobSpec& training, const Kind& kind) {
   v1::JobSpec capture = training;
   capture.set_name(training.name() + "_capture");
-  capture.set_kind("capture");
+  capture.set_kind(kind.name);
   capture.clear_ranks();
   capture.clear_needs();
   *capture.mutable_needs()->mutable_labels() = training.needs().labels();
   capture.mutable_needs()->set_memory_bytes(training.needs().memory_bytes());
   capture.clear_params();
-  const std::vector<Param>& wanted = (*FindKind("capture"))->params;
   for (const v1::Field& field : training.params().fields()) {
-    if (std::ranges::count(wanted, field.name(), &Param::name) > 0) {
+    if (std::ranges::count(kind.params, field.name(), &Param::name) > 0) {
       *capture.mutable_params()->add_fields() = field;
     }
   }
@@ -118,25 +117,27 @@ v1::JobSpec CaptureFor(const v1::JobSpec& training) {
 }  // namespace
 
 bool HasPythonModel(const v1::JobSpec& spec) {
-  if (spec.kind() != "train" && spec.kind() != "capture" && spec.kind() != "onnx_export") {
-    return false;
-  }
   const v1::Value* model = Find(spec.params(), "model");
-  return model != nullptr && Find(model->map(), "python") != nullptr;
+  if (model == nullptr || Find(model->map(), "python") == nullptr) return false;
+  const absl::StatusOr<const Kind*> kind = FindKind(spec.kind());
+  return kind.ok() && (*kind)->takes_python_model;
 }
 
 absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
+  CAIRN_ASSIGN_OR_RETURN(const Kind* kind, FindKind(spec.kind()));
+  const bool is_captured = !kind->capture_kind.empty();
   v1::ValueMap* model = Find(spec.mutable_params(), "model")->mutable_map();
-  if (spec.kind() == "train" && (Find(model, "layers") || Find(model, "captured"))) {
+  if (is_captured && (Find(model, "layers") || Find(model, "captured"))) {
     return Invalid("model: give only one of `layers`, `python` and `captured`");
   }
   CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*model, spec), "model.python"));
   if (v1::Value* args = Find(model, "args"); args != nullptr && args->has_map()) {
     CAIRN_RETURN_IF_ERROR(SpellArguments(*args->mutable_map()));
   }
-  if (spec.kind() != "train") return std::vector{std::move(spec)};
+  if (!is_captured) return std::vector{std::move(spec)};
 
-  v1::JobSpec capture = CaptureFor(spec);
+  CAIRN_ASSIGN_OR_RETURN(const Kind* capture_kind, FindKind(kind->capture_kind));
+  v1::JobSpec capture = CaptureFor(spec, *capture_kind);
   FullName name = {.name = capture.name()};
   for (const v1::Label& label : spec.labels())
     name.labels.emplace_back(label.axis(), label.value());
@@ -148,6 +149,13 @@ absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
   spec.clear_code();
   spec.clear_version();
   return std::vector{std::move(capture), std::move(spec)};
+}
+
+std::string FolderOfPythonModel(const Kind& kind, const Json& params) {
+  const Json::json_pointer folder("/model/folder");
+  const bool has_one =
+      kind.takes_python_model && params.contains(folder) && params[folder].is_string();
+  return has_one ? params[folder].get<std::string>() : "";
 }
 
 }  // namespace cairn::spec

@@ -84,6 +84,13 @@ Output FileOutput(std::string name, std::string path, std::string help);
 Output ValueOutput(std::string name, std::string help);
 Output PartsOutput(std::string name, std::string help);
 
+// Some of a training's checkpoints.
+struct CheckpointChoice {
+  bool all = false;
+  int64_t best = 0;          // So many of the lowest in each score.
+  std::vector<Json> epochs;  // Numbers, or references to them.
+};
+
 struct Kind {
   std::string name;
   std::string help;
@@ -99,13 +106,23 @@ struct Kind {
   // Whether the job can use `needs.gpu`, and more than one rank; if not, asking is an error.
   bool uses_gpus = false;
   bool uses_ranks = false;
+  // Whether it is the user's own code that hands over the job's files, and so might change them
+  // later.
+  bool runs_users_code = false;
+  // Whether its `model` may name a Python function (python_model.h).
+  bool takes_python_model = false;
+  // The kind of the job that is added ahead of this one to run that function, if any.
+  std::string capture_kind;
 
-  // These two see the parameters with defaults filled in. A reference is still unresolved then,
+  // These three see the parameters with defaults filled in. A reference is still unresolved then,
   // and stands as an object whatever the parameter's type.
   // Rules that span parameters. The message starts with the name of the parameter at fault.
   absl::Status (*check)(const Json& params) = nullptr;
   // Outputs that depend on the parameters, besides `outputs`.
   std::vector<Output> (*more_outputs)(const Json& params) = nullptr;
+  // What it may read of a training's `model_dir`, which clean-up then spares; without this, all.
+  // An epoch that the job gives as a value must be among them.
+  CheckpointChoice (*wanted_checkpoints)(const Json& params) = nullptr;
 };
 
 }  // namespace cairn::spec

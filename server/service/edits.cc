@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "proto/spec/kinds.h"
 #include "server/service/engine.h"
 
 namespace cairn::server {
@@ -81,7 +82,8 @@ std::optional<View> ViewOf(const core::Graph& graph, core::JobIndex index,
   };
   // Only an input or a model's file shows that a job ran from within a copy. A command that names a
   // script by its path runs the same one for all.
-  const bool is_model = graph.text(job.kind) == "capture" || graph.text(job.kind) == "onnx_export";
+  const absl::StatusOr<const spec::Kind*> kind = spec::FindKind(graph.text(job.kind));
+  const bool is_model = kind.ok() && (*kind)->takes_python_model;
   fs::path from;
   for (const core::ClaimRef ref : job.claims) {
     const fs::path folder = folder_of(ref.experiment);

@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/status.h"
+#include "proto/spec/python_model.h"
 #include "server/service/exporter.h"
 
 namespace cairn::server {
@@ -14,9 +15,7 @@ constexpr std::string_view kSupersededAgainName = "superseded-again.json";
 // Empty for a job without a model of the user's own.
 std::string FolderOfModel(const std::string& recipe_text) {
   const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(recipe_text);
-  const spec::Json::json_pointer folder("/model/folder");
-  if (!recipe.ok() || !recipe->params.contains(folder)) return "";
-  return recipe->params[folder].is_string() ? recipe->params[folder].get<std::string>() : "";
+  return recipe.ok() ? spec::FolderOfPythonModel(*recipe->kind, recipe->params) : "";
 }
 
 // An input counts by its content, so the same job can come from another copy of a project. What the

@@ -14,35 +14,24 @@ using formats::WantedEpochs;
 using spec::CompiledJob;
 using spec::Json;
 
-bool Ranks(const CompiledJob& job) {
-  return job.kind->name == "best_epoch" || job.kind->name == "best_checkpoint";
-}
-
-// A choice that is not known yet, or that counts from the highest score, could be any.
-WantedEpochs Best(const Json& count, int64_t more) {
-  if (!count.is_number() || count < 0) return {.all = true};
-  return {.best = count.get<int64_t>() + more};
-}
-
 WantedEpochs WantedOfFolder(const spec::CompiledExperiment& experiment, const CompiledJob& job) {
-  // Any other job, such as a script, may read any of them.
-  if (!Ranks(job) && job.kind->name != "average_checkpoints") return {.all = true};
+  // A job that does not say what it wants, such as a script, may read any of them.
+  if (job.kind->wanted_checkpoints == nullptr) return {.all = true};
   const absl::StatusOr<spec::Recipe> recipe = spec::Recipe::Parse(job.recipe);
   if (!recipe.ok()) return {.all = true};
-  const Json& params = recipe->params;
-  if (Ranks(job)) return Best(params.at("index"), 1);
-  if (!params.at("best").is_null()) return Best(params.at("best"), 0);
-  // An epoch that a ranking job gives is spared on that job's account.
-  const auto is_ranked = [&](const Json& reference) {
+  const spec::CheckpointChoice choice = job.kind->wanted_checkpoints(recipe->params);
+  // An epoch that another job has chosen is spared on that job's account.
+  const auto is_chosen = [&](const Json& reference) {
     return std::ranges::any_of(job.uses, [&](const spec::CompiledUse& use) {
       const CompiledJob& producer = experiment.jobs[use.producer];
-      return Ranks(producer) && reference.is_object() && reference.value("$job", "") == producer.id;
+      return producer.kind->wanted_checkpoints != nullptr && reference.is_object() &&
+             reference.value("$job", "") == producer.id;
     });
   };
-  WantedEpochs wanted;
-  for (const Json& epoch : params.at("epochs")) {
+  WantedEpochs wanted = {.best = choice.best, .all = choice.all};
+  for (const Json& epoch : choice.epochs) {
     if (epoch.is_number()) wanted.epochs.insert(epoch.get<int64_t>());
-    wanted.all = wanted.all || !(epoch.is_number() || is_ranked(epoch));
+    wanted.all = wanted.all || !(epoch.is_number() || is_chosen(epoch));
   }
   return wanted;
 }

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "base/environment.h"
 #include "base/status.h"
+#include "proto/spec/kinds.h"
 #include "proto/workspace/workspace.h"
 #include "worker/agent/hooks.h"
 #include "worker/agent/shell_script.h"
@@ -179,6 +180,11 @@ absl::Status CheckLengths(const supervisor::Process& process) {
 }
 
 }  // namespace
+
+bool MayShareFiles(const v1::Assignment& job) {
+  const absl::StatusOr<const spec::Kind*> kind = spec::FindKind(job.kind());
+  return kind.ok() && !(*kind)->runs_users_code;
+}
 
 fs::path TraceFile(const fs::path& store, const v1::Assignment& job) {
   return store / (AttemptPaths(job.key().job_id(), job.key().number()).stem + ".trace");

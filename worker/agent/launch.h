@@ -16,9 +16,7 @@ inline uint32_t FirstRank(const v1::Assignment& job) { return job.node() * Local
 
 // Built-in jobs never change a file once they have handed it over, so theirs are linked. A user's
 // command or function might, so its files are copied.
-inline bool MayShareFiles(const v1::Assignment& job) {
-  return !job.program().empty() && job.kind() != "function";
-}
+bool MayShareFiles(const v1::Assignment& job);
 
 // Two files that exist while an attempt runs; worker/hooks/protocol.h explains them.
 fs::path TraceFile(const fs::path& store, const v1::Assignment& job);
