@@ -11,7 +11,8 @@ cairn_library(cairn_manifest
 
 cairn_library(cairn_formats
   SOURCES average.cc feature_folder.cc learning_rates.cc model_dir.cc ogg_zip.cc pickle_reader.cc
-          pickle_writer.cc py_literal.cc tensor.cc tf_bundle.cc torch_checkpoint.cc zip.cc
+          pickle_writer.cc py_literal.cc safetensors.cc tensor.cc tf_bundle.cc torch_checkpoint.cc
+          zip.cc
   DEPS cairn_manifest absl::crc32c absl::str_format PkgConfig::LIBZIP ZLIB::ZLIB)
 
 cairn_library(cairn_hdf

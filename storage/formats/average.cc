@@ -196,11 +196,11 @@ absl::StatusOr<std::set<std::string>> DropUnlikeRecords(std::vector<Input>& inpu
 }
 
 absl::Status CheckSameDescription(const Files<TorchCheckpoint>& checkpoints,
-                                  const std::vector<fs::path>& files) {
-  std::map<std::string_view, fs::path> descriptions;
+                                  const std::vector<fs::path>& files, Respell respell) {
+  std::map<std::string, fs::path> descriptions;
   for (size_t i = 0; i < files.size(); ++i) {
     if (const PyValue* text = checkpoints[i]->root().Find(kModelDescriptionKey))
-      descriptions.emplace(text->text, files[i]);
+      descriptions.emplace(respell == nullptr ? text->text : respell(text->text), files[i]);
   }
   if (descriptions.size() < 2) return absl::OkStatus();
   return Invalid("only checkpoints of one model can be averaged, but ",
@@ -221,7 +221,8 @@ void MergeCounter(const Files<TorchCheckpoint>& inputs, const char* key, const c
   root.Set(list_key, PyValue::List(std::move(values)));
 }
 
-absl::StatusOr<Average> AverageTorch(const std::vector<fs::path>& files, const fs::path& folder) {
+absl::StatusOr<Average> AverageTorch(const std::vector<fs::path>& files, const fs::path& folder,
+                                     Respell respell) {
   CAIRN_ASSIGN_OR_RETURN(const auto checkpoints, OpenAll<TorchCheckpoint>(files));
   std::vector<Input> inputs;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -234,7 +235,7 @@ absl::StatusOr<Average> AverageTorch(const std::vector<fs::path>& files, const f
   }
   CAIRN_ASSIGN_OR_RETURN(const std::set<std::string> dropped, DropUnlikeRecords(inputs));
   CAIRN_RETURN_IF_ERROR(CheckHasWeights(inputs[0]));
-  CAIRN_RETURN_IF_ERROR(CheckSameDescription(checkpoints, files));
+  CAIRN_RETURN_IF_ERROR(CheckSameDescription(checkpoints, files, respell));
 
   const TorchCheckpoint& first = *checkpoints[0];
   PyValue whole = first.root();
@@ -270,9 +271,9 @@ absl::StatusOr<Average> AverageTorch(const std::vector<fs::path>& files, const f
 }  // namespace
 
 absl::StatusOr<Average> AverageCheckpoints(const std::vector<fs::path>& files,
-                                           const fs::path& folder) {
+                                           const fs::path& folder, Respell respell) {
   if (std::ranges::all_of(files, IsTfCheckpoint)) return AverageBundles(files, folder);
-  if (std::ranges::none_of(files, IsTfCheckpoint)) return AverageTorch(files, folder);
+  if (std::ranges::none_of(files, IsTfCheckpoint)) return AverageTorch(files, folder, respell);
   return Invalid("torch and TensorFlow checkpoints cannot be averaged with each other");
 }
 

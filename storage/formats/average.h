@@ -15,10 +15,14 @@ struct Average {
   std::vector<std::string> dropped;
 };
 
+// Rewrites the description of a model that cairn's trainer stored, so that equal models give equal
+// text.
+using Respell = std::string (*)(const std::string& description);
+
 // `files` are as LocateCheckpoint gives them, all torch or all TensorFlow, with the same weights.
 // Writes epoch.NNN.* into `folder`, for the highest epoch among them. Every tensor is averaged,
 // wherever it is kept, and one at a time. Whatever is not a tensor comes from the first file.
 absl::StatusOr<Average> AverageCheckpoints(const std::vector<fs::path>& files,
-                                           const fs::path& folder);
+                                           const fs::path& folder, Respell respell = nullptr);
 
 }  // namespace cairn::formats

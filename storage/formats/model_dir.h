@@ -1,4 +1,5 @@
 // RETURNN's folder of checkpoints: epoch.NNN.pt for torch, epoch.NNN.index for TensorFlow.
+// An epoch.NNN.safetensors serves where there is no .pt file.
 #pragma once
 
 #include <cstdint>
@@ -25,11 +26,11 @@ std::string EpochStem(int64_t epoch);
 // The epoch in a name like "epoch.007.pt" or "network.pretrain.007.index".
 std::optional<int64_t> EpochOfFile(const fs::path& checkpoint);
 
-// Each saved epoch's .pt or .index file. Two files for one epoch are an error.
+// Each saved epoch's .pt, .safetensors or .index file. Two files for one epoch are an error.
 absl::StatusOr<std::map<int64_t, fs::path>> SavedEpochs(const fs::path& model_dir);
 
-// The .pt or .index file that `checkpoint` means: the one that it is the prefix of, itself, or the
-// only checkpoint in that folder.
+// The file that `checkpoint` means: the .pt or .index file that it is the prefix of, itself, or in
+// that folder the only epoch or a pretrained model's weights.
 absl::StatusOr<fs::path> LocateCheckpoint(const fs::path& checkpoint);
 
 inline bool IsTfCheckpoint(const fs::path& file) { return file.extension() == ".index"; }

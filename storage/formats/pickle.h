@@ -1,5 +1,6 @@
 // The pickle inside a torch checkpoint, as data. The reader knows the few names that describe
-// tensors and calls nothing; any other name is an error.
+// tensors and calls nothing; any other name is an error. A torch.device or a torch.Size becomes a
+// kCall with its arguments, and a dtype one without any.
 #pragma once
 
 #include <string>

@@ -5,6 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "storage/formats/bytes.h"
 #include "storage/formats/pickle.h"
@@ -18,6 +19,8 @@ constexpr int kMaxDepth = 64;
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 constexpr std::string_view kTensor = "torch._utils._rebuild_tensor_v2";
 constexpr std::string_view kParameter = "torch._utils._rebuild_parameter";
+constexpr std::string_view kDevice = "torch.device";
+constexpr std::string_view kSize = "torch.Size";
 
 // A pickle may fill a container after other objects refer to it, so objects are shared while it is
 // read and copied into a tree at the end. A name is a kCall without items.
@@ -33,6 +36,16 @@ const DTypeInfo* StorageType(std::string_view name) {
     if (name == absl::StrCat("torch.", info.torch_storage)) return &info;
   }
   return nullptr;
+}
+
+bool NamesDType(std::string_view name) {
+  constexpr std::string_view kRareOnes[] = {
+      "uint16",          "uint32",      "uint64",          "complex32",      "qint8",
+      "quint8",          "qint32",      "quint4x2",        "quint2x4",       "float8_e4m3fn",
+      "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "float4_e2m1fn_x2"};
+  return absl::ConsumePrefix(&name, "torch.") &&
+         (std::ranges::count(AllDTypes(), name, &DTypeInfo::name) > 0 ||
+          std::ranges::count(kRareOnes, name) > 0);
 }
 
 std::optional<std::vector<int64_t>> Sizes(const Object& tuple) {
@@ -157,7 +170,7 @@ class Reader {
   absl::Status PushName(std::string_view module, std::string_view member) {
     std::string name = absl::StrCat(module, ".", member);
     if (!in_.failed() && name != kOrderedDict && name != kTensor && name != kParameter &&
-        StorageType(name) == nullptr) {
+        name != kDevice && name != kSize && !NamesDType(name) && StorageType(name) == nullptr) {
       return Invalid("its pickle names ", absl::CEscape(name.substr(0, 200)),
                      ", which is not tensor data; save a state dict and plain values only");
     }
@@ -170,6 +183,11 @@ class Reader {
     const std::string& name = Pop()->value.text;
     if (name == kOrderedDict && arguments.empty()) {
       Push(PyValue::Dict());
+    } else if ((name == kDevice || name == kSize) && !arguments.empty() && arguments.size() <= 2) {
+      std::vector<Object*> items;
+      for (Object* argument : arguments)
+        items.insert(items.end(), {&objects_.emplace_back(), argument});
+      Push({.kind = Kind::kCall, .text = name}, std::move(items));
     } else if (name == kParameter && !arguments.empty() && arguments[0]->is(Kind::kTensor)) {
       stack_.push_back(arguments[0]);
     } else if (name == kTensor && arguments.size() > 6 && !arguments[6]->items.empty()) {
@@ -233,8 +251,9 @@ class Reader {
     // The memo lets a few bytes stand for a cycle, or for a tree of any size.
     budget_ -= 1 + static_cast<int64_t>(object.value.text.size() / 64);
     if (depth > kMaxDepth || budget_ < 0) return Invalid("its pickle is nested without end");
-    if (object.is(Kind::kCall))
+    if (object.is(Kind::kCall) && object.items.empty() && !NamesDType(object.value.text)) {
       return Invalid("its pickle holds ", object.value.text, " as a value");
+    }
     PyValue value = object.value;
     for (const Object* item : object.items) {
       CAIRN_ASSIGN_OR_RETURN(value.items.emplace_back(), ToTree(*item, depth + 1));

@@ -1,5 +1,4 @@
 #include <bit>
-#include <stdexcept>
 
 #include "absl/strings/str_cat.h"
 #include "storage/formats/bytes.h"
@@ -68,6 +67,15 @@ class Writer {
     out_ += "ccollections\nOrderedDict\n)RtR";
   }
 
+  void WriteCall(const PyValue& call) {
+    const size_t dot = call.text.rfind('.');
+    absl::StrAppend(&out_, "c", call.text.substr(0, dot), "\n", call.text.substr(dot + 1), "\n");
+    if (call.items.empty()) return;
+    out_ += '(';
+    for (size_t i = 1; i < call.items.size(); i += 2) Write(call.items[i]);
+    out_ += "tR";
+  }
+
   void Write(const PyValue& value) {
     switch (value.kind) {
       case Kind::kNone:
@@ -92,7 +100,7 @@ class Writer {
       case Kind::kTensor:
         return WriteTensor(value.integer);
       case Kind::kCall:
-        throw std::logic_error("a call is not data");
+        return WriteCall(value);
     }
   }
 

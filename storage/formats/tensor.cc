@@ -13,18 +13,18 @@ namespace cairn::formats {
 namespace {
 
 constexpr auto kDTypes = std::to_array<DTypeInfo>({
-    {DType::kFloat32, "float32", 4, "FloatStorage", 1},
-    {DType::kFloat64, "float64", 8, "DoubleStorage", 2},
-    {DType::kFloat16, "float16", 2, "HalfStorage", 19},
-    {DType::kBFloat16, "bfloat16", 2, "BFloat16Storage", 14},
-    {DType::kInt64, "int64", 8, "LongStorage", 9},
-    {DType::kInt32, "int32", 4, "IntStorage", 3},
-    {DType::kInt16, "int16", 2, "ShortStorage", 5},
-    {DType::kInt8, "int8", 1, "CharStorage", 6},
-    {DType::kUInt8, "uint8", 1, "ByteStorage", 4},
-    {DType::kBool, "bool", 1, "BoolStorage", 10},
-    {DType::kComplex64, "complex64", 8, "ComplexFloatStorage", 8},
-    {DType::kComplex128, "complex128", 16, "ComplexDoubleStorage", 18},
+    {DType::kFloat32, "float32", 4, "FloatStorage", 1, "F32"},
+    {DType::kFloat64, "float64", 8, "DoubleStorage", 2, "F64"},
+    {DType::kFloat16, "float16", 2, "HalfStorage", 19, "F16"},
+    {DType::kBFloat16, "bfloat16", 2, "BFloat16Storage", 14, "BF16"},
+    {DType::kInt64, "int64", 8, "LongStorage", 9, "I64"},
+    {DType::kInt32, "int32", 4, "IntStorage", 3, "I32"},
+    {DType::kInt16, "int16", 2, "ShortStorage", 5, "I16"},
+    {DType::kInt8, "int8", 1, "CharStorage", 6, "I8"},
+    {DType::kUInt8, "uint8", 1, "ByteStorage", 4, "U8"},
+    {DType::kBool, "bool", 1, "BoolStorage", 10, "BOOL"},
+    {DType::kComplex64, "complex64", 8, "ComplexFloatStorage", 8, "C64"},
+    {DType::kComplex128, "complex128", 16, "ComplexDoubleStorage", 18, ""},
 });
 
 // The upper half of a float.

@@ -35,6 +35,7 @@ struct DTypeInfo {
   int size;                        // In bytes.
   std::string_view torch_storage;  // The class in the module `torch`.
   int tensorflow_code;
+  std::string_view safetensors_code;  // Empty if it has none.
 };
 
 std::span<const DTypeInfo> AllDTypes();

@@ -1,11 +1,12 @@
 // The files of torch.save and torch.load, without LibTorch, whose own pickling fits neither.
+// Safetensors and shards (safetensors.h) open as if they were such a file with a bare state dict.
 #pragma once
 
 #include <memory>
 
-#include "storage/formats/pickle.h"
+#include "storage/files/file.h"
+#include "storage/formats/py_value.h"
 #include "storage/formats/tensor.h"
-#include "storage/formats/zip.h"
 
 namespace cairn::formats {
 
@@ -16,21 +17,18 @@ class TorchCheckpoint : public TensorFile {
  public:
   static absl::StatusOr<std::unique_ptr<TorchCheckpoint>> Open(const fs::path& path);
 
-  const PyValue& root() const { return pickle_.root; }
-  // The dict of weights: root()["model"] or ["state_dict"], else the root itself.
+  const PyValue& root() const { return root_; }
+  // The dict of weights: root()["model"], ["state_dict"] or ["model_state_dict"], else the root
+  // itself.
   const PyValue& state_dict() const;
 
   const std::map<std::string, size_t>& weights() const override { return weights_; }
-  const TensorType& type(size_t index) const override { return pickle_.tensors[index].type; }
-  absl::StatusOr<std::string> Read(size_t index) const override;
+
+ protected:
+  explicit TorchCheckpoint(PyValue root);
 
  private:
-  TorchCheckpoint(fs::path path, ZipReader archive, std::string folder, Pickle pickle);
-
-  fs::path path_;
-  ZipReader archive_;
-  std::string folder_;  // The one top folder, with its slash.
-  Pickle pickle_;
+  PyValue root_;
   std::map<std::string, size_t> weights_;
 };
 

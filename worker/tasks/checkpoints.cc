@@ -4,6 +4,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "proto/params/average_checkpoints.h"
+#include "proto/params/best_checkpoint.h"
+#include "proto/params/best_epoch.h"
+#include "proto/params/loss.h"
+#include "proto/params/model.h"
 #include "storage/formats/average.h"
 #include "storage/formats/learning_rates.h"
 #include "storage/formats/model_dir.h"
@@ -14,16 +19,14 @@
 namespace cairn::tasks {
 namespace {
 
-using job::Json;
-
 constexpr std::string_view kModelFolder = "model";
 
 // The checkpoints in the job's model_dir.
 class Training {
  public:
-  static absl::StatusOr<Training> Open(const Json& params) {
+  static absl::StatusOr<Training> Open(const std::string& model_dir) {
     Training training;
-    training.folder_ = params["model_dir"];
+    training.folder_ = model_dir;
     CAIRN_ASSIGN_OR_RETURN(training.saved_, formats::SavedEpochs(training.folder_));
     if (training.saved_.empty()) {
       return Invalid(training.folder_,
@@ -46,11 +49,12 @@ class Training {
   }
 
   // Lowest score first.
-  absl::StatusOr<std::vector<int64_t>> Rank(const Json& params) const {
+  absl::StatusOr<std::vector<int64_t>> Rank(const std::string& learning_rates,
+                                            const std::string& key, bool only_saved) const {
     CAIRN_ASSIGN_OR_RETURN(const formats::LearningRates scores,
-                           formats::ReadLearningRates(params["learning_rates"].get<std::string>()));
-    CAIRN_ASSIGN_OR_RETURN(std::vector<int64_t> ranked, formats::RankEpochs(scores, params["key"]));
-    if (params["only_saved"]) {
+                           formats::ReadLearningRates(learning_rates));
+    CAIRN_ASSIGN_OR_RETURN(std::vector<int64_t> ranked, formats::RankEpochs(scores, key));
+    if (only_saved) {
       std::erase_if(ranked, [&](int64_t epoch) { return !saved_.contains(epoch); });
     }
     return ranked;
@@ -66,12 +70,15 @@ struct Choice {
   fs::path checkpoint;
 };
 
-absl::StatusOr<Choice> Choose(const Json& params) {
-  CAIRN_ASSIGN_OR_RETURN(const Training training, Training::Open(params));
-  CAIRN_ASSIGN_OR_RETURN(const std::vector<int64_t> ranked, training.Rank(params));
-  const int64_t index = params["index"];
+template <typename Kind>
+absl::StatusOr<Choice> Choose(const job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const Kind params, job.Params<Kind>());
+  CAIRN_ASSIGN_OR_RETURN(const Training training, Training::Open(params.model_dir));
+  CAIRN_ASSIGN_OR_RETURN(const std::vector<int64_t> ranked,
+                         training.Rank(params.learning_rates, params.key, params.only_saved));
+  const int64_t index = params.index;
   const int64_t count = std::ssize(ranked);
-  const std::string key = params["key"];
+  const std::string& key = params.key;
   if (index < -count || index >= count) {
     return Invalid("index ", index, " is out of range: there are ", count,
                    " epochs to choose from by ", key);
@@ -82,24 +89,26 @@ absl::StatusOr<Choice> Choose(const Json& params) {
   return Choice{epoch, std::move(checkpoint)};
 }
 
-absl::StatusOr<std::vector<fs::path>> CheckpointsToAverage(const Json& params) {
+absl::StatusOr<std::vector<fs::path>> CheckpointsToAverage(
+    const params::AverageCheckpoints& params) {
   std::vector<fs::path> files;
-  if (!params["checkpoints"].is_null()) {
-    for (const Json& given : params["checkpoints"]) {
-      CAIRN_ASSIGN_OR_RETURN(files.emplace_back(),
-                             formats::LocateCheckpoint(given.get<std::string>()));
+  if (params.checkpoints) {
+    for (const std::string& given : *params.checkpoints) {
+      CAIRN_ASSIGN_OR_RETURN(files.emplace_back(), formats::LocateCheckpoint(given));
     }
     return files;
   }
-  CAIRN_ASSIGN_OR_RETURN(const Training training, Training::Open(params));
-  if (!params["epochs"].is_null()) {
-    for (const Json& epoch : params["epochs"]) {
+  CAIRN_ASSIGN_OR_RETURN(const Training training, Training::Open(params.model_dir.value()));
+  if (params.epochs) {
+    for (const int64_t epoch : *params.epochs) {
       CAIRN_ASSIGN_OR_RETURN(files.emplace_back(), training.Checkpoint(epoch));
     }
     return files;
   }
-  CAIRN_ASSIGN_OR_RETURN(std::vector<int64_t> epochs, training.Rank(params));
-  const size_t best = params["best"];
+  CAIRN_ASSIGN_OR_RETURN(
+      std::vector<int64_t> epochs,
+      training.Rank(params.learning_rates.value(), params.key.value(), params.only_saved));
+  const size_t best = params.best.value();
   if (best > epochs.size()) {
     return Invalid("best is ", best, ", but there are only ", epochs.size(),
                    " epochs to choose from");
@@ -114,7 +123,7 @@ absl::StatusOr<std::vector<fs::path>> CheckpointsToAverage(const Json& params) {
 
 // What follows the prefix in the name of each of the checkpoint's files; the main one is first.
 absl::StatusOr<std::vector<std::string>> Suffixes(const fs::path& checkpoint) {
-  if (!formats::IsTfCheckpoint(checkpoint)) return std::vector<std::string>{".pt"};
+  if (!formats::IsTfCheckpoint(checkpoint)) return std::vector<std::string>{checkpoint.extension()};
   CAIRN_ASSIGN_OR_RETURN(const auto bundle, formats::TfBundle::Open(checkpoint));
   return bundle->Suffixes();
 }
@@ -153,15 +162,27 @@ absl::Status Verify(const fs::path& checkpoint) {
   return absl::OkStatus();
 }
 
+// An earlier version's description lacks the parameters that were added since, though its training
+// may have gone on with this one. What cannot be read stays as it is.
+std::string WithLaterDefaults(const std::string& text) {
+  job::Json description = job::Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!description.is_object()) return text;
+  const auto model = params::FromJson<params::Model>(description["model"]);
+  if (model.ok()) description["model"] = params::ToJson(*model);
+  const auto loss = params::FromJson<params::Loss>(description["loss"]);
+  if (loss.ok()) description["loss"] = params::ToJson(*loss);
+  return description.dump();
+}
+
 }  // namespace
 
 absl::Status RunBestEpoch(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const Choice choice, Choose(job.params()));
+  CAIRN_ASSIGN_OR_RETURN(const Choice choice, Choose<params::BestEpoch>(job));
   return job.ReportValue("epoch", choice.epoch);
 }
 
 absl::Status RunBestCheckpoint(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const Choice choice, Choose(job.params()));
+  CAIRN_ASSIGN_OR_RETURN(const Choice choice, Choose<params::BestCheckpoint>(job));
   CAIRN_RETURN_IF_ERROR(Verify(choice.checkpoint));
   CAIRN_ASSIGN_OR_RETURN(const std::vector<std::string> suffixes, Suffixes(choice.checkpoint));
   CAIRN_RETURN_IF_ERROR(MakeModelFolder([&](const fs::path& folder) {
@@ -176,11 +197,12 @@ absl::Status RunBestCheckpoint(job::Job& job) {
 }
 
 absl::Status RunAverageCheckpoints(job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const std::vector<fs::path> files, CheckpointsToAverage(job.params()));
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::AverageCheckpoints>());
+  CAIRN_ASSIGN_OR_RETURN(const std::vector<fs::path> files, CheckpointsToAverage(params));
   for (const fs::path& file : files) absl::PrintF("averaging %s\n", file.native());
   return MakeModelFolder([&](const fs::path& folder) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const formats::Average average,
-                           formats::AverageCheckpoints(files, folder));
+                           formats::AverageCheckpoints(files, folder, WithLaterDefaults));
     for (const std::string& key : average.dropped)
       absl::PrintF("the average has no '%s', whose form differs between the checkpoints\n", key);
     return AddName(average.file, "average");

@@ -1,4 +1,6 @@
 // The `features` job.
+#include "proto/params/features.h"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -26,17 +28,16 @@ using Features = std::vector<std::vector<float>>;
 constexpr size_t kUtterancesPerTurn = 32;
 constexpr size_t kMaxUtterancesPerTurn = 256;
 
-data::LogMelOptions OptionsFrom(const Json& params) {
-  const int sample_rate = params["sample_rate"];
-  const Json& top = params["max_frequency"];
-  return {.sample_rate = sample_rate,
-          .num_mels = params["num_mels"],
-          .window = params["window"],
-          .hop = params["hop"],
-          .min_frequency = params["min_frequency"],
-          .max_frequency = top.is_null() ? sample_rate / 2.0 : top.get<double>(),
-          .remove_mean = params["normalize"] != "none",
-          .remove_variance = params["normalize"] == "mean_variance"};
+data::LogMelOptions OptionsFrom(const params::Features& params) {
+  using Normalize = params::Features::Normalize;
+  return {.sample_rate = static_cast<int>(params.sample_rate),
+          .num_mels = static_cast<int>(params.num_mels),
+          .window = params.window,
+          .hop = params.hop,
+          .min_frequency = params.min_frequency,
+          .max_frequency = params.max_frequency.value_or(params.sample_rate / 2.0),
+          .remove_mean = params.normalize != Normalize::kNone,
+          .remove_variance = params.normalize == Normalize::kMeanVariance};
 }
 
 // Takes one thread's places in `utterances` from the front of `order`.
@@ -102,14 +103,15 @@ class OrderedWriter {
 }  // namespace
 
 absl::Status RunFeatures(job::Job& job) {
-  const std::string corpus = job.params()["corpus"];
-  const data::LogMelOptions options = OptionsFrom(job.params());
+  CAIRN_ASSIGN_OR_RETURN(auto params, job.Params<params::Features>());
+  const std::string& corpus = params.corpus;
+  const data::LogMelOptions options = OptionsFrom(params);
   CAIRN_ASSIGN_OR_RETURN(const data::LogMel mel, data::LogMel::Create(options));
   CAIRN_ASSIGN_OR_RETURN(const std::vector<Utterance> utterances, formats::ReadUtterances(corpus));
   if (utterances.empty()) return Invalid(corpus, " lists no utterance");
-  Json settings = job.params();
+  params.max_frequency = options.max_frequency;
+  Json settings = params::ToJson(params);
   settings.erase("corpus");
-  settings["max_frequency"] = *options.max_frequency;
   CAIRN_ASSIGN_OR_RETURN(auto writer,
                          formats::FeatureWriter::Create("features", options.num_mels, settings));
 

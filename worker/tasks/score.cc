@@ -1,4 +1,6 @@
 // The `score` job.
+#include "proto/params/score.h"
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -80,10 +82,11 @@ absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const std::string& path,
 }  // namespace
 
 absl::Status RunScore(job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Score>());
   CAIRN_ASSIGN_OR_RETURN(auto references,
-                         ReadTranscripts(job.params()["reference"], /*are_hypotheses=*/false));
+                         ReadTranscripts(params.reference, /*are_hypotheses=*/false));
   CAIRN_ASSIGN_OR_RETURN(auto hypotheses,
-                         ReadTranscripts(job.params()["hypotheses"], /*are_hypotheses=*/true));
+                         ReadTranscripts(params.hypotheses, /*are_hypotheses=*/true));
   CAIRN_ASSIGN_OR_RETURN(const bool folded, FoldOppositeCases(references, hypotheses));
   CAIRN_RETURN_IF_ERROR(CheckSameAccents(references, hypotheses));
   std::map<std::string_view, std::string_view> unscored;

@@ -1,4 +1,6 @@
 // The `select` job.
+#include "proto/params/select.h"
+
 #include <cmath>
 
 #include "absl/strings/ascii.h"
@@ -29,23 +31,23 @@ absl::StatusOr<double> ReadMetric(const std::string& entry) {
 }  // namespace
 
 absl::Status RunSelect(job::Job& job) {
-  const Json& params = job.params();
-  const bool lowest = params["mode"] == "min";
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Select>());
+  const bool lowest = params.mode == params::Select::Mode::kMin;
   std::optional<size_t> winner;
   double best = 0;
-  for (size_t i = 0; i < params["metric"].size(); ++i) {
-    const absl::StatusOr<double> metric = ReadMetric(params["metric"][i]);
+  for (size_t i = 0; i < params.metric.size(); ++i) {
+    const absl::StatusOr<double> metric = ReadMetric(params.metric[i]);
     CAIRN_RETURN_IF_ERROR(WithContext(metric.status(), absl::StrCat("metric[", i, "]")));
     if (std::isnan(*metric) || (winner && !(lowest ? *metric < best : *metric > best))) continue;
     winner = i;
     best = *metric;
   }
   if (!winner) return Invalid("every candidate's metric is NaN, so none can be chosen");
-  if (!params["files"].is_null()) {
-    CAIRN_RETURN_IF_ERROR(KeepInput(params["files"][*winner].get<std::string>(), "file"));
+  if (params.files) {
+    CAIRN_RETURN_IF_ERROR(KeepInput(params.files->at(*winner), "file"));
   }
-  CAIRN_RETURN_IF_ERROR(job.ReportValue(
-      "label", params["labels"].is_null() ? Json::object() : params["labels"][*winner]));
+  CAIRN_RETURN_IF_ERROR(
+      job.ReportValue("label", params.labels ? Json(params.labels->at(*winner)) : Json::object()));
   // JSON has no infinity.
   CAIRN_RETURN_IF_ERROR(
       job.ReportValue("value", std::isfinite(best) ? Json(best) : Json(ShortestText(best))));

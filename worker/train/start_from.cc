@@ -5,11 +5,39 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
 
 namespace cairn::train {
 namespace {
+
+// A checkpoint whose weights also have the names that a plain module of today's PyTorch gives them.
+class UsualNames : public formats::TensorFile {
+ public:
+  explicit UsualNames(const formats::TensorFile& file) : file_(file), weights_(file.weights()) {
+    for (const auto& [stored, index] : file.weights()) {
+      // DistributedDataParallel and torch.compile wrap a module.
+      std::string name = absl::StrReplaceAll(stored, {{"_orig_mod.", ""}});
+      if (name.starts_with("module.")) name.erase(0, name.find('.') + 1);
+      weights_.emplace(name, index);
+      for (const auto& [old, now] : {std::pair("weight_g", "parametrizations.weight.original0"),
+                                     {"weight_v", "parametrizations.weight.original1"}}) {
+        std::string_view layer = name;
+        if (absl::ConsumeSuffix(&layer, old)) weights_.emplace(absl::StrCat(layer, now), index);
+      }
+    }
+  }
+
+  const std::map<std::string, size_t>& weights() const override { return weights_; }
+  const formats::TensorType& type(size_t index) const override { return file_.type(index); }
+  absl::StatusOr<std::string> Read(size_t index) const override { return file_.Read(index); }
+
+ private:
+  const formats::TensorFile& file_;
+  std::map<std::string, size_t> weights_;
+};
 
 bool StartsAfresh(const graph::Weight& weight, const std::vector<std::string>& except) {
   return std::ranges::any_of(except, [&](const std::string& name) {
@@ -93,7 +121,7 @@ absl::Status StartFrom(const fs::path& checkpoint, const std::vector<std::string
     CAIRN_RETURN_IF_ERROR(CheckStartingFeatures(other, model, except));
     CAIRN_RETURN_IF_ERROR(CheckStartingLabels(other, model, except));
   }
-  const absl::Status status = model.LoadWeights(*file, except);
+  const absl::Status status = model.LoadWeights(UsualNames(*file), except);
   if (status.ok()) return absl::OkStatus();
   return Invalid(status.message(), "; `except` lists the layers that start afresh");
 }

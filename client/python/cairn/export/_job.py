@@ -132,15 +132,30 @@ def _export(request: Request, module: torch.nn.Module, args: Any, **options: Any
     return dict(report["verification"]) | {key: [it.name for it in names[key]] for key in names}
 
 
-def _load(request: Request) -> Any:
-    return torch.load(request["checkpoint"], map_location="cpu", weights_only=True)
+def _load(request: Request) -> dict[str, Any]:
+    """The checkpoint with its state dict under "model", wherever that was."""
+    stored = torch.load(request["checkpoint"], map_location="cpu", weights_only=True)
+    keys = ("model", "state_dict", "model_state_dict")
+    found = [stored[key] for key in keys if isinstance(stored.get(key), Mapping)]
+    # "model" may also hold the model's settings.
+    found.sort(key=lambda inner: not any(map(torch.is_tensor, inner.values())))
+    return {**stored, "model": found[0]} if found else {"model": stored}
+
+
+def _add_tied_names(module: torch.nn.Module, weights: dict[str, Any]) -> None:
+    """Safetensors hold a shared weight under only one of its names."""
+    own = module.state_dict(keep_vars=True)
+    stored = {id(tensor): weights[name] for name, tensor in own.items() if name in weights}
+    for name, tensor in own.items():
+        if name not in weights and id(tensor) in stored:
+            weights[name] = stored[id(tensor)]
 
 
 def _export_module(request: Request) -> Request:
-    module, stored = _build_module(request), _load(request)
-    inner = (stored[key] for key in ("model", "state_dict") if isinstance(stored.get(key), Mapping))
+    module, weights = _build_module(request), _load(request)["model"]
+    _add_tied_names(module, weights)
     try:
-        module.load_state_dict(next(inner, stored))
+        module.load_state_dict(weights)
     except RuntimeError as error:
         raise ExportError(f"checkpoint: it does not fit the module: {error}") from None
     with _running.seeded(0):
