@@ -99,7 +99,7 @@ class Records:
 
 
 def job_class(kind: Description) -> str:
-    declares = any(param["name"] == "outputs" for param in kind["params"])
+    declares = any(param["name"] in ("outputs", "output_files") for param in kind["params"])
     forms = ", ".join(f'"{o["name"]}": {FORMS[o["form"]]}' for o in kind["outputs"])
     lines = [
         f"class {camel(kind['name'])}Job({'DeclaringJob' if declares else 'Job'}):",

@@ -28,6 +28,7 @@
 #include "proto/params/predictor.h"
 #include "proto/params/pruning.h"
 #include "proto/params/recognize.h"
+#include "proto/params/returnn_forward.h"
 #include "proto/params/returnn_training.h"
 #include "proto/params/returnn_training_from_file.h"
 #include "proto/params/schedule.h"
@@ -563,6 +564,25 @@ void Walk(Fields& fields, ReturnnTrainingFromFile& value) {
   fields.Field("returnn_root", value.returnn_root);
 }
 
+std::string_view NameOf(ReturnnForward::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
+
+void Walk(Fields& fields, ReturnnForward& value) {
+  fields.Field("python_prolog", value.python_prolog);
+  fields.Field("returnn_config", value.returnn_config);
+  fields.Field("config", value.config);
+  fields.Field("post_config", value.post_config);
+  fields.Field("python_epilog", value.python_epilog);
+  fields.Field("model_checkpoint", value.model_checkpoint);
+  fields.Required("output_files", value.output_files);
+  fields.Field("device", value.device);
+  fields.Field("time_rqmt", value.time_rqmt);
+  fields.Field("mem_rqmt", value.mem_rqmt);
+  fields.Field("cpu_rqmt", value.cpu_rqmt);
+  fields.Field("log_verbosity", value.log_verbosity);
+  fields.Field("returnn_python_exe", value.returnn_python_exe);
+  fields.Field("returnn_root", value.returnn_root);
+}
+
 std::string_view NameOf(CompileTfGraph::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
 
 std::string_view NameOf(CompileTfGraph::OutputFormat value) {
@@ -656,6 +676,8 @@ template absl::StatusOr<Pruning> FromJson(const Json&);
 template Json ToJson(const Pruning&);
 template absl::StatusOr<Recognize> FromJson(const Json&);
 template Json ToJson(const Recognize&);
+template absl::StatusOr<ReturnnForward> FromJson(const Json&);
+template Json ToJson(const ReturnnForward&);
 template absl::StatusOr<ReturnnTraining> FromJson(const Json&);
 template Json ToJson(const ReturnnTraining&);
 template absl::StatusOr<ReturnnTrainingFromFile> FromJson(const Json&);

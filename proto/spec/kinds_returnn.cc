@@ -1,6 +1,10 @@
 // Kinds that run RETURNN itself, under the names that i6_core gives their parameters.
+#include <algorithm>
+#include <set>
+
 #include "base/status.h"
 #include "proto/spec/kinds.h"
+#include "proto/spec/names.h"
 
 namespace cairn::spec {
 namespace {
@@ -15,20 +19,28 @@ Param Hours() { return Requirement(Float("time_rqmt", "needs.time, in hours").At
 Param Gibibytes() {
   return Requirement(Float("mem_rqmt", "needs.mem, in GiB for each rank").AtLeast(0));
 }
+Param Cpus() { return Requirement(Int("cpu_rqmt", "needs.cpu, for each rank").AtLeast(1)); }
 
 Param Verbosity(std::string name) {
   return Int(std::move(name), "RETURNN's, from 0 to 5").AtLeast(0).AtMost(5).Unhashed();
 }
 
-absl::Status CheckTraining(const Json& params) {
-  CAIRN_RETURN_IF_ERROR(CheckReturnnConfig(params));
+absl::Status RefuseJobsParameters(const Json& params, std::initializer_list<const char*> keys) {
   for (const char* part : {"config", "post_config"}) {
-    for (const char* key :
-         {"log_verbosity", "device", "num_epochs", "save_interval", "keep_epochs"}) {
+    for (const char* key : keys) {
       if (params[part].value(key, Json("None")) == "None") continue;
       return Invalid(part, ": '", key,
                      "' is a parameter of the job itself; move it up into `with`");
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTraining(const Json& params) {
+  CAIRN_RETURN_IF_ERROR(CheckReturnnConfig(params));
+  CAIRN_RETURN_IF_ERROR(RefuseJobsParameters(
+      params, {"log_verbosity", "device", "num_epochs", "save_interval", "keep_epochs"}));
+  for (const char* part : {"config", "post_config"}) {
     for (const char* key : {"model", "learning_rate_file"}) {
       if (!params[part].contains(key)) continue;
       return Invalid(part, ": '", key, "' is set by the job, whose output it is; remove it");
@@ -49,9 +61,13 @@ absl::Status CheckTraining(const Json& params) {
   return absl::OkStatus();
 }
 
+Output ConfigThatRan() {
+  return FileOutput("returnn_config_file", "returnn.config", "The config that RETURNN ran");
+}
+
 std::vector<Output> TrainingOutputs() {
   return {
-      FileOutput("returnn_config_file", "returnn.config", "The config that RETURNN ran"),
+      ConfigThatRan(),
       FileOutput("model_dir", "models", "The folder of checkpoints"),
       FileOutput("learning_rates", "learning_rates", "Each epoch's rate and scores"),
       PartsOutput(
@@ -90,7 +106,7 @@ Kind TrainingKind() {
               .Unhashed(),
           Hours(),
           Gibibytes(),
-          Requirement(Int("cpu_rqmt", "needs.cpu, for each rank").AtLeast(1)),
+          Cpus(),
           Requirement(Int("horovod_num_processes", "Another name for `ranks`").AtLeast(1)),
           Requirement(Int("multi_node_slots", "Another name for needs.nodes").AtLeast(1)),
           Verbosity("log_verbosity").Default(3),
@@ -134,6 +150,69 @@ Kind FromFileKind() {
       .outputs = TrainingOutputs(),
       .uses_gpus = true,
       .check = CheckFromFile,
+  };
+}
+
+// A reference sets its parts apart with dots, so search_out.py.gz is the output search_out_py_gz.
+std::string OutputNameOf(std::string file) {
+  std::ranges::replace_if(file, [](char c) { return !IsName(std::string("_") + c); }, '_');
+  return file;
+}
+
+absl::Status CheckReturnnForward(const Json& params) {
+  CAIRN_RETURN_IF_ERROR(CheckReturnnConfig(params));
+  CAIRN_RETURN_IF_ERROR(RefuseJobsParameters(params, {"log_verbosity", "device"}));
+  for (const char* part : {"config", "post_config"}) {
+    for (const char* key : {"load", "model", "load_epoch"}) {
+      if (params[part].value(key, Json("None")) == "None") continue;
+      return Invalid(part, ": remove '", key, "', and give the weights as model_checkpoint");
+    }
+  }
+  std::set<std::string> names = {"returnn_config_file"};
+  for (const Json& file : params["output_files"]) {
+    if (!file.is_string()) return Invalid("output_files: a file's name must be plain text");
+    const std::string name = OutputNameOf(file);
+    CAIRN_RETURN_IF_ERROR(WithContext(CheckInnerPath(file.get<std::string>()), "output_files"));
+    CAIRN_RETURN_IF_ERROR(WithContext(CheckName(name, "output"), "output_files"));
+    if (names.insert(name).second) continue;
+    return Invalid("output_files: two outputs would be named '", name, "'; rename ", file.dump());
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Output> ReturnnForwardOutputs(const Json& params) {
+  std::vector<Output> outputs;
+  for (const Json& file : params["output_files"])
+    outputs.push_back(FileOutput(OutputNameOf(file), file, ""));
+  return outputs;
+}
+
+Kind ReturnnForwardKind() {
+  return {
+      .name = "returnn_forward",
+      .help = "Run a model over data with RETURNN, and keep the files that its config writes",
+      .program = "cairn-task",
+      .params = ReturnnConfigParams({
+          Path("model_checkpoint", "The weights; without them the model keeps its first ones")
+              .Optional(),
+          List("output_files",
+               "What it writes; each is an output, with _ for . and /, as output_hdf",
+               String("", ""))
+              .AtLeast(1),
+          Choice("device", "gpu asks for one, unless needs.gpu is given", {"cpu", "gpu"})
+              .Optional()
+              .Unhashed(),
+          Hours(),
+          Gibibytes(),
+          Cpus(),
+          Verbosity("log_verbosity").Default(5),
+          ReturnnPython(),
+          ReturnnRoot(),
+      }),
+      .outputs = {ConfigThatRan()},
+      .uses_gpus = true,
+      .check = CheckReturnnForward,
+      .more_outputs = ReturnnForwardOutputs,
   };
 }
 
@@ -247,6 +326,8 @@ absl::Status CheckReturnnConfig(const Json& params) {
   return absl::OkStatus();
 }
 
-std::vector<Kind> ReturnnKinds() { return {TrainingKind(), FromFileKind(), GraphKind()}; }
+std::vector<Kind> ReturnnKinds() {
+  return {TrainingKind(), FromFileKind(), ReturnnForwardKind(), GraphKind()};
+}
 
 }  // namespace cairn::spec

@@ -1,6 +1,7 @@
 // The job compile_tf_graph.
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "proto/params/compile_tf_graph.h"
 #include "worker/returnn/config.h"
 #include "worker/returnn/jobs.h"
 #include "worker/returnn/python.h"
@@ -8,24 +9,27 @@
 namespace cairn::returnn {
 
 absl::Status RunCompileGraph(job::Job& job) {
-  const job::Json& params = job.params();
-  CAIRN_ASSIGN_OR_RETURN(const std::string script, ReturnnScript(job, "tools/compile_tf_graph.py"));
-  CAIRN_RETURN_IF_ERROR(WriteConfig(params, ""));
-  std::vector<std::string> arguments = {
-      script, kConfigName, "--output_file=graph." + params.at("output_format").get<std::string>(),
-      "--output_file_model_params_list=model_params", "--output_file_state_vars_list=state_vars"};
-  const auto pass = [&](const char* option, const job::Json& value) {
-    if (value.is_null()) return;
-    arguments.push_back(absl::StrCat("--", option, "=",
-                                     value.is_string() ? value.get<std::string>() : value.dump()));
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::CompileTfGraph>());
+  CAIRN_ASSIGN_OR_RETURN(std::vector<std::string> command,
+                         Installation(params).Script("tools/compile_tf_graph.py"));
+  CAIRN_RETURN_IF_ERROR(Config(params).Write(""));
+  command.emplace_back(kConfigName);
+  const auto pass = [&](const char* option, const absl::AlphaNum& value) {
+    command.push_back(absl::StrCat("--", option, "=", value));
   };
-  for (const char* name : {"train", "eval", "search", "epoch", "device", "summaries_tensor_name",
-                           "rec_step_by_step"}) {
-    pass(name, params.at(name));
-  }
-  pass("verbosity", params.at(params.at("verbosity").is_null() ? "log_verbosity" : "verbosity"));
-  if (params.at("rec_json_info")) pass("rec_step_by_step_output_file", "rec.info");
-  CAIRN_RETURN_IF_ERROR(RunPython(job, arguments));
+  pass("output_file", absl::StrCat("graph.", NameOf(params.output_format)));
+  pass("output_file_model_params_list", "model_params");
+  pass("output_file_state_vars_list", "state_vars");
+  pass("train", params.train);
+  pass("eval", params.eval);
+  pass("search", params.search);
+  if (params.epoch) pass("epoch", *params.epoch);
+  if (params.device) pass("device", NameOf(*params.device));
+  if (params.summaries_tensor_name) pass("summaries_tensor_name", *params.summaries_tensor_name);
+  if (params.rec_step_by_step) pass("rec_step_by_step", *params.rec_step_by_step);
+  pass("verbosity", params.verbosity.value_or(params.log_verbosity));
+  if (params.rec_json_info) pass("rec_step_by_step_output_file", "rec.info");
+  CAIRN_RETURN_IF_ERROR(RunCommand(job, command));
   for (const char* list : {"model_params", "state_vars"}) {
     CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(list));
     const std::vector<std::string> names = absl::StrSplit(text, '\n', absl::SkipEmpty());

@@ -23,14 +23,6 @@ bool IsName(std::string_view key) {
 
 }  // namespace
 
-absl::StatusOr<std::string> DeviceOf(const job::Job& job) {
-  std::string device = job.gpus() > 0 ? "gpu" : "cpu";
-  const job::Json& named = job.params().at("device");
-  if (named.is_null() || named == device) return device;
-  return Invalid("device is ", named.dump(), ", but needs.gpu is ", job.gpus(),
-                 "; make them agree");
-}
-
 absl::StatusOr<std::string> PythonValue(const std::string& text) {
   if (text == "true" || text == "false") return text == "true" ? "True" : "False";
   const absl::StatusOr<PyValue> literal = formats::ParsePyLiteral(text);
@@ -50,21 +42,21 @@ absl::StatusOr<std::string> PythonValue(const std::string& text) {
   return std::string(absl::StripAsciiWhitespace(text));
 }
 
-absl::Status WriteConfig(const job::Json& params, std::string_view after) {
+absl::Status Config::Write(std::string_view after) const {
   // RETURNN takes a config for Python by its first line.
   std::string text = "#!rnn.py\n";
   const auto append = [&](std::string_view part) {
     if (!part.empty()) absl::StrAppend(&text, part, part.ends_with('\n') ? "\n" : "\n\n");
   };
-  if (!params.at("python_prolog").is_null()) append(params["python_prolog"].get<std::string>());
-  if (!params.at("returnn_config").is_null()) {
-    CAIRN_ASSIGN_OR_RETURN(const std::string file,
-                           formats::ReadTextFile(params["returnn_config"].get<std::string>()));
+  append(prolog_.value_or(""));
+  if (file_) {
+    CAIRN_ASSIGN_OR_RETURN(const std::string file, formats::ReadTextFile(*file_));
     append(file);
   }
-  for (const char* part : {"config", "post_config"}) {
+  for (const auto& [part, given] :
+       {std::pair("config", &settings_), {"post_config", &later_settings_}}) {
     std::string settings;
-    for (const auto& [key, value] : params.at(part).items()) {
+    for (const auto& [key, value] : *given) {
       if (!IsName(key)) return Invalid(part, ": '", key, "' cannot name a Python variable");
       const absl::StatusOr<std::string> python = PythonValue(value);
       CAIRN_RETURN_IF_ERROR(WithContext(python.status(), absl::StrCat(part, ".", key)));
@@ -72,9 +64,18 @@ absl::Status WriteConfig(const job::Json& params, std::string_view after) {
     }
     append(settings);
   }
-  if (!params.at("python_epilog").is_null()) append(params["python_epilog"].get<std::string>());
+  append(epilog_.value_or(""));
   append(after);
   return WriteFileAtomically(kConfigName, text);
+}
+
+std::string Override(std::string_view keywords) {
+  return absl::StrCat("_own = dict(", keywords, R"()
+for _name, _value in _own.items():
+    if globals().get(_name, _value) != _value:
+        print(f"warning: the config's {_name} = {globals()[_name]!r} gives way to the job's {_value!r}")
+globals().update(_own)
+)");
 }
 
 }  // namespace cairn::returnn

@@ -8,18 +8,12 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "worker/job/child.h"
+#include "worker/returnn/config.h"
 
 namespace cairn::returnn {
 
 int64_t NumberInEnvironment(const char* name, int64_t fallback) {
   return ParseInteger(EnvironmentVariable(name)).value_or(fallback);
-}
-
-std::vector<std::string> UnderReturnnPython(const job::Job& job,
-                                            std::vector<std::string> arguments) {
-  const job::Json& python = job.params().at("returnn_python_exe");
-  arguments.insert(arguments.begin(), python.is_null() ? "python3" : python.get<std::string>());
-  return arguments;
 }
 
 absl::Status RunCommand(const job::Job& job, const std::vector<std::string>& command,
@@ -40,11 +34,22 @@ absl::Status RunCommand(const job::Job& job, const std::vector<std::string>& com
                                          "; the log has its message"));
 }
 
-absl::StatusOr<std::string> ReturnnScript(const job::Job& job, const char* name) {
-  const fs::path root = job.params().at("returnn_root").get<std::string>();
-  if (std::error_code ignored; fs::exists(root / name, ignored)) return (root / name).native();
-  return Invalid("returnn_root: ", root.native(), " has no ", name,
+absl::StatusOr<std::vector<std::string>> Installation::Script(const char* name) const {
+  const fs::path script = fs::path(root_.value()) / name;
+  if (std::error_code ignored; fs::exists(script, ignored)) {
+    return std::vector<std::string>{python_, script};
+  }
+  return Invalid("returnn_root: ", *root_, " has no ", name,
                  "; give a checkout of RETURNN, or its unpacked source distribution");
+}
+
+absl::StatusOr<std::vector<std::string>> Installation::OnConfig() const {
+  std::vector<std::string> command = {python_, "-m", "returnn"};
+  if (root_) {
+    CAIRN_ASSIGN_OR_RETURN(command, Script("rnn.py"));
+  }
+  command.emplace_back(kConfigName);
+  return command;
 }
 
 }  // namespace cairn::returnn

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -14,17 +15,23 @@ namespace cairn::returnn {
 absl::Status RunCommand(const job::Job& job, const std::vector<std::string>& command,
                         const std::function<absl::Status()>& poll = absl::OkStatus);
 
-// returnn_python_exe with `arguments`.
-std::vector<std::string> UnderReturnnPython(const job::Job& job,
-                                            std::vector<std::string> arguments);
-
-inline absl::Status RunPython(const job::Job& job, const std::vector<std::string>& arguments) {
-  return RunCommand(job, UnderReturnnPython(job, arguments));
-}
-
 int64_t NumberInEnvironment(const char* name, int64_t fallback);
 
-// The path of `name` in returnn_root, which must exist.
-absl::StatusOr<std::string> ReturnnScript(const job::Job& job, const char* name);
+// The RETURNN that a job's parameters name.
+class Installation {
+ public:
+  template <typename Kind>
+  explicit Installation(const Kind& params)
+      : python_(params.returnn_python_exe.value_or("python3")), root_(params.returnn_root) {}
+
+  // The command that runs the script `name` of returnn_root, to which arguments can be added.
+  absl::StatusOr<std::vector<std::string>> Script(const char* name) const;
+  // The command that runs RETURNN itself on the job's config.
+  absl::StatusOr<std::vector<std::string>> OnConfig() const;
+
+ private:
+  std::string python_;
+  std::optional<std::string> root_;
+};
 
 }  // namespace cairn::returnn

@@ -5,6 +5,8 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "proto/params/returnn_training.h"
+#include "proto/params/returnn_training_from_file.h"
 #include "storage/formats/model_dir.h"
 #include "storage/formats/py_literal.h"
 #include "storage/formats/wanted_epochs.h"
@@ -20,17 +22,18 @@ namespace {
 
 using job::Json;
 
-bool UsesMpi(const Json& params) {
-  const Json launcher = params.value("distributed_launch_cmd", Json());
+bool UsesMpi(const params::ReturnnTraining& params) {
   if (NumberInEnvironment("WORLD_SIZE", 1) == 1) return false;
-  if (!launcher.is_null()) return launcher == "mpirun";
-  Json settings = params.at("config");
-  settings.update(params.at("post_config"));
+  if (const auto launcher = params.distributed_launch_cmd) {
+    return launcher == params::ReturnnTraining::DistributedLaunchCmd::kMpirun;
+  }
+  Settings settings = params.post_config;
+  settings.insert(params.config.begin(), params.config.end());
   const auto is_set = [&](const char* key) {
-    return PythonValue(settings.value(key, "")).value_or("") == "True";
+    return PythonValue(settings[key]).value_or("") == "True";
   };
   return is_set("use_horovod") || is_set("use_tensorflow") ||
-         settings.value("backend", "").find("tensorflow") != std::string::npos;
+         settings["backend"].find("tensorflow") != std::string::npos;
 }
 
 // RETURNN's default list of epochs to keep gives way to any other, so where the config has none to
@@ -49,30 +52,24 @@ if globals().get("cleanup_old_models"):
 }
 
 // The end of the config. Its checks are Python, since the parts before it may set anything.
-absl::StatusOr<std::string> JobSettings(const job::Job& job, const formats::WantedEpochs& wanted) {
-  const Json& params = job.params();
-  CAIRN_ASSIGN_OR_RETURN(const std::string device, DeviceOf(job));
-  int64_t save_interval = params.at("save_interval");
+absl::StatusOr<std::string> JobSettings(const job::Job& job, const params::ReturnnTraining& params,
+                                        const formats::WantedEpochs& wanted) {
+  CAIRN_ASSIGN_OR_RETURN(const std::string device, DeviceOf(job, params.device));
+  int64_t save_interval = params.save_interval;
   for (const int64_t epoch : wanted.epochs) {
-    if (epoch < params.at("num_epochs")) save_interval = std::gcd(save_interval, epoch);
+    if (epoch < params.num_epochs) save_interval = std::gcd(save_interval, epoch);
   }
   std::string text = absl::StrCat(
       R"(# Set by cairn.
 task = globals().get("task", "train")
 target = globals().get("target", "classes")
-if not (globals().get("backend") or globals().get("use_tensorflow")):
-    raise SystemExit("the config must name its backend, as in: backend = 'torch'")
-model = "models/epoch"
+)",
+      kRequireBackend, R"(model = "models/epoch"
 learning_rate_file = "learning_rates"
-_own = dict(device=")",
-      device, "\", num_epochs=", params.at("num_epochs").dump(), ", save_interval=", save_interval,
-      R"()
-for _name, _value in _own.items():
-    if globals().get(_name, _value) != _value:
-        print(f"warning: the config's {_name} = {globals()[_name]!r} gives way to the job's {_value!r}")
-globals().update(_own)
-log_verbosity = )",
-      params.at("log_verbosity").dump(), "\n");
+)",
+      Override(absl::StrCat("device=\"", device, "\", num_epochs=", params.num_epochs,
+                            ", save_interval=", save_interval)),
+      "log_verbosity = ", params.log_verbosity, "\n");
   if (UsesMpi(params)) {
     text += R"(if "use_horovod" not in globals():
     use_horovod = globals().get("backend") != "torch"
@@ -84,31 +81,26 @@ log_verbosity = )",
     raise SystemExit("several ranks need torch_distributed in the config; for Horovod, set distributed_launch_cmd: mpirun")
 )";
   }
-  if (!params.at("keep_epochs").is_null()) {
+  if (params.keep_epochs) {
     absl::StrAppend(&text, R"(cleanup_old_models = globals().get("cleanup_old_models", True)
 cleanup_old_models = {} if cleanup_old_models is True else cleanup_old_models
 if not isinstance(cleanup_old_models, dict) or "keep" in cleanup_old_models:
     raise SystemExit("with keep_epochs, cleanup_old_models must be True or a dict without 'keep'")
 cleanup_old_models["keep"] = )",
-                    params["keep_epochs"].dump(), "\n");
+                    Json(*params.keep_epochs).dump(), "\n");
   }
   return text + SpareWanted(wanted);
 }
 
-absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::string>& options) {
-  std::vector<std::string> arguments = {"-m", "returnn"};
-  if (!job.params().at("returnn_root").is_null()) {
-    CAIRN_ASSIGN_OR_RETURN(const std::string script, ReturnnScript(job, "rnn.py"));
-    arguments = {script};
-  }
-  arguments.emplace_back(kConfigName);
-  arguments.insert(arguments.end(), options.begin(), options.end());
-  std::vector<std::string> command = UnderReturnnPython(job, arguments);
+absl::Status Train(job::Job& job, const Installation& installation, bool uses_mpi, Watcher& watcher,
+                   const std::vector<std::string>& options) {
+  CAIRN_ASSIGN_OR_RETURN(std::vector<std::string> command, installation.OnConfig());
+  command.insert(command.end(), options.begin(), options.end());
   const bool leads = NumberInEnvironment("RANK", 0) == 0;
-  if (UsesMpi(job.params()) && leads) {
+  if (uses_mpi && leads) {
     CAIRN_ASSIGN_OR_RETURN(const std::vector<std::string> mpirun, PrepareMpirun());
     command.insert(command.begin(), mpirun.begin(), mpirun.end());
-  } else if (UsesMpi(job.params())) {
+  } else if (uses_mpi) {
     CAIRN_ASSIGN_OR_RETURN(command, AwaitMpiDaemon());
   }
   // Only the first rank writes files.
@@ -129,10 +121,9 @@ absl::Status Train(job::Job& job, Watcher& watcher, const std::vector<std::strin
 }
 
 // Only for showing progress: 0 unless the parameters or a plain line of the config state it.
-int64_t StatedEpochs(const Json& parameters, std::string_view config) {
+int64_t StatedEpochs(const Settings& parameters, std::string_view config) {
   for (const char* key : {"num_epochs", "ext_num_epochs"}) {
-    if (parameters.contains(key))
-      return ParseInteger(parameters[key].get<std::string>()).value_or(0);
+    if (parameters.contains(key)) return ParseInteger(parameters.at(key)).value_or(0);
   }
   int64_t epochs = 0;
   for (const std::string_view line : absl::StrSplit(config, '\n')) {
@@ -146,29 +137,30 @@ int64_t StatedEpochs(const Json& parameters, std::string_view config) {
 }  // namespace
 
 absl::Status RunTraining(job::Job& job) {
-  const Json& params = job.params();
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::ReturnnTraining>());
   const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
-  CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job, wanted));
-  CAIRN_RETURN_IF_ERROR(WriteConfig(params, settings));
-  const int64_t num_epochs = params.at("num_epochs");
-  job::WarnOfLateEpochs(params);
+  CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job, params, wanted));
+  CAIRN_RETURN_IF_ERROR(Config(params).Write(settings));
+  job::WarnOfLateEpochs(job.params());
   std::optional<std::set<int64_t>> keep_epochs;
-  if (!params["keep_epochs"].is_null())
-    keep_epochs = params["keep_epochs"].get<std::set<int64_t>>();
-  Watcher watcher(job, num_epochs, keep_epochs, wanted);
+  if (params.keep_epochs)
+    keep_epochs.emplace(params.keep_epochs->begin(), params.keep_epochs->end());
+  Watcher watcher(job, params.num_epochs, keep_epochs, wanted);
   CAIRN_ASSIGN_OR_RETURN(const int64_t trained, watcher.Restore());
-  if (trained <= num_epochs) return Train(job, watcher, {});
+  if (trained <= params.num_epochs) {
+    return Train(job, Installation(params), UsesMpi(params), watcher, {});
+  }
   return NumberInEnvironment("RANK", 0) == 0 ? watcher.Shorten() : absl::OkStatus();
 }
 
 absl::Status RunTrainingFromFile(job::Job& job) {
-  const Json& params = job.params();
-  const fs::path file = params.at("returnn_config_file").get<std::string>();
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::ReturnnTrainingFromFile>());
+  const fs::path file = params.returnn_config_file;
   CAIRN_ASSIGN_OR_RETURN(std::string config, ReadFile(file));
   // RETURNN takes a config for Python by that ending, which the copy lacks, or by this line.
   if (file.extension() == ".py" && !config.starts_with("#!")) config.insert(0, "#!rnn.py\n");
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically(kConfigName, config));
-  std::map<std::string, std::string> parameters = params.at("parameter_dict");
+  Settings parameters = params.parameter_dict;
   parameters["ext_model"] = absl::StrCat(kModels, "/epoch");
   parameters["ext_learning_rate_file"] = kScores;
   // Left to the config, a job that was given a GPU could quietly train on the CPU.
@@ -181,9 +173,9 @@ absl::Status RunTrainingFromFile(job::Job& job) {
                                                                  : value;
     options.insert(options.end(), {"++" + key, word});
   }
-  Watcher watcher(job, StatedEpochs(params["parameter_dict"], config));
+  Watcher watcher(job, StatedEpochs(params.parameter_dict, config));
   CAIRN_RETURN_IF_ERROR(watcher.Restore().status());
-  return Train(job, watcher, options);
+  return Train(job, Installation(params), /*uses_mpi=*/false, watcher, options);
 }
 
 }  // namespace cairn::returnn

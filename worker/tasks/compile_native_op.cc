@@ -1,3 +1,5 @@
+#include "proto/params/compile_native_op.h"
+
 #include <cstdlib>
 #include <iostream>
 #include <string>
@@ -13,9 +15,9 @@ namespace {
 using job::Json;
 using maker::Description;
 
-absl::StatusOr<Description> ReadDescription(const Json& params) {
-  if (params.at("description").is_null()) return Description::Builtin(params.at("native_op"));
-  const std::string path = params.at("description");
+absl::StatusOr<Description> ReadDescription(const params::CompileNativeOp& params) {
+  if (!params.description) return Description::Builtin(params.native_op.value());
+  const std::string& path = *params.description;
   CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   absl::StatusOr<Description> description = Description::FromYaml(text);
   CAIRN_RETURN_IF_ERROR(WithContext(description.status(), path));
@@ -38,27 +40,26 @@ absl::Status BuildAs(const Description& description, const maker::BuildOptions& 
   return Copy(built.library, output);
 }
 
-absl::Status BuildWithReturnn(const job::Job& job) {
-  CAIRN_ASSIGN_OR_RETURN(const auto libraries, returnn::CompileTensorFlowOp(job));
+absl::Status BuildWithReturnn(const job::Job& job, const params::CompileNativeOp& params) {
+  CAIRN_ASSIGN_OR_RETURN(const auto libraries, returnn::CompileTensorFlowOp(job, params));
   CAIRN_RETURN_IF_ERROR(Copy(libraries[0], "op.so"));
   if (libraries.size() > 1) return Copy(libraries[1], "grad_op.so");
-  CAIRN_ASSIGN_OR_RETURN(const Description refusal, Refusal(job.params().at("native_op")));
+  CAIRN_ASSIGN_OR_RETURN(const Description refusal, Refusal(params.native_op.value()));
   return BuildAs(refusal, {.cache = "sources"}, "grad_op.so");
 }
 
 }  // namespace
 
 absl::Status RunCompileNativeOp(job::Job& job) {
-  const Json& params = job.params();
-  if (!params.at("returnn_root").is_null()) return BuildWithReturnn(job);
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::CompileNativeOp>());
+  if (params.returnn_root) return BuildWithReturnn(job, params);
   CAIRN_ASSIGN_OR_RETURN(const Description forward, ReadDescription(params));
   CAIRN_ASSIGN_OR_RETURN(const Description gradient,
                          forward.has_gradient() ? forward.Gradient() : Refusal(forward.name()));
   // The store is this job's cache. The sources stay beside the outputs, for a debugger.
-  maker::BuildOptions options{.cache = "sources", .cuda = params.at("cuda")};
-  if (!params.at("blas_lib").is_null())
-    options.blas.named = params.at("blas_lib").get<std::string>();
-  if (const char* prefix = std::getenv("CONDA_PREFIX"); prefix && params.at("search_numpy_blas")) {
+  maker::BuildOptions options{.cache = "sources", .cuda = params.cuda};
+  if (params.blas_lib) options.blas.named = *params.blas_lib;
+  if (const char* prefix = std::getenv("CONDA_PREFIX"); prefix && params.search_numpy_blas) {
     options.blas.candidates = {fs::path(prefix) / "lib" / "libblas.so.3"};
   }
   CAIRN_RETURN_IF_ERROR(BuildAs(forward, options, "op.so"));

@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
                               {"corpus", tasks::RunCorpus},
                               {"features", tasks::RunFeatures},
                               {"function", tasks::RunFunction},
+                              {"returnn_forward", cairn::returnn::RunForward},
                               {"returnn_training", cairn::returnn::RunTraining},
                               {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},
                               {"score", tasks::RunScore},

@@ -1,12 +1,14 @@
 // The job onnx_export.
+#include "proto/params/onnx_export.h"
+
 #include <algorithm>
 #include <array>
 #include <random>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "proto/spec/kinds.h"
 #include "storage/formats/model_dir.h"
+#include "storage/formats/safetensors.h"
 #include "worker/export/export.h"
 #include "worker/returnn/config.h"
 #include "worker/train/ask_python.h"
@@ -18,6 +20,7 @@ namespace cairn::train {
 namespace {
 
 constexpr char kModelFile[] = "model.onnx";
+constexpr char kWeightsForPython[] = "weights.pt";
 constexpr double kRelativeTolerance = 1e-4;
 // Batch sizes and lengths, even and odd. The last is long enough for any ordinary front end.
 constexpr std::array<std::array<int64_t, 2>, 7> kCheckedSizes = {
@@ -39,7 +42,7 @@ data::Batch MakeBatch(const data::InputType& input, int64_t sequences, int64_t f
 }
 
 absl::StatusOr<double> Difference(const ModelOutput& expected, const ModelOutput& got,
-                                  const Json& tolerance) {
+                                  std::optional<double> tolerance) {
   if (got.lengths != expected.lengths || got.logits.sizes() != expected.logits.sizes()) {
     return Invalid("its outputs have other lengths than the checkpoint's");
   }
@@ -54,14 +57,14 @@ absl::StatusOr<double> Difference(const ModelOutput& expected, const ModelOutput
     const at::Tensor sizes = wanted.abs();  // Huge ones mask outputs, and are not typical.
     magnitude = std::max(magnitude, sizes.masked_fill(sizes.gt(1e4), 0).max().item<double>());
   }
-  const double allowed =
-      tolerance.is_null() ? kRelativeTolerance * magnitude : tolerance.get<double>();
+  const double allowed = tolerance.value_or(kRelativeTolerance * magnitude);
   if (difference <= allowed) return difference;
   return Invalid("it differs from the checkpoint by ", difference, ", and `tolerance` is ",
                  allowed);
 }
 
-absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported, const Json& tolerance) {
+absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported,
+                            std::optional<double> tolerance) {
   Json report = {{"largest_difference", 0.0}, {"sizes", Json::array()}};
   std::string refusal;
   for (const auto& [sequences, frames] : kCheckedSizes) {
@@ -109,16 +112,15 @@ absl::StatusOr<graph::Program> ProgramOf(const Model& model, const formats::Tens
   return program;
 }
 
-absl::StatusOr<std::vector<std::string>> Names(const Json& params, const char* key,
+absl::StatusOr<std::vector<std::string>> Names(const char* key,
+                                               const std::optional<std::vector<std::string>>& given,
                                                std::vector<std::string> usual) {
-  if (params.at(key).is_null()) return usual;
-  if (params[key].size() == usual.size()) return params[key].get<std::vector<std::string>>();
+  if (!given || given->size() == usual.size()) return given.value_or(usual);
   return Invalid(key, ": give two names, for ", usual[0], " and ", usual[1]);
 }
 
-absl::StatusOr<Json> ExportCheckpoint(const job::Job& job) {
-  const Json& params = job.params();
-  const fs::path checkpoint = params.at("checkpoint").get<std::string>();
+absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExport& params) {
+  const fs::path checkpoint = params.checkpoint;
   CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), /*gpus=*/0));
   CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
   CAIRN_ASSIGN_OR_RETURN(const auto file, formats::TorchCheckpoint::Open(path));
@@ -132,47 +134,64 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job) {
   Description description = model->description();
   description.captured.clear();
   exporter::Options options{
-      .opset = params.at("opset"),
+      .opset = static_cast<int>(params.opset),
       .input_axes = {{{0, "batch"}, {1, "time"}}, {{0, "batch"}}},
       .output_axes = {{{0, "batch"}, {1, "output_time"}}, {{0, "batch"}}},
       .metadata = {{formats::kModelDescriptionKey, description.ToText()},
                    {"cairn_outputs", Json(description.OutputNames()).dump()}}};
   CAIRN_ASSIGN_OR_RETURN(options.input_names,
-                         Names(params, "input_names", {"features", "lengths"}));
+                         Names("input_names", params.input_names, {"features", "lengths"}));
   CAIRN_ASSIGN_OR_RETURN(options.output_names,
-                         Names(params, "output_names", {"logits", "output_lengths"}));
+                         Names("output_names", params.output_names, {"logits", "output_lengths"}));
   CAIRN_ASSIGN_OR_RETURN(const exporter::Exported exported, exporter::Convert(program, options));
   CAIRN_RETURN_IF_ERROR(exporter::Save(exported, kModelFile));
   CAIRN_ASSIGN_OR_RETURN(const auto onnx, OnnxModel::Open(kModelFile, job.cpus()));
-  CAIRN_ASSIGN_OR_RETURN(Json report, Verify(*model, *onnx, params.at("tolerance")));
+  CAIRN_ASSIGN_OR_RETURN(Json report, Verify(*model, *onnx, params.tolerance));
   report["inputs"] = options.input_names;
   report["outputs"] = options.output_names;
   return report;
 }
 
+// Other formats are written again as kWeightsForPython, so that Python needs only torch.load.
+absl::StatusOr<fs::path> ForTorchLoad(const fs::path& checkpoint) {
+  CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
+  CAIRN_ASSIGN_OR_RETURN(const std::string start, ReadRange(path, 0, 9));
+  // That also takes some files that we do not, such as those from before torch 1.6.
+  if (!formats::StartsLikeSafetensors(start) &&
+      (start.starts_with("PK") || start.starts_with('\x80')))
+    return path;
+  CAIRN_ASSIGN_OR_RETURN(const auto file, formats::TorchCheckpoint::Open(path));
+  std::vector<formats::TensorType> types;
+  types.reserve(file->weights().size());
+  for (size_t i = 0; i < file->weights().size(); ++i) types.push_back(file->type(i));
+  CAIRN_RETURN_IF_ERROR(formats::WriteTorchCheckpoint(
+      kWeightsForPython, file->root(), types, [&](size_t index) { return file->Read(index); }));
+  return kWeightsForPython;
+}
+
 // From a Python module or a RETURNN config.
-absl::StatusOr<Json> ExportInPython(const job::Job& job) {
-  Json request = job.params();
-  CAIRN_ASSIGN_OR_RETURN(const fs::path checkpoint,
-                         formats::LocateCheckpoint(request.at("checkpoint").get<std::string>()));
-  request["checkpoint"] = checkpoint.native();
-  request["task"] = request.at("model").is_null() ? "export_returnn" : "export_module";
-  if (request["model"].is_null()) {
-    CAIRN_ASSIGN_OR_RETURN(request["device"], returnn::DeviceOf(job));
-    CAIRN_RETURN_IF_ERROR(returnn::WriteConfig(request, ""));
+absl::StatusOr<Json> ExportInPython(const job::Job& job, params::OnnxExport params) {
+  CAIRN_ASSIGN_OR_RETURN(params.checkpoint, ForTorchLoad(params.checkpoint));
+  Json request = params::ToJson(params);
+  request["task"] = params.model ? "export_module" : "export_returnn";
+  if (!params.model) {
+    CAIRN_ASSIGN_OR_RETURN(request["device"], returnn::DeviceOf(job, params.device));
+    CAIRN_RETURN_IF_ERROR(returnn::Config(params).Write(""));
   }
-  return AskPython(job, request);
+  absl::StatusOr<Json> report = AskPython(job, request);
+  if (params.checkpoint == kWeightsForPython) CAIRN_RETURN_IF_ERROR(RemoveAll(kWeightsForPython));
+  return report;
 }
 
 }  // namespace
 
 absl::Status RunOnnxExport(job::Job& job) {
-  const Json& params = job.params();
-  const bool is_returnn = spec::HasReturnnConfig(params);
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::OnnxExport>());
+  const bool is_returnn = returnn::Config(params).is_given();
   if (job.gpus() > 0 && !is_returnn) return Invalid("this export uses no GPU; set needs.gpu to 0");
-  const bool needs_python = is_returnn || !params.at("model").is_null();
-  CAIRN_ASSIGN_OR_RETURN(const Json report,
-                         needs_python ? ExportInPython(job) : ExportCheckpoint(job));
+  const bool needs_python = is_returnn || params.model;
+  CAIRN_ASSIGN_OR_RETURN(const Json report, needs_python ? ExportInPython(job, params)
+                                                         : ExportCheckpoint(job, params));
   absl::PrintF("checked at %d sizes; the largest difference is %s\n", report.at("sizes").size(),
                report.at("largest_difference").dump());
   return job.ReportValue("report", report);

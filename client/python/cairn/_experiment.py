@@ -180,7 +180,7 @@ class Experiment(Kinds):
         labels = _labels(producers, options)
         job = job_type(self, text(name, "name"), labels, place)
         if isinstance(job, DeclaringJob):
-            job._forms = _declared_forms(params)
+            job._forms = {**job._forms, **_declared_forms(params)}
         spec = {
             "name": name,
             "labels": [{"axis": axis, "value": label} for axis, label in labels.items()],
@@ -371,4 +371,7 @@ def _labels(producers: list[Job], options: Options) -> dict[str, str]:
 
 def _declared_forms(params: Mapping[str, Any]) -> dict[str, type[Reference]]:
     forms = {"outputs": File, "values": Value, "parts": Parts}
-    return {name: form for key, form in forms.items() for name in listed(params.get(key) or ())}
+    named = {name: form for key, form in forms.items() for name in listed(params.get(key) or ())}
+    # As OutputNameOf in proto/spec/kinds_returnn.cc names them.
+    files = listed(params.get("output_files") or ())
+    return named | {re.sub(r"[^\w\x80-\U0010ffff-]", "_", str(file)): File for file in files}

@@ -212,6 +212,13 @@ class ReturnnTrainingFromFileJob(Job):
     """By epoch, as soon as each exists: a .pt file, or a folder with TensorFlow's files."""
 
 
+class ReturnnForwardJob(DeclaringJob):
+    kind = "returnn_forward"
+    _forms = MappingProxyType({"returnn_config_file": File})
+    returnn_config_file: File
+    """The config that RETURNN ran."""
+
+
 class CompileTfGraphJob(Job):
     kind = "compile_tf_graph"
     _forms = MappingProxyType({"returnn_config": File, "model_params": Value, "state_vars": Value})
@@ -964,6 +971,65 @@ class Kinds:
                 "parameter_dict": parameter_dict,
                 "time_rqmt": time_rqmt,
                 "mem_rqmt": mem_rqmt,
+                "returnn_python_exe": returnn_python_exe,
+                "returnn_root": returnn_root,
+            },
+            options,
+        )
+
+    def returnn_forward(
+        self,
+        name: str = "returnn_forward",
+        *,
+        python_prolog: TextParam | None = None,
+        returnn_config: PathParam | None = None,
+        config: Mapping[str, TextParam] | None = None,
+        post_config: Mapping[str, TextParam] | None = None,
+        python_epilog: TextParam | None = None,
+        model_checkpoint: PathParam | None = None,
+        output_files: Sequence[TextParam],
+        device: Literal["cpu", "gpu"] | Value | None = None,
+        time_rqmt: FloatParam | None = None,
+        mem_rqmt: FloatParam | None = None,
+        cpu_rqmt: IntParam | None = None,
+        log_verbosity: IntParam = 5,
+        returnn_python_exe: TextParam | None = None,
+        returnn_root: PathParam | None = None,
+        **options: Unpack[Options],
+    ) -> ReturnnForwardJob:
+        """Run a model over data with RETURNN, and keep the files that its config writes.
+
+        python_prolog: Python code that the config starts with.
+        returnn_config: A config file, which comes next.
+        config: Then these settings; a value is a Python literal, or else a string.
+        post_config: Then these, which do not change the result (not in the id).
+        python_epilog: Then this Python code.
+        model_checkpoint: The weights; without them the model keeps its first ones.
+        output_files: What it writes; each is an output, with _ for . and /, as output_hdf.
+        device: gpu asks for one, unless needs.gpu is given (not in the id).
+        time_rqmt: needs.time, in hours (not in the id).
+        mem_rqmt: needs.mem, in GiB for each rank (not in the id).
+        cpu_rqmt: needs.cpu, for each rank (not in the id).
+        log_verbosity: RETURNN's, from 0 to 5 (not in the id).
+        returnn_python_exe: The Python to run RETURNN with; by default python3.
+        returnn_root: RETURNN's sources; by default it is the package that Python has.
+        """
+        return self._add(
+            ReturnnForwardJob,
+            name,
+            {
+                "python_prolog": python_prolog,
+                "returnn_config": returnn_config,
+                "config": config,
+                "post_config": post_config,
+                "python_epilog": python_epilog,
+                "model_checkpoint": model_checkpoint,
+                "output_files": output_files,
+                "device": device,
+                "time_rqmt": time_rqmt,
+                "mem_rqmt": mem_rqmt,
+                "cpu_rqmt": cpu_rqmt,
+                "log_verbosity": log_verbosity,
                 "returnn_python_exe": returnn_python_exe,
                 "returnn_root": returnn_root,
             },
