@@ -2,7 +2,9 @@ set(layers
   block_parts.cc
   builder.cc
   conformer.cc
+  functions.cc
   network.cc
+  transducer.cc
   transformer.cc)
 cairn_library(cairn_graph
   SOURCES ${layers} program.cc pt2.cc pt2_graph.cc size_expression.cc

@@ -2,7 +2,7 @@
 cairn_library(cairn_train_plan
   SOURCES ask_python.cc lifeline.cc rendezvous.cc run_folder.cc schedule.cc search.cc topology.cc 
           totals.cc usage_meter.cc
-  DEPS cairn_data cairn_graph cairn_job cairn_returnn ${CMAKE_DL_LIBS})
+  DEPS cairn_data cairn_graph cairn_job cairn_returnn cairn_search ${CMAKE_DL_LIBS})
 
 # All that the trainer links besides what is compiled for one PyTorch.
 find_package(onnxruntime CONFIG REQUIRED)

@@ -7,12 +7,14 @@ set(sources
   capture captured_network description train_data
   entry feeder gpu_report learner model onnx_export onnx_model optimizer paths recognize replays
   start_from trainer
-  forward front_end_graph front_end_step scorer users_transform
+  forward front_end_graph front_end_step onnx_session scorer users_transform
   losses/cross_entropy
   losses/ctc
   losses/full_sum
   losses/sequence_objective
-  losses/table)
+  losses/table
+  losses/transducer
+  losses/transducer_recognition)
 list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
 add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})
 target_include_directories(cairn_trainer PUBLIC ${PROJECT_SOURCE_DIR})

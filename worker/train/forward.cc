@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "storage/formats/hdf.h"
 #include "worker/train/jobs.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/scorer.h"
 #include "worker/train/users_transform.h"
 
@@ -92,8 +93,9 @@ absl::Status RunForward(job::Job& job) {
       }));
   if (transform) {
     CAIRN_ASSIGN_OR_RETURN(layout, transform->Finish());
-  } else if (layout.dim != std::ssize(layout.labels)) {  // An encoder's frames stand for no labels.
-    layout.labels.clear();
+  } else if (!description.loss_type().adds_output_layer ||
+             layout.dim != std::ssize(layout.labels)) {
+    layout.labels.clear();  // An encoder's frames stand for no labels.
   }
   return StoreInOrder(spool, scorer.dataset(), layout);
 }

@@ -1,11 +1,7 @@
 #include "worker/train/onnx_model.h"
 
-#include <ATen/ops/from_blob.h>
-#include <onnxruntime/core/session/onnxruntime_cxx_api.h>
-
-#include <array>
-
 #include "base/status.h"
+#include "storage/files/digest.h"
 
 namespace cairn::train {
 
@@ -24,64 +20,51 @@ std::pair<at::Tensor, at::Tensor> InputsOf(const data::Batch& batch, const data:
 
 }  // namespace
 
-struct OnnxModel::Runtime {
-  Ort::Env environment{ORT_LOGGING_LEVEL_FATAL};
-  Ort::Session session{nullptr};
-};
-
-OnnxModel::OnnxModel(std::unique_ptr<Runtime> runtime, Description description)
-    : runtime_(std::move(runtime)), description_(std::move(description)) {}
-
-OnnxModel::~OnnxModel() = default;
-
 absl::StatusOr<std::unique_ptr<OnnxModel>> OnnxModel::Open(const fs::path& path, int threads) {
-  auto runtime = std::make_unique<Runtime>();
-  try {
-    Ort::SessionOptions options;
-    options.SetIntraOpNumThreads(threads);
-    options.AddConfigEntry("session.intra_op.allow_spinning", "0");
-    runtime->session = Ort::Session(runtime->environment, path.c_str(), options);
-  } catch (const Ort::Exception& error) {
-    return Invalid("ONNX Runtime cannot load ", path.native(), ": ", error.what());
-  }
-  const Ort::AllocatedStringPtr text =
-      runtime->session.GetModelMetadata().LookupCustomMetadataMapAllocated(
-          formats::kModelDescriptionKey, Ort::AllocatorWithDefaultOptions());
-  if (text == nullptr) {
+  CAIRN_ASSIGN_OR_RETURN(auto session, OnnxSession::Open(path, threads));
+  const std::optional<std::string> text = session->Metadata(formats::kModelDescriptionKey);
+  if (!text) {
     return Invalid(path.native(),
                    " does not say what its outputs stand for; export a `train` job's checkpoint "
-                   "with onnx_export, giving nothing but the checkpoint");
+                   "with onnx_export, giving nothing but the checkpoint, and take its `model`");
   }
-  CAIRN_ASSIGN_OR_RETURN(Description description, Description::Parse(text.get()));
-  return std::unique_ptr<OnnxModel>(new OnnxModel(std::move(runtime), std::move(description)));
+  CAIRN_ASSIGN_OR_RETURN(Description description, Description::Parse(*text));
+  const Json digests = Json::parse(session->Metadata(kFunctionsKey).value_or("{}"));
+  std::unique_ptr<OnnxModel> model(new OnnxModel(std::move(session), std::move(description)));
+  for (const auto& [name, digest] : digests.items()) {
+    const fs::path file = fs::canonical(path).replace_filename(name + ".onnx");
+    const absl::StatusOr<std::string> found = DigestFile(file);
+    if (!found.ok()) {
+      return Invalid(path.native(), " needs ", name,
+                     ".onnx beside it, as onnx_export wrote it: ", found.status().message());
+    }
+    if (*found != digest.get<std::string>()) {
+      return Invalid(file.native(), " is not the one that was exported with ",
+                     path.filename().native(),
+                     "; keep an export's files together, in a folder of their own");
+    }
+    CAIRN_ASSIGN_OR_RETURN(model->functions_[name], OnnxSession::Open(file, threads));
+  }
+  return model;
 }
 
 ModelOutput OnnxModel::Forward(const data::Batch& batch) const {
-  const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeCPU);
   const auto [values, counts] = InputsOf(batch, description_.input);
-  const auto view = [&](auto* first, const at::Tensor& tensor) {
-    return Ort::Value::CreateTensor(memory, first, tensor.numel(), tensor.sizes().data(),
-                                    tensor.dim());
-  };
-  const std::array inputs = {view(values.data_ptr<float>(), values),
-                             view(counts.data_ptr<int64_t>(), counts)};
-  Ort::Session& session = runtime_->session;
-  const std::vector<std::string> in = session.GetInputNames(), out = session.GetOutputNames();
-  const std::array input_names = {in.at(0).c_str(), in.at(1).c_str()};
-  const std::array output_names = {out.at(0).c_str(), out.at(1).c_str()};
-  std::vector<Ort::Value> outputs =
-      session.Run({}, input_names.data(), inputs.data(), inputs.size(), output_names.data(),
-                  output_names.size());
-  const auto logits = outputs[0].GetTensorTypeAndShapeInfo();
-  const auto lengths = outputs[1].GetTensorTypeAndShapeInfo();
-  TORCH_CHECK(logits.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT &&
-                  lengths.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64,
-              "the ONNX model must give float32 logits and int64 lengths");
-  const auto* first = outputs[1].GetTensorData<int64_t>();
-  ModelOutput output{at::from_blob(outputs[0].GetTensorMutableRawData(), logits.GetShape()).clone(),
-                     {first, first + lengths.GetElementCount()}};
+  const std::vector<at::Tensor> outputs = main_->Run({values, counts});
+  TORCH_CHECK(
+      outputs.size() >= 2 && outputs[0].is_floating_point() && !outputs[1].is_floating_point(),
+      "the ONNX model must give float32 logits and int64 lengths");
+  const auto* first = outputs[1].const_data_ptr<int64_t>();
+  ModelOutput output{
+      outputs[0], {first, first + outputs[1].numel()}, {outputs.begin() + 2, outputs.end()}};
   output.Check(batch);
   return output;
+}
+
+std::vector<at::Tensor> OnnxModel::Call(const std::string& function,
+                                        const std::vector<at::Tensor>& inputs) const {
+  TORCH_CHECK(functions_.contains(function), "the ONNX model was exported without its ", function);
+  return functions_.at(function)->Run(inputs);
 }
 
 }  // namespace cairn::train

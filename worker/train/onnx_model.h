@@ -4,25 +4,30 @@
 #include <memory>
 
 #include "worker/train/model.h"
+#include "worker/train/onnx_session.h"
 
 namespace cairn::train {
 
 class OnnxModel {
  public:
+  // The metadata with the digest of each further function, which lies beside the file as NAME.onnx.
+  static constexpr char kFunctionsKey[] = "cairn_functions";
+
   // The file must be an export of a `train` job's checkpoint, whose description it then carries.
   static absl::StatusOr<std::unique_ptr<OnnxModel>> Open(const fs::path& path, int threads);
-  ~OnnxModel();
 
   const Description& description() const { return description_; }
   // Failures are exceptions, like Model::Apply's.
   ModelOutput Forward(const data::Batch& batch) const;
+  std::vector<at::Tensor> Call(const std::string& function,
+                               const std::vector<at::Tensor>& inputs) const;
 
  private:
-  struct Runtime;
+  OnnxModel(std::unique_ptr<OnnxSession> main, Description description)
+      : main_(std::move(main)), description_(std::move(description)) {}
 
-  OnnxModel(std::unique_ptr<Runtime> runtime, Description description);
-
-  std::unique_ptr<Runtime> runtime_;
+  std::unique_ptr<OnnxSession> main_;
+  std::map<std::string, std::unique_ptr<OnnxSession>> functions_;
   Description description_;
 };
 

@@ -27,11 +27,18 @@ absl::Status RunRecognize(job::Job& job) {
   CAIRN_RETURN_IF_ERROR(scorer.UsePrior(
       {params.prior_features, params.prior_corpus, params.prior_scores}, params.prior_scale));
   const Json search = params::ToJson(params.search);
+  for (const auto& [name, value] : search.items()) {
+    if (value.is_null() || name == "type" || name == "size" ||
+        std::ranges::count(description.loss_type().search_options, name) > 0)
+      continue;
+    return Invalid("search: `", name, "` does not apply to a model with the loss `",
+                   description.loss_name(), "`; leave it out");
+  }
   std::vector<std::string> lines(scorer.dataset().size());
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
       nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
-        const std::vector<std::vector<int32_t>> found =
-            description.loss_type().search({description, scorer.model(), output, search});
+        const std::vector<std::vector<int32_t>> found = description.loss_type().search(
+            {description, scorer.model(), scorer.exported(), output, search});
         for (int64_t row = 0; row < batch.size(); ++row) {
           const Json line = {{"id", batch.ids[row]},
                              {"text", description.vocabulary.Decode(found[row])}};
@@ -51,8 +58,9 @@ absl::Status RunAlign(job::Job& job) {
   const Description& description = scorer.description();
   if (description.loss_type().topology == nullptr) {
     return Invalid(
-        "aligning needs a model trained with the loss `ctc` or `full_sum`, which says how its "
-        "outputs spell labels");
+        "aligning needs a model trained with the loss `ctc` or `full_sum`, which says how one "
+        "output for each frame spells labels, and this one's is `",
+        description.loss_name(), "`; train on with ctc through `start_from`");
   }
   data::Targets targets(description.vocabulary);
   if (description.vocabulary.ToJson()["type"] == "classes") {

@@ -7,6 +7,7 @@
 #include "storage/formats/hdf.h"
 #include "worker/data/waveforms.h"
 #include "worker/job/progress_meter.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -25,7 +26,12 @@ absl::StatusOr<Description> DescriptionOfScores(const fs::path& path) {
                    " does not say what its values stand for; give the `scores` of a `forward` job "
                    "that has no `transform`");
   }
-  return Description::Parse(file->model_description());
+  CAIRN_ASSIGN_OR_RETURN(Description description, Description::Parse(file->model_description()));
+  if (description.loss_type().adds_output_layer) return description;
+  return Invalid(
+      path.native(), " holds the encoded frames of a model with the loss `",
+      description.loss_name(),
+      "`, whose search needs the rest of that model; give its `checkpoint` or `model` instead");
 }
 
 }  // namespace
@@ -90,6 +96,12 @@ absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenScores(const fs::path
 
 absl::Status Scorer::UsePrior(const ScoredData& data, double scale) {
   if (!data.features && !data.corpus && !data.scores) return absl::OkStatus();
+  if (!description().loss_type().adds_output_layer) {
+    return Invalid(
+        "a prior is the mean of each frame's scores, but those of a model with the loss `",
+        description().loss_name(),
+        "` depend on the labels before; leave out the prior's parameters");
+  }
   CAIRN_ASSIGN_OR_RETURN(const auto dataset, OpenData(data, "prior_"));
   if (scale == 0) return absl::OkStatus();
   const at::Tensor sums = at::zeros({std::ssize(description().OutputNames())}, at::kDouble);
@@ -111,7 +123,8 @@ ModelOutput Scorer::Score(const data::Batch& batch) const {
             batch.lengths};
   }
   ModelOutput output = model_ ? model_->Apply(batch) : onnx_->Forward(batch);
-  output.logits = output.logits.log_softmax(2).cpu().contiguous();
+  if (description().loss_type().adds_output_layer) output.logits = output.logits.log_softmax(2);
+  output.logits = output.logits.cpu().contiguous();
   return output;
 }
 

@@ -29,9 +29,11 @@ class Scorer {
 
   const Description& description() const;
   const Model* model() const { return model_.get(); }  // Null unless there is a checkpoint.
+  const OnnxModel* exported() const { return onnx_.get(); }
   const data::Dataset& dataset() const { return *dataset_; }
 
-  // The scores are log probabilities, less the scaled log prior.
+  // The scores are log probabilities, less the scaled log prior. A model that is only an encoder
+  // gives its frames as they are.
   absl::Status ForEachBatch(const data::Targets* targets, const Visitor& visit) const {
     return ForEachBatch(*dataset_, targets, visit);
   }

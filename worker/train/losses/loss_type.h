@@ -13,13 +13,17 @@ namespace cairn::train {
 
 class Model;
 class Objective;
+class OnnxModel;
 struct ModelOutput;
 
 struct SearchInputs {
   const Description& description;
-  const Model* model;         // Null if ONNX Runtime gave the output.
-  const ModelOutput& output;  // Log probabilities on the CPU, less the scaled log prior.
-  const Json& search;         // The `recognize` kind's.
+  const Model* model;  // One of these two, unless the output was stored.
+  const OnnxModel* exported;
+  // On the CPU: log probabilities less the scaled log prior or, with no output layer, encoded
+  // frames.
+  const ModelOutput& output;
+  const Json& search;  // The `recognize` kind's.
 };
 
 struct LossType {
@@ -37,6 +41,8 @@ struct LossType {
   absl::Status (*add_functions)(const Description& description, graph::Network& network) = nullptr;
   // The labels of each sequence, for `recognize`.
   std::vector<std::vector<int32_t>> (*search)(const SearchInputs& inputs) = nullptr;
+  // The optional fields of `search` that it reads. Any other is refused.
+  std::vector<std::string> search_options;
   // The paths that spell a transcript, for `align`.
   Topology (*topology)(const Description& description) = nullptr;
 };

@@ -7,12 +7,14 @@ namespace cairn::train {
 LossType CrossEntropyLoss();
 LossType CtcLoss();
 LossType FullSumLoss();
+LossType TransducerLoss();
 
 const LossType* FindLossType(std::string_view name) {
   static const auto& types = *new std::map<std::string_view, LossType>{
       {"cross_entropy", CrossEntropyLoss()},
       {"ctc", CtcLoss()},
       {"full_sum", FullSumLoss()},
+      {"transducer", TransducerLoss()},
   };
   const auto found = types.find(name);
   return found == types.end() ? nullptr : &found->second;
