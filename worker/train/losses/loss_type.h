@@ -35,8 +35,12 @@ struct LossType {
   // Whether built-in layers end in a linear layer onto the outputs. If not, the loss's own
   // functions take what the last layer gives.
   bool adds_output_layer = true;
+  // Whether `train` and `dev` are text, whose labels are also the model's frames.
+  bool reads_text = false;
 
   // The rest may be null.
+  // Further output layers within the built-in ones.
+  std::vector<graph::Tap> (*taps)(const Description& description) = nullptr;
   // Adds the loss's own parts, such as a decoder, to the layers or the module.
   absl::Status (*add_functions)(const Description& description, graph::Network& network) = nullptr;
   // The labels of each sequence, for `recognize`.
