@@ -64,7 +64,9 @@ class Judge:
         for guard in [it for it in self._doubtful if it not in self._needed]:
             is_moot = self._is_moot(space, guard, self._needed) and not space.parting(guard)
             is_harmless = is_moot or guard.source is Source.BEND
-            is_harmless = is_harmless or True in self._beyond(guard, within=self._needed)
+            is_harmless = is_harmless or (
+                True in self._beyond(guard, within=self._needed) and not self._hides_code(guard)
+            )
             (needless if is_harmless else self._needed).append(guard)
         limiting = [it for it in self._needed if self._is_limiting(it)]
         needed = _shortened(space, self._needed, keep=[*self._declared, *limiting])
@@ -160,7 +162,7 @@ class Judge:
                 if guard.key not in self._known & keys:
                     self._judge_behind(inner, guard, [*outer, way], branch.origin)
                 elif guard in bends:
-                    self._try(self._trials(inner, guard))
+                    self._try_behind(inner, guard)
             self._try([space.mended(self._guards, it, branch) for it in inner.spread()])
 
     def _judge_behind(
@@ -171,9 +173,27 @@ class Judge:
         is_few = guard.is_branch and self._may_be_dropped(inner, guard)
         if not is_few and (guard.is_branch or not inner.beyond(guard)):
             self._needed.append(either([*outer, guard], guard.origin or origin))
-        self._try(self._trials(inner, guard))
+        self._try_behind(inner, guard)
         if is_few:
             self._look_behind(inner, guard, outer)
+
+    def _try_behind(self, inner: SizeSpace, guard: Guard) -> None:
+        """A size that a further branch excludes says nothing of the code that is in question."""
+        self._try(trials := self._trials(inner, guard))
+        for sizes in trials:
+            if not all_hold(self._needed, sizes):
+                self._try(inner.next_allowed(self._needed, sizes))
+
+    def _hides_code(self, guard: Guard) -> bool:
+        """With a size taken for 1, later branches and slices on it left no guard of their own."""
+        sides = guard.condition.args
+        if not isinstance(guard.condition, sympy.Eq) or not any(it.is_Integer for it in sides):
+            return False
+        right = [it for it in self._space.beyond(guard) if self._outcome(it)]
+        heard = self._guards_at(right[-1], set()) if right else None
+        return any(
+            it.source is not Source.SHAPE_RULE and it.key not in self._known for it in heard or ()
+        )
 
     def _outcome(self, sizes: Sizes) -> bool | None:
         self._try([sizes])
