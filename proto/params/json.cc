@@ -374,6 +374,16 @@ void Walk(Fields& fields, Point& value) {
 
 void Walk(Fields& fields, PiecewiseSchedule& value) { fields.Required("points", value.points); }
 
+void Walk(Fields& fields, CosineSchedule& value) {
+  fields.Required("epochs", value.epochs);
+  fields.Field("final_factor", value.final_factor);
+}
+
+void Walk(Fields& fields, NoamSchedule& value) {
+  fields.Field("warmup_steps", value.warmup_steps);
+  fields.Field("model_size", value.model_size);
+}
+
 void Walk(Fields& fields, NewbobSchedule& value) {
   fields.Field("key", value.key);
   fields.Field("threshold", value.threshold);

@@ -38,6 +38,24 @@ struct PiecewiseSchedule {
   bool operator==(const PiecewiseSchedule&) const = default;
 };
 
+struct CosineSchedule {
+  static constexpr std::string_view kType = "cosine";
+
+  int64_t epochs{};
+  double final_factor = 0.0;
+
+  bool operator==(const CosineSchedule&) const = default;
+};
+
+struct NoamSchedule {
+  static constexpr std::string_view kType = "noam";
+
+  int64_t warmup_steps = 4000;
+  std::optional<int64_t> model_size;
+
+  bool operator==(const NoamSchedule&) const = default;
+};
+
 struct NewbobSchedule {
   static constexpr std::string_view kType = "newbob";
 
@@ -82,7 +100,8 @@ struct NewbobMultiEpochSchedule {
   bool operator==(const NewbobMultiEpochSchedule&) const = default;
 };
 
-using Schedule = std::variant<ConstantSchedule, OneCycleSchedule, PiecewiseSchedule, NewbobSchedule,
-                              NewbobAbsSchedule, NewbobMultiEpochSchedule>;
+using Schedule =
+    std::variant<ConstantSchedule, OneCycleSchedule, PiecewiseSchedule, CosineSchedule,
+                 NoamSchedule, NewbobSchedule, NewbobAbsSchedule, NewbobMultiEpochSchedule>;
 
 }  // namespace cairn::params

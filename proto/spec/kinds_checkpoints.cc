@@ -52,7 +52,7 @@ Kind BestCheckpointKind() {
       .outputs =
           {
               FileOutput("checkpoint", "model/best",
-                         "A file for torch.load, or a TensorFlow prefix"),
+                         "A file in the format of that epoch's, or a TensorFlow prefix"),
               FileOutput("model_dir", "model", "The folder with all of its files"),
               ValueOutput("epoch", "The chosen epoch"),
           },
@@ -87,7 +87,10 @@ Kind AverageCheckpointsKind() {
       .revision = 2,
       .params =
           {
-              List("checkpoints", "The checkpoints to average", Path("", "")).AtLeast(1).Optional(),
+              List("checkpoints", "Files, or folders that Hugging Face's libraries saved",
+                   Path("", ""))
+                  .AtLeast(1)
+                  .Optional(),
               ModelDir().Optional(),
               List("epochs", "Average these epochs of model_dir", Int("", "").AtLeast(1))
                   .AtLeast(1)

@@ -58,6 +58,24 @@ Param Schedule() {
                                  {Float("epoch", "Epochs done, from 0").AtLeast(0),
                                   Float("factor", "The rate there over learning_rate").AtLeast(0)}))
                           .AtLeast(1)}),
+                 Record("cosine", "It falls from learning_rate along half a cosine, by step",
+                        {
+                            Int("epochs", "How long that takes; later epochs keep the final rate")
+                                .AtLeast(1),
+                            Fraction("final_factor", "The last rate over learning_rate", 0.0),
+                        }),
+                 Record(
+                     "noam",
+                     "It rises linearly to learning_rate, then falls with the step's inverse "
+                     "square root",
+                     {
+                         Int("warmup_steps", "The updates until its peak").Default(4000).AtLeast(1),
+                         Int("model_size",
+                             "With this, learning_rate is a factor on the Transformer paper's "
+                             "formula")
+                             .AtLeast(1)
+                             .Optional(),
+                     }),
                  Newbob(
                      "newbob",
                      "It decays when a score's relative change from the epoch before is too small"),

@@ -140,6 +140,33 @@ def test_start_from(tmp_path, form, dtype, prefix):
     torch.testing.assert_close(torch.load(job / "checkpoint.pt")["model"], expected, rtol=0, atol=0)
 
 
+def test_start_from_takes_the_names_of_the_older_weight_norm(tmp_path):
+    (tmp_path / "net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Module):\n"
+        "    def __init__(self, input_dim, num_outputs):\n"
+        "        super().__init__()\n"
+        "        self.out = nn.utils.parametrizations.weight_norm(nn.Linear(input_dim, num_outputs))\n"
+        "    def forward(self, x, lengths):\n"
+        "        return self.out(x), lengths\n"
+    )
+    data = {"train": toy_data(tmp_path)["train"]}
+    capture = Job(
+        tmp_path / "a", "capture", model={"python": f"{tmp_path}/net.py:Net"}, **data
+    ).ok()
+    stored = {
+        "out.weight_g": torch.rand(5, 1),
+        "out.weight_v": torch.rand(5, 6),
+        "out.bias": torch.rand(5),
+    }
+    start = {"checkpoint": save_safetensors(stored, tmp_path / "model.safetensors")}
+    model = {"captured": capture / "model"}
+    job = Job(tmp_path / "b", "train", model=model, **data, start_from=start, learning_rate=0).ok()
+    found = torch.load(job / "checkpoint.pt")["model"]
+    assert torch.equal(found["out.parametrizations.weight.original0"], stored["out.weight_g"])
+    assert torch.equal(found["out.parametrizations.weight.original1"], stored["out.weight_v"])
+
+
 def test_export_of_a_module_with_a_weight_that_is_stored_once(tmp_path):
     (tmp_path / "net.py").write_text(
         "from torch import nn\n"

@@ -6,12 +6,18 @@
 namespace cairn::job {
 
 // For a training's parameters. It is no error, since raising num_epochs can reach them.
-inline void WarnOfLateEpochs(const Json& params) {
-  for (const Json& epoch : params.at("keep_epochs")) {
-    if (epoch <= params.at("num_epochs")) continue;
-    absl::PrintF("warning: keep_epochs has %s, but num_epochs is %s\n", epoch.dump(),
-                 params["num_epochs"].dump());
+inline void WarnOfLateEpochs(const std::optional<std::vector<int64_t>>& keep_epochs,
+                             int64_t num_epochs) {
+  if (!keep_epochs) return;
+  for (const int64_t epoch : *keep_epochs) {
+    if (epoch <= num_epochs) continue;
+    absl::PrintF("warning: keep_epochs has %d, but num_epochs is %d\n", epoch, num_epochs);
   }
+}
+
+inline void WarnOfLateEpochs(const Json& params) {
+  if (params.at("keep_epochs").is_null()) return;
+  WarnOfLateEpochs(params["keep_epochs"].get<std::vector<int64_t>>(), params.at("num_epochs"));
 }
 
 }  // namespace cairn::job

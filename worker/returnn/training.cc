@@ -141,7 +141,7 @@ absl::Status RunTraining(job::Job& job) {
   const formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
   CAIRN_ASSIGN_OR_RETURN(const std::string settings, JobSettings(job, params, wanted));
   CAIRN_RETURN_IF_ERROR(Config(params).Write(settings));
-  job::WarnOfLateEpochs(job.params());
+  job::WarnOfLateEpochs(params.keep_epochs, params.num_epochs);
   std::optional<std::set<int64_t>> keep_epochs;
   if (params.keep_epochs)
     keep_epochs.emplace(params.keep_epochs->begin(), params.keep_epochs->end());

@@ -1,5 +1,7 @@
 // The `corpus` job. It copies the audio, so that its output stays whole when the input is moved or
 // changed, and packs it into one archive, since clusters ration files more than bytes.
+#include "proto/params/corpus.h"
+
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -75,17 +77,18 @@ absl::StatusOr<std::vector<Utterance>> ScanFolder(const fs::path& folder) {
 }
 
 // Null if the parameter is not given.
-absl::StatusOr<std::unique_ptr<RE2>> Pattern(const Json& params, const char* name) {
-  if (params[name].is_null()) return nullptr;
-  auto pattern = std::make_unique<RE2>(params[name].get<std::string>(), RE2::Quiet);
+absl::StatusOr<std::unique_ptr<RE2>> Pattern(const char* name,
+                                             const std::optional<std::string>& given) {
+  if (!given) return nullptr;
+  auto pattern = std::make_unique<RE2>(*given, RE2::Quiet);
   if (!pattern->ok()) return Invalid(name, " is not a regular expression: ", pattern->error());
   return pattern;
 }
 
-absl::Status Filter(const Json& params, std::vector<Utterance>& utterances) {
+absl::Status Filter(const params::Corpus& params, std::vector<Utterance>& utterances) {
   if (utterances.empty()) return Invalid("the manifest lists no utterance");
-  CAIRN_ASSIGN_OR_RETURN(const auto include, Pattern(params, "include"));
-  CAIRN_ASSIGN_OR_RETURN(const auto exclude, Pattern(params, "exclude"));
+  CAIRN_ASSIGN_OR_RETURN(const auto include, Pattern("include", params.include));
+  CAIRN_ASSIGN_OR_RETURN(const auto exclude, Pattern("exclude", params.exclude));
   const std::string example = utterances[0].id;
   const size_t dropped = std::erase_if(utterances, [&](const Utterance& utterance) {
     return (include && !RE2::PartialMatch(utterance.id, *include)) ||
@@ -96,12 +99,12 @@ absl::Status Filter(const Json& params, std::vector<Utterance>& utterances) {
                  " utterances, whose ids look like '", example, "'");
 }
 
-absl::Status Transcribe(const Json& params, std::vector<Utterance>& utterances) {
-  CAIRN_ASSIGN_OR_RETURN(const auto text_from_id, Pattern(params, "text_from_id"));
+absl::Status Transcribe(const params::Corpus& params, std::vector<Utterance>& utterances) {
+  CAIRN_ASSIGN_OR_RETURN(const auto text_from_id, Pattern("text_from_id", params.text_from_id));
   if (text_from_id && text_from_id->NumberOfCapturingGroups() == 0) {
     return Invalid("text_from_id needs a group in parentheses around the transcript");
   }
-  const std::map<std::string, std::string> replacements = params["replace_words"];
+  const std::map<std::string, std::string>& replacements = params.replace_words;
   for (Utterance& utterance : utterances) {
     if (text_from_id &&
         !RE2::PartialMatch(utterance.id, *text_from_id, &utterance.text.emplace())) {
@@ -182,11 +185,10 @@ absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& uttera
 }  // namespace
 
 absl::Status RunCorpus(job::Job& job) {
-  const Json& params = job.params();
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Corpus>());
   CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances,
-                         params["folder"].is_null()
-                             ? formats::ReadUtterances(params["manifest"].get<std::string>())
-                             : ScanFolder(params["folder"].get<std::string>()));
+                         params.folder ? ScanFolder(*params.folder)
+                                       : formats::ReadUtterances(params.manifest.value()));
   CAIRN_RETURN_IF_ERROR(Filter(params, utterances));
   CAIRN_RETURN_IF_ERROR(Transcribe(params, utterances));
   CAIRN_ASSIGN_OR_RETURN(const double seconds, Store(job, utterances, "corpus"));

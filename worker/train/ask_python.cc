@@ -17,12 +17,12 @@ constexpr char kReply[] = "reply.json";
 
 }  // namespace
 
-absl::StatusOr<Json> AskPython(const job::Job& job, const Json& request) {
+absl::StatusOr<Json> AskPython(const job::Job& job, const Json& request,
+                               const std::optional<std::string>& returnn_python) {
   CAIRN_RETURN_IF_ERROR(WriteFile(kRequest, request.dump()));
   CAIRN_RETURN_IF_ERROR(RemoveAll(kReply));
   std::vector<std::string> command = PythonCommand("cairn.export._job");
-  const Json chosen = job.params().value("returnn_python_exe", Json());
-  if (!chosen.is_null()) command[0] = chosen;
+  if (returnn_python) command[0] = *returnn_python;
   CAIRN_ASSIGN_OR_RETURN(const int ending, job::RunChild(job, command));
   if (WIFSIGNALED(ending)) {
     return absl::AbortedError(absl::StrCat("Python was killed by signal ", WTERMSIG(ending)));
@@ -30,7 +30,7 @@ absl::StatusOr<Json> AskPython(const job::Job& job, const Json& request) {
   const absl::StatusOr<std::string> text = ReadFile(kReply);
   if (!text.ok()) {
     return Invalid(command[0], " cannot run cairn.export, as the log shows; set ",
-                   chosen.is_null() ? "CAIRN_PYTHON" : "returnn_python_exe",
+                   returnn_python ? "returnn_python_exe" : "CAIRN_PYTHON",
                    " to a Python that has torch, onnx and onnxruntime");
   }
   const Json reply = Json::parse(*text);

@@ -6,6 +6,8 @@
 namespace cairn::train {
 
 // Runs cairn/export/_job.py, which lists the requests, and gives its result.
-absl::StatusOr<job::Json> AskPython(const job::Job& job, const job::Json& request);
+absl::StatusOr<job::Json> AskPython(
+    const job::Job& job, const job::Json& request,
+    const std::optional<std::string>& returnn_python = std::nullopt);
 
 }  // namespace cairn::train

@@ -178,7 +178,7 @@ absl::StatusOr<Json> ExportInPython(const job::Job& job, params::OnnxExport para
     CAIRN_ASSIGN_OR_RETURN(request["device"], returnn::DeviceOf(job, params.device));
     CAIRN_RETURN_IF_ERROR(returnn::Config(params).Write(""));
   }
-  absl::StatusOr<Json> report = AskPython(job, request);
+  absl::StatusOr<Json> report = AskPython(job, request, params.returnn_python_exe);
   if (params.checkpoint == kWeightsForPython) CAIRN_RETURN_IF_ERROR(RemoveAll(kWeightsForPython));
   return report;
 }

@@ -2,10 +2,13 @@
 // rank and every attempt finds the same one.
 #pragma once
 
-#include <nlohmann/json.hpp>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "proto/params/train.h"
 #include "storage/formats/learning_rates.h"
 
 namespace cairn::train {
@@ -14,6 +17,8 @@ class Schedule {
  public:
   // From the `train` kind's learning_rate, schedule and warmup_steps. `score_keys` are those that
   // each epoch will have; a Newbob schedule watches the first unless it names another.
+  static absl::StatusOr<Schedule> Create(const params::Train& params,
+                                         const std::vector<std::string>& score_keys);
   static absl::StatusOr<Schedule> Create(const nlohmann::json& params,
                                          const std::vector<std::string>& score_keys);
 
@@ -24,13 +29,15 @@ class Schedule {
 
  private:
   Schedule() = default;
+  double Factor(double epochs_done, int64_t step) const;
   double NewbobRate(int64_t epoch, const formats::LearningRates& history) const;
   double Change(double old_score, double new_score) const;
 
   double base_ = 0;
   int64_t warmup_steps_ = 0;
+  params::Schedule shape_;
   std::vector<std::pair<double, double>> points_;  // Epochs done and factor, joined by lines.
-  nlohmann::json newbob_;                          // Null for any other schedule.
+  std::optional<params::NewbobMultiEpochSchedule> newbob_;  // The other two are cases of this one.
   int64_t epoch_ = 1;
   double epoch_rate_ = 0;
 };

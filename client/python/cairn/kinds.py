@@ -147,7 +147,7 @@ class BestCheckpointJob(Job):
     kind = "best_checkpoint"
     _forms = MappingProxyType({"checkpoint": File, "model_dir": File, "epoch": Value})
     checkpoint: File
-    """A file for torch.load, or a TensorFlow prefix."""
+    """A file in the format of that epoch's, or a TensorFlow prefix."""
     model_dir: File
     """The folder with all of its files."""
     epoch: Value
@@ -781,7 +781,7 @@ class Kinds:
     ) -> AverageCheckpointsJob:
         """Average the weights of several checkpoints.
 
-        checkpoints: The checkpoints to average.
+        checkpoints: Files, or folders that Hugging Face's libraries saved.
         model_dir: The folder with a training's epoch.NNN files.
         epochs: Average these epochs of model_dir.
         best: Average this many epochs of model_dir: those with the lowest `key`.

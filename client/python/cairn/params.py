@@ -608,6 +608,30 @@ class TrainSchedulePiecewise(TypedDict):
     points: Sequence[TrainSchedulePiecewisePoint]
 
 
+class TrainScheduleCosine(TypedDict):
+    """It falls from learning_rate along half a cosine, by step.
+
+    epochs: How long that takes; later epochs keep the final rate.
+    final_factor: The last rate over learning_rate.
+    """
+
+    type: Literal["cosine"]
+    epochs: IntParam
+    final_factor: NotRequired[FloatParam | None]
+
+
+class TrainScheduleNoam(TypedDict):
+    """It rises linearly to learning_rate, then falls with the step's inverse square root.
+
+    warmup_steps: The updates until its peak.
+    model_size: With this, learning_rate is a factor on the Transformer paper's formula.
+    """
+
+    type: Literal["noam"]
+    warmup_steps: NotRequired[IntParam | None]
+    model_size: NotRequired[IntParam | None]
+
+
 class TrainScheduleNewbob(TypedDict):
     """It decays when a score's relative change from the epoch before is too small.
 
@@ -682,6 +706,8 @@ TrainSchedule: TypeAlias = (
     TrainScheduleConstant
     | TrainScheduleOneCycle
     | TrainSchedulePiecewise
+    | TrainScheduleCosine
+    | TrainScheduleNoam
     | TrainScheduleNewbob
     | TrainScheduleNewbobAbs
     | TrainScheduleNewbobMultiEpoch

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 
+#include "proto/spec/struct_json.h"
 #include "worker/data/batching.h"
 #include "worker/data/spec_augment.h"
 #include "worker/train/run_folder.h"
@@ -85,9 +86,10 @@ TEST(SpecAugment, MasksReachTheirLimitsAndHoldTheMean) {
 }
 
 Schedule Make(const Json& options, int warmup_steps = 0) {
-  return Schedule::Create(
-             {{"learning_rate", 1}, {"warmup_steps", warmup_steps}, {"schedule", options}}, {"dev"})
-      .value();
+  const params::Train train = {.learning_rate = 1,
+                               .schedule = params::FromJson<params::Schedule>(options).value(),
+                               .warmup_steps = warmup_steps};
+  return Schedule::Create(train, {"dev"}).value();
 }
 
 double RateAt(Schedule schedule, double epochs, int step = 1) {
@@ -108,6 +110,29 @@ TEST(Schedule, LinesBetweenPoints) {
               ElementsAre(0.25, 1, 0.5));
 }
 
+TEST(Schedule, Cosine) {
+  const Schedule cosine = Make(R"({"type": "cosine", "epochs": 3, "final_factor": 0.2})"_json);
+  EXPECT_THAT((std::vector{RateAt(cosine, 0), RateAt(cosine, 1), RateAt(cosine, 1.5),
+                           RateAt(cosine, 3), RateAt(cosine, 4.5)}),
+              Pointwise(DoubleEq(), {1.0, 0.8, 0.6, 0.2, 0.2}));
+  EXPECT_DOUBLE_EQ(
+      RateAt(Make(R"({"type": "cosine", "epochs": 2})"_json, /*warmup_steps=*/4), 1, 2), 0.25);
+}
+
+TEST(Schedule, NoamIsTheTransformerPapersFormula) {
+  const Schedule paper = Make(R"({"type": "noam", "model_size": 512})"_json);
+  for (const int step : {1, 100, 3999, 4000, 4001, 100'000}) {
+    const double rate =
+        std::pow(512, -0.5) * std::min(std::pow(step, -0.5), step * std::pow(4000, -1.5));
+    EXPECT_NEAR(RateAt(paper, 7, step), rate, 1e-12 * rate);
+  }
+  const Json options = R"({"type": "noam", "warmup_steps": 10})"_json;
+  EXPECT_THAT((std::vector{RateAt(Make(options), 0, 1), RateAt(Make(options), 0, 10),
+                           RateAt(Make(options), 0, 40)}),
+              Pointwise(DoubleEq(), {0.1, 1.0, 0.5}));
+  EXPECT_ANY_THROW(Make(options, /*warmup_steps=*/10));
+}
+
 formats::LearningRates History(const std::vector<double>& scores) {
   formats::LearningRates history;
   for (const double score : scores)
@@ -117,8 +142,7 @@ formats::LearningRates History(const std::vector<double>& scores) {
 
 // For each epoch that has a score, and the next.
 std::vector<double> NewbobRates(const Json& changes, const std::vector<double>& scores) {
-  Json options = R"({"type": "newbob", "key": null, "threshold": -0.01, "decay": 0.5, "growth": 1,
-      "min_learning_rate": 0, "min_epochs_per_rate": 1, "divide_by_old": false})"_json;
+  Json options = {{"type", "newbob"}};
   options.update(changes);
   Schedule schedule = Make(options);
   std::vector<double> rates;
