@@ -19,6 +19,6 @@ set_source_files_properties(mel_energies.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -ffp-contract=off)
 
 cairn_library(cairn_data
-  SOURCES batching.cc dataset.cc front_end.cc label_file.cc label_list.cc loader.cc spec_augment.cc
-          targets.cc vocabulary.cc waveforms.cc
+  SOURCES batching.cc dataset.cc front_end.cc label_file.cc label_list.cc loader.cc sentences.cc
+          spec_augment.cc targets.cc vocabulary.cc waveforms.cc
   DEPS cairn_audio cairn_hdf cairn_params absl::flat_hash_map ${SENTENCEPIECE_LIBRARY})

@@ -26,12 +26,6 @@ class FeatureDataset : public Dataset {
   absl::Status ReadFrames(int64_t index, int64_t start, std::span<float> out) const override {
     return reader_.ReadFrames(index, start, out);
   }
-  absl::StatusOr<std::vector<std::string>> ClassNames(const std::string&) const override {
-    return NoClasses();
-  }
-  absl::StatusOr<std::vector<int32_t>> ReadClasses(const std::string&, int64_t) const override {
-    return NoClasses();
-  }
 
  private:
   formats::FeatureReader reader_;
@@ -144,7 +138,12 @@ absl::Status InputType::CheckSame(const InputType& other) const {
   return absl::OkStatus();
 }
 
-absl::Status Dataset::NoClasses() const {
+absl::StatusOr<std::vector<int32_t>> Dataset::ReadClasses(const std::string& stream,
+                                                          int64_t) const {
+  return ClassNames(stream).status();
+}
+
+absl::StatusOr<std::vector<std::string>> Dataset::ClassNames(const std::string&) const {
   return Invalid(path().native(), " has transcripts but no classes; an `align` job makes them");
 }
 

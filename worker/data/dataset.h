@@ -56,14 +56,13 @@ class Dataset {
   virtual absl::Status ReadFrames(int64_t index, int64_t start, std::span<float> out) const = 0;
 
   // HDF files also have streams of class indices. A class without a name gets its number.
-  virtual absl::StatusOr<std::vector<std::string>> ClassNames(const std::string& stream) const = 0;
+  virtual absl::StatusOr<std::vector<std::string>> ClassNames(const std::string& stream) const;
   // Call it only for a stream that ClassNames accepts.
   virtual absl::StatusOr<std::vector<int32_t>> ReadClasses(const std::string& stream,
-                                                           int64_t index) const = 0;
+                                                           int64_t index) const;
 
  protected:
   Dataset(fs::path path, InputType type) : path_(std::move(path)), type_(std::move(type)) {}
-  absl::Status NoClasses() const;
 
  private:
   fs::path path_;

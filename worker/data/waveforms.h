@@ -28,12 +28,6 @@ class Waveforms final : public Dataset {
   int64_t frames(int64_t index) const override { return Frames(index, kNaturalSpeed); }
   absl::StatusOr<formats::Utterance> ReadUtterance(int64_t index) const override;
   absl::Status ReadFrames(int64_t index, int64_t start, std::span<float> out) const override;
-  absl::StatusOr<std::vector<std::string>> ClassNames(const std::string&) const override {
-    return NoClasses();
-  }
-  absl::StatusOr<std::vector<int32_t>> ReadClasses(const std::string&, int64_t) const override {
-    return NoClasses();
-  }
 
  private:
   Waveforms(const fs::path& corpus, std::unique_ptr<CorpusIndex> index,

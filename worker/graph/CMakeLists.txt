@@ -2,6 +2,7 @@ set(layers
   block_parts.cc
   builder.cc
   conformer.cc
+  decoder.cc
   functions.cc
   network.cc
   transducer.cc

@@ -69,7 +69,56 @@ class Stack {
     return std::move(b_.graph());
   }
 
+  // See kLabelStep.
+  absl::StatusOr<Graph> BuildStep(const std::vector<params::Layer>& layers) {
+    b_.graph().inputs.clear();
+    x_ = b_.Reshape(AddStepInput("labels", {}, formats::DType::kInt64), {-1, 1, 1});
+    positions_ = AddStepInput("positions", {}, formats::DType::kInt64);
+    lengths_ = b_.Call("aten::ones_like", {*positions_});
+    CAIRN_ASSIGN_OR_RETURN(b_.graph(), Build(layers));
+    next_states_.insert(next_states_.begin(), b_.Call("aten::squeeze.dim", {x_, 1}));
+    b_.graph().outputs = next_states_;
+    b_.graph().infos.resize(b_.graph().value_count);
+    return std::move(b_.graph());
+  }
+
  private:
+  // `shape` is that of a row.
+  Value AddStepInput(std::string name, std::vector<Size> shape,
+                     formats::DType dtype = formats::DType::kFloat32) {
+    Graph& graph = b_.graph();
+    graph.inputs.push_back(graph.NewValue());
+    shape.insert(shape.begin(), {.expression = "batch"});
+    graph.infos.resize(graph.value_count);
+    graph.infos.back() = {std::move(name), ValueInfo::Kind::kTensor, dtype, std::move(shape)};
+    return graph.inputs.back();
+  }
+
+  void StepLstm(const List& weights, int64_t units) {
+    const auto state = [&](const char* name) {
+      return b_.Call("aten::unsqueeze", {AddStepInput(LayerScope() + name, {{units}}), 0});
+    };
+    Become(b_.Call("cairn::lstm_layer_with_state",
+                   {x_, lengths_, weights, /*bidirectional=*/false, state(".c"), state(".h")}),
+           units);
+    const Value c = b_.graph().NewValue(), h = b_.graph().NewValue();
+    b_.graph().nodes.back().results = {x_, c, h};
+    for (const Value next : {c, h}) next_states_.push_back(b_.Call("aten::squeeze.dim", {next, 0}));
+  }
+
+  void StepTransformer(const BlockOptions& options) {
+    std::vector<Value> cache;
+    for (int64_t block = 0; block < options.blocks; ++block) {
+      for (const char* name : {".keys", ".values"}) {
+        cache.push_back(
+            AddStepInput(absl::StrCat(LayerScope(), ".blocks.", block, name),
+                         {{options.heads}, {.expression = "past"}, {options.head_size()}}));
+      }
+    }
+    Become(TransformerStep(b_, options, x_, *positions_, nullptr, cache), dim_);
+    next_states_.insert(next_states_.end(), cache.begin(), cache.end());
+  }
+
   std::string LayerScope() const { return absl::StrCat("layers.", layer_); }
 
   // Those that follow the current layer, or this block of it.
@@ -162,6 +211,7 @@ class Stack {
   void Add(const params::LstmLayer& layer) {
     const List weights = b_.LstmWeights(dim_, layer.units, layer.bidirectional);
     SetTimeMajor(true);
+    if (positions_) return StepLstm(weights, layer.units);
     Become(b_.Call("cairn::lstm_layer", {b_.ToFloat(x_), lengths_, weights, layer.bidirectional}),
            layer.bidirectional ? 2 * layer.units : layer.units);
     padded_with_zeros_ = true;
@@ -213,6 +263,7 @@ class Stack {
     fault_ = CheckWidth(options, "a Transformer");
     if (!fault_.ok()) return;
     SetTimeMajor(false);
+    if (positions_) return StepTransformer(options);
     Become(Transformer(b_, options, b_.ToFloat(x_), lengths_, nullptr, TapsOfBlocks()), dim_);
   }
 
@@ -222,8 +273,10 @@ class Stack {
   Value lengths_;
   int64_t dim_;
   int64_t layer_ = 0;
-  absl::Status fault_;         // Of that layer.
-  std::vector<Value> tapped_;  // Each tap's logits and lengths.
+  absl::Status fault_;              // Of that layer.
+  std::vector<Value> tapped_;       // Each tap's logits and lengths.
+  std::optional<Value> positions_;  // Only in a step.
+  std::vector<Value> next_states_;
   int64_t subsampling_ = 1;
   bool time_major_ = false;
   bool padded_with_zeros_ = true;
@@ -245,6 +298,19 @@ absl::StatusOr<Network> BuildNetwork(const nlohmann::json& stored, const Network
   network.subsampling = stack.subsampling();
   network.output_dim = stack.dim();
   return network;
+}
+
+absl::Status AddLabelStep(const nlohmann::json& stored, int64_t classes, Network& network) {
+  CAIRN_ASSIGN_OR_RETURN(const auto layers, params::FromJson<std::vector<params::Layer>>(stored));
+  for (const params::Layer& layer : layers) {
+    if (std::holds_alternative<params::ConformerLayer>(layer)) return absl::OkStatus();
+  }
+  const NetworkShape shape{.input_dim = 1, .input_classes = classes, .outputs = classes};
+  Function& step = network.functions[kLabelStep];
+  CAIRN_ASSIGN_OR_RETURN(step.inference, Stack(shape, Form::kInference).BuildStep(layers));
+  CAIRN_ASSIGN_OR_RETURN(step.portable, Stack(shape, Form::kPortable).BuildStep(layers));
+  step.training = step.inference;
+  return absl::OkStatus();
 }
 
 }  // namespace cairn::graph

@@ -53,4 +53,12 @@ struct Network {
 // `stored` is the `train` kind's model.layers, as checkpoints have it.
 absl::StatusOr<Network> BuildNetwork(const nlohmann::json& stored, const NetworkShape& shape);
 
+// A language model's function for one label at a time: (latest labels [batch], how many came
+// before each [batch], states...) gives logits [batch, classes] and the next states. Its graphs'
+// `infos` describe the inputs. States start as zeros, with a size of 0 on the axis "past". Rows
+// whose pasts differ in length are padded at the front of that axis.
+inline constexpr char kLabelStep[] = "label_step";
+// Adds it, unless there is a Conformer among the layers. They must not see the future.
+absl::Status AddLabelStep(const nlohmann::json& stored, int64_t classes, Network& network);
+
 }  // namespace cairn::graph

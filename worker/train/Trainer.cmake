@@ -8,9 +8,15 @@ set(sources
   entry feeder gpu_report learner model onnx_export onnx_model optimizer paths recognize replays
   start_from trainer
   forward front_end_graph front_end_step onnx_session scorer users_transform
+  losses/attention
+  losses/attention_recognition
+  losses/causality
   losses/cross_entropy
   losses/ctc
   losses/full_sum
+  losses/intermediate_ctc
+  losses/language_model
+  losses/next_label
   losses/sequence_objective
   losses/table
   losses/transducer

@@ -19,6 +19,7 @@ class OnnxModel {
   const Description& description() const { return description_; }
   // Failures are exceptions, like Model::Apply's.
   ModelOutput Forward(const data::Batch& batch) const;
+  bool Has(const std::string& function) const { return functions_.contains(function); }
   std::vector<at::Tensor> Call(const std::string& function,
                                const std::vector<at::Tensor>& inputs) const;
 

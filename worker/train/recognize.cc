@@ -62,6 +62,7 @@ absl::Status RunAlign(job::Job& job) {
         "output for each frame spells labels, and this one's is `",
         description.loss_name(), "`; train on with ctc through `start_from`");
   }
+  CAIRN_RETURN_IF_ERROR(scorer.UseCtcOutput());
   data::Targets targets(description.vocabulary);
   if (description.vocabulary.ToJson()["type"] == "classes") {
     CAIRN_ASSIGN_OR_RETURN(targets,

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "storage/formats/hdf.h"
 #include "worker/data/waveforms.h"
+#include "worker/graph/functions.h"
 #include "worker/job/progress_meter.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/runtime.h"
@@ -94,9 +95,23 @@ absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenScores(const fs::path
   return data::Dataset::Open(path, /*allow_empty_sequences=*/true);
 }
 
+bool Scorer::gives_scores() const {
+  return uses_ctc_output_ || description().loss_type().adds_output_layer;
+}
+
+absl::Status Scorer::UseCtcOutput() {
+  if (gives_scores()) return absl::OkStatus();
+  uses_ctc_output_ = model_ ? model_->network().functions.contains(graph::kCtcOutput)
+                            : onnx_->Has(graph::kCtcOutput);
+  if (uses_ctc_output_) return absl::OkStatus();
+  return Invalid(
+      "this model was trained without CTC, so it has no scores for each frame; train on with CTC "
+      "through `start_from`");
+}
+
 absl::Status Scorer::UsePrior(const ScoredData& data, double scale) {
   if (!data.features && !data.corpus && !data.scores) return absl::OkStatus();
-  if (!description().loss_type().adds_output_layer) {
+  if (!gives_scores()) {
     return Invalid(
         "a prior is the mean of each frame's scores, but those of a model with the loss `",
         description().loss_name(),
@@ -123,7 +138,11 @@ ModelOutput Scorer::Score(const data::Batch& batch) const {
             batch.lengths};
   }
   ModelOutput output = model_ ? model_->Apply(batch) : onnx_->Forward(batch);
-  if (description().loss_type().adds_output_layer) output.logits = output.logits.log_softmax(2);
+  if (uses_ctc_output_) {
+    output.logits = model_ ? model_->Call(graph::kCtcOutput, {output.logits})[0]
+                           : onnx_->Call(graph::kCtcOutput, {output.logits})[0];
+  }
+  if (gives_scores()) output.logits = output.logits.log_softmax(2);
   output.logits = output.logits.cpu().contiguous();
   return output;
 }

@@ -24,6 +24,8 @@ class Scorer {
   static absl::StatusOr<Scorer> Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                      const std::optional<std::string>& onnx_model,
                                      const ScoredData& scored);
+  // From now on, a model that is only an encoder is scored by its output layer for CTC.
+  absl::Status UseCtcOutput();
   // From now on, scores are divided by the outputs' mean on `data`, to the power `scale`.
   absl::Status UsePrior(const ScoredData& data, double scale);
 
@@ -47,6 +49,7 @@ class Scorer {
   absl::StatusOr<std::unique_ptr<data::Dataset>> OpenFeatures(const fs::path& path) const;
   absl::StatusOr<std::unique_ptr<data::Dataset>> OpenCorpus(const fs::path& path) const;
   absl::StatusOr<std::unique_ptr<data::Dataset>> OpenScores(const fs::path& path) const;
+  bool gives_scores() const;
   ModelOutput Score(const data::Batch& batch) const;
   absl::Status ForEachBatch(const data::Dataset& dataset, const data::Targets* targets,
                             const Visitor& visit) const;
@@ -56,6 +59,7 @@ class Scorer {
   std::unique_ptr<OnnxModel> onnx_;
   std::optional<Description> of_stored_scores_;
   std::unique_ptr<data::Dataset> dataset_;
+  bool uses_ctc_output_ = false;
   at::Tensor scaled_prior_;
 };
 

@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "proto/spec/struct_json.h"
 #include "storage/formats/hdf.h"
+#include "worker/data/sentences.h"
 #include "worker/data/waveforms.h"
 #include "worker/train/captured_network.h"
 #include "worker/train/losses/loss_type.h"
@@ -14,6 +15,10 @@ namespace cairn::train {
 namespace {
 
 using FrontEndPointer = std::shared_ptr<const data::FrontEnd>;
+
+bool ReadsText(const DataParams& params) {
+  return FindLossType(params::TypeOf(params.loss))->reads_text;
+}
 
 absl::StatusOr<std::unique_ptr<data::Dataset>> OpenDataset(const fs::path& path,
                                                            const FrontEndPointer& front_end,
@@ -31,8 +36,12 @@ absl::StatusOr<std::unique_ptr<data::Dataset>> OpenDataset(const fs::path& path,
 absl::Status OpenSplit(const DataParams& params, std::string_view name,
                        const FrontEndPointer& front_end, int cpus, DataSplit& split) {
   const bool is_dev = name == "dev";
-  CAIRN_ASSIGN_OR_RETURN(split.dataset,
-                         OpenDataset(is_dev ? *params.dev : params.train, front_end, cpus));
+  const fs::path path = is_dev ? *params.dev : params.train;
+  if (ReadsText(params)) {
+    CAIRN_ASSIGN_OR_RETURN(split.dataset, data::OpenSentences(path));
+    return absl::OkStatus();
+  }
+  CAIRN_ASSIGN_OR_RETURN(split.dataset, OpenDataset(path, front_end, cpus));
   split.pieces = data::WholeSequences(*split.dataset);
   if (const auto* classes = std::get_if<params::ClassesLabels>(&params.labels)) {
     CAIRN_ASSIGN_OR_RETURN(split.targets,
@@ -65,6 +74,25 @@ absl::StatusOr<data::Vocabulary> MakeVocabulary(const params::Labels& labels,
   CAIRN_RETURN_IF_ERROR(WithContext(given.status(), "labels"));
   CAIRN_RETURN_IF_ERROR(WithContext(given->CheckSpells(*train.dataset), "train"));
   return given;
+}
+
+// Sentences have frames only once there are labels.
+absl::Status SpellSplit(std::string_view name, int cpus, Description& description,
+                        DataSplit& split) {
+  CAIRN_ASSIGN_OR_RETURN(
+      data::SpeltSentences spelt,
+      data::SpellSentences(std::move(split.dataset), description.vocabulary,
+                           std::ssize(description.OutputNames()), description.blank(), cpus));
+  split.dataset = std::move(spelt.dataset);
+  split.pieces = data::WholeSequences(*split.dataset);
+  description.input = split.dataset->type();
+  if (spelt.unknown > 0) {
+    absl::PrintF(
+        "warning: %d of the %d characters or words of %s have no label, so the perplexity is that "
+        "of the text without them\n",
+        spelt.unknown, spelt.labels + spelt.unknown, name);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<graph::Network> MakeNetwork(const params::Model& model, Description& description) {
@@ -134,6 +162,9 @@ absl::StatusOr<std::unique_ptr<TrainData>> TrainData::OpenSplits(const DataParam
   CAIRN_ASSIGN_OR_RETURN(data::Vocabulary vocabulary, MakeVocabulary(params.labels, train));
   all->description.emplace(Json(), params::ToJson(params.loss), train.dataset->type(),
                            std::move(vocabulary));
+  if (!ReadsText(params)) return all;
+  CAIRN_RETURN_IF_ERROR(SpellSplit("train", cpus, *all->description, train));
+  if (params.dev) CAIRN_RETURN_IF_ERROR(SpellSplit("dev", cpus, *all->description, dev));
   return all;
 }
 

@@ -6,8 +6,10 @@
 
 #include "absl/strings/str_format.h"
 #include "ops/kernels/edit_distance.h"
+#include "proto/params/loss.h"
+#include "proto/spec/struct_json.h"
 #include "worker/train/host_twins.h"
-#include "worker/train/losses/loss_type.h"
+#include "worker/train/losses/intermediate_ctc.h"
 #include "worker/train/own_operators.h"
 #include "worker/train/races.h"
 #include "worker/train/search.h"
@@ -15,11 +17,17 @@
 namespace cairn::train {
 namespace {
 
+IntermediateCtc IntermediateCtcOf(const Description& description) {
+  const params::Loss loss = params::FromJson<params::Loss>(description.loss).value();
+  return {std::get<params::CtcLoss>(loss).intermediate_ctc, description};
+}
+
 class Ctc : public SequenceObjective {
  public:
-  explicit Ctc(const Topology& topology) : topology_(topology) {}
+  explicit Ctc(const Description& description)
+      : topology_(CtcTopology(description)), intermediate_(IntermediateCtcOf(description)) {}
 
-  std::vector<std::string> LossNames() const override { return {"ctc"}; }
+  std::vector<std::string> LossNames() const override { return intermediate_.WithNames({"ctc"}); }
   std::string ErrorName() const override { return "ctc"; }
   int64_t LeastFrames(std::span<const int32_t> labels) const override {
     return topology_.LeastFrames(labels);
@@ -37,7 +45,11 @@ class Ctc : public SequenceObjective {
 
  private:
   std::vector<at::Tensor> Losses(const LossInputs& inputs) const override {
-    return {CtcLosses(inputs.output.logits, inputs)};
+    return intermediate_.WithLosses({CtcLosses(inputs.output.logits, inputs)}, inputs);
+  }
+
+  at::Tensor Combine(const std::vector<at::Tensor>& losses) const override {
+    return intermediate_.AddTo(losses[0], losses);
   }
 
   // Silence has a loss too.
@@ -46,7 +58,10 @@ class Ctc : public SequenceObjective {
   }
 
   Topology topology_;
+  IntermediateCtc intermediate_;
 };
+
+}  // namespace
 
 std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
   const at::Tensor& all = inputs.output.logits;
@@ -62,8 +77,6 @@ std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
   }
   return found;
 }
-
-}  // namespace
 
 Topology CtcTopology(const Description& description) { return Topology::Ctc(description.blank()); }
 
@@ -94,8 +107,9 @@ LossType CtcLoss() {
       .output_names =
           [](const Description& it) { return CtcTopology(it).OutputNames(it.vocabulary.labels()); },
       .objective = [](const Model& model) -> std::unique_ptr<Objective> {
-        return std::make_unique<Ctc>(CtcTopology(model.description()));
+        return std::make_unique<Ctc>(model.description());
       },
+      .taps = [](const Description& it) { return IntermediateCtcOf(it).taps(); },
       .search = SearchCtc,
       .topology = CtcTopology};
 }

@@ -1,6 +1,7 @@
 // CTC, also for objectives that have it as one of their losses.
 #pragma once
 
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/losses/sequence_objective.h"
 #include "worker/train/topology.h"
 
@@ -10,5 +11,7 @@ Topology CtcTopology(const Description& description);
 
 // For each row of `logits` [row, time, output], which have the lengths of the inputs' output.
 at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs);
+
+std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs);
 
 }  // namespace cairn::train

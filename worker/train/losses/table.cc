@@ -4,16 +4,20 @@
 
 namespace cairn::train {
 
+LossType AttentionLoss();
 LossType CrossEntropyLoss();
 LossType CtcLoss();
 LossType FullSumLoss();
+LossType LanguageModelLoss();
 LossType TransducerLoss();
 
 const LossType* FindLossType(std::string_view name) {
   static const auto& types = *new std::map<std::string_view, LossType>{
+      {"attention", AttentionLoss()},
       {"cross_entropy", CrossEntropyLoss()},
       {"ctc", CtcLoss()},
       {"full_sum", FullSumLoss()},
+      {"language_model", LanguageModelLoss()},
       {"transducer", TransducerLoss()},
   };
   const auto found = types.find(name);

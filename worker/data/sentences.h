@@ -1,0 +1,25 @@
+// Text as the data of a language model.
+#pragma once
+
+#include "worker/data/dataset.h"
+#include "worker/data/vocabulary.h"
+
+namespace cairn::data {
+
+// The sentences of a text file, one on each line, or the transcripts of a corpus or a manifest.
+// Empty ones are dropped. They are copied to a nameless file in the current folder, so that a
+// gzipped text can be read in any order. Its sequences have no frames until they are spelt.
+absl::StatusOr<std::unique_ptr<Dataset>> OpenSentences(const fs::path& path);
+
+struct SpeltSentences {
+  // Its frames are `start`, and then the labels. `vocabulary` must outlive it.
+  std::unique_ptr<Dataset> dataset;
+  int64_t labels = 0;
+  int64_t unknown = 0;  // Characters or words that have no label, and so no frame.
+};
+
+absl::StatusOr<SpeltSentences> SpellSentences(std::unique_ptr<Dataset> sentences,
+                                              const Vocabulary& vocabulary, int64_t classes,
+                                              int32_t start, int threads);
+
+}  // namespace cairn::data
