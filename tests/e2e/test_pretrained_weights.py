@@ -143,10 +143,11 @@ def test_start_from(tmp_path, form, dtype, prefix):
 def test_start_from_takes_the_names_of_the_older_weight_norm(tmp_path):
     (tmp_path / "net.py").write_text(
         "from torch import nn\n"
+        "from torch.nn.utils.parametrizations import weight_norm\n"
         "class Net(nn.Module):\n"
         "    def __init__(self, input_dim, num_outputs):\n"
         "        super().__init__()\n"
-        "        self.out = nn.utils.parametrizations.weight_norm(nn.Linear(input_dim, num_outputs))\n"
+        "        self.out = weight_norm(nn.Linear(input_dim, num_outputs))\n"
         "    def forward(self, x, lengths):\n"
         "        return self.out(x), lengths\n"
     )
