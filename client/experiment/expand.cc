@@ -109,11 +109,12 @@ class Expander {
   }
 
   // The FILE of `model: {python: FILE:FUNCTION}` is a path like any other in an experiment file,
-  // unless it only names a part of the job's code.
+  // unless it only names a part of the job's code. So is that of a `transform`.
   absl::Status LocatePythonModel(v1::JobSpec& spec) const {
     if (!spec.has_params()) return absl::OkStatus();
     for (v1::Field& model : *spec.mutable_params()->mutable_fields()) {
-      if (model.name() != "model" || !model.value().has_map()) continue;
+      if ((model.name() != "model" && model.name() != "transform") || !model.value().has_map())
+        continue;
       for (v1::Field& field : *model.mutable_value()->mutable_map()->mutable_fields()) {
         v1::Value& value = *field.mutable_value();
         const std::string text = value.has_text() ? value.text() : value.plain();

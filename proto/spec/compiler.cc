@@ -235,7 +235,12 @@ absl::Status Compiler::Build(const v1::JobSpec& spec, Draft& draft) {
   if (spec.has_version()) recipe.version = spec.version();
   CAIRN_ASSIGN_OR_RETURN(recipe.code, CodeDigest(spec));
   const auto read_reference = [&](const Param& param, const v1::Value& value) {
-    return value.has_input() ? ReadInput(param, value.input(), draft)
+    const bool is_manifest =
+        param.type == Type::kManifest ||
+        std::ranges::any_of(spec.params().fields(), [&](const v1::Field& field) {
+          return field.name() == param.manifest_with && field.value().has_map();
+        });
+    return value.has_input() ? ReadInput(param, is_manifest, value.input(), draft)
                              : ReadOutput(param, value.output(), draft);
   };
   CAIRN_ASSIGN_OR_RETURN(recipe.params,
@@ -264,15 +269,15 @@ absl::Status Compiler::Build(const v1::JobSpec& spec, Draft& draft) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Json> Compiler::ReadInput(const Param& param, const std::string& name,
-                                         Draft& draft) {
+absl::StatusOr<Json> Compiler::ReadInput(const Param& param, bool is_manifest,
+                                         const std::string& name, Draft& draft) {
   const auto declared = inputs_.find(name);
   if (declared == inputs_.end()) {
     return Invalid("unknown input '", name, "'; ", Suggest(name, KeysOf(inputs_)));
   }
   if (!TakesFiles(param)) return Invalid("takes a value, but $", name, " is a file");
   const v1::Input& input = declared->second;
-  const bool manifest = input.manifest() || param.type == Type::kManifest;
+  const bool manifest = input.manifest() || is_manifest;
   const auto [digested, is_new] = digested_.try_emplace({name, manifest});
   if (is_new) {
     digested->second = {.path = input.path(), .id = input.id(), .manifest = manifest};

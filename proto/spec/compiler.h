@@ -69,7 +69,8 @@ class Compiler {
   absl::Status CompileDeferred();
   absl::Status Compile(const v1::JobSpec& spec, std::string name);
   absl::Status Build(const v1::JobSpec& spec, Draft& draft);
-  absl::StatusOr<Json> ReadInput(const Param& param, const std::string& name, Draft& draft);
+  absl::StatusOr<Json> ReadInput(const Param& param, bool is_manifest, const std::string& name,
+                                 Draft& draft);
   absl::StatusOr<Json> ReadOutput(const Param& param, const v1::OutputReference& reference,
                                   Draft& draft);
   absl::StatusOr<std::string> CodeDigest(const v1::JobSpec& spec);

@@ -198,10 +198,13 @@ Kind ForwardKind() {
       .params = ApplyingParams(
           {Record("transform",
                   "A function of each sequence's outputs [frames, outputs], whose result is stored",
-                  {PythonFunction(), PythonArguments(), PythonFolder()})
+                  {String("python", "FILE:FUNCTION, which returns a tensor or an array"),
+                   PythonArguments(), PythonFolder()})
                .Optional()}),
       .outputs = {FileOutput("scores", "scores.hdf", "A RETURNN HDF file of log probabilities")},
       .uses_gpus = true,
+      .takes_python_model = true,
+      .python_param = "transform",
       .check = CheckApplying,
   };
 }

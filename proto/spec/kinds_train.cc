@@ -54,8 +54,11 @@ Kind TrainKind() {
           {
               Path("train",
                    "What to learn from: features, a RETURNN HDF file or, with a front_end, a "
-                   "corpus"),
-              Path("dev", "The same, to evaluate on after each epoch").Optional(),
+                   "corpus")
+                  .ManifestWith("front_end"),
+              Path("dev", "The same, to evaluate on after each epoch")
+                  .Optional()
+                  .ManifestWith("front_end"),
               Record(
                   "model", "The network: built-in layers, or a PyTorch module",
                   {
@@ -154,8 +157,9 @@ Kind CaptureKind() {
       .params =
           {
               Record("model", "The module", {PythonFunction(), PythonArguments(), PythonFolder()}),
-              Path("train", "The training's data, which decides the sizes and the labels"),
-              Path("dev", "Its dev data").Optional(),
+              Path("train", "The training's data, which decides the sizes and the labels")
+                  .ManifestWith("front_end"),
+              Path("dev", "Its dev data").Optional().ManifestWith("front_end"),
               FrontEnd(),
               SpeedPerturbation(),
               Labels(),

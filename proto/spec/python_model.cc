@@ -49,11 +49,11 @@ absl::StatusOr<Json> ToJson(const v1::Value& value) {
   return Json(text);
 }
 
-absl::Status SpellArguments(v1::ValueMap& args) {
+absl::Status SpellArguments(const std::string& owner, v1::ValueMap& args) {
   for (v1::Field& field : *args.mutable_fields()) {
     if (field.value().has_input() || field.value().has_output()) continue;
     const absl::StatusOr<Json> json = ToJson(field.value());
-    CAIRN_RETURN_IF_ERROR(WithContext(json.status(), "model.args." + field.name()));
+    CAIRN_RETURN_IF_ERROR(WithContext(json.status(), owner + ".args." + field.name()));
     const bool as_it_is = json->is_string() && !Json::accept(json->get<std::string>());
     field.mutable_value()->set_text(as_it_is ? json->get<std::string>() : json->dump());
   }
@@ -117,22 +117,22 @@ v1::JobSpec CaptureFor(const v1::JobSpec& training, const Kind& kind) {
 }  // namespace
 
 bool HasPythonModel(const v1::JobSpec& spec) {
-  const v1::Value* model = Find(spec.params(), "model");
-  if (model == nullptr || Find(model->map(), "python") == nullptr) return false;
   const absl::StatusOr<const Kind*> kind = FindKind(spec.kind());
-  return kind.ok() && (*kind)->takes_python_model;
+  if (!kind.ok() || !(*kind)->takes_python_model) return false;
+  const v1::Value* model = Find(spec.params(), (*kind)->python_param);
+  return model != nullptr && Find(model->map(), "python") != nullptr;
 }
 
 absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
   CAIRN_ASSIGN_OR_RETURN(const Kind* kind, FindKind(spec.kind()));
   const bool is_captured = !kind->capture_kind.empty();
-  v1::ValueMap* model = Find(spec.mutable_params(), "model")->mutable_map();
+  v1::ValueMap* model = Find(spec.mutable_params(), kind->python_param)->mutable_map();
   if (is_captured && (Find(model, "layers") || Find(model, "captured"))) {
     return Invalid("model: give only one of `layers`, `python` and `captured`");
   }
-  CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*model, spec), "model.python"));
+  CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*model, spec), kind->python_param + ".python"));
   if (v1::Value* args = Find(model, "args"); args != nullptr && args->has_map()) {
-    CAIRN_RETURN_IF_ERROR(SpellArguments(*args->mutable_map()));
+    CAIRN_RETURN_IF_ERROR(SpellArguments(kind->python_param, *args->mutable_map()));
   }
   if (!is_captured) return std::vector{std::move(spec)};
 
@@ -152,7 +152,7 @@ absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
 }
 
 std::string FolderOfPythonModel(const Kind& kind, const Json& params) {
-  const Json::json_pointer folder("/model/folder");
+  const Json::json_pointer folder("/" + kind.python_param + "/folder");
   const bool has_one =
       kind.takes_python_model && params.contains(folder) && params[folder].is_string();
   return has_one ? params[folder].get<std::string>() : "";

@@ -27,6 +27,11 @@ Param Param::Unhashed() && {
   return std::move(*this);
 }
 
+Param Param::ManifestWith(std::string other) && {
+  manifest_with = std::move(other);
+  return std::move(*this);
+}
+
 Param Param::AtLeast(double value) && {
   minimum = value;
   return std::move(*this);

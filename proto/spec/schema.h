@@ -42,10 +42,13 @@ struct Param {
   std::optional<double> maximum;
   std::vector<std::string> choices;
   std::vector<Param> children;
+  std::string
+      manifest_with;  // A kPath is a kManifest if the kind's parameter of this name is given.
 
   Param Default(Json value) &&;
   Param Optional() &&;
   Param Unhashed() &&;
+  Param ManifestWith(std::string other) &&;
   Param AtLeast(double value) &&;
   Param AtMost(double value) &&;
 };
@@ -111,6 +114,7 @@ struct Kind {
   bool runs_users_code = false;
   // Whether its `model` may name a Python function (python_model.h).
   bool takes_python_model = false;
+  std::string python_param = "model";  // Or the parameter that does so in its place.
   // The kind of the job that is added ahead of this one to run that function, if any.
   std::string capture_kind;
 

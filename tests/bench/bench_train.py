@@ -1,4 +1,4 @@
-"""Measures the trainer: ./dev bench train [lstm|ranks|conformer|memory|gpu]..."""
+"""Measures the trainer: ./dev bench train [lstm|waveforms|ranks|conformer|memory|gpu]..."""
 
 import json
 import os
@@ -14,11 +14,13 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-from by_hand import Job, gang_variables, read_lines, write_features
+from by_hand import Job, gang_variables, read_lines, write_features, write_lines, write_wav
 
 EPOCHS = 3  # The first warms up and is not counted.
 WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 BLSTM = {"layers": [{"type": "stack", "frames": 2}, *[{"type": "lstm", "units": 128}] * 2]}
+CORPUS = "corpus/corpus"
+MEL = {"sample_rate": 8000, "num_mels": 40, "normalize": "mean_variance"}
 ALL_CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -57,23 +59,34 @@ def random_digits(folder, count):
     return write_features(folder, sequences)
 
 
+def random_recordings(folder, count):
+    """Segments of one recording of noise, as a corpus."""
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    write_wav(folder / "noise.wav", random.uniform(-0.3, 0.3, 3 * 8000))
+    rows = [
+        {"id": str(i), "audio": "noise.wav", "start": 0, "end": seconds, "text": WORDS[i % 10]}
+        for i, seconds in enumerate(np.clip(random.normal(0.44, 0.15, count), 0.16, 2))
+    ]
+    return Job(folder, "corpus", manifest=write_lines(folder / "list", rows)).ok() / "corpus"
+
+
 def digit_features(folder):
+    """Also leaves their corpus at CORPUS."""
     recordings = os.environ.get("FSDD_RECORDINGS", "")
-    if not os.path.isdir(recordings):
-        print("FSDD_RECORDINGS names no folder, so random frames of similar lengths stand in")
-        return random_digits(folder / "random", 2400)
-    selection = {"include": "_[1-4][0-9]$", "text_from_id": "^([0-9])_"}
-    corpus = Job(
-        folder / "corpus",
-        "corpus",
-        folder=os.path.abspath(recordings),
-        **selection,
-        replace_words=dict(enumerate(WORDS)),
-    )
-    options = {"sample_rate": 8000, "num_mels": 40, "normalize": "mean_variance"}
-    return (
-        Job(folder / "mel", "features", corpus=corpus.ok() / "corpus", **options).ok() / "features"
-    )
+    if os.path.isdir(recordings):
+        Job(
+            folder / "corpus",
+            "corpus",
+            folder=os.path.abspath(recordings),
+            include="_[1-4][0-9]$",
+            text_from_id="^([0-9])_",
+            replace_words=dict(enumerate(WORDS)),
+        ).ok()
+    else:
+        print("FSDD_RECORDINGS names no folder, so noise of similar lengths stands in")
+        random_recordings(folder / "corpus", 2400)
+    return Job(folder / "mel", "features", corpus=folder / CORPUS, **MEL).ok() / "features"
 
 
 def write_hdf(features, path):
@@ -88,8 +101,8 @@ def write_hdf(features, path):
     writer.close()
 
 
-def train_blstm(folder, features, threads=1, ranks=1, sequences=32):
-    params = {"train": features, "model": BLSTM, "num_epochs": EPOCHS}
+def train_blstm(folder, data, threads=1, ranks=1, sequences=32, **more):
+    params = {"train": data, "model": BLSTM, "num_epochs": EPOCHS} | more
     params["batch"] = {"max_sequences": sequences, "sort_window": 10 * sequences}
     with cores(threads * ranks):
         gang = [
@@ -117,6 +130,18 @@ def bench_lstm(folder, features):
         ours = train_blstm(folder / f"cairn{threads}", features, threads)
         details = f"cairn {ours:.2f} s, RETURNN {theirs:.2f} s"
         yield report(f"BLSTM epoch on {threads} thread(s)", details, theirs / ours, 1.5)
+
+
+def bench_waveforms(folder, features):
+    waves = {"data": folder / CORPUS, "front_end": {"type": "log_mel"} | MEL}
+    ways = [{"data": features}, waves, waves | {"speed_perturbation": [0.9, 1.0, 1.1]}]
+    rounds = [
+        [train_blstm(folder / f"way{i}-{turn}", threads=2, **way) for i, way in enumerate(ways)]
+        for turn in range(3)
+    ]
+    stored, plain, perturbed = np.median(rounds, axis=0)
+    details = f"{plain:.2f} s ({perturbed:.2f} s at three speeds), stored features {stored:.2f} s"
+    yield report("BLSTM epoch from waveforms", details, plain / stored, 1.15, at_most=True)
 
 
 def bench_ranks(folder, features):
@@ -186,19 +211,25 @@ def bench_memory(folder, _):
             {"type": "lstm", "units": 16},
         ]
     }
-    small, large = (
-        peak_mebibytes(
-            Job(
-                folder / f"run{n}",
-                "train",
-                train=random_digits(folder / f"data{n}", n),
-                model=model,
+    sources = {
+        "features": (random_digits, None),
+        "waveforms": (random_recordings, {"type": "log_mel"} | MEL),
+    }
+    for name, (make, front_end) in sources.items():
+        small, large = (
+            peak_mebibytes(
+                Job(
+                    folder / f"run-{name}{n}",
+                    "train",
+                    train=make(folder / f"{name}{n}", n),
+                    front_end=front_end,
+                    model=model,
+                )
             )
+            for n in (3000, 30000)
         )
-        for n in (3000, 30000)
-    )
-    details = f"{large:.0f} MiB for 30,000 utterances, {small:.0f} MiB for 3,000"
-    yield report("Peak memory", details, large / small, 1.1, at_most=True)
+        details = f"{large:.0f} MiB for 30,000 utterances, {small:.0f} MiB for 3,000"
+        yield report(f"Peak memory from {name}", details, large / small, 1.1, at_most=True)
 
 
 def bench_gpu(folder, _):
@@ -214,6 +245,7 @@ def bench_gpu(folder, _):
 def main():
     parts = {
         "lstm": bench_lstm,
+        "waveforms": bench_waveforms,
         "ranks": bench_ranks,
         "conformer": bench_conformer,
         "memory": bench_memory,

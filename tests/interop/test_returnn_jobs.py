@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from by_hand import ROOT, Attempts, Job, read_scores, toy_speech, write_features
@@ -189,6 +190,29 @@ def test_returnn_reads_alignments(tmp_path):
         path = "".join(" abc-"[output] for output in dataset.get_data(i, "data"))
         assert len(path) == len(frames)
         assert re.fullmatch("-*" + "".join(f"{letter}+-*" for letter in text), path)
+
+
+def test_returnn_reads_what_forward_stores(tmp_path):
+    from returnn.datasets.hdf import HDFDataset
+
+    sequences = toy_speech(5, seed=1)
+    features = write_features(tmp_path / "features", sequences)
+    job = Job(tmp_path / "train", "train", train=features, model={"layers": []}).ok()
+    given = {"checkpoint": job / "checkpoint.pt", "features": features}
+    (tmp_path / "best.py").write_text("def best(scores):\n    return scores.argmax(1)\n")
+    datasets = []
+    for name, transform in (("all", None), ("best", {"python": f"{tmp_path}/best.py:best"})):
+        job = Job(tmp_path / name, "forward", **given, transform=transform).ok()
+        datasets.append(HDFDataset([str(job / "scores.hdf")], cache_byte_size=0))
+        datasets[-1].initialize()
+        datasets[-1].init_seq_order(1)
+        datasets[-1].load_seqs(0, 5)
+        assert datasets[-1].get_data_dim("data") == 5
+        assert [datasets[-1].get_tag(i) for i in range(5)] == list(sequences)
+    for i, (frames, _) in enumerate(sequences.values()):
+        scores, best = (dataset.get_data(i, "data") for dataset in datasets)
+        np.testing.assert_allclose(np.exp(scores).sum(1), np.ones(len(frames)), rtol=1e-5)
+        assert list(best) == list(scores.argmax(1))
 
 
 def test_returnn_carries_on_from_the_built_in_trainer(tmp_path, params):

@@ -34,8 +34,8 @@ struct AudioPlace {
   void MoveBy(int64_t offset);
 };
 
-// The samples at their own rate: AudioReader's to rounding, in a time that does not grow with the
-// recording. Any thread may call.
+// The samples at their own rate: AudioReader's, as closely as AudioStream::OpenNear says, in a time
+// that does not grow with the recording. Any thread may call.
 absl::StatusOr<std::vector<float>> ReadSamples(const AudioBytes& file, const AudioPlace& place);
 
 int64_t ResampledCount(int64_t count, double from_rate, double to_rate);

@@ -265,7 +265,7 @@ absl::StatusOr<std::unique_ptr<Decoder>> AudioStream::OpenNear(int64_t frame,
   auto decoder = std::make_unique<SndfileDecoder>(WithOpenEnd(bytes));
   CAIRN_RETURN_IF_ERROR(decoder->Open());
   if (frame == 0 || decoder->Jump(frame)) return decoder;
-  // The other codecs have forgotten after so long where their decoder started.
+  // The other codecs have all but forgotten after so long where their decoder started.
   constexpr int64_t kRunUpSeconds = 2;
   const int64_t run_up = frame - kRunUpSeconds * decoder->shape().sample_rate;
   if (run_up > 0 && decoder->codec() == SF_FORMAT_VORBIS) {

@@ -43,7 +43,8 @@ struct AudioStream {
   absl::StatusOr<std::unique_ptr<Decoder>> Open() const;
   // For a stream that Open has accepted before. It checks nothing and reads little, however long
   // the stream is. The decoder stands at `frame` or before it, and from `frame` on it gives the
-  // samples that decoding all before would, to rounding. Its shape has no length.
+  // samples that decoding all before would, to rounding, or in Opus to well below the codec's own
+  // noise. Its shape has no length.
   absl::StatusOr<std::unique_ptr<Decoder>> OpenNear(int64_t frame, const Landmark& landmark) const;
 };
 

@@ -173,8 +173,9 @@ class Experiment(Kinds):
         # A server that is older than this package need not know a parameter that is not used.
         defaults = getattr(Kinds, job_type.kind).__kwdefaults__ or {}
         given = {key: value for key, value in params.items() if value is not defaults.get(key)}
-        if isinstance(given.get("model"), Mapping):
-            given["model"] = self._locate_model(given["model"], options)
+        for key in ("model", "transform"):
+            if isinstance(given.get(key), Mapping):
+                given[key] = self._locate_model(given[key], options)
         fields = encode_fields(given, "", lambda value: self._refer(value, producers))
         place = user_place()
         labels = _labels(producers, options)

@@ -64,7 +64,7 @@ RecognizeSearch: TypeAlias = RecognizeSearchGreedy | RecognizeSearchBeam
 class ForwardTransform(TypedDict):
     """A function of each sequence's outputs [frames, outputs], whose result is stored.
 
-    python: FILE:FUNCTION, which returns a torch.nn.Module.
+    python: FILE:FUNCTION, which returns a tensor or an array.
     args: The function's keyword arguments; a value may be a list or a map.
     folder: Where else to look for what FILE imports; by default beside it (not in the id).
     """

@@ -1,5 +1,6 @@
-"""What the jobs `capture` and `onnx_export` ask of Python (worker/train/python_jobs.cc)."""
+"""What the jobs `capture`, `onnx_export` and `forward` ask of Python (worker/train/ask_python.h)."""
 
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -15,7 +16,7 @@ from typing import Any
 import numpy
 import torch
 
-from . import _returnn, _running
+from . import _returnn, _running, _transform
 from ._errors import ExportError, explain
 from ._to_onnx import to_onnx
 from ._training import capture_for_training
@@ -29,7 +30,7 @@ _ARGUMENT_FOR = {
 }
 
 
-def _import(file: str, folder: str | None) -> Any:
+def _import(file: str, folder: str | None, owner: str) -> Any:
     # Last, so that the copy of `code` goes first.
     others = [folder] if folder else []
     if not file.endswith(".py"):
@@ -37,7 +38,7 @@ def _import(file: str, folder: str | None) -> Any:
         return importlib.import_module(file)
     path = Path(os.environ.get("CAIRN_CODE", ""), file).absolute()
     if not path.is_file():
-        raise ExportError(f"model.python: the job's `code` has no {file}")
+        raise ExportError(f"{owner}.python: the job's `code` has no {file}")
     sys.path += [str(path.parent), *others]
     name = path.stem if Path(file).is_absolute() else ".".join(Path(file).with_suffix("").parts)
     spec = importlib.util.spec_from_file_location(name, path)
@@ -58,28 +59,35 @@ def _read_argument(text: str) -> Any:
         return text
 
 
-def _build_module(request: Request) -> torch.nn.Module:
-    file, _, name = request["model"]["python"].rpartition(":")
+def _bind(
+    request: Request, owner: str, offered: Mapping[str, Any], positional: int = 0
+) -> "functools.partial[Any]":
+    """The function of the parameter `owner`, with its args and what it asks for of `offered`."""
+    given = request[owner]
+    file, _, name = given["python"].rpartition(":")
     function: Callable[..., Any] | None = getattr(
-        _import(file, request["model"].get("folder")), name, None
+        _import(file, given.get("folder"), owner), name, None
     )
     if not callable(function):
-        raise ExportError(f"model.python: {file} has no function or class '{name}'")
+        raise ExportError(f"{owner}.python: {file} has no function or class '{name}'")
     signature = inspect.signature(function)
-    arguments = {
-        parameter: request[key]
-        for parameter, key in _ARGUMENT_FOR.items()
-        if parameter in signature.parameters and key in request
-    } | {key: _read_argument(text) for key, text in request["model"]["args"].items()}
+    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
+    arguments |= {key: _read_argument(text) for key, text in given["args"].items()}
     try:
-        signature.bind(**arguments)
+        signature.bind(*[None] * positional, **arguments)
     except TypeError as error:
-        raise ExportError(f"model.args: {error}; the function is {name}{signature}") from None
+        raise ExportError(f"{owner}.args: {error}; the function is {name}{signature}") from None
     seed = request.get("seed", 0) % 2**32
     for set_seed in (random.seed, numpy.random.seed, torch.manual_seed):
         set_seed(seed)
-    module = function(**arguments)
+    return functools.partial(function, **arguments)
+
+
+def _build_module(request: Request) -> torch.nn.Module:
+    offered = {name: request[key] for name, key in _ARGUMENT_FOR.items() if key in request}
+    module = _bind(request, "model", offered)()
     if not isinstance(module, torch.nn.Module):
+        name = request["model"]["python"].rpartition(":")[2]
         raise ExportError(f"model.python: {name} returns a {type(module).__name__}, not a Module")
     return module
 
@@ -177,12 +185,23 @@ def _capture(request: Request) -> None:
     capture_for_training(_build_module(request), request, Path("model"))
 
 
+def _apply_transform(request: Request) -> Request:
+    call = _bind(request, "transform", {"id": "", "labels": request["labels"]}, positional=1)
+    takes_id = "id" in call.keywords and "id" not in request["transform"]["args"]
+    return _transform.serve(
+        lambda scores, name: call(scores, id=name) if takes_id else call(scores),
+        request["socket"],
+        len(request["labels"]),
+    )
+
+
 def main() -> None:
     request = json.loads(Path("request.json").read_text())
     tasks = {
         "capture": _capture,
         "export_module": _export_module,
         "export_returnn": _export_returnn,
+        "transform": _apply_transform,
     }
     try:
         reply: Request = {"result": tasks[request["task"]](request)}
