@@ -71,10 +71,9 @@ std::vector<std::string> Description::OutputNames() const {
 absl::StatusOr<graph::Network> Description::BuildNetwork() const {
   if (!captured.empty()) return Completed(InferenceNetwork(captured));
   const int64_t outputs = loss_type().adds_output_layer ? std::ssize(OutputNames()) : 0;
-  CAIRN_ASSIGN_OR_RETURN(graph::Network network,
-                         graph::BuildNetwork(model.at("layers"), {.input_dim = input.dim,
-                                                                  .input_classes = input.classes,
-                                                                  .outputs = outputs}));
+  graph::NetworkShape shape{input.dim, input.classes, outputs};
+  if (loss_type().taps != nullptr) shape.taps = loss_type().taps(*this);
+  CAIRN_ASSIGN_OR_RETURN(graph::Network network, graph::BuildNetwork(model.at("layers"), shape));
   if (input.is_waveform()) TakeWaveforms(network);
   return Completed(std::move(network));
 }
