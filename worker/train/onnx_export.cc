@@ -9,9 +9,11 @@
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
 #include "storage/formats/safetensors.h"
+#include "worker/data/front_end.h"
 #include "worker/export/export.h"
 #include "worker/returnn/config.h"
 #include "worker/train/ask_python.h"
+#include "worker/train/front_end_graph.h"
 #include "worker/train/jobs.h"
 #include "worker/train/onnx_model.h"
 #include "worker/train/runtime.h"
@@ -25,15 +27,26 @@ constexpr double kRelativeTolerance = 1e-4;
 // Batch sizes and lengths, even and odd. The last is long enough for any ordinary front end.
 constexpr std::array<std::array<int64_t, 2>, 7> kCheckedSizes = {
     {{3, 64}, {1, 37}, {5, 101}, {2, 18}, {2, 3}, {1, 1}, {2, 487}}};
+constexpr int64_t kSamplesPerCheckedFrame = 41;
 
 // Noise, with lengths that differ.
 data::Batch MakeBatch(const data::InputType& input, int64_t sequences, int64_t frames) {
   data::Batch batch{.ids = std::vector<std::string>(sequences, "a test"), .max_length = frames};
-  batch.frames.resize(sequences * frames * input.dim);
+  if (input.front_end.empty()) {
+    batch.frames.resize(sequences * frames * input.dim);
+  } else {
+    batch.front_end = data::FrontEnd::ThatMakes(input).value();
+  }
   std::mt19937 random(frames);
   std::normal_distribution<float> normal;
   for (int64_t row = 0; row < sequences; ++row) {
     batch.lengths.push_back(frames - (row + 1) % sequences * frames / (2 * sequences));
+    if (batch.front_end) {
+      std::ranges::generate(
+          batch.samples.emplace_back(batch.front_end->Samples(batch.lengths[row])),
+          [&] { return normal(random) / 10; });
+      continue;
+    }
     std::generate_n(&batch.frames[row * frames * input.dim], batch.lengths[row] * input.dim, [&] {
       return input.classes > 0 ? static_cast<float>(random() % input.classes) : normal(random);
     });
@@ -67,8 +80,10 @@ absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported,
                             std::optional<double> tolerance) {
   Json report = {{"largest_difference", 0.0}, {"sizes", Json::array()}};
   std::string refusal;
-  for (const auto& [sequences, frames] : kCheckedSizes) {
-    const data::Batch batch = MakeBatch(model.description().input, sequences, frames);
+  const data::InputType& input = model.description().input;
+  for (auto [sequences, frames] : kCheckedSizes) {
+    if (input.is_waveform()) frames *= kSamplesPerCheckedFrame;
+    const data::Batch batch = MakeBatch(input, sequences, frames);
     ModelOutput expected;
     try {
       expected = model.Apply(batch);
@@ -87,8 +102,12 @@ absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported,
         absl::StrCat("the ONNX model fails its check on ", sequences, " x ", frames, " frames")));
     report["largest_difference"] =
         std::max(report["largest_difference"].get<double>(), *difference);
-    report["sizes"].push_back({{"features", {sequences, frames, model.description().input.dim}},
-                               {"lengths", {sequences}}});
+    Json& sizes = report["sizes"].emplace_back(Json{{"lengths", {sequences}}});
+    if (batch.front_end) {
+      sizes["samples"] = {sequences, batch.front_end->Samples(frames)};
+    } else {
+      sizes["features"] = {sequences, frames, input.dim};
+    }
   }
   if (report["sizes"].empty()) return Invalid("the model cannot be checked: ", refusal);
   return report;
@@ -99,11 +118,10 @@ absl::StatusOr<graph::Program> ProgramOf(const Model& model, const formats::Tens
   if (model.description().captured.empty()) {
     constexpr auto kTensor = graph::ValueInfo::Kind::kTensor;
     const graph::Size batch{.expression = "batch"}, time{.expression = "time"};
+    std::vector<graph::Size> shape = {batch, time, {model.description().input.dim}};
+    if (model.description().input.is_waveform()) shape.pop_back();
     return graph::WithWeights(network.portable,
-                              {{"features",
-                                kTensor,
-                                formats::DType::kFloat32,
-                                {batch, time, {model.description().input.dim}}},
+                              {{"features", kTensor, formats::DType::kFloat32, shape},
                                {"lengths", kTensor, formats::DType::kInt64, {batch}}},
                               file);
   }
@@ -130,8 +148,10 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
         "and `inputs`, or `returnn_config`");
   }
   CAIRN_ASSIGN_OR_RETURN(const auto model, Model::Load(checkpoint, device));
-  CAIRN_ASSIGN_OR_RETURN(const graph::Program program, ProgramOf(*model, *file));
+  CAIRN_ASSIGN_OR_RETURN(graph::Program program, ProgramOf(*model, *file));
   Description description = model->description();
+  CAIRN_ASSIGN_OR_RETURN(program, WithFrontEnd(description.input, std::move(program)));
+  const char* input = description.input.front_end.empty() ? "features" : "samples";
   description.captured.clear();
   exporter::Options options{
       .opset = static_cast<int>(params.opset),
@@ -140,7 +160,7 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
       .metadata = {{formats::kModelDescriptionKey, description.ToText()},
                    {"cairn_outputs", Json(description.OutputNames()).dump()}}};
   CAIRN_ASSIGN_OR_RETURN(options.input_names,
-                         Names("input_names", params.input_names, {"features", "lengths"}));
+                         Names("input_names", params.input_names, {input, "lengths"}));
   CAIRN_ASSIGN_OR_RETURN(options.output_names,
                          Names("output_names", params.output_names, {"logits", "output_lengths"}));
   CAIRN_ASSIGN_OR_RETURN(const exporter::Exported exported, exporter::Convert(program, options));
