@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "storage/formats/model_dir.h"
+#include "worker/train/losses/loss_type.h"
 
 namespace cairn::train {
 namespace {
@@ -93,6 +94,26 @@ absl::Status CheckStartingFeatures(const Description& other, const Model& model,
                  "; compute them alike, or add `except: [", absl::StrJoin(kept, ", "), "]`");
 }
 
+// The layers of the loss's own functions that have a part for each label, and that `except` keeps.
+absl::StatusOr<std::set<std::string>> LayersOfLabels(const Model& model,
+                                                     const std::vector<std::string>& except) {
+  Description wider = model.description();
+  wider.vocabulary =
+      data::Vocabulary::FromClassNames(std::vector<std::string>(wider.vocabulary.size() + 1));
+  graph::Network bare = model.network();
+  bare.functions.clear();
+  CAIRN_ASSIGN_OR_RETURN(const graph::Network network, wider.Completed(std::move(bare)));
+  std::set<std::string> layers;
+  for (const auto& [name, function] : model.network().functions) {
+    const std::vector<graph::Weight>& others = network.functions.at(name).training.weights;
+    for (size_t i = 0; const graph::Weight& weight : function.training.weights) {
+      if (weight.shape != others.at(i++).shape && !StartsAfresh(weight, except))
+        layers.insert(weight.name.substr(0, weight.name.rfind('.')));
+    }
+  }
+  return layers;
+}
+
 absl::Status CheckStartingLabels(const Description& other, const Model& model,
                                  const std::vector<std::string>& except) {
   const std::vector<std::string> outputs = model.description().OutputNames();
@@ -104,10 +125,13 @@ absl::Status CheckStartingLabels(const Description& other, const Model& model,
            (is_captured ? std::ranges::count(weight.shape, std::ssize(outputs)) > 0
                         : weight.name == "output.weight");
   };
-  if (std::ranges::any_of(model.network().training.weights, renews_outputs))
-    return absl::OkStatus();
-  return Invalid("its outputs stand for other labels; add `except: [",
-                 is_captured ? "the last layer's name" : "output", "]`");
+  CAIRN_ASSIGN_OR_RETURN(std::set<std::string> kept, LayersOfLabels(model, except));
+  if (model.description().loss_type().adds_output_layer &&
+      std::ranges::none_of(model.network().training.weights, renews_outputs))
+    kept.insert(is_captured ? "the last layer's name" : "output");
+  if (kept.empty()) return absl::OkStatus();
+  return Invalid("its outputs stand for other labels; add `except: [", absl::StrJoin(kept, ", "),
+                 "]`");
 }
 
 }  // namespace
