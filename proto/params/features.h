@@ -12,6 +12,7 @@ struct Features {
   static constexpr std::string_view kKind = "features";
 
   enum class Normalize { kNone, kMean, kMeanVariance };
+  enum class Convention { kPlain, kKaldi };
 
   std::string corpus;
   int64_t sample_rate = 16000;
@@ -21,9 +22,11 @@ struct Features {
   double min_frequency = 0.0;
   std::optional<double> max_frequency;
   Normalize normalize = Normalize::kNone;
+  Convention convention = Convention::kPlain;
 
   bool operator==(const Features&) const = default;
 };
 std::string_view NameOf(Features::Normalize value);
+std::string_view NameOf(Features::Convention value);
 
 }  // namespace cairn::params

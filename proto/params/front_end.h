@@ -14,6 +14,7 @@ struct LogMelFrontEnd {
   static constexpr std::string_view kType = "log_mel";
 
   enum class Normalize { kNone, kMean, kMeanVariance };
+  enum class Convention { kPlain, kKaldi };
 
   int64_t sample_rate = 16000;
   int64_t num_mels = 80;
@@ -22,10 +23,12 @@ struct LogMelFrontEnd {
   double min_frequency = 0.0;
   std::optional<double> max_frequency;
   Normalize normalize = Normalize::kNone;
+  Convention convention = Convention::kPlain;
 
   bool operator==(const LogMelFrontEnd&) const = default;
 };
 std::string_view NameOf(LogMelFrontEnd::Normalize value);
+std::string_view NameOf(LogMelFrontEnd::Convention value);
 
 struct WaveformFrontEnd {
   static constexpr std::string_view kType = "waveform";

@@ -35,6 +35,7 @@
 #include "proto/params/score.h"
 #include "proto/params/search.h"
 #include "proto/params/select.h"
+#include "proto/params/sherpa_onnx.h"
 #include "proto/params/spec_augment.h"
 #include "proto/params/start_from.h"
 #include "proto/params/train.h"
@@ -78,6 +79,8 @@ std::string_view NameOf(Features::Normalize value) {
   return ChoiceAt(value, {"none", "mean", "mean_variance"});
 }
 
+std::string_view NameOf(Features::Convention value) { return ChoiceAt(value, {"plain", "kaldi"}); }
+
 void Walk(Fields& fields, Features& value) {
   fields.Required("corpus", value.corpus);
   fields.Field("sample_rate", value.sample_rate);
@@ -87,6 +90,7 @@ void Walk(Fields& fields, Features& value) {
   fields.Field("min_frequency", value.min_frequency);
   fields.Field("max_frequency", value.max_frequency);
   fields.Field("normalize", value.normalize);
+  fields.Field("convention", value.convention);
 }
 
 void Walk(Fields& fields, GreedySearch& value) {
@@ -232,6 +236,10 @@ std::string_view NameOf(LogMelFrontEnd::Normalize value) {
   return ChoiceAt(value, {"none", "mean", "mean_variance"});
 }
 
+std::string_view NameOf(LogMelFrontEnd::Convention value) {
+  return ChoiceAt(value, {"plain", "kaldi"});
+}
+
 void Walk(Fields& fields, LogMelFrontEnd& value) {
   fields.Field("sample_rate", value.sample_rate);
   fields.Field("num_mels", value.num_mels);
@@ -240,6 +248,7 @@ void Walk(Fields& fields, LogMelFrontEnd& value) {
   fields.Field("min_frequency", value.min_frequency);
   fields.Field("max_frequency", value.max_frequency);
   fields.Field("normalize", value.normalize);
+  fields.Field("convention", value.convention);
 }
 
 std::string_view NameOf(WaveformFrontEnd::Normalize value) {
@@ -518,6 +527,10 @@ void Walk(Fields& fields, Input& value) {
   fields.Field("classes", value.classes);
 }
 
+void Walk(Fields& fields, SherpaOnnx& value) {
+  fields.Field("max_labels_per_frame", value.max_labels_per_frame);
+}
+
 std::string_view NameOf(OnnxExport::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
 
 void Walk(Fields& fields, OnnxExport& value) {
@@ -528,6 +541,7 @@ void Walk(Fields& fields, OnnxExport& value) {
   fields.Field("output_names", value.output_names);
   fields.Field("opset", value.opset);
   fields.Field("tolerance", value.tolerance);
+  fields.Field("sherpa_onnx", value.sherpa_onnx);
   fields.Field("python_prolog", value.python_prolog);
   fields.Field("returnn_config", value.returnn_config);
   fields.Field("config", value.config);
@@ -700,6 +714,8 @@ template absl::StatusOr<Search> FromJson(const Json&);
 template Json ToJson(const Search&);
 template absl::StatusOr<Select> FromJson(const Json&);
 template Json ToJson(const Select&);
+template absl::StatusOr<SherpaOnnx> FromJson(const Json&);
+template Json ToJson(const SherpaOnnx&);
 template absl::StatusOr<SpecAugment> FromJson(const Json&);
 template Json ToJson(const SpecAugment&);
 template absl::StatusOr<StartFrom> FromJson(const Json&);

@@ -10,6 +10,7 @@
 
 #include "proto/params/capture_model.h"
 #include "proto/params/input.h"
+#include "proto/params/sherpa_onnx.h"
 
 namespace cairn::params {
 
@@ -25,6 +26,7 @@ struct OnnxExport {
   std::optional<std::vector<std::string>> output_names;
   int64_t opset = 21;
   std::optional<double> tolerance;
+  std::optional<SherpaOnnx> sherpa_onnx;
   std::optional<std::string> python_prolog;
   std::optional<std::string> returnn_config;
   std::map<std::string, std::string> config;

@@ -29,6 +29,9 @@ absl::Status CheckExport(const Json& params) {
   if (is_module == params["inputs"].is_null()) {
     return Invalid("inputs: describes the arguments of `model`, so give both or neither");
   }
+  if ((is_module || is_returnn) && !params["sherpa_onnx"].is_null()) {
+    return Invalid("sherpa_onnx: is only for a transducer from a `train` job");
+  }
   if (is_returnn) return CheckReturnnConfig(params);
   for (const char* name : {"returnn_python_exe", "returnn_root", "device"}) {
     if (!params[name].is_null()) return Invalid(name, ": is only for a RETURNN config");
@@ -38,6 +41,14 @@ absl::Status CheckExport(const Json& params) {
     return Invalid("input_names: the inputs of `model` are named in `inputs`");
   }
   return absl::OkStatus();
+}
+
+std::vector<Output> SherpaOutputs(const Json& params) {
+  if (params.value("sherpa_onnx", Json()).is_null()) return {};
+  return {FileOutput("encoder", "encoder.onnx", "On sherpa-onnx's own frames"),
+          FileOutput("predictor", "predictor.onnx", "What sherpa-onnx calls the decoder"),
+          FileOutput("joiner", "joiner.onnx", "With the blank as output 0"),
+          FileOutput("tokens", "tokens.txt", "Each output's text")};
 }
 
 Kind ExportKind() {
@@ -56,6 +67,15 @@ Kind ExportKind() {
           .AtLeast(0)
           .Optional()
           .Unhashed(),
+      Record("sherpa_onnx",
+             "Fail unless sherpa-onnx can run this transducer, and add the outputs encoder, "
+             "predictor, joiner and tokens; {} takes the defaults",
+             {Int("max_labels_per_frame",
+                  "The most that it finds on one frame; by default as in `recognize`")
+                  .AtLeast(1)
+                  .AtMost(1000)
+                  .Optional()})
+          .Optional(),
   };
   for (Param& param : ReturnnConfigParams({
            Choice("device",
@@ -76,12 +96,14 @@ Kind ExportKind() {
       .params = std::move(params),
       .outputs =
           {
-              FileOutput("model", "model.onnx", "Beyond 2 GB, its weights lie beside it"),
+              FileOutput("model", "model.onnx",
+                         "Beside it lie its weights beyond 2 GB, and a decoder's files"),
               ValueOutput("report", "largest_difference, the sizes checked, inputs and outputs"),
           },
       .uses_gpus = true,
       .takes_python_model = true,
       .check = CheckExport,
+      .more_outputs = SherpaOutputs,
   };
 }
 

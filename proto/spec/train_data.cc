@@ -60,6 +60,9 @@ std::vector<Param> LogMelParams(std::vector<Param> first) {
           Float("max_frequency", "The highest filter's upper edge; by default half the rate")
               .Optional(),
           Normalize("What to remove from each utterance, filter by filter"),
+          Choice("convention", "How frames are cut and filtered; sherpa-onnx needs Kaldi's way",
+                 {"plain", "kaldi"})
+              .Default("plain"),
       });
   return first;
 }

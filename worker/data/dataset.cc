@@ -130,9 +130,14 @@ absl::Status InputType::CheckSame(const InputType& other) const {
     return Invalid("it has ", Describe(other), ", but the model takes ", Describe(*this));
   }
   if (!settings.is_object() || !other.settings.is_object()) return absl::OkStatus();
-  for (const auto& [name, value] : settings.items()) {
-    if (other.settings.value(name, value) == value) continue;
-    return Invalid("it was computed with ", name, " ", other.settings[name].dump(),
+  // Log-mel features name their convention only if it is not the plain one.
+  Json own = settings, others = other.settings;
+  for (Json* it : {&own, &others}) {
+    if (it->contains("num_mels")) it->emplace("convention", "plain");
+  }
+  for (const auto& [name, value] : own.items()) {
+    if (others.value(name, value) == value) continue;
+    return Invalid("it was computed with ", name, " ", others[name].dump(),
                    ", but the model's features with ", value.dump());
   }
   return absl::OkStatus();

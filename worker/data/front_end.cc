@@ -28,6 +28,8 @@ absl::StatusOr<std::shared_ptr<const FrontEnd>> FrontEnd::Create(const params::F
     CAIRN_ASSIGN_OR_RETURN(made->log_mel_, LogMel::Create(options));
     made->type_.dim = options.num_mels;
     made->type_.settings["max_frequency"] = *options.max_frequency;
+    // Without it, the settings are those that earlier versions stored.
+    if (!options.is_kaldi) made->type_.settings.erase("convention");
   }
   return made;
 }
@@ -47,6 +49,7 @@ int64_t FrontEnd::Frames(int64_t samples) const {
 }
 
 int64_t FrontEnd::Samples(int64_t frames) const {
+  if (mirrors()) return frames * hop() + log_mel_->FirstFrameSamples() - 1;
   return log_mel_ ? (frames - 1) * hop() + std::ssize(log_mel_->tables().window) : frames;
 }
 

@@ -29,8 +29,10 @@ class FrontEnd {
 
   int64_t hop() const { return log_mel_ ? log_mel_->tables().hop : 1; }
   int64_t Frames(int64_t samples) const;  // At least one.
-  // The fewest that fill so many frames.
+  // The most that so many frames depend on.
   int64_t Samples(int64_t frames) const;
+  // Whether it mirrors the samples at their end, so that padding them would change the last frames.
+  bool mirrors() const { return log_mel_ && log_mel_->tables().is_kaldi; }
   void Compute(std::span<const float> samples, std::span<float> frames) const;
 
  private:

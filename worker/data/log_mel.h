@@ -1,5 +1,6 @@
 // Log-mel features: Hann window, power spectrum, triangular filters on HTK's mel scale, natural
 // logarithm. Frames start at sample 0, and the samples after the last whole frame are dropped.
+// Or Kaldi's filter bank, without dither and with snip-edges off.
 #pragma once
 
 #include <optional>
@@ -20,6 +21,7 @@ struct LogMelOptions {
   std::optional<double> max_frequency;
   bool remove_mean = false;  // Over each utterance.
   bool remove_variance = false;
+  bool is_kaldi = false;
 
   // From the parameters of `features`, or of the front end `log_mel`.
   static LogMelOptions Of(const auto& params) {
@@ -31,7 +33,8 @@ struct LogMelOptions {
             params.min_frequency,
             params.max_frequency.value_or(params.sample_rate / 2.0),
             params.normalize != Normalize::kNone,
-            params.normalize == Normalize::kMeanVariance};
+            params.normalize == Normalize::kMeanVariance,
+            params.convention == decltype(params.convention)::kKaldi};
   }
 };
 
@@ -43,7 +46,8 @@ class LogMel {
   static absl::StatusOr<LogMel> Create(const LogMelOptions& options);
 
   const MelTables& tables() const { return tables_; }
-  // Audio shorter than a window is padded to one.
+  // So many samples make the first frame, and each hop makes another. Fewer are padded.
+  int64_t FirstFrameSamples() const;
   int64_t Frames(int64_t samples) const;
   // num_mels values for each frame.
   std::vector<float> Compute(std::span<const float> samples) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/data/mel_energies.cc"
@@ -54,6 +55,32 @@ void PlaceWindows(const MelTables& tables, std::span<const float> samples, size_
   }
 }
 
+// The same for Kaldi's frames.
+void PlaceKaldiWindows(const MelTables& tables, std::span<const float> samples, size_t first_frame,
+                       double* pairs) {
+  std::fill_n(pairs, 2 * tables.roots.size() * kFrames, 0.0);
+  if (samples.empty()) return;
+  const int64_t count = std::ssize(samples);
+  std::vector<double> frame(tables.window.size());
+  for (size_t lane = 0; lane < kFrames; ++lane) {
+    int64_t at = static_cast<int64_t>(first_frame + lane) * tables.hop + tables.first_sample();
+    for (double& sample : frame) {
+      int64_t place = std::max(at, -at - 1);
+      if (place >= count)
+        place = std::min(place % (2 * count), 2 * count - 1 - place % (2 * count));
+      sample = samples[place];
+      ++at;
+    }
+    const double mean =
+        std::accumulate(frame.begin(), frame.end(), 0.0) / static_cast<double>(frame.size());
+    for (size_t i = 0; i < frame.size(); ++i) {
+      const double before = frame[i == 0 ? 0 : i - 1] - mean;
+      pairs[(2 * tables.reversed[i / 2] + i % 2) * kFrames + lane] =
+          (frame[i] - mean - kKaldiPreemphasis * before) * tables.window[i];
+    }
+  }
+}
+
 // A real FFT of size N, as a complex one of size N / 2 on those pairs.
 void PowerSpectra(std::span<const std::complex<double>> roots, double* pairs, double* power) {
   const size_t half = roots.size();
@@ -92,7 +119,7 @@ void ComputeLogEnergies(const MelTables& tables, std::span<const float> samples,
   const auto power = hwy::AllocateAligned<double>((half + 1) * kFrames);
   const auto energies = hwy::AllocateAligned<double>(dim * kFrames);
   for (size_t first = 0; first < frames; first += kFrames) {
-    PlaceWindows(tables, samples, first, pairs.get());
+    (tables.is_kaldi ? PlaceKaldiWindows : PlaceWindows)(tables, samples, first, pairs.get());
     PowerSpectra(tables.roots, pairs.get(), power.get());
     for (size_t column = 0; column < dim; ++column) {
       const MelTables::Filter& filter = tables.filters[column];
@@ -103,7 +130,7 @@ void ComputeLogEnergies(const MelTables& tables, std::span<const float> samples,
     }
     for (size_t lane = 0; lane < std::min(kFrames, frames - first); ++lane) {
       for (size_t column = 0; column < dim; ++column) {
-        const double energy = std::max(energies[column * kFrames + lane], kPowerFloor);
+        const double energy = std::max(energies[column * kFrames + lane], tables.power_floor);
         out[(first + lane) * dim + column] = static_cast<float>(std::log(energy));
       }
     }

@@ -8,7 +8,7 @@
 
 namespace cairn::data {
 
-inline constexpr double kPowerFloor = 1e-10;
+inline constexpr double kKaldiPreemphasis = 0.97;
 
 // N is the FFT's size, a power of two that is no less than the window's.
 struct MelTables {
@@ -17,15 +17,23 @@ struct MelTables {
     std::vector<double> weights;
   };
 
+  // Then frames are centred on their hops, the audio is mirrored at its ends, and each frame loses
+  // its
+  // mean and is pre-emphasised.
+  bool is_kaldi = false;
+  double power_floor = 1e-10;
   int64_t hop = 0;
   std::vector<double> window;
   std::vector<std::complex<double>> roots;  // exp(-2 pi i k / N) for k < N / 2.
   std::vector<size_t> reversed;             // The numbers below N / 2, with their bits reversed.
   std::vector<Filter> filters;
+
+  // Of the first frame. It is negative for Kaldi's.
+  int64_t first_sample() const { return is_kaldi ? hop / 2 - std::ssize(window) / 2 : 0; }
 };
 
-// Fills `out` with whole frames. Samples past the end count as zeros. The results have the same
-// bits whatever vectors the processor has.
+// Fills `out` with whole frames. Unless they are mirrored, samples past the end count as zeros. The
+// results have the same bits whatever vectors the processor has.
 void LogEnergies(const MelTables& tables, std::span<const float> samples, std::span<float> out);
 
 }  // namespace cairn::data

@@ -165,6 +165,18 @@ absl::Status Vocabulary::CheckSpells(const Dataset& dataset) const {
       ", or change them with `replace_words` or `exclude` in `corpus`");
 }
 
+std::vector<std::string> Vocabulary::AsPieces() const {
+  std::vector<std::string> pieces = WithBlank();
+  if (pieces_) return pieces;
+  for (int32_t i = 0; i < size(); ++i) {
+    const bool is_word =
+        list_ ? list_->params().unit == params::ListLabels::Unit::kWords : type_ != kCharacters;
+    const bool is_space = list_ ? labels_[i] == list_->params().word_boundary : labels_[i] == " ";
+    pieces[i] = absl::StrCat(is_word || is_space ? "▁" : "", is_space ? "" : labels_[i]);
+  }
+  return pieces;
+}
+
 std::string Vocabulary::Decode(std::span<const int32_t> labels) const {
   std::string text;
   if (list_) {

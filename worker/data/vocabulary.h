@@ -44,6 +44,10 @@ class Vocabulary {
   int32_t blank_index() const;
   std::vector<std::string> WithBlank() const;
 
+  // The same as SentencePiece would write them: joined, with a space for each "▁", they are the
+  // text.
+  std::vector<std::string> AsPieces() const;
+
   // Gives kUnknownLabel for each character or word that has no label, and adds it to `unknown`.
   std::vector<int32_t> Encode(std::string_view text, std::vector<std::string>& unknown) const;
   std::string Decode(std::span<const int32_t> labels) const;

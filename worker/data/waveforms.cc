@@ -57,7 +57,8 @@ absl::StatusOr<formats::Utterance> Waveforms::ReadSamples(const Piece& piece,
     CAIRN_RETURN_IF_ERROR(Resample(stored, rate, front_end_->sample_rate(), samples));
   }
   samples.erase(samples.begin(), samples.begin() + piece.start * front_end_->hop());
-  samples.resize(front_end_->Samples(piece.frames));
+  const size_t needed = front_end_->Samples(piece.frames);
+  samples.resize(front_end_->mirrors() ? std::clamp<size_t>(samples.size(), 1, needed) : needed);
   return std::move(entry.utterance);
 }
 

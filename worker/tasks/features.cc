@@ -28,18 +28,6 @@ using Features = std::vector<std::vector<float>>;
 constexpr size_t kUtterancesPerTurn = 32;
 constexpr size_t kMaxUtterancesPerTurn = 256;
 
-data::LogMelOptions OptionsFrom(const params::Features& params) {
-  using Normalize = params::Features::Normalize;
-  return {.sample_rate = static_cast<int>(params.sample_rate),
-          .num_mels = static_cast<int>(params.num_mels),
-          .window = params.window,
-          .hop = params.hop,
-          .min_frequency = params.min_frequency,
-          .max_frequency = params.max_frequency.value_or(params.sample_rate / 2.0),
-          .remove_mean = params.normalize != Normalize::kNone,
-          .remove_variance = params.normalize == Normalize::kMeanVariance};
-}
-
 // Takes one thread's places in `utterances` from the front of `order`.
 std::span<const size_t> TakeTurn(std::span<const size_t>& order,
                                  std::span<const Utterance> utterances) {
@@ -105,13 +93,15 @@ class OrderedWriter {
 absl::Status RunFeatures(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(auto params, job.Params<params::Features>());
   const std::string& corpus = params.corpus;
-  const data::LogMelOptions options = OptionsFrom(params);
+  const data::LogMelOptions options = data::LogMelOptions::Of(params);
   CAIRN_ASSIGN_OR_RETURN(const data::LogMel mel, data::LogMel::Create(options));
   CAIRN_ASSIGN_OR_RETURN(const std::vector<Utterance> utterances, formats::ReadUtterances(corpus));
   if (utterances.empty()) return Invalid(corpus, " lists no utterance");
   params.max_frequency = options.max_frequency;
   Json settings = params::ToJson(params);
   settings.erase("corpus");
+  // Without it, the settings are those that earlier versions stored.
+  if (!options.is_kaldi) settings.erase("convention");
   CAIRN_ASSIGN_OR_RETURN(auto writer,
                          formats::FeatureWriter::Create("features", options.num_mels, settings));
 

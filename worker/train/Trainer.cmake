@@ -7,7 +7,7 @@ set(sources
   capture captured_network description train_data
   entry feeder gpu_report learner model onnx_export onnx_model optimizer paths recognize replays
   start_from trainer
-  forward front_end_graph front_end_step onnx_session scorer users_transform
+  forward front_end_graph front_end_step onnx_check onnx_session scorer users_transform
   losses/attention
   losses/attention_recognition
   losses/causality
@@ -18,8 +18,10 @@ set(sources
   losses/language_model
   losses/next_label
   losses/sequence_objective
+  losses/sherpa_onnx
   losses/table
   losses/transducer
+  losses/transducer_export
   losses/transducer_recognition)
 list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
 add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})

@@ -82,6 +82,28 @@ class FrontEndBuilder {
                            : root(plus(variance, data::FrontEnd::kVarianceFloor))});
   }
 
+  // [batch, sample]: from `start` on and longer by `more`, with each row mirrored at its own ends.
+  Value Mirrored(Value x, int64_t start, int64_t more) {
+    const Value end = b_.Call("size::add", {b_.Size(x, 1), start + more});
+    Value places = b_.Range(start, end, 1, formats::DType::kInt64);
+    places = b_.Call("aten::maximum", {places, b_.Call("aten::rsub.Scalar", {places, -1})});
+    const Value period = b_.Call(
+        "aten::mul.Scalar", {b_.Reshape(b_.Call("aten::clamp_min", {lengths_, 1}), {-1, 1}), 2});
+    places = b_.Call("aten::remainder.Tensor", {places, period});
+    const Value backwards =
+        b_.Call("aten::sub.Scalar", {b_.Call("aten::sub.Tensor", {period, places}), 1});
+    return b_.Call("aten::gather", {x, 1, b_.Call("aten::minimum", {places, backwards})});
+  }
+
+  // [batch, time, sample]: each frame without its mean, less a share of each sample's predecessor.
+  Value Emphasised(Value x) {
+    x = b_.Call("aten::sub.Tensor", {x, b_.Call("aten::mean.dim", {x, List{2}, /*keepdim=*/true})});
+    const auto until = [&](int end) { return b_.Call("aten::slice.Tensor", {x, 2, 0, end}); };
+    const Value before = b_.Call("aten::cat", {List{until(1), until(-1)}, 2});
+    return b_.Call("aten::sub.Tensor",
+                   {x, b_.Call("aten::mul.Scalar", {before, data::kKaldiPreemphasis})});
+  }
+
   Value LogMel(Value x) {
     const data::MelTables& tables = front_end_.log_mel()->tables();
     const int64_t width = std::ssize(tables.window), dim = std::ssize(tables.filters);
@@ -92,19 +114,22 @@ class FrontEndBuilder {
       for (const double weight : tables.filters[column].weights)
         filters[bin++ * dim + column] = weight;
     }
-    const Value lacking = b_.Call("size::max", {b_.Call("size::sub", {width, b_.Size(x, 1)}), 0});
+    const int64_t first = front_end_.log_mel()->FirstFrameSamples();
+    const Value lacking = b_.Call("size::max", {b_.Call("size::sub", {first, b_.Size(x, 1)}), 0});
     x = b_.Call("aten::constant_pad_nd", {b_.Call("aten::squeeze.dim", {x, 2}), List{0, lacking}});
+    if (tables.is_kaldi) x = Mirrored(x, tables.first_sample(), width - first);
     x = b_.Call("aten::unfold", {x, 1, width, tables.hop});
+    if (tables.is_kaldi) x = Emphasised(x);
     x = b_.Call("aten::mul.Tensor", {x, Table("window", {width}, tables.window)});
     x = b_.Call("aten::abs", {b_.Call("aten::fft_rfft", {x, 2 * (bins - 1)})});
     x = b_.Call("aten::matmul",
                 {b_.Call("aten::mul.Tensor", {x, x}), Table("filters", {bins, dim}, filters)});
 
     // A row without samples has no frame, and any other has at least one.
-    const Value starts = b_.Call("aten::sub.Scalar", {lengths_, width - 1});
+    const Value starts = b_.Call("aten::sub.Scalar", {lengths_, first - 1});
     const Value frames = b_.DivideRoundingUp(b_.Call("aten::clamp_min", {starts, 1}), tables.hop);
     lengths_ = b_.Call("aten::minimum", {lengths_, frames});
-    return b_.Call("aten::log", {b_.Call("aten::clamp_min", {x, data::kPowerFloor})});
+    return b_.Call("aten::log", {b_.Call("aten::clamp_min", {x, tables.power_floor})});
   }
 
   const data::FrontEnd& front_end_;
@@ -139,8 +164,9 @@ absl::StatusOr<graph::Program> WithFrontEnd(const data::InputType& input, graph:
     return program.graph.infos.at(program.graph.inputs.at(place).id).name;
   };
   const std::string frames =
-      absl::StrCat("max(", kSamplesName, ".shape[1] - ", front_end->Samples(1), ", 0) // ",
-                   front_end->hop(), " + 1");
+      absl::StrCat("max(", kSamplesName, ".shape[1] - ",
+                   front_end->log_mel() != nullptr ? front_end->log_mel()->FirstFrameSamples() : 1,
+                   ", 0) // ", front_end->hop(), " + 1");
   const std::map<std::string, std::vector<std::string>> axes = {
       {name(0), {absl::StrCat(kSamplesName, ".shape[0]"), frames, absl::StrCat(input.dim)}},
       {name(1), {absl::StrCat(kSampleLengthsName, ".shape[0]")}}};

@@ -2,11 +2,10 @@
 #include "proto/params/onnx_export.h"
 
 #include <algorithm>
-#include <array>
-#include <random>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "storage/files/digest.h"
 #include "storage/formats/model_dir.h"
 #include "storage/formats/safetensors.h"
 #include "worker/data/front_end.h"
@@ -15,6 +14,8 @@
 #include "worker/train/ask_python.h"
 #include "worker/train/front_end_graph.h"
 #include "worker/train/jobs.h"
+#include "worker/train/losses/loss_type.h"
+#include "worker/train/onnx_check.h"
 #include "worker/train/onnx_model.h"
 #include "worker/train/runtime.h"
 
@@ -23,58 +24,7 @@ namespace {
 
 constexpr char kModelFile[] = "model.onnx";
 constexpr char kWeightsForPython[] = "weights.pt";
-constexpr double kRelativeTolerance = 1e-4;
-// Batch sizes and lengths, even and odd. The last is long enough for any ordinary front end.
-constexpr std::array<std::array<int64_t, 2>, 7> kCheckedSizes = {
-    {{3, 64}, {1, 37}, {5, 101}, {2, 18}, {2, 3}, {1, 1}, {2, 487}}};
 constexpr int64_t kSamplesPerCheckedFrame = 41;
-
-// Noise, with lengths that differ.
-data::Batch MakeBatch(const data::InputType& input, int64_t sequences, int64_t frames) {
-  data::Batch batch{.ids = std::vector<std::string>(sequences, "a test"), .max_length = frames};
-  if (input.front_end.empty()) {
-    batch.frames.resize(sequences * frames * input.dim);
-  } else {
-    batch.front_end = data::FrontEnd::ThatMakes(input).value();
-  }
-  std::mt19937 random(frames);
-  std::normal_distribution<float> normal;
-  for (int64_t row = 0; row < sequences; ++row) {
-    batch.lengths.push_back(frames - (row + 1) % sequences * frames / (2 * sequences));
-    if (batch.front_end) {
-      std::ranges::generate(
-          batch.samples.emplace_back(batch.front_end->Samples(batch.lengths[row])),
-          [&] { return normal(random) / 10; });
-      continue;
-    }
-    std::generate_n(&batch.frames[row * frames * input.dim], batch.lengths[row] * input.dim, [&] {
-      return input.classes > 0 ? static_cast<float>(random() % input.classes) : normal(random);
-    });
-  }
-  return batch;
-}
-
-absl::StatusOr<double> Difference(const ModelOutput& expected, const ModelOutput& got,
-                                  std::optional<double> tolerance) {
-  if (got.lengths != expected.lengths || got.logits.sizes() != expected.logits.sizes()) {
-    return Invalid("its outputs have other lengths than the checkpoint's");
-  }
-  double difference = 0, magnitude = 1;
-  for (int64_t row = 0; row < std::ssize(got.lengths); ++row) {
-    if (got.lengths[row] == 0) continue;
-    const at::Tensor wanted = expected.logits[row].narrow(0, 0, got.lengths[row]);
-    const at::Tensor given = got.logits[row].narrow(0, 0, got.lengths[row]);
-    if (wanted.isnan().any().item<bool>()) return Invalid("the checkpoint's own output is NaN");
-    const at::Tensor gaps = wanted.sub(given).abs().masked_fill(wanted.eq(given), 0);
-    difference = std::max(difference, gaps.nan_to_num(INFINITY).max().item<double>());
-    const at::Tensor sizes = wanted.abs();  // Huge ones mask outputs, and are not typical.
-    magnitude = std::max(magnitude, sizes.masked_fill(sizes.gt(1e4), 0).max().item<double>());
-  }
-  const double allowed = tolerance.value_or(kRelativeTolerance * magnitude);
-  if (difference <= allowed) return difference;
-  return Invalid("it differs from the checkpoint by ", difference, ", and `tolerance` is ",
-                 allowed);
-}
 
 absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported,
                             std::optional<double> tolerance) {
@@ -150,6 +100,16 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
   CAIRN_ASSIGN_OR_RETURN(const auto model, Model::Load(checkpoint, device));
   CAIRN_ASSIGN_OR_RETURN(graph::Program program, ProgramOf(*model, *file));
   Description description = model->description();
+  const LossType& loss = description.loss_type();
+  ExportedFunctions functions;
+  if (loss.export_functions != nullptr) {
+    CAIRN_ASSIGN_OR_RETURN(functions,
+                           loss.export_functions({*model, *file, program, params, job.cpus()}));
+  }
+  if (params.sherpa_onnx && !functions.report.contains("sherpa_onnx")) {
+    return Invalid("sherpa_onnx: is only for a transducer, and this model's loss is `",
+                   description.loss_name(), "`");
+  }
   CAIRN_ASSIGN_OR_RETURN(program, WithFrontEnd(description.input, std::move(program)));
   const char* input = description.input.front_end.empty() ? "features" : "samples";
   description.captured.clear();
@@ -159,14 +119,23 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
       .output_axes = {{{0, "batch"}, {1, "output_time"}}, {{0, "batch"}}},
       .metadata = {{formats::kModelDescriptionKey, description.ToText()},
                    {"cairn_outputs", Json(description.OutputNames()).dump()}}};
+  Json digests;
+  for (const std::string& name : functions.names) {
+    CAIRN_ASSIGN_OR_RETURN(digests[name], DigestFile(name + ".onnx"));
+  }
+  if (!digests.empty()) options.metadata[OnnxModel::kFunctionsKey] = digests.dump();
+  const char* output = loss.adds_output_layer ? "logits" : "encoded";
   CAIRN_ASSIGN_OR_RETURN(options.input_names,
                          Names("input_names", params.input_names, {input, "lengths"}));
   CAIRN_ASSIGN_OR_RETURN(options.output_names,
-                         Names("output_names", params.output_names, {"logits", "output_lengths"}));
+                         Names("output_names", params.output_names, {output, "output_lengths"}));
   CAIRN_ASSIGN_OR_RETURN(const exporter::Exported exported, exporter::Convert(program, options));
   CAIRN_RETURN_IF_ERROR(exporter::Save(exported, kModelFile));
   CAIRN_ASSIGN_OR_RETURN(const auto onnx, OnnxModel::Open(kModelFile, job.cpus()));
   CAIRN_ASSIGN_OR_RETURN(Json report, Verify(*model, *onnx, params.tolerance));
+  report["largest_difference"] =
+      std::max(report["largest_difference"].get<double>(), functions.largest_difference);
+  report.update(functions.report);
   report["inputs"] = options.input_names;
   report["outputs"] = options.output_names;
   return report;

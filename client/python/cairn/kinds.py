@@ -167,7 +167,7 @@ class OnnxExportJob(Job):
     kind = "onnx_export"
     _forms = MappingProxyType({"model": File, "report": Value})
     model: File
-    """Beyond 2 GB, its weights lie beside it."""
+    """Beside it lie its weights beyond 2 GB, and a decoder's files."""
     report: Value
     """largest_difference, the sizes checked, inputs and outputs."""
 
@@ -394,6 +394,7 @@ class Kinds:
         min_frequency: FloatParam = 0.0,
         max_frequency: FloatParam | None = None,
         normalize: Literal["none", "mean", "mean_variance"] | Value = "none",
+        convention: Literal["plain", "kaldi"] | Value = "plain",
         **options: Unpack[Options],
     ) -> FeaturesJob:
         """Compute log-mel features.
@@ -406,6 +407,7 @@ class Kinds:
         min_frequency: The lowest filter's lower edge in Hz.
         max_frequency: The highest filter's upper edge; by default half the rate.
         normalize: What to remove from each utterance, filter by filter.
+        convention: How frames are cut and filtered; sherpa-onnx needs Kaldi's way.
         """
         return self._add(
             FeaturesJob,
@@ -419,6 +421,7 @@ class Kinds:
                 "min_frequency": min_frequency,
                 "max_frequency": max_frequency,
                 "normalize": normalize,
+                "convention": convention,
             },
             options,
         )
@@ -815,6 +818,7 @@ class Kinds:
         output_names: Sequence[TextParam] | None = None,
         opset: IntParam = 21,
         tolerance: FloatParam | None = None,
+        sherpa_onnx: params.OnnxExportSherpaOnnx | None = None,
         python_prolog: TextParam | None = None,
         returnn_config: PathParam | None = None,
         config: Mapping[str, TextParam] | None = None,
@@ -835,6 +839,8 @@ class Kinds:
         opset: ONNX's version of the operators.
         tolerance: The largest difference allowed; by default, what rounding explains (not in
             the id).
+        sherpa_onnx: Fail unless sherpa-onnx can run this transducer, and add the outputs
+            encoder, predictor, joiner and tokens; {} takes the defaults.
         python_prolog: Python code that the config starts with.
         returnn_config: A config file, which comes next.
         config: Then these settings; a value is a Python literal, or else a string.
@@ -856,6 +862,7 @@ class Kinds:
                 "output_names": output_names,
                 "opset": opset,
                 "tolerance": tolerance,
+                "sherpa_onnx": sherpa_onnx,
                 "python_prolog": python_prolog,
                 "returnn_config": returnn_config,
                 "config": config,

@@ -264,6 +264,7 @@ class TrainFrontEndLogMel(TypedDict):
     min_frequency: The lowest filter's lower edge in Hz.
     max_frequency: The highest filter's upper edge; by default half the rate.
     normalize: What to remove from each utterance, filter by filter.
+    convention: How frames are cut and filtered; sherpa-onnx needs Kaldi's way.
     """
 
     type: Literal["log_mel"]
@@ -274,6 +275,7 @@ class TrainFrontEndLogMel(TypedDict):
     min_frequency: NotRequired[FloatParam | None]
     max_frequency: NotRequired[FloatParam | None]
     normalize: NotRequired[Literal["none", "mean", "mean_variance"] | Value | None]
+    convention: NotRequired[Literal["plain", "kaldi"] | Value | None]
 
 
 class TrainFrontEndWaveform(TypedDict):
@@ -768,6 +770,7 @@ class CaptureFrontEndLogMel(TypedDict):
     min_frequency: The lowest filter's lower edge in Hz.
     max_frequency: The highest filter's upper edge; by default half the rate.
     normalize: What to remove from each utterance, filter by filter.
+    convention: How frames are cut and filtered; sherpa-onnx needs Kaldi's way.
     """
 
     type: Literal["log_mel"]
@@ -778,6 +781,7 @@ class CaptureFrontEndLogMel(TypedDict):
     min_frequency: NotRequired[FloatParam | None]
     max_frequency: NotRequired[FloatParam | None]
     normalize: NotRequired[Literal["none", "mean", "mean_variance"] | Value | None]
+    convention: NotRequired[Literal["plain", "kaldi"] | Value | None]
 
 
 class CaptureFrontEndWaveform(TypedDict):
@@ -1064,3 +1068,13 @@ class OnnxExportInput(TypedDict):
     ]
     lengths_of: NotRequired[TextParam | None]
     classes: NotRequired[IntParam | None]
+
+
+class OnnxExportSherpaOnnx(TypedDict):
+    """Fail unless sherpa-onnx can run this transducer, and add the outputs encoder, predictor,
+        joiner and tokens; {} takes the defaults.
+
+    max_labels_per_frame: The most that it finds on one frame; by default as in `recognize`.
+    """
+
+    max_labels_per_frame: NotRequired[IntParam | None]

@@ -9,6 +9,10 @@
 #include "worker/train/description.h"
 #include "worker/train/topology.h"
 
+namespace cairn::params {
+struct OnnxExport;
+}  // namespace cairn::params
+
 namespace cairn::train {
 
 class Model;
@@ -24,6 +28,20 @@ struct SearchInputs {
   // frames.
   const ModelOutput& output;
   const Json& search;  // The `recognize` kind's.
+};
+
+struct ExportInputs {
+  const Model& model;
+  const formats::TensorFile& checkpoint;
+  const graph::Program& main;  // Without the front end.
+  const params::OnnxExport& params;
+  int threads;
+};
+
+struct ExportedFunctions {
+  std::vector<std::string> names;  // Each was written as NAME.onnx, for OnnxModel::Call.
+  double largest_difference = 0;   // From the checkpoint.
+  Json report = Json::object();    // Joins the job's.
 };
 
 struct LossType {
@@ -49,6 +67,8 @@ struct LossType {
   std::vector<std::string> search_options;
   // The paths that spell a transcript, for `align`.
   Topology (*topology)(const Description& description) = nullptr;
+  // Writes and checks the files that `search` needs beside the main graph's, for `onnx_export`.
+  absl::StatusOr<ExportedFunctions> (*export_functions)(const ExportInputs& inputs) = nullptr;
 };
 
 // Null if this version of cairn has none of that name.

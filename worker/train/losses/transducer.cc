@@ -10,6 +10,7 @@
 #include "ops/kernels/edit_distance.h"
 #include "worker/graph/functions.h"
 #include "worker/train/losses/ctc.h"
+#include "worker/train/losses/transducer_export.h"
 #include "worker/train/losses/transducer_recognition.h"
 #include "worker/train/own_operators.h"
 
@@ -147,7 +148,8 @@ LossType TransducerLoss() {
                 return absl::OkStatus();
               },
           .search = SearchTransducer,
-          .search_options = {"max_labels_per_frame"}};
+          .search_options = {"max_labels_per_frame"},
+          .export_functions = ExportTransducer};
 }
 
 }  // namespace cairn::train

@@ -1,0 +1,12 @@
+// The files of a transducer's export, beside its encoder's.
+#pragma once
+
+#include "worker/train/losses/loss_type.h"
+
+namespace cairn::train {
+
+// Writes and checks predictor.onnx, joiner.onnx and tokens.txt, and encoder.onnx if sherpa-onnx can
+// run the model.
+absl::StatusOr<ExportedFunctions> ExportTransducer(const ExportInputs& inputs);
+
+}  // namespace cairn::train

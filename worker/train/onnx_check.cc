@@ -1,0 +1,62 @@
+#include "worker/train/onnx_check.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/status.h"
+#include "worker/data/front_end.h"
+
+namespace cairn::train {
+namespace {
+
+constexpr double kRelativeTolerance = 1e-4;
+
+}  // namespace
+
+data::Batch MakeBatch(const data::InputType& input, int64_t sequences, int64_t frames) {
+  data::Batch batch{.ids = std::vector<std::string>(sequences, "a test"), .max_length = frames};
+  if (input.front_end.empty()) {
+    batch.frames.resize(sequences * frames * input.dim);
+  } else {
+    batch.front_end = data::FrontEnd::ThatMakes(input).value();
+  }
+  std::mt19937 random(frames);
+  std::normal_distribution<float> normal;
+  for (int64_t row = 0; row < sequences; ++row) {
+    batch.lengths.push_back(frames - (row + 1) % sequences * frames / (2 * sequences));
+    if (batch.front_end) {
+      std::ranges::generate(
+          batch.samples.emplace_back(batch.front_end->Samples(batch.lengths[row])),
+          [&] { return normal(random) / 10; });
+      continue;
+    }
+    std::generate_n(&batch.frames[row * frames * input.dim], batch.lengths[row] * input.dim, [&] {
+      return input.classes > 0 ? static_cast<float>(random() % input.classes) : normal(random);
+    });
+  }
+  return batch;
+}
+
+absl::StatusOr<double> Difference(const ModelOutput& expected, const ModelOutput& got,
+                                  std::optional<double> tolerance) {
+  if (got.lengths != expected.lengths || got.logits.sizes() != expected.logits.sizes()) {
+    return Invalid("its outputs have other lengths than the checkpoint's");
+  }
+  double difference = 0, magnitude = 1;
+  for (int64_t row = 0; row < std::ssize(got.lengths); ++row) {
+    if (got.lengths[row] == 0) continue;
+    const at::Tensor wanted = expected.logits[row].narrow(0, 0, got.lengths[row]);
+    const at::Tensor given = got.logits[row].narrow(0, 0, got.lengths[row]);
+    if (wanted.isnan().any().item<bool>()) return Invalid("the checkpoint's own output is NaN");
+    const at::Tensor gaps = wanted.sub(given).abs().masked_fill(wanted.eq(given), 0);
+    difference = std::max(difference, gaps.nan_to_num(INFINITY).max().item<double>());
+    const at::Tensor sizes = wanted.abs();  // Huge ones mask outputs, and are not typical.
+    magnitude = std::max(magnitude, sizes.masked_fill(sizes.gt(1e4), 0).max().item<double>());
+  }
+  const double allowed = tolerance.value_or(kRelativeTolerance * magnitude);
+  if (difference <= allowed) return difference;
+  return Invalid("it differs from the checkpoint by ", difference, ", and `tolerance` is ",
+                 allowed);
+}
+
+}  // namespace cairn::train
