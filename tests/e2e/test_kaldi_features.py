@@ -1,4 +1,4 @@
-"""`convention: kaldi` gives the same frames everywhere. tests/interop compares them with others'."""
+"""`convention: kaldi` gives the same frames everywhere. tests/interop has torchaudio check them."""
 
 import numpy as np
 import onnxruntime

@@ -181,6 +181,19 @@ def test_two_accelerators_that_resume_give_the_result_of_one_cpu(tmp_path, setti
     assert texts_of(on_device) == texts_of(Job(tmp_path / "on-cpu", "recognize", **given))
 
 
+@pytest.mark.parametrize("loss", [FULL, PRUNED | {"ctc_scale": 0.2}])
+def test_batches_without_labels_and_unknown_dev_labels(tmp_path, setting, loss):
+    train = {"silence": TRAIN["silence"], "short": (SPOKEN[:1], "a"), "also": (SPOKEN[:1], "")}
+    dev = {"silence": TRAIN["silence"], "unknown": (SPOKEN, "xy")}
+    params = setting | {"loss": loss, "batch": {"max_sequences": 1}, "learning_rate": 0}
+    params |= {"train": write_features(tmp_path / "train", train)}
+    job = Job(tmp_path / "job", "train", **params | {"dev": write_features(tmp_path / "dev", dev)})
+    scores = read_scores(job.ok() / "learning_rates")[1]
+    for name, expected in mean_losses(Transducer(job / "checkpoint.pt"), train).items():
+        assert scores[f"train_loss_{name}"] == pytest.approx(expected.item(), rel=1e-4)
+    assert scores["dev_error_transducer"] >= 2 / 3
+
+
 def test_resuming_within_the_warmup_changes_no_byte(tmp_path, setting):
     loss = PRUNED | {"predictor": {"units": 8, "dropout": 0.2}}
     params = setting | {"loss": loss, "batch": {"max_sequences": 5}, "precision": "bfloat16"}
@@ -226,6 +239,14 @@ def test_the_export_has_the_blank_first_and_recognises_the_same(tmp_path, settin
     assert "predictor.onnx is not the one" in Job(tmp_path / "mixed", "recognize", **given).error()
     (export / "predictor.onnx").unlink()
     assert "needs predictor.onnx beside it" in Job(tmp_path / "lost", "recognize", **given).error()
+
+
+def test_stored_frames_are_the_encoders_and_cannot_be_searched_alone(tmp_path, setting, trained):
+    given = {"checkpoint": trained / "checkpoint.pt", "features": setting["dev"]}
+    job = Job(tmp_path / "forward", "forward", **given).ok()
+    assert "with 24 values a frame" in job.log
+    error = Job(tmp_path / "recognize", "recognize", scores=job / "scores.hdf").error()
+    assert "holds the encoded frames" in error
 
 
 def test_what_needs_scores_for_each_frame_is_refused(tmp_path, setting, trained):
