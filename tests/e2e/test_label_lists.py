@@ -73,7 +73,7 @@ def test_every_form_of_the_file_gives_the_same_training(tmp_path, params):
         "vocab.json": json.dumps({label: i for i, label in numbered}, indent=1),
         "id2label.json": json.dumps(dict(numbered)),
         "list": json.dumps(LISTED),
-        "lines.txt": "\ufeff" + "".join(f"{label} \r\n" for label in LISTED) + "\r\n",
+        "lines.txt": "\ufeff" + "".join(f"{label} \r\n" for label in LISTED) + " \t\r\n\r\n",
         "tokens.txt": "".join(f"{label}\t{i}\n" for i, label in numbered) + "#0 8\n#1 9",
     }
     jobs = [train(tmp_path / "inline", params, labels=LISTED)]

@@ -282,7 +282,7 @@ def test_a_module_of_ones_own_gets_the_front_ends_output(tmp_path, audio, module
         session = onnxruntime.InferenceSession(onnx / "model.onnx")
         inputs = {"samples": np.zeros((1, 520), "float32"), "lengths": np.array([520])}
         assert session.run(None, inputs)[1] == [3]
-        with pytest.raises(Exception, match="guard|shape"):
+        with pytest.raises(Exception, match=r"guard|shape"):
             session.run(None, inputs | {"samples": inputs["samples"][:, :519]})
 
 

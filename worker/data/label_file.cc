@@ -67,7 +67,9 @@ void DropDisambiguation(LabelNames& labels) {
 
 absl::StatusOr<LabelNames> LabelsOfLines(std::string_view text) {
   std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
-  while (!lines.empty() && lines.back().empty()) lines.pop_back();
+  // One space by itself is a label.
+  while (!lines.empty() && lines.back() != " " && absl::StripAsciiWhitespace(lines.back()).empty())
+    lines.pop_back();
   std::vector<NumberedLabel> numbered;
   const bool has_numbers = std::ranges::all_of(lines, [&](std::string_view line) {
     const std::optional<NumberedLabel> entry = NumberedLine(line);
@@ -101,7 +103,7 @@ absl::StatusOr<std::vector<std::string>> ReadLabelFile(const fs::path& path) {
   CAIRN_ASSIGN_OR_RETURN(const std::string text, formats::ReadTextFile(path));
   const nlohmann::json json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (json.is_discarded() && path.extension() == ".json")
-    return Invalid(path.native(), " is not valid JSON");
+    return Invalid(path.native(), " is not valid JSON; `python -m json.tool` shows where");
   absl::StatusOr<LabelNames> labels =
       json.is_structured() ? LabelsOfJson(json) : LabelsOfLines(text);
   CAIRN_RETURN_IF_ERROR(WithContext(labels.status(), path.native()));

@@ -30,9 +30,11 @@ def _as_frames(returned: Any) -> Tensor:
             f"it returns {result.dtype}{list(result.shape)}; return real values [frames, dim] or "
             "[dim], or classes [frames]"
         )
-    if result.dim() == 2 or result.is_floating_point():
-        return torch.atleast_2d(result).to("cpu", torch.float32)
-    classes = torch.atleast_1d(result).to("cpu", torch.int64)
+    if result.dim() == 2:
+        return result.to("cpu", torch.float32)
+    if result.is_floating_point():
+        return result.flatten()[None].to("cpu", torch.float32)
+    classes = result.flatten().to("cpu", torch.int64)
     if ((classes < 0) | (classes >= _MOST_CLASSES)).any():
         raise ExportError(f"integers are stored as classes, from 0 to {_MOST_CLASSES - 1}")
     return classes
