@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -109,17 +110,20 @@ class Expander {
   }
 
   // The FILE of `model: {python: FILE:FUNCTION}` is a path like any other in an experiment file,
-  // unless it only names a part of the job's code. So is that of a `transform`.
+  // unless it only names a part of the job's code. So is that of a transform, a step or an
+  // optimiser.
   absl::Status LocatePythonModel(v1::JobSpec& spec) const {
+    static const auto& field_by_record = *new std::map<std::string_view, std::string_view>{
+        {"model", "python"}, {"transform", "python"}, {"loss", "step"}, {"optimizer", "factory"}};
     if (!spec.has_params()) return absl::OkStatus();
     for (v1::Field& model : *spec.mutable_params()->mutable_fields()) {
-      if ((model.name() != "model" && model.name() != "transform") || !model.value().has_map())
-        continue;
+      const auto function = field_by_record.find(model.name());
+      if (function == field_by_record.end() || !model.value().has_map()) continue;
       for (v1::Field& field : *model.mutable_value()->mutable_map()->mutable_fields()) {
         v1::Value& value = *field.mutable_value();
         const std::string text = value.has_text() ? value.text() : value.plain();
         const size_t end = text.rfind(".py:");
-        if (field.name() != "python" || end == std::string::npos) continue;
+        if (field.name() != function->second || end == std::string::npos) continue;
         const Node file = {.line = value.line(), .text = text.substr(0, end + 3)};
         CAIRN_ASSIGN_OR_RETURN(const std::string path, outline_.PathOf(file));
         if (std::error_code ignored;

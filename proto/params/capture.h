@@ -17,7 +17,7 @@ namespace cairn::params {
 struct Capture {
   static constexpr std::string_view kKind = "capture";
 
-  CaptureModel model;
+  std::optional<CaptureModel> model;
   std::string train;
   std::optional<std::string> dev;
   std::optional<FrontEnd> front_end;

@@ -16,6 +16,7 @@ struct Forward {
   std::optional<std::string> model;
   std::optional<std::string> features;
   std::optional<std::string> corpus;
+  bool trust_code = false;
   std::optional<Transform> transform;
 
   bool operator==(const Forward&) const = default;

@@ -11,10 +11,12 @@
 #include "proto/params/compile_tf_graph.h"
 #include "proto/params/corpus.h"
 #include "proto/params/decoder.h"
+#include "proto/params/early_stopping.h"
 #include "proto/params/features.h"
 #include "proto/params/forward.h"
 #include "proto/params/front_end.h"
 #include "proto/params/function.h"
+#include "proto/params/group.h"
 #include "proto/params/input.h"
 #include "proto/params/intermediate_ctc.h"
 #include "proto/params/joiner.h"
@@ -22,6 +24,7 @@
 #include "proto/params/layer.h"
 #include "proto/params/loss.h"
 #include "proto/params/model.h"
+#include "proto/params/moving_average.h"
 #include "proto/params/onnx_export.h"
 #include "proto/params/optimizer.h"
 #include "proto/params/point.h"
@@ -112,6 +115,7 @@ void Walk(Fields& fields, Recognize& value) {
   fields.Field("model", value.model);
   fields.Field("features", value.features);
   fields.Field("corpus", value.corpus);
+  fields.Field("trust_code", value.trust_code);
   fields.Field("prior_scale", value.prior_scale);
   fields.Field("prior_features", value.prior_features);
   fields.Field("prior_corpus", value.prior_corpus);
@@ -125,6 +129,7 @@ void Walk(Fields& fields, Align& value) {
   fields.Field("model", value.model);
   fields.Field("features", value.features);
   fields.Field("corpus", value.corpus);
+  fields.Field("trust_code", value.trust_code);
   fields.Field("prior_scale", value.prior_scale);
   fields.Field("prior_features", value.prior_features);
   fields.Field("prior_corpus", value.prior_corpus);
@@ -142,6 +147,7 @@ void Walk(Fields& fields, Forward& value) {
   fields.Field("model", value.model);
   fields.Field("features", value.features);
   fields.Field("corpus", value.corpus);
+  fields.Field("trust_code", value.trust_code);
   fields.Field("transform", value.transform);
 }
 
@@ -353,11 +359,25 @@ void Walk(Fields& fields, AttentionLoss& value) {
 
 void Walk(Fields&, LanguageModelLoss&) {}
 
+void Walk(Fields& fields, PythonLoss& value) {
+  fields.Required("step", value.step);
+  fields.Field("folder", value.folder);
+}
+
+void Walk(Fields& fields, Group& value) {
+  fields.Required("match", value.match);
+  fields.Field("learning_rate_factor", value.learning_rate_factor);
+  fields.Field("weight_decay", value.weight_decay);
+  fields.Field("frozen_until", value.frozen_until);
+  fields.Field("frozen", value.frozen);
+}
+
 void Walk(Fields& fields, AdamOptimizer& value) {
   fields.Field("beta1", value.beta1);
   fields.Field("beta2", value.beta2);
   fields.Field("epsilon", value.epsilon);
   fields.Field("weight_decay", value.weight_decay);
+  fields.Field("groups", value.groups);
 }
 
 void Walk(Fields& fields, AdamwOptimizer& value) {
@@ -365,6 +385,31 @@ void Walk(Fields& fields, AdamwOptimizer& value) {
   fields.Field("beta2", value.beta2);
   fields.Field("epsilon", value.epsilon);
   fields.Field("weight_decay", value.weight_decay);
+  fields.Field("groups", value.groups);
+}
+
+void Walk(Fields& fields, RadamOptimizer& value) {
+  fields.Field("beta1", value.beta1);
+  fields.Field("beta2", value.beta2);
+  fields.Field("epsilon", value.epsilon);
+  fields.Field("weight_decay", value.weight_decay);
+  fields.Field("decoupled_weight_decay", value.decoupled_weight_decay);
+  fields.Field("groups", value.groups);
+}
+
+void Walk(Fields& fields, SgdOptimizer& value) {
+  fields.Field("momentum", value.momentum);
+  fields.Field("dampening", value.dampening);
+  fields.Field("nesterov", value.nesterov);
+  fields.Field("weight_decay", value.weight_decay);
+  fields.Field("groups", value.groups);
+}
+
+void Walk(Fields& fields, PythonOptimizer& value) {
+  fields.Required("factory", value.factory);
+  fields.Field("args", value.args);
+  fields.Field("folder", value.folder);
+  fields.Field("groups", value.groups);
 }
 
 void Walk(Fields&, ConstantSchedule&) {}
@@ -439,6 +484,14 @@ void Walk(Fields& fields, SpecAugment& value) {
   fields.Field("max_feature_width", value.max_feature_width);
 }
 
+void Walk(Fields& fields, MovingAverage& value) { fields.Field("decay", value.decay); }
+
+void Walk(Fields& fields, EarlyStopping& value) {
+  fields.Required("patience", value.patience);
+  fields.Field("key", value.key);
+  fields.Field("min_change", value.min_change);
+}
+
 std::string_view NameOf(Train::Precision value) { return ChoiceAt(value, {"float32", "bfloat16"}); }
 
 std::string_view NameOf(Train::NonFinite value) { return ChoiceAt(value, {"stop", "skip"}); }
@@ -464,9 +517,12 @@ void Walk(Fields& fields, Train& value) {
   fields.Field("precision", value.precision);
   fields.Field("non_finite", value.non_finite);
   fields.Field("spec_augment", value.spec_augment);
+  fields.Field("moving_average", value.moving_average);
+  fields.Field("early_stopping", value.early_stopping);
   fields.Field("seed", value.seed);
   fields.Field("num_epochs", value.num_epochs);
   fields.Field("save_interval", value.save_interval);
+  fields.Field("save_minutes", value.save_minutes);
   fields.Field("keep_epochs", value.keep_epochs);
   fields.Field("keep_last", value.keep_last);
   fields.Field("keep_best", value.keep_best);
@@ -479,7 +535,7 @@ void Walk(Fields& fields, CaptureModel& value) {
 }
 
 void Walk(Fields& fields, Capture& value) {
-  fields.Required("model", value.model);
+  fields.Field("model", value.model);
   fields.Required("train", value.train);
   fields.Field("dev", value.dev);
   fields.Field("front_end", value.front_end);
@@ -539,6 +595,7 @@ void Walk(Fields& fields, OnnxExport& value) {
   fields.Field("inputs", value.inputs);
   fields.Field("input_names", value.input_names);
   fields.Field("output_names", value.output_names);
+  fields.Field("trust_code", value.trust_code);
   fields.Field("opset", value.opset);
   fields.Field("tolerance", value.tolerance);
   fields.Field("sherpa_onnx", value.sherpa_onnx);
@@ -666,6 +723,8 @@ template absl::StatusOr<Corpus> FromJson(const Json&);
 template Json ToJson(const Corpus&);
 template absl::StatusOr<Decoder> FromJson(const Json&);
 template Json ToJson(const Decoder&);
+template absl::StatusOr<EarlyStopping> FromJson(const Json&);
+template Json ToJson(const EarlyStopping&);
 template absl::StatusOr<Features> FromJson(const Json&);
 template Json ToJson(const Features&);
 template absl::StatusOr<Forward> FromJson(const Json&);
@@ -674,6 +733,8 @@ template absl::StatusOr<FrontEnd> FromJson(const Json&);
 template Json ToJson(const FrontEnd&);
 template absl::StatusOr<Function> FromJson(const Json&);
 template Json ToJson(const Function&);
+template absl::StatusOr<Group> FromJson(const Json&);
+template Json ToJson(const Group&);
 template absl::StatusOr<Input> FromJson(const Json&);
 template Json ToJson(const Input&);
 template absl::StatusOr<IntermediateCtc> FromJson(const Json&);
@@ -688,6 +749,8 @@ template absl::StatusOr<Loss> FromJson(const Json&);
 template Json ToJson(const Loss&);
 template absl::StatusOr<Model> FromJson(const Json&);
 template Json ToJson(const Model&);
+template absl::StatusOr<MovingAverage> FromJson(const Json&);
+template Json ToJson(const MovingAverage&);
 template absl::StatusOr<OnnxExport> FromJson(const Json&);
 template Json ToJson(const OnnxExport&);
 template absl::StatusOr<Optimizer> FromJson(const Json&);
@@ -724,6 +787,8 @@ template absl::StatusOr<Train> FromJson(const Json&);
 template Json ToJson(const Train&);
 template absl::StatusOr<Transform> FromJson(const Json&);
 template Json ToJson(const Transform&);
+template absl::StatusOr<std::vector<Group>> FromJson(const Json&);
+template Json ToJson(const std::vector<Group>&);
 template absl::StatusOr<std::vector<Input>> FromJson(const Json&);
 template Json ToJson(const std::vector<Input>&);
 template absl::StatusOr<std::vector<IntermediateCtc>> FromJson(const Json&);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -74,7 +75,16 @@ struct LanguageModelLoss {
   bool operator==(const LanguageModelLoss&) const = default;
 };
 
+struct PythonLoss {
+  static constexpr std::string_view kType = "python";
+
+  std::string step;
+  std::optional<std::string> folder;
+
+  bool operator==(const PythonLoss&) const = default;
+};
+
 using Loss = std::variant<CtcLoss, FullSumLoss, CrossEntropyLoss, TransducerLoss, AttentionLoss,
-                          LanguageModelLoss>;
+                          LanguageModelLoss, PythonLoss>;
 
 }  // namespace cairn::params

@@ -24,6 +24,7 @@ struct OnnxExport {
   std::optional<std::vector<Input>> inputs;
   std::optional<std::vector<std::string>> input_names;
   std::optional<std::vector<std::string>> output_names;
+  bool trust_code = false;
   int64_t opset = 21;
   std::optional<double> tolerance;
   std::optional<SherpaOnnx> sherpa_onnx;

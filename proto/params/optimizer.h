@@ -1,9 +1,14 @@
 // Written by `./dev generate` from the declarations in proto/spec.
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
+#include "proto/params/group.h"
 #include "proto/spec/variants.h"
 
 namespace cairn::params {
@@ -15,6 +20,7 @@ struct AdamOptimizer {
   double beta2 = 0.999;
   double epsilon = 1e-08;
   double weight_decay = 0.0;
+  std::vector<Group> groups;
 
   bool operator==(const AdamOptimizer&) const = default;
 };
@@ -26,10 +32,48 @@ struct AdamwOptimizer {
   double beta2 = 0.999;
   double epsilon = 1e-08;
   double weight_decay = 0.01;
+  std::vector<Group> groups;
 
   bool operator==(const AdamwOptimizer&) const = default;
 };
 
-using Optimizer = std::variant<AdamOptimizer, AdamwOptimizer>;
+struct RadamOptimizer {
+  static constexpr std::string_view kType = "radam";
+
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-08;
+  double weight_decay = 0.0;
+  bool decoupled_weight_decay = false;
+  std::vector<Group> groups;
+
+  bool operator==(const RadamOptimizer&) const = default;
+};
+
+struct SgdOptimizer {
+  static constexpr std::string_view kType = "sgd";
+
+  double momentum = 0.0;
+  double dampening = 0.0;
+  bool nesterov = false;
+  double weight_decay = 0.0;
+  std::vector<Group> groups;
+
+  bool operator==(const SgdOptimizer&) const = default;
+};
+
+struct PythonOptimizer {
+  static constexpr std::string_view kType = "python";
+
+  std::string factory;
+  std::map<std::string, std::string> args;
+  std::optional<std::string> folder;
+  std::vector<Group> groups;
+
+  bool operator==(const PythonOptimizer&) const = default;
+};
+
+using Optimizer =
+    std::variant<AdamOptimizer, AdamwOptimizer, RadamOptimizer, SgdOptimizer, PythonOptimizer>;
 
 }  // namespace cairn::params

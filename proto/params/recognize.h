@@ -16,6 +16,7 @@ struct Recognize {
   std::optional<std::string> model;
   std::optional<std::string> features;
   std::optional<std::string> corpus;
+  bool trust_code = false;
   double prior_scale = 0.0;
   std::optional<std::string> prior_features;
   std::optional<std::string> prior_corpus;

@@ -8,10 +8,12 @@
 #include <vector>
 
 #include "proto/params/batch.h"
+#include "proto/params/early_stopping.h"
 #include "proto/params/front_end.h"
 #include "proto/params/labels.h"
 #include "proto/params/loss.h"
 #include "proto/params/model.h"
+#include "proto/params/moving_average.h"
 #include "proto/params/optimizer.h"
 #include "proto/params/schedule.h"
 #include "proto/params/spec_augment.h"
@@ -45,9 +47,12 @@ struct Train {
   Precision precision = Precision::kFloat32;
   NonFinite non_finite = NonFinite::kStop;
   std::optional<SpecAugment> spec_augment;
+  std::optional<MovingAverage> moving_average;
+  std::optional<EarlyStopping> early_stopping;
   int64_t seed = 1;
   int64_t num_epochs = 1;
   int64_t save_interval = 1;
+  double save_minutes = 15.0;
   std::optional<std::vector<int64_t>> keep_epochs;
   int64_t keep_last = 2;
   int64_t keep_best = 4;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/curves.h"
 #include "base/text.h"
 
 namespace cairn::spec {
@@ -50,11 +51,12 @@ double EventNumber(const nlohmann::json& value) {
 }
 
 std::optional<Metric> ReadMetric(const nlohmann::json& event) {
+  const std::string prefix(event.at("event") == "update_metric" ? kUpdateCurves : "");
   const double step = EventNumber(event.at("step"));
   if (std::isnan(step) || std::abs(step) >= 9e18) return std::nullopt;
   Metric metric = {std::llround(step)};
   for (const auto& [curve, value] : event.at("values").get_ref<const nlohmann::json::object_t&>()) {
-    metric.values.emplace_back(EventText(curve), EventNumber(value));
+    metric.values.emplace_back(prefix + EventText(curve), EventNumber(value));
   }
   return metric;
 }
@@ -67,7 +69,7 @@ void ReadCurves(const std::filesystem::path& events, Curves& curves) {
       const nlohmann::json event = ParseEventLine(line);
       if (event.at("event") == "progress" && !event.value("unit", "").empty()) {
         curves.step_unit = EventText(event["unit"]);
-      } else if (event["event"] == "metric") {
+      } else if (event["event"] == "metric" || event["event"] == "update_metric") {
         const Metric metric = ReadMetric(event).value_or(Metric());
         for (const auto& [curve, value] : metric.values)
           curves.points[{curve, metric.step}] = value;

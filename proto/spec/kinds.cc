@@ -1,6 +1,5 @@
 #include "proto/spec/kinds.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -16,10 +15,6 @@ const std::vector<Kind>& AllKinds() {
                               &ExportKinds, &ReturnnKinds, &OpKinds}) {
       for (Kind& kind : family()) all.push_back(std::move(kind));
     }
-    // These belong in kinds_train.cc.
-    std::ranges::find(all, "train", &Kind::name)->takes_python_model = true;
-    std::ranges::find(all, "train", &Kind::name)->capture_kind = "capture";
-    std::ranges::find(all, "capture", &Kind::name)->takes_python_model = true;
     return all;
   }());
   return kinds;

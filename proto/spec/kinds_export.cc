@@ -1,6 +1,7 @@
 // Exporting a model to ONNX.
 #include "base/status.h"
 #include "proto/spec/kinds.h"
+#include "proto/spec/train_params.h"
 
 namespace cairn::spec {
 namespace {
@@ -62,6 +63,7 @@ Kind ExportKind() {
            String("", ""))
           .Optional(),
       List("output_names", "The same for the outputs", String("", "")).Optional(),
+      TrustCode(),
       Int("opset", "ONNX's version of the operators").Default(21).AtLeast(18).AtMost(23),
       Float("tolerance", "The largest difference allowed; by default, what rounding explains")
           .AtLeast(0)

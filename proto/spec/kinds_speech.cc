@@ -66,6 +66,7 @@ std::vector<Param> ApplyingParams(std::vector<Param> more) {
           Path("model", "Instead, what onnx_export made of such a checkpoint").Optional(),
           Path("features", "Computed with the settings that the model was trained on").Optional(),
           Manifest("corpus", "Instead, a corpus, or a manifest to read in place").Optional(),
+          TrustCode(),
       });
   return more;
 }

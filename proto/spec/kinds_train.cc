@@ -12,13 +12,17 @@ constexpr int kKeepBest = 4;
 absl::Status CheckTrain(const Json& params) {
   const Json& model = params["model"];
   const Json& layers = model["layers"];
-  if (!layers.is_null() + !model["python"].is_null() + !model["captured"].is_null() != 1) {
+  // A Python step comes by way of `captured`, also if the model is built in.
+  const bool has_step = params["loss"]["type"] == "python";
+  const bool is_captured = !model["captured"].is_null() && !(has_step && !layers.is_null());
+  if (!layers.is_null() + !model["python"].is_null() + is_captured != 1) {
     return Invalid("model: give one of `layers`, `python` and `captured`");
   }
   if (model["python"].is_null() && !model["args"].empty()) {
     return Invalid("model: `args` are for the function in `python`");
   }
   CAIRN_RETURN_IF_ERROR(CheckLayers(params));
+  CAIRN_RETURN_IF_ERROR(CheckOptimizer(params));
   CAIRN_RETURN_IF_ERROR(CheckData(params));
   const Json& labels = params["labels"];
   const Json& loss = params["loss"];
@@ -32,8 +36,8 @@ absl::Status CheckTrain(const Json& params) {
     if (loss["chunk_size"].is_null() && !loss["chunk_step"].is_null()) {
       return Invalid("loss: chunk_step needs chunk_size");
     }
-  } else if (labels["type"] == "alignments") {
-    return Invalid("labels: alignments are for the loss `cross_entropy`");
+  } else if (labels["type"] == "alignments" && !has_step) {
+    return Invalid("labels: alignments are for the loss `cross_entropy`, or `python`");
   }
   if (params["keep_epochs"].is_null() &&
       (params["keep_last"] != kKeepLast || params["keep_best"] != kKeepBest)) {
@@ -110,6 +114,8 @@ Kind TrainKind() {
                      {"stop", "skip"})
                   .Default("stop"),
               SpecAugment(),
+              MovingAverage(),
+              EarlyStopping(),
               Int("seed", "Decides the first weights, the order, masks and dropout").Default(1),
               Int("num_epochs", "How far to train; raising it continues the same job")
                   .Default(1)
@@ -118,6 +124,11 @@ Kind TrainKind() {
               Int("save_interval", "Save every so many epochs, and the last")
                   .Default(1)
                   .AtLeast(1)
+                  .Unhashed(),
+              Float("save_minutes",
+                    "Within an epoch, save so often what a new attempt resumes from")
+                  .Default(15.0)
+                  .AtLeast(0.001)
                   .Unhashed(),
               List(
                   "keep_epochs",
@@ -144,6 +155,8 @@ Kind TrainKind() {
       .length_param = "num_epochs",
       .uses_gpus = true,
       .uses_ranks = true,
+      .takes_python_model = true,
+      .capture_kind = "capture",
       .check = CheckTrain,
   };
 }
@@ -151,12 +164,13 @@ Kind TrainKind() {
 Kind CaptureKind() {
   return {
       .name = "capture",
-      .help = "Turn a PyTorch module into graphs that `train` runs without Python",
+      .help = "Check a PyTorch module and a step, and make graphs of the module if they are exact",
       .program = "cairn-torch",
       .revision = 2,
       .params =
           {
-              Record("model", "The module", {PythonFunction(), PythonArguments(), PythonFolder()}),
+              Record("model", "The module", {PythonFunction(), PythonArguments(), PythonFolder()})
+                  .Optional(),
               Path("train", "The training's data, which decides the sizes and the labels")
                   .ManifestWith("front_end"),
               Path("dev", "Its dev data").Optional().ManifestWith("front_end"),
@@ -167,7 +181,13 @@ Kind CaptureKind() {
               Int("seed", "Decides the first weights").Default(1),
           },
       .outputs = {FileOutput("model", "model", "For `train`, as model.captured")},
-      .check = CheckData,
+      .takes_python_model = true,
+      .check =
+          [](const Json& params) {
+            if (params["model"].is_null() && params["loss"]["type"] != "python")
+              return Invalid("model: give a module, or a Python step as the loss");
+            return CheckData(params);
+          },
   };
 }
 

@@ -1,6 +1,7 @@
 #include "proto/spec/python_model.h"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -78,8 +79,23 @@ absl::StatusOr<std::string> AddToCode(fs::path file, v1::JobSpec& spec) {
   return file.filename().native();
 }
 
-absl::Status PlaceFunction(v1::ValueMap& model, v1::JobSpec& spec) {
-  v1::Value& python = *Find(&model, "python");
+// A record among a job's parameters, and its field that holds FILE:FUNCTION.
+struct Function {
+  std::string record;
+  const char* field;
+
+  bool IsIn(const v1::JobSpec& spec) const {
+    const v1::Value* given = Find(spec.params(), record);
+    return given != nullptr && Find(given->map(), field) != nullptr;
+  }
+};
+
+std::array<Function, 3> FunctionsOf(const Kind& kind) {
+  return {{{kind.python_param, "python"}, {"loss", "step"}, {"optimizer", "factory"}}};
+}
+
+absl::Status PlaceFile(v1::ValueMap& model, const char* field, v1::JobSpec& spec) {
+  v1::Value& python = *Find(&model, field);
   const std::string text = python.has_text() ? python.text() : python.plain();
   const size_t colon = text.rfind(':');
   if (colon == std::string::npos || colon == 0 || colon + 1 == text.size()) {
@@ -97,7 +113,17 @@ absl::Status PlaceFunction(v1::ValueMap& model, v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
-v1::JobSpec CaptureFor(const v1::JobSpec& training, const Kind& kind) {
+absl::Status PlaceFunction(const Function& function, v1::JobSpec& spec) {
+  if (!function.IsIn(spec)) return absl::OkStatus();
+  v1::ValueMap& record = *Find(spec.mutable_params(), function.record)->mutable_map();
+  CAIRN_RETURN_IF_ERROR(
+      WithContext(PlaceFile(record, function.field, spec), function.record + "." + function.field));
+  v1::Value* args = Find(&record, "args");
+  return args != nullptr && args->has_map() ? SpellArguments(function.record, *args->mutable_map())
+                                            : absl::OkStatus();
+}
+
+v1::JobSpec CaptureFor(const v1::JobSpec& training, const Kind& kind, bool has_module) {
   v1::JobSpec capture = training;
   capture.set_name(training.name() + "_capture");
   capture.set_kind(kind.name);
@@ -107,7 +133,8 @@ v1::JobSpec CaptureFor(const v1::JobSpec& training, const Kind& kind) {
   capture.mutable_needs()->set_memory_bytes(training.needs().memory_bytes());
   capture.clear_params();
   for (const v1::Field& field : training.params().fields()) {
-    if (std::ranges::count(kind.params, field.name(), &Param::name) > 0) {
+    if (std::ranges::count(kind.params, field.name(), &Param::name) > 0 &&
+        (has_module || field.name() != "model")) {
       *capture.mutable_params()->add_fields() = field;
     }
   }
@@ -119,43 +146,52 @@ v1::JobSpec CaptureFor(const v1::JobSpec& training, const Kind& kind) {
 bool HasPythonModel(const v1::JobSpec& spec) {
   const absl::StatusOr<const Kind*> kind = FindKind(spec.kind());
   if (!kind.ok() || !(*kind)->takes_python_model) return false;
-  const v1::Value* model = Find(spec.params(), (*kind)->python_param);
-  return model != nullptr && Find(model->map(), "python") != nullptr;
+  return std::ranges::any_of(FunctionsOf(**kind),
+                             [&](const Function& it) { return it.IsIn(spec); });
 }
 
 absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec) {
   CAIRN_ASSIGN_OR_RETURN(const Kind* kind, FindKind(spec.kind()));
-  const bool is_captured = !kind->capture_kind.empty();
-  v1::ValueMap* model = Find(spec.mutable_params(), kind->python_param)->mutable_map();
-  if (is_captured && (Find(model, "layers") || Find(model, "captured"))) {
+  const auto [module, step, optimizer] = FunctionsOf(*kind);
+  const bool has_module = module.IsIn(spec);
+  v1::Value* given = Find(spec.mutable_params(), module.record);
+  v1::ValueMap* model = given != nullptr && given->has_map() ? given->mutable_map() : nullptr;
+  const bool may_capture = !kind->capture_kind.empty() && model != nullptr;
+  if (may_capture && has_module && (Find(model, "layers") || Find(model, "captured"))) {
     return Invalid("model: give only one of `layers`, `python` and `captured`");
   }
-  CAIRN_RETURN_IF_ERROR(WithContext(PlaceFunction(*model, spec), kind->python_param + ".python"));
-  if (v1::Value* args = Find(model, "args"); args != nullptr && args->has_map()) {
-    CAIRN_RETURN_IF_ERROR(SpellArguments(kind->python_param, *args->mutable_map()));
+  const auto listed_code = spec.code();
+  CAIRN_RETURN_IF_ERROR(PlaceFunction(module, spec));
+  CAIRN_RETURN_IF_ERROR(PlaceFunction(step, spec));
+  std::vector<v1::JobSpec> jobs;
+  if (may_capture && (has_module || (step.IsIn(spec) && !Find(model, "captured")))) {
+    CAIRN_ASSIGN_OR_RETURN(const Kind* capture_kind, FindKind(kind->capture_kind));
+    FullName name = {.name = jobs.emplace_back(CaptureFor(spec, *capture_kind, has_module)).name()};
+    for (const v1::Label& label : spec.labels())
+      name.labels.emplace_back(label.axis(), label.value());
+    if (has_module) model->clear_fields();
+    v1::Field& captured = *model->add_fields();
+    captured.set_name("captured");
+    captured.mutable_value()->mutable_output()->set_job(name.ToString());
+    captured.mutable_value()->mutable_output()->set_output("model");
+    *spec.mutable_code() = listed_code;
+    if (!optimizer.IsIn(spec)) {
+      spec.clear_code();
+      spec.clear_version();
+    }
   }
-  if (!is_captured) return std::vector{std::move(spec)};
-
-  CAIRN_ASSIGN_OR_RETURN(const Kind* capture_kind, FindKind(kind->capture_kind));
-  v1::JobSpec capture = CaptureFor(spec, *capture_kind);
-  FullName name = {.name = capture.name()};
-  for (const v1::Label& label : spec.labels())
-    name.labels.emplace_back(label.axis(), label.value());
-  model->clear_fields();
-  v1::Field& captured = *model->add_fields();
-  captured.set_name("captured");
-  captured.mutable_value()->mutable_output()->set_job(name.ToString());
-  captured.mutable_value()->mutable_output()->set_output("model");
-  spec.clear_code();
-  spec.clear_version();
-  return std::vector{std::move(capture), std::move(spec)};
+  CAIRN_RETURN_IF_ERROR(PlaceFunction(optimizer, spec));
+  jobs.push_back(std::move(spec));
+  return jobs;
 }
 
 std::string FolderOfPythonModel(const Kind& kind, const Json& params) {
-  const Json::json_pointer folder("/" + kind.python_param + "/folder");
-  const bool has_one =
-      kind.takes_python_model && params.contains(folder) && params[folder].is_string();
-  return has_one ? params[folder].get<std::string>() : "";
+  if (!kind.takes_python_model) return "";
+  for (const Function& function : FunctionsOf(kind)) {
+    const Json::json_pointer folder("/" + function.record + "/folder");
+    if (params.contains(folder) && params[folder].is_string()) return params[folder];
+  }
+  return "";
 }
 
 }  // namespace cairn::spec

@@ -1,4 +1,5 @@
-// What `model: {python: FILE:FUNCTION, args: ...}` stands for, whichever client sent it.
+// What `model: {python: FILE:FUNCTION, args: ...}` stands for, whichever client sent it. A
+// training's `loss.step` and `optimizer.factory` are named in the same way.
 #pragma once
 
 #include <string>
@@ -17,7 +18,7 @@ bool HasPythonModel(const v1::JobSpec& spec);
 // path.
 // - Each of the args becomes one text: JSON, or as it is if it does not read as JSON.
 // - A kind with a `capture_kind` gets such a job of its own, named NAME_capture, which takes over
-// the code.
+// the code, unless an optimiser needs it too.
 absl::StatusOr<std::vector<v1::JobSpec>> ExpandPythonModel(v1::JobSpec spec);
 
 // Where FILE lay when the job was submitted; empty for a job without one.

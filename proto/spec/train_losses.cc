@@ -1,4 +1,5 @@
 // The losses.
+#include "proto/spec/kinds.h"
 #include "proto/spec/train_params.h"
 
 namespace cairn::spec {
@@ -78,7 +79,8 @@ Param Loss() {
              "loss", "What is minimised",
              {
                  Record("ctc",
-                        "Connectionist temporal classification, with the blank as the last output",
+                        "Connectionist temporal classification; the blank is the last output, "
+                        "unless a list of labels has one",
                         {IntermediateCtc()}),
                  Record("full_sum",
                         "The sum over all paths through a left-to-right HMM of the labels",
@@ -111,6 +113,11 @@ Param Loss() {
                  AttentionLoss(),
                  Record("language_model",
                         "Of each next label of a text, which `train` and `dev` then are", {}),
+                 Record("python", "Any losses, from a function of your own",
+                        {String("step",
+                                "FILE:FUNCTION, which maps the model and a cairn.Batch to a dict "
+                                "of cairn.Loss"),
+                         PythonFolder()}),
              })
       .Default({{"type", "ctc"}});
 }

@@ -23,6 +23,16 @@ Param Batch();
 Param SpecAugment();
 Param Loss();
 Param Optimizer();
+absl::Status CheckOptimizer(const Json& params);
+Param MovingAverage();
+Param EarlyStopping();
+
+// For the kinds that take a training's checkpoint.
+inline Param TrustCode() {
+  return Bool("trust_code", "Run the checkpoint's Python code, though no training of yours has")
+      .Default(false)
+      .Unhashed();
+}
 Param Schedule();
 
 // Whether the `train` kind's layers, and what its loss asks of them, can be built.

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "base/curves.h"
 #include "base/display.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -16,6 +18,7 @@ namespace cairn::report {
 namespace {
 
 constexpr std::string_view kLearningRate = "learning_rate";
+constexpr std::string_view kGradientNorm = "update/gradient_norm";
 
 struct Size {
   uint32_t usual;
@@ -39,9 +42,11 @@ std::string NameOf(const v1::JobSummary& job, bool with_experiment) {
 Chart MakeChart(const v1::PlotRequest& request, const v1::GetCurvesResponse& curves) {
   std::set<std::string> experiments;
   std::set<std::string> units;
+  bool has_scores = false;  // If not, the first epoch is still running.
   for (const v1::JobCurves& job : curves.jobs()) {
     experiments.insert(job.job().experiment());
-    units.insert(job.step_unit().empty() ? "step" : job.step_unit());
+    for (const v1::Curve& curve : job.curves())
+      has_scores = has_scores || !curve.name().starts_with(kUpdateCurves);
   }
   const bool overlaid = curves.jobs_size() > 1;
   Panel scores = {.title = request.log_scale() ? "scores (log scale)" : "scores",
@@ -54,11 +59,14 @@ Chart MakeChart(const v1::PlotRequest& request, const v1::GetCurvesResponse& cur
       const size_t length = std::min(curve.steps_size(), curve.values_size());
       // The trainer's counts of sequences would flatten the losses beside them.
       const bool is_count = curve.name() == "train_left_out" || curve.name() == "dev_left_out";
-      const bool wanted = request.curves().empty()
-                              ? !is_count
-                              : std::ranges::count(request.curves(), curve.name()) > 0;
+      const bool counts_updates = curve.name().starts_with(kUpdateCurves);
+      const bool wanted =
+          request.curves().empty()
+              ? !is_count && counts_updates != has_scores && curve.name() != kGradientNorm
+              : std::ranges::count(request.curves(), curve.name()) > 0;
       if (length == 0 || !wanted) continue;
-      const bool is_rate = curve.name() == kLearningRate;
+      units.insert(counts_updates ? "update" : job.step_unit().empty() ? "step" : job.step_unit());
+      const bool is_rate = absl::StripPrefix(curve.name(), kUpdateCurves) == kLearningRate;
       Panel& panel = is_rate ? rates : scores;
       std::string label = curve.name();
       if (overlaid) {

@@ -1,3 +1,5 @@
+#include "base/curves.h"
+
 #include "base/status.h"
 #include "server/report/plot.h"
 #include "server/service/calls.h"
@@ -25,7 +27,8 @@ absl::Status GetCurves(Engine& engine, const v1::GetCurvesRequest& request,
       curves.set_step_unit(ledger.db.StepUnit(named.job));
       v1::Curve* curve = nullptr;
       for (const db::Point& point : points) {
-        if (named.length > 0 && point.step > named.length) continue;
+        const bool is_past = named.length > 0 && point.step > named.length;
+        if (is_past && !point.curve.starts_with(kUpdateCurves)) continue;
         if (curve == nullptr || curve->name() != point.curve) {
           curve = curves.add_curves();
           curve->set_name(point.curve);

@@ -1,6 +1,7 @@
 // Experiments as wholes: their list, their folded graphs and their tables.
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "base/curves.h"
 #include "base/status.h"
 #include "proto/spec/kinds.h"
 #include "proto/spec/names.h"
@@ -73,7 +74,9 @@ void SetLatestPoints(const Ledger& ledger, const Named& named, v1::JobSummary& s
   std::vector<db::Point> points = ledger.db.LatestPoints(named.job, kMostCurvesInTable);
   if (std::ranges::any_of(points, is_past)) {
     points = ledger.db.Points(named.job);
-    std::erase_if(points, is_past);
+    std::erase_if(points, [&](const db::Point& point) {
+      return is_past(point) || point.curve.starts_with(kUpdateCurves);
+    });
   }
   for (size_t i = 0; i < points.size(); ++i) {
     const bool is_last = i + 1 == points.size() || points[i + 1].curve != points[i].curve;

@@ -3,6 +3,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/curves.h"
 #include "base/status.h"
 #include "storage/db/database.h"
 
@@ -265,12 +266,19 @@ std::vector<Point> Database::Points(JobIndex job) {
 std::vector<Point> Database::LatestPoints(JobIndex job, size_t most) {
   std::vector<Point> points;
   // One seek for each curve, however long the curves are.
-  for (size_t found = 0; found < most && found == points.size(); ++found) {
+  std::string after;
+  for (bool has_more = true; has_more && points.size() < most;) {
+    has_more = false;
     sqlite_->Query(
         "SELECT curve, step, value FROM points WHERE job = ?1 AND curve = "
         "(SELECT min(curve) FROM points WHERE job = ?1 AND curve > ?2) ORDER BY step DESC LIMIT 1",
-        [&](Row& row) { points.push_back({row.Text(), row.Int(), row.Real()}); }, job,
-        std::string(points.empty() ? "" : points.back().curve));
+        [&](Row& row) {
+          Point point{row.Text(), row.Int(), row.Real()};
+          after = point.curve;
+          has_more = true;
+          if (!after.starts_with(kUpdateCurves)) points.push_back(std::move(point));
+        },
+        job, std::string(after));
   }
   return points;
 }

@@ -53,6 +53,19 @@ def test_heavy_libraries_stay_in_their_folders():
     assert wrong == []
 
 
+def test_what_is_special_to_a_kind_is_in_its_declaration():
+    kinds = re.findall(r"^## (\w+)$", (ROOT / "docs/kinds.md").read_text(), re.MULTILINE)
+    assert {"train", "function"} <= set(kinds)
+    wrong = [
+        f"{source}: {statement.strip()}"
+        for source in SOURCES
+        if re.match(r"server/|storage/db/|worker/agent/|proto/(spec/(?!kinds_)|workspace)", source)
+        for statement in (ROOT / source).read_text().split(";")
+        if re.search(f'"({"|".join(kinds)})"', statement) and re.search(r"(?i)kind", statement)
+    ]
+    assert wrong == []
+
+
 def test_every_direct_dependency_is_pinned():
     conda = [
         package

@@ -166,7 +166,7 @@ absl::Status EventReader::TakeEvent(const Json& event, v1::Report& report) {
       usage_ = *std::move(usage);
     }
     *report.mutable_progress() = std::move(progress);
-  } else if (type == "metric") {
+  } else if (type == "metric" || type == "update_metric") {
     const std::optional<spec::Metric> metric = spec::ReadMetric(event);
     if (!metric) {
       Warn("its step is not a number that fits 64 bits");

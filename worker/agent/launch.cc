@@ -129,6 +129,7 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
                          {"CAIRN_ATTEMPT", absl::StrCat(job.key().number())},
                          {"CAIRN_RESUME", state},
                          {"CAIRN_CODE", code},
+                         {"CAIRN_STORE", store},
                          {"CUDA_VISIBLE_DEVICES", absl::StrJoin(job.gpus(), ",")},
                          {"OMP_NUM_THREADS", absl::StrCat(CpusPerRank(job))},
                          {"PWD", store / paths.work()}};

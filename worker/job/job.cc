@@ -95,7 +95,16 @@ absl::Status Job::ReportProgress(const Progress& progress) {
 }
 
 absl::Status Job::ReportMetrics(int64_t step, const std::map<std::string, double>& values) {
-  Json event = {{"event", "metric"}, {"step", step}, {"values", Json::object()}};
+  return EmitPoints("metric", step, values);
+}
+
+absl::Status Job::ReportUpdateMetrics(int64_t update, const std::map<std::string, double>& values) {
+  return EmitPoints("update_metric", update, values);
+}
+
+absl::Status Job::EmitPoints(const char* type, int64_t step,
+                             const std::map<std::string, double>& values) {
+  Json event = {{"event", type}, {"step", step}, {"values", Json::object()}};
   for (const auto& [name, value] : values) {
     event["values"][name] = std::isfinite(value) ? Json(value) : Json(ShortestText(value));
   }

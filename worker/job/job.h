@@ -59,6 +59,8 @@ class Job {
   absl::Status ReportProgress(const Progress& progress);
   // One point on each named curve. Reporting a step again replaces it.
   absl::Status ReportMetrics(int64_t step, const std::map<std::string, double>& values);
+  // The same for the curves within an epoch, whose points count updates.
+  absl::Status ReportUpdateMetrics(int64_t update, const std::map<std::string, double>& values);
   absl::Status ReportValue(std::string_view output, const Json& value);
   // Lets other jobs use a finished file now, as `output` ("checkpoints.3"). From then on the file
   // may be replaced by rename but never changed. Later attempts find it at the same `path`.
@@ -71,6 +73,8 @@ class Job {
  private:
   Job() = default;
   absl::Status Emit(const Json& event);
+  absl::Status EmitPoints(const char* type, int64_t step,
+                          const std::map<std::string, double>& values);
 
   std::string kind_;
   Json params_;

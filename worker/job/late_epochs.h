@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <vector>
+
 #include "absl/strings/str_format.h"
-#include "worker/job/job.h"
 
 namespace cairn::job {
 
@@ -13,11 +16,6 @@ inline void WarnOfLateEpochs(const std::optional<std::vector<int64_t>>& keep_epo
     if (epoch <= num_epochs) continue;
     absl::PrintF("warning: keep_epochs has %d, but num_epochs is %d\n", epoch, num_epochs);
   }
-}
-
-inline void WarnOfLateEpochs(const Json& params) {
-  if (params.at("keep_epochs").is_null()) return;
-  WarnOfLateEpochs(params["keep_epochs"].get<std::vector<int64_t>>(), params.at("num_epochs"));
 }
 
 }  // namespace cairn::job

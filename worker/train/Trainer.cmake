@@ -5,8 +5,9 @@ set(sources
   cpu_layers fused_operators gang gradients races
   host_twins interpreter own_operators recurrent runtime stored_tensors
   capture captured_network description train_data
-  entry feeder gpu_report learner model onnx_export onnx_model optimizer paths recognize replays
-  start_from trainer
+  entry feeder gpu_report learner model onnx_export onnx_model paths recognize replays
+  start_from trainer problems saver weighing
+  optimizers/built_in_rules optimizers/optimizer optimizers/python_rule python/bridge python/live_module
   forward front_end_graph front_end_step onnx_check onnx_session scorer users_transform
   losses/attention
   losses/attention_recognition
@@ -17,6 +18,7 @@ set(sources
   losses/intermediate_ctc
   losses/language_model
   losses/next_label
+  losses/python_step
   losses/sequence_objective
   losses/sherpa_onnx
   losses/table

@@ -8,9 +8,30 @@
 #include "worker/data/waveforms.h"
 #include "worker/train/ask_python.h"
 #include "worker/train/jobs.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/train_data.h"
 
 namespace cairn::train {
+namespace {
+
+// The lengths and labels of a few sequences from the middle, which take little memory.
+absl::StatusOr<Json> ExampleSequences(const TrainData& data) {
+  std::vector<data::Piece> all = data.train.pieces, chosen;
+  std::ranges::stable_sort(all, {}, &data::Piece::frames);
+  for (const size_t tenths : {6, 5, 4}) chosen.push_back(all[all.size() * tenths / 10]);
+  const data::Targets transcripts(data.description->vocabulary);
+  const data::Loader loader(data.train.dataset.get(),
+                            data.train.targets ? &*data.train.targets : &transcripts);
+  CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Load(chosen));
+  Json examples;
+  for (int64_t row = 0; row < batch.size(); ++row) {
+    examples.push_back(
+        {{"id", batch.ids[row]}, {"frames", batch.lengths[row]}, {"labels", batch.targets[row]}});
+  }
+  return examples;
+}
+
+}  // namespace
 
 absl::Status RunCapture(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Capture>());
@@ -18,11 +39,14 @@ absl::Status RunCapture(job::Job& job) {
                          TrainData::OpenSplits(DataParams::Of(params), job.cpus()));
   const Description& description = *data->description;
   Json request = {{"task", "capture"},
-                  {"model", params::ToJson(params.model)},
+                  {"model", params.model ? params::ToJson(*params.model) : Json()},
                   {"seed", params.seed},
                   {"input_dim", description.input.dim},
                   {"input_classes", description.input.classes},
                   {"waveform", description.input.is_waveform()},
+                  {"encodes", !description.loss_type().adds_output_layer},
+                  {"has_dev", params.dev.has_value()},
+                  {"loss", params::ToJson(params.loss)},
                   {"outputs", description.OutputNames().size()}};
   const auto* framewise = std::get_if<params::CrossEntropyLoss>(&params.loss);
   int64_t shortest = framewise != nullptr && framewise->chunk_size ? 1 : INT64_MAX, longest = 1;
@@ -37,6 +61,7 @@ absl::Status RunCapture(job::Job& job) {
       include(data->train.dataset->waveforms()->AtSpeed(piece.sequence, speed));
   }
   request["frames"] = {std::max<int64_t>(shortest, 1), longest};
+  CAIRN_ASSIGN_OR_RETURN(request["examples"], ExampleSequences(*data));
   return AskPython(job, request).status();
 }
 

@@ -20,6 +20,7 @@ using graph::Value;
 using graph::Weight;
 
 constexpr int kCaptureFormat = 1;
+constexpr int kLiveCaptureFormat = 2;
 // An empty entry of inference.pt2, which says that its sizes hold wherever its guards do.
 constexpr std::string_view kSizesCheckedMark = "/extra/sizes_checked";
 
@@ -59,6 +60,10 @@ absl::StatusOr<Program> Read(const fs::path& path) {
   CAIRN_ASSIGN_OR_RETURN(Program program, graph::ReadPt2(path));
   CAIRN_RETURN_IF_ERROR(Conform(program.graph));
   return program;
+}
+
+int64_t OutputDim(const Graph& graph) {
+  return graph.infos[graph.outputs[0].id].shape.back().fixed;
 }
 
 bool IsNamed(const Weight& weight, const std::string& name) {
@@ -134,11 +139,16 @@ void ForgetSlicedSizes(Graph& graph) {
 
 }  // namespace
 
+bool RunsLive(const fs::path& folder) {
+  const absl::StatusOr<std::string> text = ReadFile(folder / "capture.json");
+  return text.ok() && Json::parse(*text).contains("live");
+}
+
 absl::StatusOr<graph::Network> TrainingNetwork(const fs::path& folder, Description& description) {
   const absl::StatusOr<std::string> text = ReadFile(folder / "capture.json");
   CAIRN_RETURN_IF_ERROR(WithContext(text.status(), "model.captured is not from a `capture` job"));
   const Json facts = Json::parse(*text);
-  if (facts.at("format") != kCaptureFormat) {
+  if (facts.at("format") != kCaptureFormat && facts["format"] != kLiveCaptureFormat) {
     return Invalid("model.captured has format ", facts["format"].dump(), "; use a later cairn");
   }
   const size_t outputs = description.OutputNames().size();
@@ -154,13 +164,28 @@ absl::StatusOr<graph::Network> TrainingNetwork(const fs::path& folder, Descripti
         "cross_entropy needs a model whose lengths are the input's divided by a whole number and "
         "rounded up; pad its convolutions, or use another loss");
   }
-  description.model = facts.at("model");
+  description.live = facts.value("live", Json());
+  const Json step = description.live.is_null() ? Json() : description.live.at("step");
+  if (step.is_null() == description.loss.contains("step") ||
+      facts.at("model").is_null() == description.model.is_null()) {
+    return Invalid(
+        "model.captured was made for another loss or model; give the `capture` job the same");
+  }
+  // Checkpoints are passed around, so they name no folder of this machine.
+  if (!step.is_null()) description.loss.update({{"step", step}, {"folder", nullptr}});
+  if (!facts["model"].is_null()) description.model = facts["model"];
+  if (!description.live.is_null()) return description.BuildNetwork();
   CAIRN_ASSIGN_OR_RETURN(description.captured, ReadFile(folder / "inference.pt2"));
   CAIRN_ASSIGN_OR_RETURN(Program training, Read(folder / "training.pt2"));
   CAIRN_ASSIGN_OR_RETURN(Program inference, Read(folder / "inference.pt2"));
   ShareWeights(training, inference);
-  return graph::Network{std::move(training.graph), std::move(inference.graph), facts["subsampling"],
-                        std::move(training.weights)};
+  const int64_t output_dim = OutputDim(inference.graph);
+  return description.Completed(graph::Network{std::move(training.graph),
+                                              std::move(inference.graph),
+                                              facts["subsampling"],
+                                              std::move(training.weights),
+                                              {},
+                                              output_dim});
 }
 
 absl::StatusOr<graph::Network> InferenceNetwork(const std::string& archive) {
@@ -170,9 +195,11 @@ absl::StatusOr<graph::Network> InferenceNetwork(const std::string& archive) {
   CAIRN_RETURN_IF_ERROR(WriteFile(path, archive));
   CAIRN_ASSIGN_OR_RETURN(Program program, Read(path));
   CAIRN_ASSIGN_OR_RETURN(const formats::ZipReader zip, formats::ZipReader::Open(path));
+  const int64_t output_dim = OutputDim(program.graph);
   const auto is_mark = [](const std::string& name) { return name.ends_with(kSizesCheckedMark); };
   if (std::ranges::none_of(zip.Names(), is_mark)) ForgetSlicedSizes(program.graph);
-  return graph::Network{program.graph, program.graph, 0, std::move(program.weights)};
+  return graph::Network{program.graph, program.graph, 0, std::move(program.weights), {},
+                        output_dim};
 }
 
 }  // namespace cairn::train

@@ -2,14 +2,17 @@
 //   capture.json   format, model (python and args), input_dim, input_classes, outputs, subsampling
 //   training.pt2   the module in training mode, with its first weights
 //   inference.pt2  in evaluation mode, without the state dict's data; every checkpoint carries it
+// For a module or a step that runs live there are no graphs, and capture.json has `live`.
 #pragma once
 
 #include "worker/train/description.h"
 
 namespace cairn::train {
 
+bool RunsLive(const fs::path& folder);
+
 // Checks that the capture suits the description's features and labels, and completes the
-// description.
+// description. If that has built-in layers, the capture is of a Python step for them.
 absl::StatusOr<graph::Network> TrainingNetwork(const fs::path& folder, Description& description);
 
 // From the bytes of inference.pt2, which serves as both graphs.

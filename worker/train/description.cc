@@ -10,6 +10,7 @@ namespace cairn::train {
 namespace {
 
 constexpr int kFormat = 1;
+constexpr int kFormatWithLiveModule = 2;
 
 }  // namespace
 
@@ -26,7 +27,7 @@ absl::StatusOr<Description> Description::Of(const formats::TorchCheckpoint& chec
 absl::StatusOr<Description> Description::Parse(const std::string& text) {
   try {
     const Json json = Json::parse(text);
-    if (json.at("format") != kFormat) {
+    if (json.at("format") != kFormat && json["format"] != kFormatWithLiveModule) {
       return Invalid("its model has format ", json["format"].dump(),
                      "; use a later version of cairn");
     }
@@ -44,7 +45,8 @@ absl::StatusOr<Description> Description::Parse(const std::string& text) {
         json.at("loss"),
         {input.at("dim"), input.at("classes"), input.at("settings"), input.value("front_end", "")},
         std::move(vocabulary),
-        std::move(captured)};
+        std::move(captured),
+        json.value("live", Json())};
   } catch (const Json::exception& error) {
     return Invalid("its model's description is damaged: ", error.what());
   }
@@ -59,6 +61,7 @@ std::string Description::ToText() const {
       {"labels", vocabulary.ToJson()}};
   if (!input.front_end.empty()) json["input"]["front_end"] = input.front_end;
   if (!captured.empty()) json["captured"] = absl::Base64Escape(captured);
+  if (has_live_module()) json.update({{"format", kFormatWithLiveModule}, {"live", live}});
   return json.dump();
 }
 
@@ -70,6 +73,9 @@ std::vector<std::string> Description::OutputNames() const {
 
 absl::StatusOr<graph::Network> Description::BuildNetwork() const {
   if (!captured.empty()) return Completed(InferenceNetwork(captured));
+  if (has_live_module())
+    return Completed(
+        graph::Network{.subsampling = live.at("subsampling"), .output_dim = live.at("output_dim")});
   const int64_t outputs = loss_type().adds_output_layer ? std::ssize(OutputNames()) : 0;
   graph::NetworkShape shape{input.dim, input.classes, outputs};
   if (loss_type().taps != nullptr) shape.taps = loss_type().taps(*this);

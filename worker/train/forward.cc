@@ -67,10 +67,10 @@ absl::Status StoreInOrder(const Spool& spool, const data::Dataset& dataset,
 
 absl::Status RunForward(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Forward>());
-  CAIRN_ASSIGN_OR_RETURN(const Scorer scorer, Scorer::Open(job, params.checkpoint, params.model,
-                                                           {params.features, params.corpus}));
-  Description description = scorer.description();
-  description.captured.clear();
+  CAIRN_ASSIGN_OR_RETURN(const Scorer scorer,
+                         Scorer::Open(job, params.checkpoint, params.model,
+                                      {params.features, params.corpus}, params.trust_code));
+  const Description description = scorer.description().WithoutModule();
   formats::HdfLayout layout{.labels = description.OutputNames(),
                             .model_description = description.ToText()};
   std::unique_ptr<UsersTransform> transform;

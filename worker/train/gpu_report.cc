@@ -8,8 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "ops/torch/card_check.h"
-#include "proto/spec/kinds.h"
-#include "proto/spec/params.h"
+#include "proto/spec/struct_json.h"
 #include "worker/train/learner.h"
 #include "worker/train/races.h"
 #include "worker/train/runtime.h"
@@ -62,15 +61,17 @@ struct TrialResult {
 
 absl::StatusOr<TrialResult> TrainOnNoise(const Json& layers, const char* precision,
                                          const TrialSize& size, at::Device device) {
-  CAIRN_ASSIGN_OR_RETURN(const spec::Kind* kind, spec::FindKind("train"));
-  const Json params = spec::WithDefaults(
-      kind->params,
-      {{"model", {{"layers", layers}}}, {"precision", precision}, {"max_gradient_norm", 5}});
+  CAIRN_ASSIGN_OR_RETURN(const auto params,
+                         params::FromJson<params::Train>({{"train", "noise"},
+                                                          {"model", {{"layers", layers}}},
+                                                          {"precision", precision},
+                                                          {"max_gradient_norm", 5}}));
   const Noise noise(size);
   Json labels = {{"type", "characters"}, {"labels", Json::array()}};
   for (int64_t i = 0; i < kTrialLabels; ++i) labels["labels"].push_back(std::string(1, 'a' + i));
   CAIRN_ASSIGN_OR_RETURN(data::Vocabulary vocabulary, data::Vocabulary::FromJson(labels));
-  const Description description{params.at("model"), params.at("loss"), noise.type(), vocabulary};
+  const Description description{params::ToJson(params.model), params::ToJson(params.loss),
+                                noise.type(), vocabulary};
   CAIRN_ASSIGN_OR_RETURN(graph::Network network, description.BuildNetwork());
   Model model(description, std::move(network), device);
   CAIRN_RETURN_IF_ERROR(model.Initialize(/*seed=*/1, noise));

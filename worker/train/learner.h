@@ -5,13 +5,14 @@
 
 #include <array>
 #include <deque>
-#include <set>
 
 #include "worker/train/gradients.h"
 #include "worker/train/objective.h"
-#include "worker/train/optimizer.h"
+#include "worker/train/optimizers/optimizer.h"
+#include "worker/train/problems.h"
 #include "worker/train/replays.h"
-#include "worker/train/totals.h"
+#include "worker/train/step_curves.h"
+#include "worker/train/weighing.h"
 
 namespace cairn::train {
 
@@ -37,8 +38,8 @@ struct Update {
 // What came of it is read a few updates later, when the device has long finished it.
 class Learner {
  public:
-  // `params` are the `train` kind's. The model and the gang must outlive it.
-  Learner(const Json& params, const Model& model, Gang& gang, int cpus);
+  // The parameters, the model and the gang must outlive it.
+  Learner(const params::Train& params, const Model& model, Gang& gang, int cpus);
 
   Objective& objective() { return *objective_; }
   Optimizer& optimizer() { return optimizer_; }
@@ -51,12 +52,15 @@ class Learner {
 
   absl::Status Start(const Update& update, Feeder& feeder);
   // Adds the totals of the updates that are old enough, or of all. Every rank gets the same.
-  absl::Status Collect(bool all, Totals& sum);
+  absl::Status Collect(bool all, Totals& sum, StepCurves* curves = nullptr);
+  // Sets Totals::saving of the next update, on all ranks.
+  void AskForSave() { wants_save_ = true; }
 
   // Between two averagings the ranks' weights differ, so a stop goes back to what was remembered.
   void Remember();
   void Recall();
 
+  void StartEvaluation(int64_t step, int64_t epoch);
   absl::StatusOr<Totals> Evaluate(Feeder& feeder);
 
  private:
@@ -67,7 +71,9 @@ class Learner {
   struct Started {
     Update update;
     std::vector<data::Batch> batches;
-    std::vector<int64_t> rows;  // Of each batch's table.
+    std::vector<int64_t> rows;   // Of each batch's table, if the objective has one count.
+    size_t loss_count = 0;       // The names that were known by then.
+    bool has_own_fault = false;  // Without tables: whether this rank's loss is not finite.
     // On the host once `arrival` has passed: the totals to count, the update's own totals, the
     // gradient's norm, and the batches' tables.
     at::Tensor report;
@@ -76,17 +82,23 @@ class Learner {
 
   static at::Tensor TableOf(const Measurement& measured);
   int64_t table_rows() const { return kFirstNamed + 2 * std::ssize(loss_names_); }
+  void Seed(int64_t position) const;
   at::Tensor AddGradient(const DeviceBatch& batch, bool start_sums);
+  // These two leave this rank's gradient of the update, and give its totals, added to `own`.
+  absl::StatusOr<at::Tensor> AddBatches(Totals own, Feeder& feeder, Started& started,
+                                        std::vector<at::Tensor>& tables);
+  absl::StatusOr<at::Tensor> WeighBatches(Totals own, Feeder& feeder, Started& started);
   at::Tensor Apply(const Update& update, const at::Tensor& totals, const at::Tensor& old_buffers);
   at::Tensor Share(const Update& update, const at::Tensor& counted);
-  at::Tensor NewTotals(Totals own) const;
-  absl::StatusOr<Totals> Read(const Started& started);
+  at::Tensor NewTotals(Totals own);
+  absl::StatusOr<Totals> Read(const Started& started, StepCurves* curves);
+  // For dev data. The `suspects` are the sequences whose loss is not finite.
+  Totals SumRows(const BatchInputs& inputs, const Measurement& measured,
+                 std::vector<std::string>& suspects);
   // Checks the lengths, and warns of what was left out. Gives the rows whose loss is not finite.
   std::vector<int64_t> Inspect(const data::Batch& batch, const double* table, int64_t rows);
-  absl::Status OutOfMemory(const DeviceBatch& batch) const;
-  void WarnOnce(const std::string& subject, std::string_view problem);
 
-  const Json& params_;
+  const params::Train& params_;
   const Model& model_;
   Gang& gang_;
   const int cpus_;
@@ -94,15 +106,17 @@ class Learner {
   std::vector<std::string> loss_names_;  // In the order of the totals on the device.
   Optimizer optimizer_;
   Gradients gradients_;
+  std::optional<Weighing> weighing_;  // Unless the objective has one count.
   std::optional<Replays> replays_;
   const bool bfloat16_;
   const bool skip_non_finite_;
-  const std::optional<double> max_gradient_norm_;
+  bool wants_save_ = false;
   std::deque<Started> started_;
   at::Tensor unshared_totals_;  // Of the updates since the last averaging.
   at::Tensor stop_vote_;
   std::array<at::Tensor, 3> remembered_;
-  std::set<std::string> warned_;
+  std::vector<int64_t> remembered_missed_;
+  Warnings warnings_;
 };
 
 }  // namespace cairn::train

@@ -1,6 +1,6 @@
 #include "worker/train/model.h"
 
-#include <ATen/autocast_mode.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/tensor.h>
@@ -12,6 +12,7 @@
 #include "storage/formats/model_dir.h"
 #include "worker/train/host_twins.h"
 #include "worker/train/losses/loss_type.h"
+#include "worker/train/python/trust.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -26,21 +27,6 @@ int64_t ByteSize(const graph::Weight& weight) {
 
 // Each weight starts at a cache line.
 int64_t PaddedBytes(const graph::Weight& weight) { return (ByteSize(weight) + 63) / 64 * 64; }
-
-class Autocast {
- public:
-  Autocast(at::DeviceType device, bool enabled) : device_(device) {
-    at::autocast::set_autocast_dtype(device, at::kBFloat16);
-    at::autocast::set_autocast_enabled(device, enabled);
-  }
-  ~Autocast() {
-    at::autocast::set_autocast_enabled(device_, false);
-    at::autocast::clear_cache();  // It holds converted weights, which the next step changes.
-  }
-
- private:
-  at::DeviceType device_;
-};
 
 void CheckShapes(const at::Tensor& logits, at::IntArrayRef length_shape, int64_t rows) {
   TORCH_CHECK(logits.dim() == 3 && logits.size(0) == rows && length_shape == at::IntArrayRef{rows},
@@ -71,7 +57,9 @@ Model::Model(Description description, graph::Network network, at::Device device)
       network_(std::move(network)),
       training_(network_.training, device),
       inference_(network_.inference, device),
-      declared_(network_.training.weights) {
+      live_(description_.live.is_null() ? nullptr
+                                        : std::make_unique<LiveModule>(description_.live)),
+      declared_(description_.has_live_module() ? live_->weights() : network_.training.weights) {
   const auto place_of = [&](const graph::Weight& weight) {
     return std::ranges::find(declared_, weight.name, &graph::Weight::name) - declared_.begin();
   };
@@ -113,7 +101,9 @@ void Model::PlaceWeights(at::Device device) {
     if (weight.trainable)
       trainable_.push_back({weight.name, weights_.back(), offset / kFloatBytes});
     offset += PaddedBytes(weight);
+    if (live_ && weights_.size() == live_->buffer_count()) changing_bytes_ = buffer_end;
   }
+  if (live_) ShareWeightsWithPython();
   for (size_t i = 0; i < network_.captured_weights.size(); ++i) {
     if (const graph::Bytes& bytes = network_.captured_weights[i]) {
       weights_[i].detach().copy_(at::from_blob(const_cast<char*>(bytes->data()),
@@ -122,15 +112,49 @@ void Model::PlaceWeights(at::Device device) {
   }
 }
 
-absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& checkpoint, at::Device device) {
+void Model::ShareWeightsWithPython() {
+  const size_t own = live_->weights().size();
+  std::vector<std::pair<std::string, at::Tensor>> others;
+  for (size_t i = own; i < weights_.size(); ++i) {
+    if (declared_[i].trainable) others.emplace_back(declared_[i].name, weights_[i]);
+  }
+  live_->MoveWeights(std::span(weights_).first(own), others, device());
+  for (size_t i = 0, next = 0; i < own; ++i) {
+    if (declared_[i].trainable) trainable_[next++].tensor = weights_[i];
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& checkpoint, at::Device device,
+                                                   LoadOptions options) {
   CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
   CAIRN_ASSIGN_OR_RETURN(const auto file, formats::TorchCheckpoint::Open(path));
   absl::StatusOr<Description> description = Description::Of(*file);
   CAIRN_RETURN_IF_ERROR(WithContext(description.status(), path.native()));
-  CAIRN_ASSIGN_OR_RETURN(graph::Network network, description->BuildNetwork());
-  auto model = std::make_unique<Model>(*std::move(description), std::move(network), device);
-  CAIRN_RETURN_IF_ERROR(WithContext(model->LoadWeights(*file), path.native()));
-  return model;
+  const auto build = [&]() -> absl::StatusOr<std::unique_ptr<Model>> {
+    CAIRN_ASSIGN_OR_RETURN(graph::Network network, description->BuildNetwork());
+    auto model = std::make_unique<Model>(*description, std::move(network), device);
+    CAIRN_RETURN_IF_ERROR(WithContext(model->LoadWeights(*file), path.native()));
+    return model;
+  };
+  if (description->live.is_null()) return build();
+
+  if (!options.trust_code)
+    CAIRN_RETURN_IF_ERROR(WithContext(CheckTrusted(description->live), path.native()));
+  CAIRN_RETURN_IF_ERROR(EnterPython());
+  CAIRN_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, build());
+  const PyValue* state = file->root().Find(kPythonStateKey, PyValue::Kind::kString);
+  if (state == nullptr)
+    return Invalid(path.native(), " lacks its module's `", kPythonStateKey, "`");
+  model->live_->RestoreState(state->text);
+  if (!options.as_graph) return model;
+  description->captured = model->live_->Capture();
+  description->live = nullptr;
+  return build();
+}
+
+std::string Model::Name() const {
+  return description_.has_live_module() ? live_->place()
+                                        : description_.model.value("place", "the model");
 }
 
 absl::Status Model::Initialize(int64_t seed, const data::Dataset& training_data) {
@@ -194,6 +218,8 @@ PyValue Model::StateDict(TensorTable& table) const {
     dict.Add(PyValue::String(weight.name), tensor);
     for (const std::string& name : weight.tied_names) dict.Add(PyValue::String(name), tensor);
   }
+  if (!live_) return dict;
+  for (const auto& [name, view] : live_->Views()) dict.Add(PyValue::String(name), table.Add(view));
   return dict;
 }
 
@@ -204,10 +230,16 @@ DeviceOutput Model::Forward(const BatchTensors& tensors, const DeviceBatch& batc
   const at::Tensor lengths = tensors.counts[BatchTensors::kFrames];
   const HostTwins twins(lengths, batch.host_lengths);
   const std::vector<at::Tensor> outputs =
-      (mode.training ? training_ : inference_).Run(weights_, {tensors.frames, lengths});
+      description_.has_live_module()
+          ? live_->Forward(tensors.frames, lengths, mode.training)
+          : (mode.training ? training_ : inference_).Run(weights_, {tensors.frames, lengths});
   DeviceOutput output{
       outputs[0].to(at::kFloat), outputs[1].flatten(), {outputs.begin() + 2, outputs.end()}};
   CheckShapes(output.logits, output.lengths.sizes(), lengths.size(0));
+  // Nothing has checked yet the forward of a module that was trained by a step.
+  TORCH_CHECK(!description_.has_live_module() || output.logits.size(2) == network_.output_dim,
+              Name(), " gives ", output.logits.size(2), " outputs for each frame, but must give ",
+              network_.output_dim);
   return output;
 }
 

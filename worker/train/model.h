@@ -9,9 +9,18 @@
 #include "worker/train/description.h"
 #include "worker/train/feeder.h"
 #include "worker/train/interpreter.h"
+#include "worker/train/python/live_module.h"
 #include "worker/train/stored_tensors.h"
 
 namespace cairn::train {
+
+// In a live module's checkpoint, LiveModule::SaveState.
+inline constexpr char kPythonStateKey[] = "cairn_python_state";
+
+struct LoadOptions {
+  bool trust_code = false;
+  bool as_graph = false;  // A live module is captured, with the state that it has.
+};
 
 struct Mode {
   bool training = false;  // If not, no gradients are recorded.
@@ -46,17 +55,22 @@ class Model {
     at::Tensor In(const at::Tensor& flat) const;
   };
 
-  // With all weights zero, or as they were captured.
+  // With all weights zero, or as a user's module has made them.
   Model(Description description, graph::Network network, at::Device device);
   Model(const Model&) = delete;
-  static absl::StatusOr<std::unique_ptr<Model>> Load(const fs::path& checkpoint, at::Device device);
+  static absl::StatusOr<std::unique_ptr<Model>> Load(const fs::path& checkpoint, at::Device device,
+                                                     LoadOptions options = {});
 
   const Description& description() const { return description_; }
   const graph::Network& network() const { return network_; }
+  const LiveModule* live() const { return live_.get(); }  // Null unless Python code is run.
+  std::string Name() const;  // For messages; of a user's module, with its file and line.
   at::Device device() const { return parameters_.device(); }
   // Trainable weights are views of one tensor, so that each update, norm or exchange is one call.
   const at::Tensor& parameters() const { return parameters_; }
   const at::Tensor& buffers() const { return buffers_; }  // The other weights, as bytes.
+  // Those that are a live module's buffers, and not its frozen parameters.
+  at::Tensor changing_buffers() const { return buffers_.narrow(0, 0, changing_bytes_); }
   const std::vector<Parameter>& trainable() const { return trainable_; }
   // Those of the main graph, and then those that only other functions have.
   const std::vector<graph::Weight>& declared() const { return declared_; }
@@ -89,6 +103,7 @@ class Model {
   };
 
   void PlaceWeights(at::Device device);
+  void ShareWeightsWithPython();
 
   const Description description_;
   const graph::Network network_;
@@ -96,6 +111,8 @@ class Model {
   const Interpreter inference_;
   at::Tensor parameters_;
   at::Tensor buffers_;
+  int64_t changing_bytes_ = 0;
+  const std::unique_ptr<LiveModule> live_;
   std::vector<graph::Weight> declared_;
   std::vector<at::Tensor> weights_;  // In the same order.
   std::map<std::string, Function> functions_;

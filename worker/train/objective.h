@@ -1,6 +1,7 @@
 // What a training minimises. The loop knows a loss only through this.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,11 @@ class Objective {
   virtual std::vector<std::string> LossNames() const = 0;
   // As in the score "dev_error_NAME", or empty if no errors are counted.
   virtual std::string ErrorName() const { return ""; }
+  // Scores that follow from an epoch's mean losses. "train_" or "dev_" goes before each name.
+  virtual std::map<std::string, double> DerivedScores(
+      const std::map<std::string, double>& /*mean_losses*/) const {
+    return {};
+  }
   // How many frames a model must make of a sequence for its labels to fit.
   virtual int64_t LeastFrames(std::span<const int32_t> /*labels*/) const { return 0; }
   // Why Measure's kernels differ between batches of one shape, or empty if they do not.

@@ -97,7 +97,9 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
         "checkpoint: it is not from a `train` job, so it does not describe its model; give `model` "
         "and `inputs`, or `returnn_config`");
   }
-  CAIRN_ASSIGN_OR_RETURN(const auto model, Model::Load(checkpoint, device));
+  CAIRN_ASSIGN_OR_RETURN(
+      const auto model,
+      Model::Load(checkpoint, device, {.trust_code = params.trust_code, .as_graph = true}));
   CAIRN_ASSIGN_OR_RETURN(graph::Program program, ProgramOf(*model, *file));
   Description description = model->description();
   const LossType& loss = description.loss_type();

@@ -16,9 +16,10 @@ namespace cairn::train {
 
 absl::Status RunRecognize(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Recognize>());
-  CAIRN_ASSIGN_OR_RETURN(Scorer scorer,
-                         Scorer::Open(job, params.checkpoint, params.model,
-                                      {params.features, params.corpus, params.scores}));
+  CAIRN_ASSIGN_OR_RETURN(
+      Scorer scorer,
+      Scorer::Open(job, params.checkpoint, params.model,
+                   {params.features, params.corpus, params.scores}, params.trust_code));
   const Description& description = scorer.description();
   if (description.loss_type().search == nullptr) {
     return Invalid("recognition needs a model trained with the loss `ctc`, and this one's is `",
@@ -53,8 +54,9 @@ absl::Status RunRecognize(job::Job& job) {
 
 absl::Status RunAlign(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Align>());
-  CAIRN_ASSIGN_OR_RETURN(Scorer scorer, Scorer::Open(job, params.checkpoint, params.model,
-                                                     {params.features, params.corpus}));
+  CAIRN_ASSIGN_OR_RETURN(Scorer scorer,
+                         Scorer::Open(job, params.checkpoint, params.model,
+                                      {params.features, params.corpus}, params.trust_code));
   const Description& description = scorer.description();
   if (description.loss_type().topology == nullptr) {
     return Invalid(

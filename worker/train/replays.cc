@@ -22,6 +22,15 @@ void Replays::Extent::Include(BatchShape shape) {
 
 void Replays::Expect(BatchShape shape) { expected_.Include(shape); }
 
+void Replays::Forget() {
+  if (recorded_ > 0) CurrentGpu().work.synchronize();  // A replay may still be running.
+  // One stays alive, since all share one pool of memory, which ends with the last of them.
+  for (auto& [shape, recording] : std::exchange(recordings_, {})) {
+    if (recording.replay && !outdated_) outdated_ = std::move(recording.replay);
+  }
+  recorded_ = 0;
+}
+
 void Replays::SayOnce(const char* reason) {
   if (!std::exchange(has_said_, true))
     absl::PrintF("some steps are not replayed as graphs: %s\n", reason);

@@ -18,6 +18,8 @@ class Replays {
   // Notes a shape that is to come, so that recordings leave it the memory that it will need.
   void Expect(BatchShape shape);
   at::Tensor Run(const BatchTensors& batch, const Pass& pass);
+  // For when passes are going to do other work, as after a frozen weight has thawed.
+  void Forget();
 
  private:
   struct Recording {
@@ -40,6 +42,7 @@ class Replays {
   void SayOnce(const char* reason);
 
   std::map<BatchShape, Recording> recordings_;
+  std::function<void()> outdated_;
   int recorded_ = 0;
   Extent expected_;
   Extent seen_;

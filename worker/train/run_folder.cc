@@ -201,7 +201,26 @@ absl::Status RunFolder::SaveInterruption(const LearningRates& scores, const Writ
   return HandOver(snapshot);
 }
 
-absl::Status RunFolder::Finish(LearningRates scores) {
+absl::Status RunFolder::FinishEarly(const LearningRates& scores) {
+  const int64_t last = LastEpoch(scores);
+  // If save_interval passed over it, only the state that this attempt resumed from has it.
+  if (job_.resume_state())
+    CAIRN_RETURN_IF_ERROR(LinkIfMissing(*job_.resume_state() / kStateWeights, WeightsOf(last)));
+  CAIRN_RETURN_IF_ERROR(Retry([&] { return WriteScores(kScores, scores); }));
+  CAIRN_RETURN_IF_ERROR(PublishUpTo(last));
+  for (int64_t epoch = last + 1; epoch <= retention_.num_epochs; ++epoch) {
+    // Each costs a pass over the file, so only those that somebody has named.
+    const bool is_kept = retention_.keep_epochs && retention_.keep_epochs->contains(epoch);
+    if (epoch < retention_.num_epochs && !is_kept && !retention_.wanted.epochs.contains(epoch))
+      continue;
+    CAIRN_RETURN_IF_ERROR(job_.Publish(absl::StrCat("checkpoints.", epoch), WeightsOf(last)));
+  }
+  CAIRN_RETURN_IF_ERROR(RemoveAll(kLastCheckpoint));
+  return LinkOrCopy(WeightsOf(last), kLastCheckpoint);
+}
+
+absl::Status RunFolder::Finish(LearningRates scores, bool has_stopped_early) {
+  if (has_stopped_early) return FinishEarly(scores);
   const int64_t last = retention_.num_epochs;
   if (!Exists(WeightsOf(last))) {
     return formats::EpochWasNotKept(last);

@@ -48,14 +48,16 @@ class RunFolder {
   absl::Status SaveEpoch(const formats::LearningRates& scores, const Writer& write);
   // For the middle of the epoch after those in `scores`.
   absl::Status SaveInterruption(const formats::LearningRates& scores, const Writer& write);
-  // Leaves the outputs for num_epochs, which `scores` reaches or passes.
-  absl::Status Finish(formats::LearningRates scores);
+  // Leaves the outputs for num_epochs, which `scores` reaches or passes unless it has stopped
+  // early. Then its last checkpoint is also that of each later epoch.
+  absl::Status Finish(formats::LearningRates scores, bool has_stopped_early = false);
 
  private:
   absl::StatusOr<std::optional<Snapshot>> RestoreByHand();
   absl::Status HandOver(const Snapshot& snapshot);
   absl::Status CleanUp(const formats::LearningRates& scores);
   absl::Status PublishUpTo(int64_t last);
+  absl::Status FinishEarly(const formats::LearningRates& scores);
 
   job::Job& job_;
   Retention retention_;

@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/autocast_mode.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -115,6 +116,17 @@ absl::StatusOr<at::Device> StartRuntime(int cpus, int gpus, const Rendezvous& re
 void AllowTf32(bool allowed) {
   at::globalContext().setAllowTF32CuBLAS(allowed);
   at::globalContext().setAllowTF32CuDNN(allowed);
+}
+
+Autocast::Autocast(at::DeviceType device, bool enabled)
+    : device_(device), was_enabled_(at::autocast::is_autocast_enabled(device)) {
+  at::autocast::set_autocast_dtype(device, at::kBFloat16);
+  at::autocast::set_autocast_enabled(device, enabled);
+}
+
+Autocast::~Autocast() {
+  at::autocast::set_autocast_enabled(device_, was_enabled_);
+  at::autocast::clear_cache();  // It holds converted weights, which the next step changes.
 }
 
 void SeedDevice(at::Device device, uint64_t seed) {

@@ -31,6 +31,18 @@ const Gpu& CurrentGpu();
 // Whether float32 products and convolutions may round their factors to 10 bits on tensor cores.
 void AllowTf32(bool allowed);
 
+// While one exists, operators on the device may compute in bfloat16. They can be nested.
+class Autocast {
+ public:
+  Autocast(c10::DeviceType device, bool enabled);
+  Autocast(const Autocast&) = delete;
+  ~Autocast();
+
+ private:
+  const c10::DeviceType device_;
+  const bool was_enabled_;
+};
+
 // Decides the dropout masks that follow.
 void SeedDevice(c10::Device device, uint64_t seed);
 

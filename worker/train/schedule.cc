@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "proto/spec/struct_json.h"
 
 namespace cairn::train {
 namespace {
@@ -24,12 +23,6 @@ params::NewbobMultiEpochSchedule AsMultiEpoch(const auto& newbob, bool divide_by
 }
 
 }  // namespace
-
-absl::StatusOr<Schedule> Schedule::Create(const nlohmann::json& params,
-                                          const std::vector<std::string>& score_keys) {
-  CAIRN_ASSIGN_OR_RETURN(const auto train, params::FromJson<params::Train>(params));
-  return Create(train, score_keys);
-}
 
 absl::StatusOr<Schedule> Schedule::Create(const params::Train& params,
                                           const std::vector<std::string>& score_keys) {

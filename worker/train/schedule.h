@@ -2,7 +2,6 @@
 // rank and every attempt finds the same one.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,8 +17,6 @@ class Schedule {
   // From the `train` kind's learning_rate, schedule and warmup_steps. `score_keys` are those that
   // each epoch will have; a Newbob schedule watches the first unless it names another.
   static absl::StatusOr<Schedule> Create(const params::Train& params,
-                                         const std::vector<std::string>& score_keys);
-  static absl::StatusOr<Schedule> Create(const nlohmann::json& params,
                                          const std::vector<std::string>& score_keys);
 
   // `history` has the scores of all epochs before `epoch`, which counts from 1.

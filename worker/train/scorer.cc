@@ -39,7 +39,7 @@ absl::StatusOr<Description> DescriptionOfScores(const fs::path& path) {
 
 absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                     const std::optional<std::string>& onnx_model,
-                                    const ScoredData& scored) {
+                                    const ScoredData& scored, bool trust_code) {
   if (!checkpoint && job.gpus() > 0) {
     return Invalid(onnx_model ? "model: an ONNX model is run" : "scores: they are searched",
                    " on the CPU; set needs.gpu to 0");
@@ -53,7 +53,8 @@ absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::stri
   } else if (checkpoint.value().ends_with(".onnx")) {
     return Invalid("checkpoint: this is an ONNX model; give it as `model`");
   } else {
-    CAIRN_ASSIGN_OR_RETURN(scorer.model_, Model::Load(*checkpoint, device));
+    CAIRN_ASSIGN_OR_RETURN(scorer.model_,
+                           Model::Load(*checkpoint, device, {.trust_code = trust_code}));
   }
   CAIRN_ASSIGN_OR_RETURN(scorer.dataset_, scorer.OpenData(scored, ""));
   return scorer;

@@ -23,7 +23,7 @@ class Scorer {
 
   static absl::StatusOr<Scorer> Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                      const std::optional<std::string>& onnx_model,
-                                     const ScoredData& scored);
+                                     const ScoredData& scored, bool trust_code);
   // From now on, a model that is only an encoder is scored by its output layer for CTC.
   absl::Status UseCtcOutput();
   // From now on, scores are divided by the outputs' mean on `data`, to the power `scale`.

@@ -80,12 +80,24 @@ std::set<const graph::Weight*> WeightsThatReadFrames(const graph::Graph& graph) 
   return {};
 }
 
+// A live module has no graph, but its capture job has watched it run.
+std::set<const graph::Weight*> FirstWeights(const Model& model) {
+  if (!model.description().has_live_module())
+    return WeightsThatReadFrames(model.network().training);
+  const std::set<std::string> names = model.description().live.at("first_weights");
+  std::set<const graph::Weight*> weights;
+  for (const graph::Weight& weight : model.declared()) {
+    if (names.contains(weight.name)) weights.insert(&weight);
+  }
+  return weights;
+}
+
 absl::Status CheckStartingFeatures(const Description& other, const Model& model,
                                    const std::vector<std::string>& except) {
   absl::Status same = other.input.CheckSame(model.description().input);
   if (same.ok()) return same;
   std::set<std::string> kept;
-  for (const graph::Weight* weight : WeightsThatReadFrames(model.network().training)) {
+  for (const graph::Weight* weight : FirstWeights(model)) {
     if (weight->in_state_dict && !StartsAfresh(*weight, except))
       kept.insert(weight->name.substr(0, weight->name.rfind('.')));
   }
@@ -118,17 +130,17 @@ absl::Status CheckStartingLabels(const Description& other, const Model& model,
                                  const std::vector<std::string>& except) {
   const std::vector<std::string> outputs = model.description().OutputNames();
   if (other.OutputNames() == outputs) return absl::OkStatus();
-  const bool is_captured = !model.description().captured.empty();
+  const bool is_module = model.description().is_users_module();
   // A module's last layer can have any name, but it has a row for each output.
   const auto renews_outputs = [&](const graph::Weight& weight) {
     return StartsAfresh(weight, except) &&
-           (is_captured ? std::ranges::count(weight.shape, std::ssize(outputs)) > 0
-                        : weight.name == "output.weight");
+           (is_module ? std::ranges::count(weight.shape, std::ssize(outputs)) > 0
+                      : weight.name == "output.weight");
   };
   CAIRN_ASSIGN_OR_RETURN(std::set<std::string> kept, LayersOfLabels(model, except));
   if (model.description().loss_type().adds_output_layer &&
-      std::ranges::none_of(model.network().training.weights, renews_outputs))
-    kept.insert(is_captured ? "the last layer's name" : "output");
+      std::ranges::none_of(model.declared(), renews_outputs))
+    kept.insert(is_module ? "the last layer's name" : "output");
   if (kept.empty()) return absl::OkStatus();
   return Invalid("its outputs stand for other labels; add `except: [", absl::StrJoin(kept, ", "),
                  "]`");

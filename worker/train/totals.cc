@@ -1,5 +1,6 @@
 #include "worker/train/totals.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace cairn::train {
@@ -45,6 +46,12 @@ Totals& Totals::operator+=(const Totals& other) {
 }
 
 void to_json(nlohmann::json& json, const LossSum& sum) { json = {sum.total, sum.count}; }
-void from_json(const nlohmann::json& json, LossSum& sum) { sum = {json.at(0), json.at(1)}; }
+void from_json(const nlohmann::json& json, LossSum& sum) {
+  // JSON has only null for what is not finite.
+  const auto number = [](const nlohmann::json& it) {
+    return it.is_null() ? NAN : it.get<double>();
+  };
+  sum = {number(json.at(0)), number(json.at(1))};
+}
 
 }  // namespace cairn::train

@@ -96,14 +96,10 @@ absl::Status SpellSplit(std::string_view name, int cpus, Description& descriptio
 }
 
 absl::StatusOr<graph::Network> MakeNetwork(const params::Model& model, Description& description) {
-  if (model.layers) {
-    description.model = {{"layers", params::ToJson(*model.layers)}};
-    return description.BuildNetwork();
-  }
-  if (!model.captured) {
-    return Invalid("model: by hand, run a `capture` job first and give its output as `captured`");
-  }
-  return description.Completed(TrainingNetwork(*model.captured, description));
+  if (model.layers) description.model = {{"layers", params::ToJson(*model.layers)}};
+  if (model.captured) return TrainingNetwork(*model.captured, description);
+  if (model.layers && !description.loss.contains("step")) return description.BuildNetwork();
+  return Invalid("model: by hand, run a `capture` job first and give its output as `captured`");
 }
 
 absl::Status ApplyChunking(const params::CrossEntropyLoss& loss, int64_t subsampling,

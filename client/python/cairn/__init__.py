@@ -24,9 +24,11 @@ from ._replies import (
     Usage,
 )
 from ._settings import setting
+from ._step import Batch, Loss
 
 __all__ = [
     "Attempt",
+    "Batch",
     "Call",
     "Checkpoint",
     "Client",
@@ -40,6 +42,7 @@ __all__ = [
     "JobInfo",
     "JobStatus",
     "JobsFailed",
+    "Loss",
     "Needs",
     "Options",
     "Output",

@@ -36,6 +36,14 @@ _JOBS_PER_PIECE = 2000
 # While `cairn run` reads a recipe: the experiments that it has made.
 collected: list[Experiment] | None = None
 
+# The parameters that hold a FILE:FUNCTION, and their fields for it.
+_FUNCTION_FIELDS = {
+    "model": "python",
+    "transform": "python",
+    "loss": "step",
+    "optimizer": "factory",
+}
+
 
 class Winner(SelectJob):
     """What `argmin` and `argmax` give."""
@@ -173,9 +181,9 @@ class Experiment(Kinds):
         # A server that is older than this package need not know a parameter that is not used.
         defaults = getattr(Kinds, job_type.kind).__kwdefaults__ or {}
         given = {key: value for key, value in params.items() if value is not defaults.get(key)}
-        for key in ("model", "transform"):
+        for key, field in _FUNCTION_FIELDS.items():
             if isinstance(given.get(key), Mapping):
-                given[key] = self._locate_model(given[key], options)
+                given[key] = self._locate_file(given[key], field, options)
         fields = encode_fields(given, "", lambda value: self._refer(value, producers))
         place = user_place()
         labels = _labels(producers, options)
@@ -206,16 +214,18 @@ class Experiment(Kinds):
                 'give this one another name, or labels as in at={"size": 128}'
             )
 
-    def _locate_model(self, model: Mapping[str, Any], options: Options) -> Mapping[str, Any]:
+    def _locate_file(
+        self, record: Mapping[str, Any], field: str, options: Options
+    ) -> Mapping[str, Any]:
         """The FILE of FILE:FUNCTION is a path like any other, unless it names a part of `code`."""
-        python = model.get("python")
+        python = record.get(field)
         if not isinstance(python, str) or ".py:" not in python:
-            return model
+            return record
         file, _, function = python.rpartition(":")
         path = self._absolute(file)
         if options.get("code") and not os.path.exists(path):
-            return model
-        return {**model, "python": f"{path}:{function}"}
+            return record
+        return {**record, field: f"{path}:{function}"}
 
     def _settings(self, options: Options) -> Message:
         given: Message = {key: value for key, value in options.items() if value is not None}

@@ -434,6 +434,7 @@ class Kinds:
         model: PathParam | None = None,
         features: PathParam | None = None,
         corpus: PathParam | None = None,
+        trust_code: BoolParam = False,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
         prior_corpus: PathParam | None = None,
@@ -448,6 +449,8 @@ class Kinds:
         model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
         corpus: Instead, a corpus, or a manifest to read in place.
+        trust_code: Run the checkpoint's Python code, though no training of yours has (not in
+            the id).
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
         prior_corpus: Or on this.
@@ -463,6 +466,7 @@ class Kinds:
                 "model": model,
                 "features": features,
                 "corpus": corpus,
+                "trust_code": trust_code,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
                 "prior_corpus": prior_corpus,
@@ -481,6 +485,7 @@ class Kinds:
         model: PathParam | None = None,
         features: PathParam | None = None,
         corpus: PathParam | None = None,
+        trust_code: BoolParam = False,
         prior_scale: FloatParam = 0.0,
         prior_features: PathParam | None = None,
         prior_corpus: PathParam | None = None,
@@ -493,6 +498,8 @@ class Kinds:
         model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
         corpus: Instead, a corpus, or a manifest to read in place.
+        trust_code: Run the checkpoint's Python code, though no training of yours has (not in
+            the id).
         prior_scale: The scores are divided by the outputs' prior to this power.
         prior_features: The prior is the model's mean output on these.
         prior_corpus: Or on this.
@@ -506,6 +513,7 @@ class Kinds:
                 "model": model,
                 "features": features,
                 "corpus": corpus,
+                "trust_code": trust_code,
                 "prior_scale": prior_scale,
                 "prior_features": prior_features,
                 "prior_corpus": prior_corpus,
@@ -522,6 +530,7 @@ class Kinds:
         model: PathParam | None = None,
         features: PathParam | None = None,
         corpus: PathParam | None = None,
+        trust_code: BoolParam = False,
         transform: params.ForwardTransform | None = None,
         **options: Unpack[Options],
     ) -> ForwardJob:
@@ -531,6 +540,8 @@ class Kinds:
         model: Instead, what onnx_export made of such a checkpoint.
         features: Computed with the settings that the model was trained on.
         corpus: Instead, a corpus, or a manifest to read in place.
+        trust_code: Run the checkpoint's Python code, though no training of yours has (not in
+            the id).
         transform: A function of each sequence's outputs [frames, outputs], whose result is
             stored.
         """
@@ -542,6 +553,7 @@ class Kinds:
                 "model": model,
                 "features": features,
                 "corpus": corpus,
+                "trust_code": trust_code,
                 "transform": transform,
             },
             options,
@@ -588,9 +600,12 @@ class Kinds:
         precision: Literal["float32", "bfloat16"] | Value = "float32",
         non_finite: Literal["stop", "skip"] | Value = "stop",
         spec_augment: params.TrainSpecAugment | None = None,
+        moving_average: params.TrainMovingAverage | None = None,
+        early_stopping: params.TrainEarlyStopping | None = None,
         seed: IntParam = 1,
         num_epochs: IntParam = 1,
         save_interval: IntParam = 1,
+        save_minutes: FloatParam = 15.0,
         keep_epochs: Sequence[IntParam] | None = None,
         keep_last: IntParam = 2,
         keep_best: IntParam = 4,
@@ -621,9 +636,14 @@ class Kinds:
         precision: bfloat16 uses autocast; the weights stay float32.
         non_finite: What a loss or gradient that is NaN or infinite does to the training.
         spec_augment: Mask parts of each training sequence; {} takes the defaults.
+        moving_average: Evaluate and save an exponential moving average of the weights; {}
+            takes the default.
+        early_stopping: End before num_epochs once a score no longer falls.
         seed: Decides the first weights, the order, masks and dropout.
         num_epochs: How far to train; raising it continues the same job (not in the id).
         save_interval: Save every so many epochs, and the last (not in the id).
+        save_minutes: Within an epoch, save so often what a new attempt resumes from (not in
+            the id).
         keep_epochs: Turns clean-up on, which spares these; only they and the last are
             `checkpoints` (not in the id).
         keep_last: Clean-up also spares so many of the latest (not in the id).
@@ -653,9 +673,12 @@ class Kinds:
                 "precision": precision,
                 "non_finite": non_finite,
                 "spec_augment": spec_augment,
+                "moving_average": moving_average,
+                "early_stopping": early_stopping,
                 "seed": seed,
                 "num_epochs": num_epochs,
                 "save_interval": save_interval,
+                "save_minutes": save_minutes,
                 "keep_epochs": keep_epochs,
                 "keep_last": keep_last,
                 "keep_best": keep_best,
@@ -667,7 +690,7 @@ class Kinds:
         self,
         name: str = "capture",
         *,
-        model: params.CaptureModel,
+        model: params.CaptureModel | None = None,
         train: PathParam,
         dev: PathParam | None = None,
         front_end: params.CaptureFrontEnd | None = None,
@@ -677,7 +700,7 @@ class Kinds:
         seed: IntParam = 1,
         **options: Unpack[Options],
     ) -> CaptureJob:
-        """Turn a PyTorch module into graphs that `train` runs without Python.
+        """Check a PyTorch module and a step, and make graphs of the module if they are exact.
 
         model: The module.
         train: The training's data, which decides the sizes and the labels.
@@ -816,6 +839,7 @@ class Kinds:
         inputs: Sequence[params.OnnxExportInput] | None = None,
         input_names: Sequence[TextParam] | None = None,
         output_names: Sequence[TextParam] | None = None,
+        trust_code: BoolParam = False,
         opset: IntParam = 21,
         tolerance: FloatParam | None = None,
         sherpa_onnx: params.OnnxExportSherpaOnnx | None = None,
@@ -836,6 +860,8 @@ class Kinds:
         inputs: The arguments of that module's forward, in order.
         input_names: Names for the inputs; with a RETURNN config, their order.
         output_names: The same for the outputs.
+        trust_code: Run the checkpoint's Python code, though no training of yours has (not in
+            the id).
         opset: ONNX's version of the operators.
         tolerance: The largest difference allowed; by default, what rounding explains (not in
             the id).
@@ -860,6 +886,7 @@ class Kinds:
                 "inputs": inputs,
                 "input_names": input_names,
                 "output_names": output_names,
+                "trust_code": trust_code,
                 "opset": opset,
                 "tolerance": tolerance,
                 "sherpa_onnx": sherpa_onnx,

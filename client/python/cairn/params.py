@@ -378,7 +378,8 @@ class TrainLossCtcIntermediateCtc(TypedDict):
 
 
 class TrainLossCtc(TypedDict):
-    """Connectionist temporal classification, with the blank as the last output.
+    """Connectionist temporal classification; the blank is the last output, unless a list of
+        labels has one.
 
     intermediate_ctc: Further CTC losses within the layers, each with an output layer of its
         own.
@@ -524,6 +525,18 @@ class TrainLossLanguageModel(TypedDict):
     type: Literal["language_model"]
 
 
+class TrainLossPython(TypedDict):
+    """Any losses, from a function of your own.
+
+    step: FILE:FUNCTION, which maps the model and a cairn.Batch to a dict of cairn.Loss.
+    folder: Where else to look for what FILE imports; by default beside it (not in the id).
+    """
+
+    type: Literal["python"]
+    step: TextParam
+    folder: NotRequired[TextParam | None]
+
+
 TrainLoss: TypeAlias = (
     TrainLossCtc
     | TrainLossFullSum
@@ -531,7 +544,23 @@ TrainLoss: TypeAlias = (
     | TrainLossTransducer
     | TrainLossAttention
     | TrainLossLanguageModel
+    | TrainLossPython
 )
+
+
+class TrainOptimizerAdamGroup(TypedDict):
+    """match: A regular expression that is found in their names.
+    learning_rate_factor: Their rate over the schedule's.
+    weight_decay: In place of the optimiser's.
+    frozen_until: They stay as they are for so many updates.
+    frozen: They are never trained.
+    """
+
+    match: TextParam
+    learning_rate_factor: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    frozen_until: NotRequired[IntParam | None]
+    frozen: NotRequired[BoolParam | None]
 
 
 class TrainOptimizerAdam(TypedDict):
@@ -540,7 +569,8 @@ class TrainOptimizerAdam(TypedDict):
     beta1: Decay of the gradient's mean.
     beta2: Decay of its square's mean.
     epsilon: Added to the denominator.
-    weight_decay: Applies to every weight.
+    weight_decay: For each weight whose group has none.
+    groups: Settings for some weights; each comes from the first group that gives it.
     """
 
     type: Literal["adam"]
@@ -548,6 +578,22 @@ class TrainOptimizerAdam(TypedDict):
     beta2: NotRequired[FloatParam | None]
     epsilon: NotRequired[FloatParam | None]
     weight_decay: NotRequired[FloatParam | None]
+    groups: NotRequired[Sequence[TrainOptimizerAdamGroup] | None]
+
+
+class TrainOptimizerAdamwGroup(TypedDict):
+    """match: A regular expression that is found in their names.
+    learning_rate_factor: Their rate over the schedule's.
+    weight_decay: In place of the optimiser's.
+    frozen_until: They stay as they are for so many updates.
+    frozen: They are never trained.
+    """
+
+    match: TextParam
+    learning_rate_factor: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    frozen_until: NotRequired[IntParam | None]
+    frozen: NotRequired[BoolParam | None]
 
 
 class TrainOptimizerAdamw(TypedDict):
@@ -556,7 +602,8 @@ class TrainOptimizerAdamw(TypedDict):
     beta1: Decay of the gradient's mean.
     beta2: Decay of its square's mean.
     epsilon: Added to the denominator.
-    weight_decay: Applies to every weight.
+    weight_decay: For each weight whose group has none.
+    groups: Settings for some weights; each comes from the first group that gives it.
     """
 
     type: Literal["adamw"]
@@ -564,9 +611,115 @@ class TrainOptimizerAdamw(TypedDict):
     beta2: NotRequired[FloatParam | None]
     epsilon: NotRequired[FloatParam | None]
     weight_decay: NotRequired[FloatParam | None]
+    groups: NotRequired[Sequence[TrainOptimizerAdamwGroup] | None]
 
 
-TrainOptimizer: TypeAlias = TrainOptimizerAdam | TrainOptimizerAdamw
+class TrainOptimizerRadamGroup(TypedDict):
+    """match: A regular expression that is found in their names.
+    learning_rate_factor: Their rate over the schedule's.
+    weight_decay: In place of the optimiser's.
+    frozen_until: They stay as they are for so many updates.
+    frozen: They are never trained.
+    """
+
+    match: TextParam
+    learning_rate_factor: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    frozen_until: NotRequired[IntParam | None]
+    frozen: NotRequired[BoolParam | None]
+
+
+class TrainOptimizerRadam(TypedDict):
+    """As torch.optim.RAdam.
+
+    beta1: Decay of the gradient's mean.
+    beta2: Decay of its square's mean.
+    epsilon: Added to the denominator.
+    weight_decay: For each weight whose group has none.
+    decoupled_weight_decay: Decay as AdamW does.
+    groups: Settings for some weights; each comes from the first group that gives it.
+    """
+
+    type: Literal["radam"]
+    beta1: NotRequired[FloatParam | None]
+    beta2: NotRequired[FloatParam | None]
+    epsilon: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    decoupled_weight_decay: NotRequired[BoolParam | None]
+    groups: NotRequired[Sequence[TrainOptimizerRadamGroup] | None]
+
+
+class TrainOptimizerSgdGroup(TypedDict):
+    """match: A regular expression that is found in their names.
+    learning_rate_factor: Their rate over the schedule's.
+    weight_decay: In place of the optimiser's.
+    frozen_until: They stay as they are for so many updates.
+    frozen: They are never trained.
+    """
+
+    match: TextParam
+    learning_rate_factor: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    frozen_until: NotRequired[IntParam | None]
+    frozen: NotRequired[BoolParam | None]
+
+
+class TrainOptimizerSgd(TypedDict):
+    """As torch.optim.SGD.
+
+    momentum: The share of the last step that is kept.
+    dampening: The share of the gradient that it then drops.
+    nesterov: Look ahead along the momentum.
+    weight_decay: For each weight whose group has none.
+    groups: Settings for some weights; each comes from the first group that gives it.
+    """
+
+    type: Literal["sgd"]
+    momentum: NotRequired[FloatParam | None]
+    dampening: NotRequired[FloatParam | None]
+    nesterov: NotRequired[BoolParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    groups: NotRequired[Sequence[TrainOptimizerSgdGroup] | None]
+
+
+class TrainOptimizerPythonGroup(TypedDict):
+    """match: A regular expression that is found in their names.
+    learning_rate_factor: Their rate over the schedule's.
+    weight_decay: In place of the optimiser's.
+    frozen_until: They stay as they are for so many updates.
+    frozen: They are never trained.
+    """
+
+    match: TextParam
+    learning_rate_factor: NotRequired[FloatParam | None]
+    weight_decay: NotRequired[FloatParam | None]
+    frozen_until: NotRequired[IntParam | None]
+    frozen: NotRequired[BoolParam | None]
+
+
+class TrainOptimizerPython(TypedDict):
+    """A torch.optim.Optimizer of your own, or any of PyTorch's.
+
+    factory: FILE:CLASS or MODULE:CLASS, as in torch.optim:Adagrad.
+    args: The function's keyword arguments; a value may be a list or a map.
+    folder: Where else to look for what FILE imports; by default beside it (not in the id).
+    groups: Settings for some weights; each comes from the first group that gives it.
+    """
+
+    type: Literal["python"]
+    factory: TextParam
+    args: NotRequired[Mapping[str, Any] | None]
+    folder: NotRequired[TextParam | None]
+    groups: NotRequired[Sequence[TrainOptimizerPythonGroup] | None]
+
+
+TrainOptimizer: TypeAlias = (
+    TrainOptimizerAdam
+    | TrainOptimizerAdamw
+    | TrainOptimizerRadam
+    | TrainOptimizerSgd
+    | TrainOptimizerPython
+)
 
 
 class TrainScheduleConstant(TypedDict):
@@ -747,6 +900,28 @@ class TrainSpecAugment(TypedDict):
     max_feature_width: NotRequired[IntParam | None]
 
 
+class TrainMovingAverage(TypedDict):
+    """Evaluate and save an exponential moving average of the weights; {} takes the default.
+
+    decay: Its factor in each update.
+    """
+
+    decay: NotRequired[FloatParam | None]
+
+
+class TrainEarlyStopping(TypedDict):
+    """End before num_epochs once a score no longer falls.
+
+    patience: After so many epochs without a new lowest.
+    key: The score; by default the dev loss, else the training loss.
+    min_change: A new lowest must be lower by more than this.
+    """
+
+    patience: IntParam
+    key: NotRequired[TextParam | None]
+    min_change: NotRequired[FloatParam | None]
+
+
 class CaptureModel(TypedDict):
     """The module.
 
@@ -884,7 +1059,8 @@ class CaptureLossCtcIntermediateCtc(TypedDict):
 
 
 class CaptureLossCtc(TypedDict):
-    """Connectionist temporal classification, with the blank as the last output.
+    """Connectionist temporal classification; the blank is the last output, unless a list of
+        labels has one.
 
     intermediate_ctc: Further CTC losses within the layers, each with an output layer of its
         own.
@@ -1030,6 +1206,18 @@ class CaptureLossLanguageModel(TypedDict):
     type: Literal["language_model"]
 
 
+class CaptureLossPython(TypedDict):
+    """Any losses, from a function of your own.
+
+    step: FILE:FUNCTION, which maps the model and a cairn.Batch to a dict of cairn.Loss.
+    folder: Where else to look for what FILE imports; by default beside it (not in the id).
+    """
+
+    type: Literal["python"]
+    step: TextParam
+    folder: NotRequired[TextParam | None]
+
+
 CaptureLoss: TypeAlias = (
     CaptureLossCtc
     | CaptureLossFullSum
@@ -1037,6 +1225,7 @@ CaptureLoss: TypeAlias = (
     | CaptureLossTransducer
     | CaptureLossAttention
     | CaptureLossLanguageModel
+    | CaptureLossPython
 )
 
 

@@ -20,6 +20,9 @@ const COLORS = [
   "#de4b5a",
 ];
 
+// The curves within an epoch, which have an axis and a zoom of their own (base/curves.h).
+const countsUpdates = (name) => name.startsWith("update/");
+
 const colorOf = (index) => COLORS[index] ?? `oklch(0.66 0.14 ${(index * 137.5) % 360})`;
 
 // `colors` keeps each run's, as one that starts to report may come before the others.
@@ -42,6 +45,7 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
     log: params.has("log"),
     smoothing: Math.min(0.99, Math.max(0, Number(params.get("smoothing")) || 0)),
     zoom: zoom.length === 2 && zoom[0] < zoom[1] ? zoom : null,
+    updateZoom: null,
     filter: params.get("filter") ?? "",
     hidden: params.getAll("hide"),
   };
@@ -103,7 +107,11 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
     value: look.smoothing,
     oninput: () => change({ smoothing: Number(slider.value) }),
   });
-  const zoomOut = html("button", { onclick: () => change({ zoom: null }) }, "Zoom out");
+  const zoomOut = html(
+    "button",
+    { onclick: () => change({ zoom: null, updateZoom: null }) },
+    "Zoom out",
+  );
   const filter = html("input", {
     type: "search",
     placeholder: "Filter runs",
@@ -138,7 +146,7 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
 
   function draw() {
     log.setAttribute("aria-pressed", look.log);
-    zoomOut.hidden = !look.zoom;
+    zoomOut.hidden = !look.zoom && !look.updateZoom;
     const isShown = (run) => !look.hidden.includes(run.address);
     list.show(runs.filter(matches).map(({ curves, ...run }) => [run, isShown(run)]));
     const lines = runs
@@ -155,13 +163,19 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
       );
     const byCurve = Map.groupBy(lines, ({ curve }) => curve);
     const names = [...byCurve.keys()].sort(
-      (a, b) => (a === "learning_rate") - (b === "learning_rate") || a.localeCompare(b),
+      (a, b) =>
+        countsUpdates(a) - countsUpdates(b) ||
+        (a === "learning_rate") - (b === "learning_rate") ||
+        a.localeCompare(b),
     );
     for (const name of names) {
       if (!charts.has(name))
         charts.set(
           name,
-          new Chart(name, { onZoom: (to) => change({ zoom: to }), onPoint: stress }),
+          new Chart(name, {
+            onZoom: (to) => change({ [countsUpdates(name) ? "updateZoom" : "zoom"]: to }),
+            onPoint: stress,
+          }),
         );
     }
     const elements = names.map((name) => charts.get(name).element);
@@ -170,7 +184,10 @@ export function curvePanel(params, { single = false, controls = [] } = {}) {
       elements.some((chart, i) => chart !== grid.children[i])
     )
       replace(grid, elements);
-    for (const name of names) charts.get(name).show(byCurve.get(name), { ...look, unit });
+    for (const name of names) {
+      const axis = countsUpdates(name) ? { unit: "update", zoom: look.updateZoom } : { unit };
+      charts.get(name).show(byCurve.get(name), { ...look, ...axis });
+    }
   }
 
   async function refresh(targets) {

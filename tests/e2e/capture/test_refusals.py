@@ -9,7 +9,7 @@ import pytest
 import torch
 from cairn.export._errors import CaptureError
 from cairn.export._lengths import lengths_parameter
-from cairn.export._training import capture_for_training
+from cairn.export._training import NoGraphError, capture_for_training
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -79,7 +79,7 @@ def hooked(net, y):
     ],
 )
 def test_what_capture_would_change_is_refused(tmp_path, then, message):
-    with pytest.raises(CaptureError, match=f"(?s){message}.*`command` job"):
+    with pytest.raises(NoGraphError, match=f"(?s){message}"):
         capture_for_training(Net(then), REQUEST, tmp_path)
     assert not (tmp_path / "capture.json").exists()
 

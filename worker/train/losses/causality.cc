@@ -82,6 +82,10 @@ class CausalityTrial {
 
   at::Tensor Logits(const data::Batch& batch, bool training) const {
     SeedDevice(at::kCPU, 0);
+    if (const LiveModule* live = model_.live()) {
+      live->RestoreState("");
+      live->Seed(0);
+    }
     const at::Tensor buffers = model_.buffers().clone();
     const DeviceBatch placed = OnDevice(batch, {at::kCPU, /*dim=*/1});
     const DeviceOutput output = model_.Forward(placed.tensors, placed, {.training = training});
@@ -119,6 +123,8 @@ void CheckSeesNoFuture(const Model& model) {
     weight.add_(at::randn_like(weight), size > 0 ? size / 4 : 0.1);
   }
   for (const bool training : {false, true}) trial.Run(training);
+  // The two modules may share the globals of a file that they import.
+  if (copy.live() != nullptr) copy.live()->RestoreState("");
 }
 
 }  // namespace cairn::train

@@ -8,6 +8,7 @@ LossType AttentionLoss();
 LossType CrossEntropyLoss();
 LossType CtcLoss();
 LossType FullSumLoss();
+LossType PythonLoss();
 LossType LanguageModelLoss();
 LossType TransducerLoss();
 
@@ -17,6 +18,7 @@ const LossType* FindLossType(std::string_view name) {
       {"cross_entropy", CrossEntropyLoss()},
       {"ctc", CtcLoss()},
       {"full_sum", FullSumLoss()},
+      {"python", PythonLoss()},
       {"language_model", LanguageModelLoss()},
       {"transducer", TransducerLoss()},
   };

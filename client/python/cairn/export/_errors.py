@@ -7,10 +7,12 @@ from pathlib import Path
 
 import torch
 
+from .._live.errors import UserError
+
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
 
 
-class ExportError(RuntimeError):
+class ExportError(UserError):
     """The module cannot be exported."""
 
 
@@ -60,7 +62,7 @@ _REMEDIES = {
 
 def explain(error: BaseException) -> str:
     """PyTorch's message without its advice on debugging, then the line at fault and a remedy."""
-    if isinstance(error, ExportError):
+    if isinstance(error, UserError):
         return str(error)
     text = str(error).strip()
     if "fake tensor in the exported program constant" in text:  # The rest asks for a bug report.

@@ -1,95 +1,24 @@
-"""What the jobs `capture`, `onnx_export` and `forward` ask of Python (worker/train/ask_python.h)."""
+"""What `capture`, `onnx_export` and `forward` ask of Python (worker/train/ask_python.h)."""
 
-import functools
-import importlib
-import importlib.util
-import inspect
 import json
-import os
-import random
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy
 import torch
 
+from .._live import code
+from .._live.errors import describe
 from . import _returnn, _running, _transform
+from ._capture_job import run_capture_job
 from ._errors import ExportError, explain
 from ._to_onnx import to_onnx
-from ._training import capture_for_training
 
 Request = dict[str, Any]
 _MODEL = "model.onnx"
-_ARGUMENT_FOR = {
-    "input_dim": "input_dim",
-    "input_classes": "input_classes",
-    "num_outputs": "outputs",
-}
-
-
-def _import(file: str, folder: str | None, owner: str) -> Any:
-    # Last, so that the copy of `code` goes first.
-    others = [folder] if folder else []
-    if not file.endswith(".py"):
-        sys.path += others
-        return importlib.import_module(file)
-    path = Path(os.environ.get("CAIRN_CODE", ""), file).absolute()
-    if not path.is_file():
-        raise ExportError(f"{owner}.python: the job's `code` has no {file}")
-    sys.path += [str(path.parent), *others]
-    name = path.stem if Path(file).is_absolute() else ".".join(Path(file).with_suffix("").parts)
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(name, module)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _read_argument(text: str) -> Any:
-    def as_text(constant: str) -> None:
-        raise ValueError(constant)
-
-    try:
-        return json.loads(text, parse_constant=as_text)
-    except ValueError:
-        return text
-
-
-def _bind(
-    request: Request, owner: str, offered: Mapping[str, Any], positional: int = 0
-) -> "functools.partial[Any]":
-    """The function of the parameter `owner`, with its args and what it asks for of `offered`."""
-    given = request[owner]
-    file, _, name = given["python"].rpartition(":")
-    function: Callable[..., Any] | None = getattr(
-        _import(file, given.get("folder"), owner), name, None
-    )
-    if not callable(function):
-        raise ExportError(f"{owner}.python: {file} has no function or class '{name}'")
-    signature = inspect.signature(function)
-    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
-    arguments |= {key: _read_argument(text) for key, text in given["args"].items()}
-    try:
-        signature.bind(*[None] * positional, **arguments)
-    except TypeError as error:
-        raise ExportError(f"{owner}.args: {error}; the function is {name}{signature}") from None
-    seed = request.get("seed", 0) % 2**32
-    for set_seed in (random.seed, numpy.random.seed, torch.manual_seed):
-        set_seed(seed)
-    return functools.partial(function, **arguments)
-
-
-def _build_module(request: Request) -> torch.nn.Module:
-    offered = {name: request[key] for name, key in _ARGUMENT_FOR.items() if key in request}
-    module = _bind(request, "model", offered)()
-    if not isinstance(module, torch.nn.Module):
-        name = request["model"]["python"].rpartition(":")[2]
-        raise ExportError(f"model.python: {name} returns a {type(module).__name__}, not a Module")
-    return module
 
 
 def _example(inputs: list[dict[str, Any]]) -> tuple[list[torch.Tensor], list[dict[int, str]]]:
@@ -160,7 +89,7 @@ def _add_tied_names(module: torch.nn.Module, weights: dict[str, Any]) -> None:
 
 
 def _export_module(request: Request) -> Request:
-    module, weights = _build_module(request), _load(request)["model"]
+    module, weights = code.build_module(request["model"], request), _load(request)["model"]
     _add_tied_names(module, weights)
     try:
         module.load_state_dict(weights)
@@ -182,11 +111,13 @@ def _export_returnn(request: Request) -> Request:
 
 
 def _capture(request: Request) -> None:
-    capture_for_training(_build_module(request), request, Path("model"))
+    run_capture_job(request, Path("model"))
 
 
 def _apply_transform(request: Request) -> Request:
-    call = _bind(request, "transform", {"id": "", "labels": request["labels"]}, positional=1)
+    offered = {"id": "", "labels": request["labels"]}
+    call = code.bind("transform", request["transform"], offered, positional=1)
+    code.seed_all(0)
     takes_id = "id" in call.keywords and "id" not in request["transform"]["args"]
     return _transform.serve(
         lambda scores, name: call(scores, id=name) if takes_id else call(scores),
@@ -207,7 +138,8 @@ def main() -> None:
         reply: Request = {"result": tasks[request["task"]](request)}
     except Exception as error:
         traceback.print_exc()
-        reply = {"error": explain(error)}
+        is_exporting = request["task"].startswith("export")
+        reply = {"error": explain(error) if is_exporting else describe(error)}
     Path("reply.json").write_text(json.dumps(reply))
 
 

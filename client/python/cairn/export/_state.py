@@ -8,7 +8,6 @@ import itertools
 import logging
 import operator
 import sys
-import sysconfig
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,15 +17,15 @@ import numpy
 import torch
 from torch import Tensor
 
+from .._live.errors import is_own
 from . import _probes, _randomness, _running
 from ._axes import Inputs
-from ._errors import CaptureError, is_users
+from ._errors import CaptureError
 
 _PLAIN = (int, float, complex, str, bytes, numpy.generic, type(None))
 _NO_STATE = (logging.Filterer, io.IOBase, types.ModuleType, torch.fx.Graph, torch.nn.Parameter)
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 _OF_EVERY_MODULE = vars(torch.nn.Module()).keys() - {"training"}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _MANY = 64  # So many plain values in one container are kept as one entry.
 _FAR_AHEAD = (1_001, 1_000_003, 1_000_000_000)  # Calls.
 
@@ -38,15 +37,6 @@ _Part = tuple[str, Any, Callable[[Any], None] | None]
 class _Entry:
     value: Any
     change: Callable[[Any], None] | None = None
-
-
-@functools.cache
-def is_own(filename: str | None) -> bool:
-    """Installed code has counters and caches of its own, which say nothing about the module."""
-    if not filename or filename.startswith(_STANDARD_LIBRARY):
-        return False
-    is_installed = "site-packages" in filename or "dist-packages" in filename
-    return not is_installed and (is_users(filename) or filename.startswith(("<std", "<string")))
 
 
 def _names_in(code: types.CodeType) -> set[str]:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import re
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._live.errors import place_of
+from .._live.examples import noise
+from .._live.step import logits_and_lengths
 from . import _audit, _conversion, _first_call, _rewrite, _running
 from ._axes import Inputs
 from ._capture import Captured, capture
@@ -22,6 +26,8 @@ from ._options import ExportOptions
 from ._snapshot import Snapshot
 
 _FORMAT = 1
+LIVE_FORMAT = 2
+SIZES = ("input_dim", "input_classes", "outputs")
 _SIZES_CHECKED = "/extra/sizes_checked"
 _USUAL_FRAMES = 128
 _USUAL_SAMPLES = 8000
@@ -37,13 +43,7 @@ _SHAPES = ({0: "batch", 1: "time"}, {0: "batch"})
 
 
 def _example(mod: torch.nn.Module, request: dict[str, Any], lengths: Tensor) -> Inputs:
-    shape = (len(lengths), int(lengths.max()), request["input_dim"])
-    with _running.seeded(0):
-        classes = request["input_classes"]
-        frames = torch.randint(classes, shape).float() if classes else torch.randn(shape)
-    frames[torch.arange(shape[1]) >= lengths[:, None]] = 0
-    if request.get("waveform"):
-        frames = frames[..., 0].clone()
+    frames = noise(request, lengths)
     parameter = lengths_parameter(mod.forward)
     args = (frames, lengths) if isinstance(parameter, int) else (frames,)
     return Inputs.of(mod, args, {parameter: lengths} if isinstance(parameter, str) else {}, None)
@@ -59,10 +59,12 @@ def _capture(mod: torch.nn.Module, example: Inputs, **options: Any) -> Captured:
     return capture(mod, *example.arguments(), _SHAPES[: len(example.leaves)], **options)
 
 
-def _output_lengths(result: Any, lengths: Tensor, outputs: int) -> Tensor:
+def _output_lengths(result: Any, lengths: Tensor, request: dict[str, Any]) -> Tensor:
     logits, *rest = result if isinstance(result, tuple | list) and result else (result,)
     if len(rest) > 1 or not all(isinstance(it, Tensor) for it in (logits, *rest)):
         raise CaptureError("forward must return logits, or a tuple of logits and their lengths")
+    # What an encoder gives to a loss with parts of its own may have any width.
+    outputs = logits.shape[-1] if request.get("encodes") else request["outputs"]
     if logits.dim() != 3 or (logits.shape[0], logits.shape[2]) != (len(lengths), outputs):
         raise CaptureError(
             f"its logits are {list(logits.shape)}, but must be [{len(lengths)} sequences, time, "
@@ -76,11 +78,23 @@ def _output_lengths(result: Any, lengths: Tensor, outputs: int) -> Tensor:
     return found
 
 
-def _subsampling(mod: torch.nn.Module, request: dict[str, Any], frames: int) -> int:
+def example_frames(request: dict[str, Any]) -> int:
+    shortest, longest = request["frames"]
+    usual = _USUAL_SAMPLES if request.get("waveform") else _USUAL_FRAMES
+    return int(max(shortest, min(longest, usual), 2))
+
+
+def _example_lengths(request: dict[str, Any]) -> Tensor:
+    frames, shortest = example_frames(request), request["frames"][0]
+    return torch.tensor([(frames + shortest) // 2, frames, (3 * frames + shortest) // 4])
+
+
+def subsampling_of(mod: torch.nn.Module, request: dict[str, Any]) -> int:
     """0 unless the output's lengths are the input's divided by a whole number, rounded up."""
+    frames = example_frames(request)
     lengths = torch.arange(frames, max(frames - 16, request["frames"][0] - 1), -1)
     result = _call(mod, _example(mod, request, lengths))
-    found = _output_lengths(result, lengths, request["outputs"])
+    found = _output_lengths(result, lengths, request)
     factors = range(1, frames + 1)
     return next((it for it in factors if ((lengths + it - 1) // it == found).all()), 0)
 
@@ -173,34 +187,50 @@ def _save_without_state_dict(captured: Captured, path: Path) -> None:
         bare.writestr(zipfile.ZipInfo(name.partition("/")[0] + _SIZES_CHECKED), b"")
 
 
+class NoGraphError(CaptureError):
+    """The module works, but no graph would do the same."""
+
+
 @contextlib.contextmanager
-def _naming_the_way_out(mod: torch.nn.Module) -> Iterator[None]:
+def _or_else_live() -> Iterator[None]:
     try:
         yield
-    except CaptureError as error:
-        raise CaptureError(
-            f"{type(mod).__name__} cannot be trained without Python: {error}\n"
-            "To train it as it is, run your own script as a `command` job."
-        ) from error
+    except Exception as error:
+        raise NoGraphError(explain(error)) from error
+
+
+def capture_for_inference(mod: torch.nn.Module, live: dict[str, Any]) -> bytes:
+    """The inference.pt2 of a module that was trained live."""
+
+    def trim(module: torch.nn.Module, args: Any, result: Any) -> Any:
+        logits, lengths = logits_and_lengths(module, result, args[0])
+        return logits if lengths is None else (logits, lengths)
+
+    with mod.register_forward_hook(trim), tempfile.TemporaryDirectory() as folder:
+        captured = _capture_for_export(mod.eval(), _example(mod, live, _example_lengths(live)))
+        for guard in captured.guards.limiting:
+            print(f"warning: the model refuses all but {guard.describe(captured.example)}")
+        _save_without_state_dict(captured, path := Path(folder, "inference.pt2"))
+        return path.read_bytes()
 
 
 def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: Path) -> None:
     """Writes what worker/train/captured_network.h describes."""
     shortest, longest = request["frames"]
-    usual = _USUAL_SAMPLES if request.get("waveform") else _USUAL_FRAMES
-    frames = max(shortest, min(longest, usual), 2)
-    lengths = torch.tensor([(frames + shortest) // 2, frames, (3 * frames + shortest) // 4])
-    with _naming_the_way_out(mod):
+    lengths = _example_lengths(request)
+    try:
         example = _example(mod, request, lengths)
+    except CaptureError as error:
+        raise CaptureError(f"{place_of(mod.forward)}: {error}") from None
     fresh = Snapshot(mod.train())
     try:
         result = _call(mod, example)
     except Exception as error:
         given = " and ".join(f"{it.dtype}{list(it.shape)}" for it in example.leaves)
         raise CaptureError(f"{type(mod).__name__} fails on {given}: {explain(error)}") from error
-    _output_lengths(result, lengths, request["outputs"])
+    _output_lengths(result, lengths, request)
     folder.mkdir(exist_ok=True)
-    with _naming_the_way_out(mod):
+    with _or_else_live():
         _check_weights(mod)
         _audit.refuse_hidden_behaviour(mod, example)
         _refuse_kept_state(mod, example, fresh)
@@ -211,8 +241,9 @@ def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: 
         inference = _capture_for_export(mod.eval(), example)
         _check_graph(inference, shortest, longest)
         _save_without_state_dict(inference, folder / "inference.pt2")
-    facts = {key: request[key] for key in ("model", "input_dim", "input_classes", "outputs")}
+    facts = {key: request[key] for key in ("model", *SIZES)}
     if Path(source := facts["model"].get("python", "")).is_absolute():
         facts["model"] = facts["model"] | {"python": Path(source).name}
-    facts |= {"format": _FORMAT, "subsampling": _subsampling(mod, request, frames)}
+    facts["model"] = facts["model"] | {"place": place_of(type(mod))}
+    facts |= {"format": _FORMAT, "subsampling": subsampling_of(mod, request)}
     (folder / "capture.json").write_text(json.dumps(facts, indent=1))

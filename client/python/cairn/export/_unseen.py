@@ -12,11 +12,12 @@ from typing import Any
 import sympy
 import torch
 
+from .._live.errors import is_own
 from ._axes import Sizes
 from ._guards import Guard, Source, guard_on
 from ._sizes import Group, SizeSpace, all_hold
 from ._snapshot import Snapshot
-from ._state import State, is_own
+from ._state import State
 
 # With these, code can tell a symbolic size from a number, or capture from a real call.
 _TELLING_NAMES = {

@@ -18,6 +18,8 @@ from torch.autograd.forward_ad import unpack_dual
 from ._library import Text, native, operators
 
 _library = torch.library.Library("cairn", "FRAGMENT")  # type: ignore[no-untyped-call]
+# A live module runs in the trainer's process, where definitions.cc has done all this.
+_IS_IN_TRAINER = hasattr(operators, "ctc_loss")
 
 
 @dataclass
@@ -131,10 +133,9 @@ def _autocast(op: Operator, key: str, lower: bool, first: Tensor, *rest: Any) ->
 
 
 def _define(schema: str, under_autocast: str, *gradient: str) -> Operator:
-    name, *_ = (
+    name = schema.partition("(")[0]
+    for it in () if _IS_IN_TRAINER else (schema, *gradient[:2]):
         _library.define(it, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
-        for it in (schema, *gradient[:2])
-    )
     parsed = getattr(operators, name).default._schema
     op = Operator(name, {it.name: it.default_value for it in parsed.arguments}, len(parsed.returns))
     kernels: dict[str, Any] = {"Autograd": torch.library.fallthrough_kernel}
@@ -144,7 +145,7 @@ def _define(schema: str, under_autocast: str, *gradient: str) -> Operator:
     if under_autocast != "unchanged":
         for key in ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1"):
             kernels[key] = partial(_autocast, op, key, under_autocast == "lower")
-    for key, kernel in kernels.items():
+    for key, kernel in () if _IS_IN_TRAINER else kernels.items():
         _library.impl(name, kernel, key)  # type: ignore[no-untyped-call]
     return op
 

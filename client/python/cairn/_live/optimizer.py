@@ -1,0 +1,55 @@
+"""A user's torch.optim class on the trainer's weights."""
+
+import io
+
+import torch
+from torch import Tensor
+
+from . import code
+from .errors import UserError, place_of
+from .module import Reply, Request
+
+
+class UsersOptimizer:
+    def __init__(self, request: Request, weights: list[Tensor]) -> None:
+        make = code.find("optimizer.factory", request["factory"], request["folder"])
+        self._weights, self._factors = weights, []
+        groups = []
+        for group in request["groups"]:
+            own: Request = {"params": [weights[it] for it in group["weights"]]}
+            own["lr"] = request["learning_rate"] * group["learning_rate_factor"]
+            if group["weight_decay"] is not None:
+                own["weight_decay"] = group["weight_decay"]
+            groups.append(own)
+            self._factors.append(group["learning_rate_factor"])
+        arguments = code.read_arguments(request["args"])
+        if "lr" in arguments:
+            raise UserError("optimizer.args: give the rate as `learning_rate`, not as `lr`")
+        self._optimizer = make(groups, lr=request["learning_rate"], **arguments)
+        if len(getattr(self._optimizer, "param_groups", ())) != len(groups):
+            raise UserError(
+                f"optimizer.factory: {place_of(make)} must make a torch.optim.Optimizer with the "
+                "groups that it is given"
+            )
+        has_decay = "weight_decay" in getattr(self._optimizer, "defaults", {})
+        if not has_decay and any(it["weight_decay"] is not None for it in request["groups"]):
+            raise UserError(f"optimizer.groups: {place_of(make)} has no weight_decay")
+
+    def step(self, request: Request, gradients: list[Tensor]) -> Reply:
+        for group, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
+            group["lr"] = request["learning_rate"] * factor
+        for place, gradient in zip(request["weights"], gradients, strict=True):
+            self._weights[place].grad = gradient
+        self._optimizer.step()
+        for weight in self._weights:
+            weight.grad = None
+        return None, []
+
+    def save(self, _request: Request, _tensors: list[Tensor]) -> Reply:
+        torch.save(self._optimizer.state_dict(), file := io.BytesIO())
+        return None, [torch.frombuffer(file.getbuffer(), dtype=torch.uint8)]
+
+    def restore(self, _request: Request, stored: list[Tensor]) -> Reply:
+        file = io.BytesIO(stored[0].cpu().numpy().tobytes())
+        self._optimizer.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+        return None, []
