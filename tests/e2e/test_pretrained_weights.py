@@ -5,13 +5,14 @@ tests/interop/test_safetensors.py does the same with files that Hugging Face's l
 
 import json
 import random
+import shutil
 import struct
 
 import onnxruntime
 import pytest
 import torch
 from by_hand import ROOT, Job
-from toy_models import LAYERS, toy_data
+from toy_models import LAYERS, MODELS, toy_data
 
 RELEASED = ROOT / "tests/data/released"
 CODES = {
@@ -232,3 +233,12 @@ def test_a_description_that_lacks_later_parameters_is_of_the_same_model(tmp_path
     average(tmp_path / "a", whole, changed("earlier", lambda layer: layer.pop("expansion"))).ok()
     other = changed("other", lambda layer: layer.pop("heads"))
     assert "differ in their layers" in average(tmp_path / "b", whole, other).error()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_epoch_of_the_first_release_is_averaged_with_the_next(tmp_path, name):
+    folder = shutil.copytree(RELEASED / name, tmp_path / "training")
+    model = {"layers": LAYERS[name]} if name in LAYERS else {"captured": RELEASED / "capture"}
+    Job(folder, "train", supervised=False, **toy_data(tmp_path), model=model, num_epochs=13).ok()
+    job = average(tmp_path, folder / "models/epoch.012.pt", folder / "models/epoch.013.pt").ok()
+    assert torch.load(job / "model/average")["merged_epochs"] == [12, 13]

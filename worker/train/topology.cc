@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 namespace cairn::train {
 
@@ -14,14 +13,14 @@ Topology Topology::Ctc(int32_t blank) {
   return ctc;
 }
 
-Topology Topology::Hmm(const nlohmann::json& loss, int64_t label_count) {
+Topology Topology::Hmm(const params::FullSumLoss& loss, int64_t label_count) {
+  using Silence = params::FullSumLoss::Silence;
   Topology hmm;
-  hmm.filler_at_edges_ = loss.at("silence") != "none";
-  hmm.filler_between_ = loss["silence"] == "between";
-  hmm.states_per_label_ = loss.at("states_per_label");
-  const double loop = loss.at("loop_probability");
-  hmm.loop_weight_ = std::log(loop);
-  hmm.forward_weight_ = std::log1p(-loop);
+  hmm.filler_at_edges_ = loss.silence != Silence::kNone;
+  hmm.filler_between_ = loss.silence == Silence::kBetween;
+  hmm.states_per_label_ = loss.states_per_label;
+  hmm.loop_weight_ = std::log(loss.loop_probability);
+  hmm.forward_weight_ = std::log1p(-loss.loop_probability);
   hmm.filler_ = label_count * hmm.states_per_label_;
   return hmm;
 }

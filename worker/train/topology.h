@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <vector>
+
+#include "proto/params/loss.h"
 
 namespace cairn::train {
 
@@ -21,7 +22,7 @@ class Topology {
  public:
   static Topology Ctc(int32_t blank);
   // `loss` is the `train` kind's, of the type full_sum.
-  static Topology Hmm(const nlohmann::json& loss, int64_t label_count);
+  static Topology Hmm(const params::FullSumLoss& loss, int64_t label_count);
 
   int32_t filler() const { return filler_; }
   std::vector<std::string> OutputNames(const std::vector<std::string>& labels) const;

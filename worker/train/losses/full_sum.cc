@@ -1,6 +1,7 @@
 // The sum over all paths through a left-to-right HMM.
 #include <ATen/ops/arange.h>
 
+#include "proto/spec/struct_json.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/losses/sequence_objective.h"
 #include "worker/train/own_operators.h"
@@ -10,7 +11,8 @@ namespace cairn::train {
 namespace {
 
 Topology HmmTopology(const Description& description) {
-  return Topology::Hmm(description.loss, description.vocabulary.size());
+  const params::Loss loss = params::FromJson<params::Loss>(description.loss).value();
+  return Topology::Hmm(std::get<params::FullSumLoss>(loss), description.vocabulary.size());
 }
 
 class FullSum : public SequenceObjective {
