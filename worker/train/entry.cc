@@ -1,7 +1,23 @@
 // Where `cairn-torch` enters, once it has loaded this library and with it LibTorch.
+#include <c10/util/Exception.h>
+
 #include "worker/train/gpu_report.h"
 #include "worker/train/jobs.h"
 #include "worker/train/python/bridge.h"
+
+namespace {
+
+// LibTorch's own text for an error would bury the message under a backtrace.
+template <cairn::job::Runner kRun>
+absl::Status WithPlainErrors(cairn::job::Job& job) {
+  try {
+    return kRun(job);
+  } catch (const c10::Error& error) {
+    return absl::InternalError(error.what_without_backtrace());
+  }
+}
+
+}  // namespace
 
 extern "C" int cairn_trainer_main(int argc, char** argv) {
   namespace train = cairn::train;
@@ -10,10 +26,10 @@ extern "C" int cairn_trainer_main(int argc, char** argv) {
   if (request == "--check-gpus") return train::CheckGpus();
   train::RememberJobFile(std::string(request));
   return cairn::job::Main(argc, argv,
-                          {{"align", train::RunAlign},
-                           {"capture", train::RunCapture},
-                           {"forward", train::RunForward},
-                           {"onnx_export", train::RunOnnxExport},
-                           {"recognize", train::RunRecognize},
-                           {"train", train::RunTrain}});
+                          {{"align", WithPlainErrors<train::RunAlign>},
+                           {"capture", WithPlainErrors<train::RunCapture>},
+                           {"forward", WithPlainErrors<train::RunForward>},
+                           {"onnx_export", WithPlainErrors<train::RunOnnxExport>},
+                           {"recognize", WithPlainErrors<train::RunRecognize>},
+                           {"train", WithPlainErrors<train::RunTrain>}});
 }
