@@ -16,6 +16,7 @@ set(sources
   losses/ctc
   losses/full_sum
   losses/intermediate_ctc
+  losses/label_exports
   losses/language_model
   losses/next_label
   losses/python_step

@@ -39,7 +39,7 @@ absl::Status RunRecognize(job::Job& job) {
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
       nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
         const std::vector<std::vector<int32_t>> found = description.loss_type().search(
-            {description, scorer.model(), scorer.exported(), output, search});
+            {description, scorer.model(), scorer.exported(), output, search, batch.ids});
         for (int64_t row = 0; row < batch.size(); ++row) {
           const Json line = {{"id", batch.ids[row]},
                              {"text", description.vocabulary.Decode(found[row])}};

@@ -106,23 +106,29 @@ absl::Status CheckStartingFeatures(const Description& other, const Model& model,
                  "; compute them alike, or add `except: [", absl::StrJoin(kept, ", "), "]`");
 }
 
-// The layers of the loss's own functions that have a part for each label, and that `except` keeps.
+// The built-in layers that have a part for each label, and that `except` keeps. They are those that
+// would have another shape with one more label.
 absl::StatusOr<std::set<std::string>> LayersOfLabels(const Model& model,
                                                      const std::vector<std::string>& except) {
   Description wider = model.description();
   wider.vocabulary =
       data::Vocabulary::FromClassNames(std::vector<std::string>(wider.vocabulary.size() + 1));
+  if (wider.loss_type().reads_text) wider.input.classes = std::ssize(wider.OutputNames());
   graph::Network bare = model.network();
   bare.functions.clear();
-  CAIRN_ASSIGN_OR_RETURN(const graph::Network network, wider.Completed(std::move(bare)));
+  CAIRN_ASSIGN_OR_RETURN(const graph::Network network, wider.is_users_module()
+                                                           ? wider.Completed(std::move(bare))
+                                                           : wider.BuildNetwork());
   std::set<std::string> layers;
-  for (const auto& [name, function] : model.network().functions) {
-    const std::vector<graph::Weight>& others = network.functions.at(name).training.weights;
-    for (size_t i = 0; const graph::Weight& weight : function.training.weights) {
-      if (weight.shape != others.at(i++).shape && !StartsAfresh(weight, except))
+  const auto compare = [&](const graph::Graph& own, const graph::Graph& other) {
+    for (size_t i = 0; const graph::Weight& weight : own.weights) {
+      if (weight.shape != other.weights.at(i++).shape && !StartsAfresh(weight, except))
         layers.insert(weight.name.substr(0, weight.name.rfind('.')));
     }
-  }
+  };
+  compare(model.network().training, network.training);
+  for (const auto& [name, function] : model.network().functions)
+    compare(function.training, network.functions.at(name).training);
   return layers;
 }
 

@@ -8,6 +8,7 @@
 #include "worker/train/losses/attention_recognition.h"
 #include "worker/train/losses/ctc.h"
 #include "worker/train/losses/intermediate_ctc.h"
+#include "worker/train/losses/label_exports.h"
 #include "worker/train/losses/next_label.h"
 
 namespace cairn::train {
@@ -112,7 +113,8 @@ LossType AttentionLoss() {
           .add_functions = AddAttentionFunctions,
           .search = SearchAttention,
           .search_options = {"ctc_weight", "length_exponent", "max_length"},
-          .topology = CtcTopology};
+          .topology = CtcTopology,
+          .export_functions = ExportDecoder};
 }
 
 }  // namespace cairn::train

@@ -131,8 +131,12 @@ std::vector<std::vector<int32_t>> SearchAttention(const SearchInputs& inputs) {
     TORCH_CHECK(!max_length && (beam == nullptr || !beam->length_exponent),
                 "search: with a ctc_weight of 1 the decoder takes no part, so leave out max_length "
                 "and length_exponent");
-    return SearchCtc(
-        {description, inputs.model, inputs.exported, {ctc_scores, frames}, inputs.search});
+    return SearchCtc({description,
+                      inputs.model,
+                      inputs.exported,
+                      {ctc_scores, frames},
+                      inputs.search,
+                      inputs.ids});
   }
 
   std::vector<search::LabelSearchInput> sequences;
@@ -147,7 +151,7 @@ std::vector<std::vector<int32_t>> SearchAttention(const SearchInputs& inputs) {
   for (search::LabelSearchResult& result :
        search::SearchLabels(sequences, options, std::ref(steps))) {
     if (const size_t row = found.size(); std::ssize(result.labels) == sequences[row].max_length) {
-      absl::PrintF("warning: an utterance has reached max_length, which is %d labels\n",
+      absl::PrintF("warning: '%s' has reached max_length, which is %d labels\n", inputs.ids[row],
                    sequences[row].max_length);
     }
     found.push_back(std::move(result.labels));

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "worker/train/losses/causality.h"
+#include "worker/train/losses/label_exports.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/losses/next_label.h"
 
@@ -12,7 +13,7 @@ class LanguageModel : public SequenceObjective {
  public:
   std::vector<std::string> LossNames() const override { return {"lm"}; }
   std::map<std::string, double> DerivedScores(
-      const std::map<std::string, double>& mean_losses) const {
+      const std::map<std::string, double>& mean_losses) const override {
     return {{"perplexity", std::exp(mean_losses.at("lm"))}};
   }
   int64_t LeastFrames(std::span<const int32_t> labels) const override {
@@ -32,15 +33,16 @@ LossType LanguageModelLoss() {
   return {.output_names = LabelsAndEnd,
           .objective = [](const Model& model) -> std::unique_ptr<Objective> {
             // Built-in layers are judged with the parameters, in proto/spec/train_layer_checks.cc.
-            if (!model.description().model.contains("layers")) CheckSeesNoFuture(model);
+            if (model.description().is_users_module()) CheckSeesNoFuture(model);
             return std::make_unique<LanguageModel>();
           },
           .reads_text = true,
           .add_functions =
               [](const Description& it, graph::Network& network) {
-                if (!it.model.contains("layers")) return absl::OkStatus();
+                if (it.is_users_module()) return absl::OkStatus();
                 return graph::AddLabelStep(it.model["layers"], it.input.classes, network);
-              }};
+              },
+          .export_functions = ExportLabelStep};
 }
 
 }  // namespace cairn::train

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,8 @@ struct SearchInputs {
   // On the CPU: log probabilities less the scaled log prior or, with no output layer, encoded
   // frames.
   const ModelOutput& output;
-  const Json& search;  // The `recognize` kind's.
+  const Json& search;                // The `recognize` kind's.
+  std::span<const std::string> ids;  // For messages.
 };
 
 struct ExportInputs {

@@ -7,6 +7,7 @@ import ast
 import atexit
 import base64
 import contextlib
+import functools
 import io
 import os
 import shutil
@@ -103,6 +104,8 @@ def pack(references: Iterable[tuple[str, str | None]], opened: Iterable[Path]) -
     return base64.b64encode(archive.getvalue()).decode()
 
 
+# A second module of the same code then shares its globals, and so can save and restore them.
+@functools.cache
 def unpack(text: str) -> Path:
     """Makes the files importable as they were, and gives the folder of the code."""
     # In the job's own folder, where they do not count as files of the user's that may be edited.
