@@ -28,7 +28,7 @@ def list_utterances(root: Path, part: str) -> None:
             print(json.dumps(row), file=manifest)
 
 
-@cairn.function(outputs={"labels": "vocab.json"})
+@cairn.function(outputs={"vocabulary": "vocab.json"})
 def fetch_labels(name: str) -> None:
     from transformers import Wav2Vec2CTCTokenizer
 
@@ -46,7 +46,7 @@ train, test = (
     for part in ("train", "test")
 )
 # The same list in the same order, so that the pretrained output layer is kept.
-labels = experiment.add(fetch_labels(NAME), "labels").labels
+labels = experiment.add(fetch_labels(NAME), "labels").vocabulary
 
 # With a rate of 0, a training only gives the pretrained weights the form of a checkpoint.
 for weights, rate, parts, epochs in [

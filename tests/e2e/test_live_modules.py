@@ -67,10 +67,17 @@ class Net(nn.Module):
         self.dice, self.recent = np.random.default_rng(3), collections.deque(maxlen=3)
         self.mean, self.log = None, {"steps": []}
         self.register_buffer("calls", torch.zeros(()))
+        self.sums, self.bends = torch.zeros(4), [torch.relu, lambda x: x, nn.Identity()]
+        self.part = self.sums[:2]
 
     def forward(self, x, lengths):
         Net.made += 1
         self.calls += 1
+        self.sums += 0.01
+        if Net.made == 3:
+            self.bends = [torch.tanh, lambda x: x * self.part[0].cos(), nn.LeakyReLU(0.5)]
+        for bend in self.bends:
+            x = bend(x)
         self.recent.append(x.mean().item())
         self.log["steps"].append(helper.count())
         self.mean = x.mean((0, 1)) if self.mean is None else 0.9 * self.mean + 0.1 * x.mean((0, 1))

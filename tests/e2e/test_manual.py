@@ -71,7 +71,12 @@ def test_jobs_of_the_built_in_kinds_are_valid(cairn):
     others = {f"{part}_features": stand_in("features") for part in ("train", "dev", "test")}
     others |= {"train": stand_in("checkpoint"), "dump": stand_in("hdf")}
     returnn = "r:\n  kind: returnn_training\n" + textwrap.indent(*blocks("returnn", "yaml"), "  ")
-    for block in [*blocks("training", "yaml"), *blocks("modules", "yaml"), *blocks("capture", "yaml"), returnn]:
+    for block in [
+        *blocks("training", "yaml"),
+        *blocks("modules", "yaml"),
+        *blocks("capture", "yaml"),
+        returnn,
+    ]:
         jobs = yaml.safe_load(block)
         planned = cairn.json("plan", cairn.experiment(others | jobs, inputs=inputs))["jobs"]
         assert set(jobs) <= {job["name"] for job in planned}

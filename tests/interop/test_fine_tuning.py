@@ -39,7 +39,9 @@ def write_corpus(folder):
     for name in ("etc", "wav"):
         (folder / name).mkdir(parents=True)
     for part, count in (("train", 32), ("test", 4)):
-        texts = {f"{part}{i}": random.choice(["A", "B"], random.integers(2, 5)) for i in range(count)}
+        texts = {
+            f"{part}{i}": random.choice(["A", "B"], random.integers(2, 5)) for i in range(count)
+        }
         for id, words in texts.items():
             tones = [np.sin(np.arange(2000) * (0.2 if it == "A" else 0.9)) / 2 for it in words]
             write_wav(folder / f"wav/{id}.wav", np.concatenate(tones), 16000)
@@ -51,7 +53,12 @@ def write_corpus(folder):
 def test_it_is_tuned_with_its_convolutions_frozen(cairn):
     first = write_model(cairn.folder / "model")
     write_corpus(cairn.folder / "an4")
-    settings = {"an4": cairn.folder / "an4", "model": cairn.folder / "model", "parts": 1, "epochs": 4}
+    settings = {
+        "an4": cairn.folder / "an4",
+        "model": cairn.folder / "model",
+        "parts": 1,
+        "epochs": 4,
+    }
     options = [word for key, it in settings.items() for word in ("--set", f"{key}={it}")]
     recipe = ROOT / "examples/wav2vec2/recipe.py"
     cairn("run", recipe, *options, env={"CAIRN_PYTHON": sys.executable}, timeout=600)
@@ -66,4 +73,6 @@ def test_it_is_tuned_with_its_convolutions_frozen(cairn):
         assert after[f"pretrained.{name}"].equal(weight) == (".feature_extractor." in name), name
     scores = read_scores(cairn.path("train[weights=tuned].learning_rates"))
     assert scores[4]["train_loss_ctc"] < scores[1]["train_loss_ctc"]
-    assert cairn.json("plan", recipe, *options, env={"CAIRN_PYTHON": sys.executable})["counts"].keys() == {"done"}
+    assert cairn.json("plan", recipe, *options, env={"CAIRN_PYTHON": sys.executable})[
+        "counts"
+    ].keys() == {"done"}

@@ -28,6 +28,7 @@ from .values import CannotStoreError, Codec, generator_state, set_generator_stat
 _PLAIN = (int, float, complex, str, bytes, type(None), numpy.generic, torch.dtype, torch.device)
 _NO_STATE = (logging.Filterer, io.IOBase)
 _ABSENT = object()
+_MOST_NAMED = 10
 
 
 def _is_own_scope(value: Any) -> bool:
@@ -55,6 +56,8 @@ def _contents(holder: Any) -> dict[Any, Any]:
         return {key: it for key, it in scope.items() if not key.startswith(("__", "_abc_"))}
     if isinstance(holder, Tensor):
         return {"requires_grad": holder.requires_grad} if holder.is_leaf else {}
+    if isinstance(holder, types.FunctionType) and not is_own(holder.__code__.co_filename):
+        return {}
     found = _slots(holder)
     with contextlib.suppress(AttributeError):
         found |= object.__getattribute__(holder, "__dict__")
@@ -71,7 +74,14 @@ def _fixed_parts(holder: Any) -> Iterable[Any]:
         defaults = [holder.__defaults__, holder.__kwdefaults__]
         if not is_own(holder.__code__.co_filename):
             return holder.__closure__ or ()
-        return [*(holder.__closure__ or ()), *defaults, sys.modules.get(holder.__module__)]
+        return [
+            *(holder.__closure__ or ()),
+            *defaults,
+            sys.modules.get(holder.__module__),
+            holder.__code__,
+        ]
+    if isinstance(holder, types.CodeType):  # Of functions that may be made later.
+        return [it for it in holder.co_consts if isinstance(it, types.CodeType)]
     if isinstance(holder, type):
         own = vars(holder).values() if _is_own_scope(holder) else ()
         return [*holder.__bases__, *(it for it in own if isinstance(it, types.FunctionType))]
@@ -103,7 +113,8 @@ def _inner_value(holder: Any) -> Any:
 
 def _put_inner_value(holder: Any, value: Any) -> None:
     if isinstance(holder, Tensor):
-        holder.data = value
+        is_like = holder.shape == value.shape and 0 not in holder.stride()
+        holder.data = holder.data.copy_(value) if is_like else value  # Its views follow a copy.
     elif isinstance(holder, numpy.ndarray):
         holder[...] = value
     elif isinstance(holder, set):
@@ -242,7 +253,7 @@ class State:
                 lost.append(holder.name)
             else:
                 yield [place, holder.name, "inner", self._codec.encode(inner)]
-        for name in lost[:1]:
+        for name in lost[:_MOST_NAMED]:
             if name not in self._warned:
                 self._warned.add(name)
                 print(f"warning: {name} cannot be saved, so a resumed training starts it afresh")

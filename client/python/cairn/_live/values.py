@@ -1,9 +1,11 @@
-"""Python's values as JSON. Unlike a pickle, reading it calls nothing that the text names."""
+"""Python's values as JSON. Unlike a pickle, it can bring in no code that the user's files lack."""
 
 import base64
 import collections
 import itertools
 import random
+import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +22,7 @@ _NEW_GENERATOR: dict[str, Callable[[], Any]] = {
     "RandomState": numpy.random.RandomState,
     "Generator": numpy.random.default_rng,
 }
+_FUNCTION_SCOPES = (torch, torch.nn.functional)
 
 
 class CannotStoreError(Exception):
@@ -44,6 +47,14 @@ def set_generator_state(generator: Any, state: Any) -> None:
         generator.bit_generator.state = state
     else:
         generator.set_state(state)
+
+
+def _is_operation(function: Any) -> bool:
+    """Unlike torch.load, say, it only computes with tensors."""
+    return (
+        isinstance(function, types.BuiltinFunctionType)
+        or function.__module__ == "torch.nn.functional"
+    )
 
 
 def _text(data: bytes) -> str:
@@ -88,6 +99,16 @@ class Codec:
             return ["count", *map(float, repr(value)[6:-1].split(","))]
         if kind is not torch.Generator and (state := generator_state(value)) is not None:
             return ["generator", kind.__name__, self.encode(state)]
+        name = getattr(value, "__name__", "")
+        for place, scope in enumerate(_FUNCTION_SCOPES):
+            if callable(value) and vars(scope).get(name) is value and _is_operation(value):
+                return ["operation", place, name]
+        if vars(torch.nn).get(kind.__name__) is kind and isinstance(value, torch.nn.Module):
+            return ["layer", kind.__name__, self.encode(vars(value))]
+        if kind is types.FunctionType and not value.__kwdefaults__:
+            cells = [it.cell_contents for it in value.__closure__ or ()]
+            parts = (value.__code__, sys.modules.get(value.__module__), value.__defaults__, cells)
+            return ["function", *map(self.encode, parts)]
         is_plain_object = kind.__new__ is object.__new__ and hasattr(value, "__dict__")
         if id(kind) in self._places and is_plain_object:
             return ["object", self._places[id(kind)], self.encode(vars(value))]
@@ -135,6 +156,19 @@ class Codec:
     def _read_generator(self, kind: str, state: Any) -> Any:
         set_generator_state(generator := _NEW_GENERATOR[kind](), self.decode(state))
         return generator
+
+    def _read_operation(self, scope: int, name: str) -> Any:
+        found = vars(_FUNCTION_SCOPES[scope])[name]
+        return found if _is_operation(found) else None
+
+    def _read_layer(self, name: str, attributes: Any) -> Any:
+        vars(made := torch.nn.Module.__new__(vars(torch.nn)[name])).update(self.decode(attributes))
+        return made
+
+    def _read_function(self, *parts: Any) -> Any:
+        code, module, defaults, cells = map(self.decode, parts)
+        closure = tuple(map(types.CellType, cells))
+        return types.FunctionType(code, vars(module), None, defaults, closure)
 
     def _read_object(self, kind: int, attributes: Any) -> Any:
         vars(made := object.__new__(self._known[kind])).update(self.decode(attributes))
