@@ -24,7 +24,8 @@ def list_utterances(root: Path, part: str) -> None:
     with open("manifest.jsonl", "w") as manifest:
         for file, line in zip(files, lines, strict=True):
             text = re.sub(r"</?s>|\(.*\)", "", line).strip()
-            row = {"id": file, "audio": str(root / f"wav/{file}.wav"), "text": text}
+            audio = next(root.glob(f"wav/{file}.*"))  # It is passed around in several formats.
+            row = {"id": file, "audio": str(audio), "text": text}
             print(json.dumps(row), file=manifest)
 
 

@@ -310,3 +310,52 @@ def test_cuda_cudnn_and_nccl_are_really_linked():
     assert found["cudnn"].startswith("9.")
     assert {75, 80, 90, 100, 120} <= set(found["gpu_architectures"])
     assert bool(found["gpus"]) == torch.cuda.is_available() != bool(found["no_gpu_reason"])
+
+
+@pytest.mark.parametrize("optimizer", [{"type": "radam"}, {"type": "sgd", "momentum": 0.9}])
+def test_weights_thaw_among_replayed_steps(setting, card, tmp_path, optimizer):
+    groups = [{"match": "^layers", "frozen_until": 12, "learning_rate_factor": 0.5}]
+    more = {"optimizer": optimizer | {"groups": groups}, "moving_average": {"decay": 0.5}}
+    params = setting["blstm"] | more | {"num_epochs": 4}
+    job = on_gpus(tmp_path / "gpu", params, card).run()
+    assert_same_training(job, Job(tmp_path / "cpu", "train", **params).ok())
+    assert "steps are replayed" in job.log
+
+
+LIVE = """
+import sys, types
+import cairn, torch
+
+# Python's side of PyTorch wants a module for each kind of device, which the stand-in lacks.
+name = torch._C._get_privateuse1_backend_name()
+sys.modules[f"torch.{name}"] = vars(torch)[name] = types.SimpleNamespace(_is_in_bad_fork=bool, manual_seed_all=id)
+
+class Net(torch.nn.Module):
+    def __init__(self, input_dim, num_outputs):
+        super().__init__()
+        self.norm, self.out = torch.nn.BatchNorm1d(input_dim), torch.nn.Linear(input_dim, num_outputs)
+        self.register_buffer("gain", torch.ones(()), persistent=False)
+
+    def forward(self, x):
+        self.gain = self.gain * 1.01
+        return self.out(self.norm(x.mT).mT) * self.gain
+
+def step(model, batch):
+    logits = model(batch.inputs)
+    first = torch.nn.functional.cross_entropy(logits[:, 0], batch.labels[:, 0], reduction="sum")
+    size = cairn.Loss(logits.square().sum(), batch.input_lengths.sum(), 0.1)
+    return {"first": cairn.Loss(first, len(logits)), "size": size}
+"""
+
+
+def test_a_live_module_and_its_step_are_trained_and_resumed(setting, card, tmp_path):
+    (tmp_path / "net.py").write_text(LIVE)
+    given = {name: setting["blstm"][name] for name in ("train", "dev", "labels")}
+    given["loss"] = {"type": "python", "step": f"{tmp_path}/net.py:step"}
+    capture = Job(tmp_path / "a", "capture", model={"python": f"{tmp_path}/net.py:Net"}, **given)
+    params = setting["blstm"] | given | {"model": {"captured": capture.ok() / "model"}}
+    params |= {"accumulate_batches": 2}
+    attempts = on_gpus(tmp_path / "gpu", params, card)
+    attempts.run(num_epochs=1)
+    expected = Job(tmp_path / "cpu", "train", **params, num_epochs=2).ok()
+    assert_same_training(attempts.run(num_epochs=2), expected)
