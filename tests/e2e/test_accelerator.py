@@ -328,12 +328,14 @@ import cairn, torch
 
 # Python's side of PyTorch wants a module for each kind of device, which the stand-in lacks.
 name = torch._C._get_privateuse1_backend_name()
-sys.modules[f"torch.{name}"] = vars(torch)[name] = types.SimpleNamespace(_is_in_bad_fork=bool, manual_seed_all=id)
+vars(torch)[name] = types.SimpleNamespace(_is_in_bad_fork=bool, manual_seed_all=id)
+sys.modules[f"torch.{name}"] = vars(torch)[name]
 
 class Net(torch.nn.Module):
     def __init__(self, input_dim, num_outputs):
         super().__init__()
-        self.norm, self.out = torch.nn.BatchNorm1d(input_dim), torch.nn.Linear(input_dim, num_outputs)
+        self.norm = torch.nn.BatchNorm1d(input_dim)
+        self.out = torch.nn.Linear(input_dim, num_outputs)
         self.register_buffer("gain", torch.ones(()), persistent=False)
 
     def forward(self, x):

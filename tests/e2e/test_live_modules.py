@@ -30,7 +30,8 @@ class Halved(torch.autograd.Function):
 class Net(nn.Module):
     def __init__(self, input_dim, num_outputs):
         super().__init__()
-        self.first, self.sometimes, self.again = nn.Linear(input_dim, 8), nn.Linear(8, 8), nn.Linear(8, 8)
+        self.first = nn.Linear(input_dim, 8)
+        self.sometimes, self.again = nn.Linear(8, 8), nn.Linear(8, 8)
         self.again.weight = self.sometimes.weight
         self.first.bias.requires_grad = False
         self.out = nn.LazyLinear(num_outputs)

@@ -35,7 +35,8 @@ def step(model, batch):
             print(json.dumps([batch.step, batch.ids]), file=seen)
     logits, lengths, encoded = model(batch.inputs, batch.input_lengths)
     end, counts = logits.shape[2] - 1, batch.label_lengths
-    ctc = F.ctc_loss(logits.log_softmax(2).transpose(0, 1), batch.labels, lengths, counts, end, "sum")
+    by_time = logits.log_softmax(2).transpose(0, 1)
+    ctc = F.ctc_loss(by_time, batch.labels, lengths, counts, end, "sum")
     is_frame = torch.arange(encoded.shape[1], device=lengths.device) < lengths[:, None]
     queries = model.query(model.embed(F.pad(batch.labels, (1, 0), value=end)))
     heard = F.scaled_dot_product_attention(queries, encoded, encoded, is_frame[:, None])
@@ -44,8 +45,9 @@ def step(model, batch):
     wanted = wanted.where(place <= counts[:, None], -100)
     scores = model.out(heard + queries)
     attention = F.cross_entropy(scores.mT, wanted, reduction="sum", label_smoothing=0.1)
+    errors = (scores.argmax(2) != wanted) & (wanted >= 0)
     losses = {
-        "errors": cairn.Loss(((scores.argmax(2) != wanted) & (wanted >= 0)).sum(), (counts + 1).sum(), 0),
+        "errors": cairn.Loss(errors.sum(), (counts + 1).sum(), 0),
         "ctc": cairn.Loss(ctc, lengths.sum(), scale=0.7),
         "attention": cairn.Loss(attention, (counts + 1).sum(), scale=0.3 * min(1, batch.step / 4)),
     }

@@ -76,7 +76,7 @@ def outcome(case, folder):
 
 @pytest.mark.parametrize("seed", [5172, 5380, 10570, 11495, 12723, 13064])
 def test_faults_that_few_modules_show(seed, tmp_path):
-    """They hide behind parities, an empty past, a second slice, rounding, and an inner size of 1."""
+    """They hide behind parities, an empty past, a second slice, rounding and an inner size of 1."""
     torch.manual_seed(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -91,10 +91,10 @@ def pack(references: Iterable[tuple[str, str | None]], opened: Iterable[Path]) -
     folders = set()
     for reference, folder in references:
         folders |= {Path(folder)} if folder else set()
-        if (file := Path(reference.rpartition(":")[0])).suffix == ".py":
-            if file.is_absolute() or not code:  # A job that is run by hand.
-                files[Path("code", in_bundle(str(file)))] = file
-                folders.add(file.absolute().parent)
+        file = Path(reference.rpartition(":")[0])
+        if file.suffix == ".py" and (file.is_absolute() or not code):  # A job that is run by hand.
+            files[Path("code", in_bundle(str(file)))] = file
+            folders.add(file.absolute().parent)
     for folder_path in sorted(folders):
         for file in _used_from(folder_path, list(files.values()), list(opened)):
             files.setdefault("beside" / file.relative_to(folder_path), file)

@@ -1,7 +1,7 @@
 """What a module and its step remember in Python, such as a count of calls.
 
-Building them under one seed gives the same objects in every process. So these are numbered then, and
-the state is how each has changed since.
+Building them under one seed gives the same objects in every process. So these are numbered then,
+and the state is how each has changed since.
 """
 
 import collections

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import inspect
 import itertools
 import random
 import sys
@@ -109,7 +110,9 @@ class Codec:
             cells = [it.cell_contents for it in value.__closure__ or ()]
             parts = (value.__code__, sys.modules.get(value.__module__), value.__defaults__, cells)
             return ["function", *map(self.encode, parts)]
-        is_plain_object = kind.__new__ is object.__new__ and hasattr(value, "__dict__")
+        is_plain_object = inspect.getattr_static(kind, "__new__") is object.__new__ and hasattr(
+            value, "__dict__"
+        )
         if id(kind) in self._places and is_plain_object:
             return ["object", self._places[id(kind)], self.encode(vars(value))]
         raise CannotStoreError(f"a {kind.__name__}")

@@ -1,4 +1,4 @@
-"""Keeps a module's weights in the trainer's memory, where one call updates or exchanges them all."""
+"""Keeps a module's weights in the trainer's memory, where one call updates them all."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -56,8 +56,8 @@ def _tables(module: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any], str,
 class Weights:
     """The parameters, and the buffers of the state dict.
 
-    The trainer's weights are float32 and do not overlap. A parameter of another type, or one that is
-    a view of another, is therefore made from such a weight before each call.
+    The trainer's weights are float32 and do not overlap. A parameter of another type, or one that
+    is a view of another, is therefore made from such a weight before each call.
     """
 
     def __init__(self, module: torch.nn.Module) -> None:

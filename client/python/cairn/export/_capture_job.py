@@ -1,4 +1,4 @@
-"""The `capture` job: graphs where they are exact. Else it tries the module and the step, and packs their code."""
+"""The `capture` job: makes graphs if they are exact, and else tries and packs what runs live."""
 
 import json
 from collections.abc import Callable, Collection
@@ -38,7 +38,7 @@ def _reaches_a_weight(total: Tensor, module: torch.nn.Module) -> bool:
 
 
 def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Request) -> list[str]:
-    """The names of its losses: first those that are minimised, and last those of dev data alone."""
+    """Its losses' names: first those that are minimised, and last those of dev data alone."""
     losses = call_step(step, module.train(), example_batch(request))
     for name, loss in losses.items():
         subject = f"{place_of(step)}: the loss {name!r}"
@@ -106,7 +106,7 @@ def _prepare_live(
     reason: str,
     opened: Collection[Path],
 ) -> Request:
-    """Gives the content of capture.json, whose `live` is what cairn._live.module.LiveModule reads."""
+    """Gives the content of capture.json, whose `live` is for cairn._live.module.LiveModule."""
     model = request["model"]
     live: Request = {key: request[key] for key in (*SIZES, "waveform", "seed")}
     live |= {"reason": reason, "lengths_as": None, "why_no_forward": "", "losses": []}
