@@ -25,6 +25,22 @@ LAYERS = [{"type": "normalize"}, {"type": "stack", "frames": 9}, {"type": "lstm"
 FULL = {"type": "transducer", "predictor": {"units": 8}, "joiner": {"units": 24}}
 PRUNED = FULL | {"pruning": {"band": 4, "warmup_steps": 6}}
 LONG = {"num_epochs": 40, "save_interval": 40, "batch": {"max_sequences": 5}}
+MODULE = """
+import random
+from torch import nn
+
+class Encoder(nn.Module):
+    def __init__(self, input_dim):
+        super().__init__()
+        self.conv = nn.Conv1d(input_dim, 19, 7, stride=3, padding=3)
+
+    def forward(self, x, lengths):
+        return self.conv(x.mT).mT.tanh(), (lengths + 2) // 3
+
+class Live(Encoder):
+    def forward(self, x, lengths):
+        return super().forward(x * (1 + self.training * random.random() / 100), lengths)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -202,6 +218,27 @@ def test_resuming_within_the_warmup_changes_no_byte(tmp_path, setting):
     attempts.run(num_epochs=1)
     job = attempts.run(num_epochs=3)
     assert (job / "checkpoint.pt").read_bytes() == (expected / "checkpoint.pt").read_bytes()
+
+
+@pytest.mark.parametrize("module", ["Encoder", "Live"])
+def test_a_module_of_any_width_is_the_encoder(tmp_path, setting, module):
+    (tmp_path / "net.py").write_text(MODULE)
+    settings = {"convention": "kaldi", "window": 0.025, "hop": 0.01, "normalize": "none"}
+    settings |= {"num_mels": 6, "sample_rate": 8000, "min_frequency": 20, "max_frequency": 3600}
+    features = write_features(tmp_path / "data", TRAIN, settings)
+    model = {"python": f"{tmp_path}/net.py:{module}"}
+    capture = Job(tmp_path / "capture", "capture", model=model, train=features, loss=FULL).ok()
+    params = setting | LONG | {"model": {"captured": capture / "model"}, "train": features}
+    checkpoint = Job(tmp_path / "train", "train", **params | {"dev": None}).ok() / "checkpoint.pt"
+    saved = torch.load(checkpoint)
+    assert saved["model"]["joiner.encoder.weight"].shape == (24, 19)
+    assert ("live" in json.loads(saved["cairn_model"])) == (module == "Live")
+    given = {"checkpoint": checkpoint, "trust_code": module == "Live"}
+    export = Job(tmp_path / "export", "onnx_export", **given, sherpa_onnx={}).ok()
+    assert (export / "encoder.onnx").exists()
+    for i, source in enumerate([given, {"model": export / "model.onnx"}]):
+        job = Job(tmp_path / f"recognize{i}", "recognize", **source, features=features)
+        assert texts_of(job) == [text for _, text in TRAIN.values()]
 
 
 def test_the_export_has_the_blank_first_and_recognises_the_same(tmp_path, setting, trained):
