@@ -143,7 +143,7 @@ Param SearchLabelsPerFrame() {
 Kind RecognizeKind() {
   return {
       .name = "recognize",
-      .help = "Transcribe features with a CTC model",
+      .help = "Transcribe speech with a CTC, transducer or attention model",
       .program = "cairn-torch",
       .params = ScoringParams(
           {Path("scores", "A `forward` job's, in place of the model and its data").Optional(),

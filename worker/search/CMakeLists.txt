@@ -2,6 +2,7 @@
 cairn_library(cairn_search
   SOURCES
     ctc_prefix.cc
+    ctc_search.cc
     label_search.cc
     transducer_search.cc
 )

@@ -1,4 +1,4 @@
-#include "worker/train/search.h"
+#include "worker/search/ctc_search.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-namespace cairn::train {
+namespace cairn::search {
 namespace {
 
 constexpr double kNever = -std::numeric_limits<double>::infinity();
@@ -88,4 +88,4 @@ std::vector<int32_t> PrefixBeamSearch(const FrameScores& scores, int64_t beam_si
   return best;
 }
 
-}  // namespace cairn::train
+}  // namespace cairn::search

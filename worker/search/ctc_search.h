@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-namespace cairn::train {
+namespace cairn::search {
 
 // One sequence's scores, frame by frame; higher is better.
 struct FrameScores {
@@ -26,4 +26,4 @@ std::vector<int32_t> GreedySearch(const FrameScores& scores);
 // The scores are logarithms.
 std::vector<int32_t> PrefixBeamSearch(const FrameScores& scores, int64_t beam_size);
 
-}  // namespace cairn::train
+}  // namespace cairn::search

@@ -443,7 +443,7 @@ class Kinds:
         search: params.RecognizeSearch | None = None,
         **options: Unpack[Options],
     ) -> RecognizeJob:
-        """Transcribe features with a CTC model.
+        """Transcribe speech with a CTC, transducer or attention model.
 
         checkpoint: From a `train` job, also by way of picking or averaging.
         model: Instead, what onnx_export made of such a checkpoint.

@@ -8,11 +8,11 @@
 #include "ops/kernels/edit_distance.h"
 #include "proto/params/loss.h"
 #include "proto/spec/struct_json.h"
+#include "worker/search/ctc_search.h"
 #include "worker/train/host_twins.h"
 #include "worker/train/losses/intermediate_ctc.h"
 #include "worker/train/own_operators.h"
 #include "worker/train/races.h"
-#include "worker/train/search.h"
 
 namespace cairn::train {
 namespace {
@@ -67,13 +67,13 @@ std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
   const at::Tensor& all = inputs.output.logits;
   std::vector<std::vector<int32_t>> found;
   for (int64_t row = 0; row < all.size(0); ++row) {
-    const FrameScores scores{
+    const search::FrameScores scores{
         std::span(all.const_data_ptr<float>() + row * all.size(1) * all.size(2),
                   inputs.output.lengths[row] * all.size(2)),
         all.size(2), inputs.description.blank()};
     found.push_back(inputs.search.at("type") == "beam"
-                        ? PrefixBeamSearch(scores, inputs.search.at("size"))
-                        : GreedySearch(scores));
+                        ? search::PrefixBeamSearch(scores, inputs.search.at("size"))
+                        : search::GreedySearch(scores));
   }
   return found;
 }

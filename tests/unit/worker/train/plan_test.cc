@@ -8,9 +8,9 @@
 #include "proto/spec/struct_json.h"
 #include "worker/data/batching.h"
 #include "worker/data/spec_augment.h"
+#include "worker/search/ctc_search.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/schedule.h"
-#include "worker/train/search.h"
 
 namespace cairn::train {
 namespace {
@@ -197,16 +197,16 @@ TEST(Search, AWideBeamFindsTheLabelsWithTheHighestSumOverAllPaths) {
     }
     const auto best =
         std::ranges::max_element(sums, {}, [](const auto& entry) { return entry.second; })->first;
-    EXPECT_EQ(PrefixBeamSearch({scores, kOutputs}, 100), best) << "seed " << seed;
-    unlike_greedy += GreedySearch({scores, kOutputs}) != best;
+    EXPECT_EQ(search::PrefixBeamSearch({scores, kOutputs}, 100), best) << "seed " << seed;
+    unlike_greedy += search::GreedySearch({scores, kOutputs}) != best;
   }
   EXPECT_GT(unlike_greedy, 0);
 }
 
 TEST(Search, RepeatsMergeUnlessABlankPartsThem) {
   const std::vector<float> scores = {0, -9, -9, 0, -9, -9, -9, -9, 0, 0, -9, -9, -9, 0, -9};
-  EXPECT_THAT(GreedySearch({scores, 3}), ElementsAre(0, 0, 1));
-  EXPECT_THAT(PrefixBeamSearch({scores, 3}, 1), ElementsAre(0, 0, 1));
+  EXPECT_THAT(search::GreedySearch({scores, 3}), ElementsAre(0, 0, 1));
+  EXPECT_THAT(search::PrefixBeamSearch({scores, 3}, 1), ElementsAre(0, 0, 1));
 }
 
 }  // namespace
