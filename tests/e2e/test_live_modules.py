@@ -77,6 +77,8 @@ class Net(nn.Module):
         self.sums += 0.01
         if Net.made == 3:
             self.bends = [torch.tanh, lambda x: x * self.part[0].cos(), nn.LeakyReLU(0.5)]
+            self.norm.eval()
+        assert Net.made != 4 or not self.norm.training
         for bend in self.bends:
             x = bend(x)
         self.recent.append(x.mean().item())

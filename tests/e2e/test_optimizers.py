@@ -92,6 +92,33 @@ def test_groups_equal_those_of_torch(setting, tmp_path, options, namesake, argum
         assert [it["lr"] for it in optimizer.param_groups] == [0.006, 0.006, 0.02, 0.02]
 
 
+COUNTING = """
+import torch
+class Slowing(torch.optim.SGD):
+    calls = 0
+    def step(self):
+        self.calls += 1
+        self.param_groups[0]["lr"] /= self.calls
+        super().step()
+"""
+
+
+def test_an_optimiser_resumes_with_its_attributes(setting, tmp_path):
+    (tmp_path / "own.py").write_text(COUNTING)
+    params = setting[0] | {"optimizer": {"type": "python", "factory": f"{tmp_path}/own.py:Slowing"}}
+    attempts = Attempts(tmp_path, params)
+    attempts.run(num_epochs=2)
+    model = setting[1]()
+    optimizer = optim.SGD(model.parameters())
+
+    def slow_down(step):
+        optimizer.param_groups[0]["lr"] = 0.02 / step
+
+    updates = [[plain_loop.batch_of(TRAIN, TRAIN)]] * 4
+    plain_loop.train(model, plain_loop.ctc_step, optimizer, updates, before=slow_down)
+    plain_loop.assert_has_weights(attempts.run(num_epochs=4), model)
+
+
 def test_the_moving_average_is_what_is_saved_and_evaluated(setting, tmp_path):
     params = setting[0] | {"dev": setting[0]["train"]}
     plain = Job(tmp_path / "plain", "train", **params, num_epochs=6).ok()
@@ -123,6 +150,8 @@ def test_the_moving_average_is_what_is_saved_and_evaluated(setting, tmp_path):
         ),
         ({"optimizer": {"type": "adam", "groups": [{"match": "(", "frozen": True}]}}, "no regular"),
         ({"optimizer": {"type": "adam", "groups": [{"match": ".", "frozen": True}]}}, "nothing to"),
+        ({"optimizer": {"type": "sgd", "groups": GROUPS[:1] * 2}}, "narrower group first"),
+        ({"optimizer": {"type": "python", "factory": "torch.optim:LBFGS"}}, "no closure"),
         ({"early_stopping": {"patience": 1, "key": "dev_loss_ctc"}}, "no score 'dev_loss_ctc'"),
     ],
 )

@@ -39,14 +39,21 @@ absl::Status ApplyGroup(const params::Group& group, std::span<const graph::Weigh
   if (group.frozen && group.frozen_until)
     return Invalid("give `frozen` or `frozen_until`, not both");
   const auto matches = [&](const std::string& name) { return RE2::PartialMatch(name, pattern); };
-  bool is_used = false;
+  bool is_used = false, has_effect = false;
   for (size_t i = 0; i < weights.size(); ++i) {
     if (!matches(weights[i].name) && std::ranges::none_of(weights[i].tied_names, matches)) continue;
     // It does no harm to freeze what the module has frozen itself.
     is_used = is_used || weights[i].trainable || group.frozen == true;
+    const params::Group before = merged[i];
     FillIn(group, merged[i]);
+    has_effect = has_effect || merged[i] != before;
   }
-  if (is_used) return absl::OkStatus();
+  if (is_used && has_effect) return absl::OkStatus();
+  if (is_used) {
+    return Invalid("'", group.match,
+                   "' gives no setting that an earlier group has not given to the same weights; "
+                   "put the narrower group first");
+  }
   return Invalid("'", group.match, "' matches no trainable weight of ", model,
                  "; these have names such as ", SomeNames(weights));
 }

@@ -43,6 +43,7 @@ class LiveModule:
 
     def __init__(self, facts: Request, _tensors: list[Tensor]) -> None:
         self._facts = facts
+        self._mode: dict[str, bool | None] = {"training": None}
         root = bundle.unpack(facts["code"])
         code.seed_all(facts["seed"])
         self.module: torch.nn.Module = BuiltInLayers()
@@ -67,7 +68,7 @@ class LiveModule:
         own = len(self._weights.all)
         tensors = self._weights.move_into(memory[:own])
         _graph_weights.update(zip(request["others"], memory[own:], strict=True))
-        roots = {"model": self.module, "step": self._step}
+        roots = {"model": self.module, "step": self._step, "mode": self._mode}
         self._state = State(roots, self._weights.tensors(), torch.device(request["device"]))
         return None, tensors
 
@@ -77,7 +78,10 @@ class LiveModule:
         return None, []
 
     def _prepare(self, training: bool) -> None:
-        self.module.train(training)
+        # Only at a change, so that a part stays in the mode that the user's code has put it in.
+        if self._mode["training"] != training:
+            self.module.train(training)
+            self._mode["training"] = training
         self._weights.prepare()
 
     def _check_forward(self) -> None:

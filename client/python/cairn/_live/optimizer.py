@@ -1,11 +1,12 @@
 """A user's torch.optim class on the trainer's weights."""
 
+import inspect
 import io
 
 import torch
 from torch import Tensor
 
-from . import code
+from . import code, state
 from .errors import UserError, place_of
 from .module import Reply, Request
 
@@ -34,6 +35,15 @@ class UsersOptimizer:
         has_decay = "weight_decay" in getattr(self._optimizer, "defaults", {})
         if not has_decay and any(it["weight_decay"] is not None for it in request["groups"]):
             raise UserError(f"optimizer.groups: {place_of(make)} has no weight_decay")
+        try:
+            inspect.signature(self._optimizer.step).bind()
+        except TypeError:
+            raise UserError(
+                f"optimizer.factory: the step() of {place_of(make)} needs arguments, but the "
+                "trainer has no closure to give; choose one that takes each gradient once"
+            ) from None
+        state.saved_by_themselves.append(self._optimizer)
+        self._state = state.State({"optimizer": self._optimizer}, weights, weights[0].device)
 
     def step(self, request: Request, gradients: list[Tensor]) -> Reply:
         for group, factor in zip(self._optimizer.param_groups, self._factors, strict=True):
@@ -46,10 +56,12 @@ class UsersOptimizer:
         return None, []
 
     def save(self, _request: Request, _tensors: list[Tensor]) -> Reply:
-        torch.save(self._optimizer.state_dict(), file := io.BytesIO())
+        torch.save([self._optimizer.state_dict(), self._state.save()], file := io.BytesIO())
         return None, [torch.frombuffer(file.getbuffer(), dtype=torch.uint8)]
 
     def restore(self, _request: Request, stored: list[Tensor]) -> Reply:
         file = io.BytesIO(stored[0].cpu().numpy().tobytes())
-        self._optimizer.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+        own, attributes = torch.load(file, map_location="cpu", weights_only=True)
+        self._state.restore(attributes)
+        self._optimizer.load_state_dict(own)
         return None, []

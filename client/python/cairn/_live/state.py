@@ -28,6 +28,8 @@ from .values import CannotStoreError, Codec, generator_state, set_generator_stat
 _PLAIN = (int, float, complex, str, bytes, type(None), numpy.generic, torch.dtype, torch.device)
 _NO_STATE = (logging.Filterer, io.IOBase)
 _ABSENT = object()
+# Optimisers whose state_dict() the trainer keeps.
+saved_by_themselves: list[torch.optim.Optimizer] = []
 _MOST_NAMED = 10
 
 
@@ -61,8 +63,8 @@ def _contents(holder: Any) -> dict[Any, Any]:
     found = _slots(holder)
     with contextlib.suppress(AttributeError):
         found |= object.__getattribute__(holder, "__dict__")
-    if isinstance(holder, torch.nn.Module):
-        del found["training"]  # It is set before each call.
+    if isinstance(holder, torch.optim.Optimizer) and holder in saved_by_themselves:
+        del found["state"], found["param_groups"]
     return found
 
 

@@ -38,14 +38,14 @@ def _reaches_a_weight(total: Tensor, module: torch.nn.Module) -> bool:
 
 
 def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Request) -> list[str]:
-    """Its losses' names: first those that are minimised, and last those of dev data alone."""
+    """Its losses' names: first those with a gradient, and last those of dev data alone."""
     losses = call_step(step, module.train(), example_batch(request))
     for name, loss in losses.items():
         subject = f"{place_of(step)}: the loss {name!r}"
         if not loss.count > 0:
             raise UserError(
-                f"{subject} has a count of {float(loss.count):g}; give the number of labels, frames "
-                "or sequences that its total sums over, or leave the loss out of such a batch"
+                f"{subject} has a count of {float(loss.count):g}; give the number of "
+                "labels, frames or sequences that it sums over, or leave it out of such a batch"
             )
         if loss.scale and not (
             has_gradient(loss) and _reaches_a_weight(torch.as_tensor(loss.total), module)
@@ -54,7 +54,7 @@ def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Reques
                 f"{subject} has no gradient for any weight of the model; {_NO_GRADIENT}. To only "
                 "report it, give it scale=0"
             )
-    names = sorted(losses, key=lambda name: not losses[name].scale)
+    names = sorted(losses, key=lambda name: not has_gradient(losses[name]))
     if not request["has_dev"]:
         return names
     with torch.no_grad():
