@@ -221,6 +221,16 @@ void MergeCounter(const Files<TorchCheckpoint>& inputs, const char* key, const c
   root.Set(list_key, PyValue::List(std::move(values)));
 }
 
+// A count of steps has no mean, and the model is to behave as it did in the end.
+void TakeLatestPythonState(const auto& checkpoints, PyValue& root) {
+  const auto& latest = *std::ranges::max_element(checkpoints, {}, [](const auto& it) {
+    const PyValue* step = it->root().Find("step", Kind::kInt);
+    return step == nullptr ? 0 : step->integer;
+  });
+  if (const PyValue* state = latest->root().Find(kPythonStateKey, Kind::kString))
+    root.Set(kPythonStateKey, *state);
+}
+
 absl::StatusOr<Average> AverageTorch(const std::vector<fs::path>& files, const fs::path& folder,
                                      Respell respell) {
   CAIRN_ASSIGN_OR_RETURN(const auto checkpoints, OpenAll<TorchCheckpoint>(files));
@@ -257,6 +267,7 @@ absl::StatusOr<Average> AverageTorch(const std::vector<fs::path>& files, const f
   if (!is_state_dict) {
     MergeCounter(checkpoints, "epoch", "merged_epochs", root);
     MergeCounter(checkpoints, "step", "merged_steps", root);
+    TakeLatestPythonState(checkpoints, root);
   }
 
   const PyValue* stated = root.Find("epoch", Kind::kInt);

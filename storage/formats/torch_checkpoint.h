@@ -12,6 +12,8 @@ namespace cairn::formats {
 
 // Under this key, cairn's trainer adds JSON text from which the model can be built again.
 inline constexpr char kModelDescriptionKey[] = "cairn_model";
+// A live module's also has, as text, what its Python code has remembered.
+inline constexpr char kPythonStateKey[] = "cairn_python_state";
 
 class TorchCheckpoint : public TensorFile {
  public:

@@ -200,4 +200,6 @@ def test_an_experiment_needs_no_leave_for_its_own_code(cairn):
     cairn("run", file, env={"XDG_CACHE_HOME": "/dev/null"})
     assert set(cairn.json("plan", file)["counts"]) == {"done"}
     assert bytes(cairn.folder) not in cairn.path("train.checkpoint").read_bytes()
+    mean, last = (torch.load(cairn.path(f"{it}.checkpoint")) for it in ("mean", "train"))
+    assert mean["cairn_python_state"] == last["cairn_python_state"]
     cairn("doctor")

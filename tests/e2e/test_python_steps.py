@@ -153,6 +153,7 @@ def step(model, batch):
         ("{'a': cairn.Loss(total.detach(), 3)}", "step (net.py:5): the loss 'a' has no gradient"),
         ("{'a': cairn.Loss(total, 0)}", "step (net.py:5): the loss 'a' has a count of 0"),
         ("{'a': cairn.Loss(total, batch.label_lengths)}", "one number as its count"),
+        ("{'a': cairn.Loss(total * torch.nn.PReLU()(total), 1)}", "not among the model's"),
         ("{'a': total.missing}", "no attribute 'missing'\nat net.py:7: return"),
         ("{\nimport", "SyntaxError: '{' was never closed\nat net.py:7"),
     ],
@@ -161,6 +162,14 @@ def test_a_bad_step_is_refused_with_its_line(tmp_path, result, message):
     job = capture(tmp_path, BAD.format(result))[0]
     job.error()
     assert message in job.events("error")[0]["message"]
+
+
+def test_a_parameter_that_comes_later_is_refused(tmp_path):
+    result = "batch.step == 2 and setattr(model, 'more', Net(1, 1)) or dict(a=cairn.Loss(total, 1))"
+    job, params = capture(tmp_path, BAD.format(result))
+    job.ok()
+    message = Job(tmp_path / "t", "train", **params, num_epochs=3).error()
+    assert "epoch 2, step 1 of 1: the parameter more.weight was made during" in message
 
 
 def test_an_experiment_has_a_step_on_built_in_layers_and_an_optimiser_of_its_own(cairn):

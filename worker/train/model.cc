@@ -142,9 +142,9 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const fs::path& checkpoint, a
     CAIRN_RETURN_IF_ERROR(WithContext(CheckTrusted(description->live), path.native()));
   CAIRN_RETURN_IF_ERROR(EnterPython());
   CAIRN_ASSIGN_OR_RETURN(std::unique_ptr<Model> model, build());
-  const PyValue* state = file->root().Find(kPythonStateKey, PyValue::Kind::kString);
+  const PyValue* state = file->root().Find(formats::kPythonStateKey, PyValue::Kind::kString);
   if (state == nullptr)
-    return Invalid(path.native(), " lacks its module's `", kPythonStateKey, "`");
+    return Invalid(path.native(), " lacks its module's `", formats::kPythonStateKey, "`");
   model->live_->RestoreState(state->text);
   if (!options.as_graph) return model;
   description->captured = model->live_->Capture();

@@ -14,9 +14,6 @@
 
 namespace cairn::train {
 
-// In a live module's checkpoint, LiveModule::SaveState.
-inline constexpr char kPythonStateKey[] = "cairn_python_state";
-
 struct LoadOptions {
   bool trust_code = false;
   bool as_graph = false;  // A live module is captured, with the state that it has.

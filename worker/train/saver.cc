@@ -149,7 +149,7 @@ RunFolder::Writer Saver::TakeSnapshot(const Position& position) {
   optimizer_.WithAveragedWeights([&] { model.Set("model", model_.StateDict(weights)); });
   model.Set(formats::kModelDescriptionKey, PyValue::String(model_.description().ToText()));
   if (model_.description().has_live_module())
-    model.Set(kPythonStateKey, PyValue::String(python_states_.at(0)));
+    model.Set(formats::kPythonStateKey, PyValue::String(python_states_.at(0)));
   PyValue state = optimizer_.State(position.step, position.learning_rate, moments);
   state.Set(kPositionKey, PyValue::String(StoredForm(position).dump()));
   if (!races_.empty()) state.Set(kRacesKey, PyValue::String(races_.dump()));

@@ -124,6 +124,7 @@ class LiveModule:
             tensors[0].backward(retain_graph=request["retain"])  # type: ignore[no-untyped-call]
         if not request["retain"]:
             self._weights.settle()
+            self._weights.refuse_new()
         return None, []
 
     def views(self, _request: Request, _tensors: list[Tensor]) -> Reply:

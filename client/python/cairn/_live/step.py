@@ -84,8 +84,9 @@ def _problem_with(name: Any, loss: Any) -> str:
             return f"must have one number as its {part}, not one {given}"
     if not math.isfinite(loss.scale):
         return f"has the scale {loss.scale}"
-    if isinstance(loss.scale, Tensor) and loss.scale.requires_grad:
-        return "has a scale that asks for a gradient; multiply the total by it instead"
+    for part in ("count", "scale"):
+        if isinstance(value := getattr(loss, part), Tensor) and value.requires_grad:
+            return f"has a {part} that asks for a gradient; detach it, or work it into the total"
     return ""
 
 

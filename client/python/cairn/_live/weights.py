@@ -162,6 +162,15 @@ class Weights:
                     "trainable in __init__, and use `frozen_until` in optimizer.groups"
                 )
 
+    def refuse_new(self) -> None:
+        known = set(map(id, self.tensors()))
+        for name, parameter in torch.nn.Module.named_parameters(self._module):
+            if id(parameter) not in known and parameter.requires_grad:
+                raise UserError(
+                    f"the parameter {name} was made during the training, so no optimiser has it; "
+                    "make it in __init__"
+                )
+
     def views(self) -> dict[str, Tensor]:
         """The rest of the state dict."""
         return {name: it.tensor.detach() for it, _, _ in self._made for name in it.names}

@@ -37,6 +37,23 @@ def _reaches_a_weight(total: Tensor, module: torch.nn.Module) -> bool:
     return any(it.grad is not None for it in module.parameters())
 
 
+def _refuse_strays(total: Tensor, module: torch.nn.Module, subject: str) -> None:
+    """Parameters outside the model, such as a global criterion's, would never be trained."""
+    own, seen, waiting = set(map(id, module.parameters())), set(), [total.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        waiting += (it for it, _ in node.next_functions)
+        leaf = getattr(node, "variable", None)
+        if isinstance(leaf, torch.nn.Parameter) and id(leaf) not in own:
+            raise UserError(
+                f"{subject} depends on a parameter of shape {list(leaf.shape)} that is not among "
+                "the model's, and so would not be trained; make it a part of the model (lists "
+                "need nn.ModuleList), or freeze it with requires_grad_(False)"
+            )
+
+
 def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Request) -> list[str]:
     """Its losses' names: first those with a gradient, and last those of dev data alone."""
     losses = call_step(step, module.train(), example_batch(request))
@@ -54,6 +71,8 @@ def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Reques
                 f"{subject} has no gradient for any weight of the model; {_NO_GRADIENT}. To only "
                 "report it, give it scale=0"
             )
+        if loss.scale:
+            _refuse_strays(torch.as_tensor(loss.total), module, subject)
     names = sorted(losses, key=lambda name: not has_gradient(losses[name]))
     if not request["has_dev"]:
         return names
@@ -70,6 +89,7 @@ def _try_forward(module: torch.nn.Module, lengths_as: int | str | None, request:
         raise UserError(
             f"{place_of(module.forward)}: its result has no gradient for any weight; {_NO_GRADIENT}"
         )
+    _refuse_strays(logits, module, place_of(module.forward))
     return logits.shape[2]
 
 
