@@ -181,6 +181,33 @@ def test_a_killed_training_resumes_with_all_that_python_kept(tmp_path, ranks):
     assert weights["up.weight"].equal(weights["down.weight"].T)
 
 
+CACHING = """
+import torch
+class Net(torch.nn.Linear):
+    def __init__(self, input_dim, num_outputs):
+        super().__init__(input_dim, num_outputs)
+
+    def forward(self, x):
+        if self.training:
+            self.kept = None
+            return super().forward(x)
+        if getattr(self, "kept", None) is None:
+            self.kept = self.weight.clone()
+        return torch.nn.functional.linear(x, self.kept, self.bias)
+"""
+
+
+def test_what_evaluation_has_cached_does_not_hide_an_average(tmp_path):
+    params = prepare(tmp_path, CACHING) | {"dev": tmp_path / "train", "num_epochs": 2}
+    models = Job(tmp_path / "t", "train", **params).ok() / "models"
+    mean = Job(tmp_path / "a", "average_checkpoints", model_dir=models, epochs=[1, 2]).ok()
+    export = Job(tmp_path / "e", "onnx_export", checkpoint=mean / "model/average").ok()
+    weights, x = torch.load(mean / "model/average")["model"], torch.randn(1, 9, 6)
+    feeds = {"features": x.numpy(), "lengths": [9]}
+    found = onnxruntime.InferenceSession(export / "model.onnx").run(None, feeds)[0]
+    torch.testing.assert_close(torch.from_numpy(found), torch.nn.functional.linear(x, **weights))
+
+
 def test_an_experiment_needs_no_leave_for_its_own_code(cairn):
     write_features(cairn.folder / "features", TRAIN)
     cairn.write("net.py", UNUSUAL)

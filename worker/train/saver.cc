@@ -106,15 +106,16 @@ std::string Saver::PythonState() const {
   return model_.live() == nullptr ? "" : model_.live()->SaveState();
 }
 
-absl::Status Saver::SaveEpoch(const Position& position) {
-  return Save(position, PythonState(), &RunFolder::SaveEpoch);
+absl::Status Saver::SaveEpoch(const Position& position, const std::string& state_before_dev) {
+  return Save(position, PythonState(), state_before_dev, &RunFolder::SaveEpoch);
 }
 
 absl::Status Saver::SaveWithinEpoch(const Position& position, const std::string& python_state) {
-  return Save(position, python_state, &RunFolder::SaveInterruption);
+  return Save(position, python_state, python_state, &RunFolder::SaveInterruption);
 }
 
-absl::Status Saver::Save(const Position& position, const std::string& python_state, Method method) {
+absl::Status Saver::Save(const Position& position, const std::string& python_state,
+                         const std::string& for_checkpoint, Method method) {
   if (model_.live() != nullptr) python_states_ = gang_.Gather(python_state);
   if (!model_.device().is_cpu()) {
     races_ = Json::array();
@@ -123,11 +124,11 @@ absl::Status Saver::Save(const Position& position, const std::string& python_sta
   }
   if (!gang_.leads()) return absl::OkStatus();
   CAIRN_RETURN_IF_ERROR(Check(/*wait=*/true));
-  save_ = std::async(std::launch::async,
-                     [this, method, scores = position.scores, write = TakeSnapshot(position)] {
-                       const std::scoped_lock lock(SavingMutex());
-                       return (folder_.*method)(scores, write);
-                     });
+  save_ = std::async(std::launch::async, [this, method, scores = position.scores,
+                                          write = TakeSnapshot(position, for_checkpoint)] {
+    const std::scoped_lock lock(SavingMutex());
+    return (folder_.*method)(scores, write);
+  });
   return absl::OkStatus();
 }
 
@@ -143,13 +144,13 @@ absl::Status Saver::Finish(const Position& position, bool has_stopped_early) {
 }
 
 // What it returns has copies of the weights and moments, and needs nothing else of the trainer.
-RunFolder::Writer Saver::TakeSnapshot(const Position& position) {
+RunFolder::Writer Saver::TakeSnapshot(const Position& position, const std::string& python_state) {
   TensorTable weights, moments;
   PyValue model = PyValue::Dict();
   optimizer_.WithAveragedWeights([&] { model.Set("model", model_.StateDict(weights)); });
   model.Set(formats::kModelDescriptionKey, PyValue::String(model_.description().ToText()));
   if (model_.description().has_live_module())
-    model.Set(formats::kPythonStateKey, PyValue::String(python_states_.at(0)));
+    model.Set(formats::kPythonStateKey, PyValue::String(python_state));
   PyValue state = optimizer_.State(position.step, position.learning_rate, moments);
   state.Set(kPositionKey, PyValue::String(StoredForm(position).dump()));
   if (!races_.empty()) state.Set(kRacesKey, PyValue::String(races_.dump()));

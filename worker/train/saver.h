@@ -39,8 +39,9 @@ class Saver {
 
   // A live module's state on this rank. A save that goes back in time gives the one of that time.
   std::string PythonState() const;
-  // For the last epoch in the position's scores.
-  absl::Status SaveEpoch(const Position& position);
+  // For the last epoch in the position's scores. Its checkpoint gets the state from before the dev
+  // data, since what a module caches for evaluation would not fit an average of checkpoints.
+  absl::Status SaveEpoch(const Position& position, const std::string& state_before_dev);
   absl::Status SaveWithinEpoch(const Position& position, const std::string& python_state);
   // Whether the running save has failed, if it has ended or with `wait`.
   absl::Status Check(bool wait);
@@ -51,8 +52,9 @@ class Saver {
   absl::StatusOr<Position> Load(const Snapshot& snapshot, const std::string& first_loss);
   using Method = absl::Status (RunFolder::*)(const formats::LearningRates&,
                                              const RunFolder::Writer&);
-  absl::Status Save(const Position& position, const std::string& python_state, Method method);
-  RunFolder::Writer TakeSnapshot(const Position& position);
+  absl::Status Save(const Position& position, const std::string& python_state,
+                    const std::string& for_checkpoint, Method method);
+  RunFolder::Writer TakeSnapshot(const Position& position, const std::string& python_state);
 
   Model& model_;
   Optimizer& optimizer_;

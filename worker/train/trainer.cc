@@ -193,13 +193,14 @@ class Trainer {
                          : "the step gave every loss a count of zero");
     }
     formats::EpochScores result = TrainingScores();
-    if (data_.dev.dataset) CAIRN_RETURN_IF_ERROR(Evaluate(result));
+    const std::string state_before_dev = saver_.PythonState();
+    if (data_.dev.dataset) CAIRN_RETURN_IF_ERROR(Evaluate(state_before_dev, result));
     at_.scores[epoch] = result;
     at_.step_in_epoch = 0;
     at_.totals = {};
     CAIRN_RETURN_IF_ERROR(saver_.Check(/*wait=*/true));
     if (gang_.leads()) CAIRN_RETURN_IF_ERROR(ReportScores(epoch));
-    CAIRN_RETURN_IF_ERROR(saver_.SaveEpoch(at_));
+    CAIRN_RETURN_IF_ERROR(saver_.SaveEpoch(at_, state_before_dev));
     last_save_ = Clock::now();
     if (!gang_.leads()) return absl::OkStatus();
     std::string line = absl::StrFormat("epoch %d/%d:", epoch, params_.num_epochs);
@@ -319,10 +320,9 @@ class Trainer {
     return totals;
   }
 
-  absl::Status Evaluate(formats::EpochScores& result) {
+  absl::Status Evaluate(const std::string& earlier_state, formats::EpochScores& result) {
     gang_.Broadcast(model_.buffers());  // The running statistics that will be saved.
     // A module may count these calls too, and after a stop they are all made again.
-    const std::string earlier_state = saver_.PythonState();
     const at::Tensor earlier_buffers = model_.changing_buffers().clone();
     absl::StatusOr<Totals> dev;
     learner_.optimizer().WithAveragedWeights([&] { dev = SumDevBatches(); });
