@@ -60,10 +60,11 @@ def test_it_is_tuned_with_its_convolutions_frozen(cairn):
         "epochs": 4,
     }
     options = [word for key, it in settings.items() for word in ("--set", f"{key}={it}")]
-    recipe = ROOT / "examples/wav2vec2/recipe.py"
+    recipe = ROOT / "examples/wav2vec2/fine_tune.py"
     cairn("run", recipe, *options, env={"CAIRN_PYTHON": sys.executable}, timeout=600)
 
-    assert "runs live" in cairn.says("logs", "train[weights=tuned]")
+    log = cairn.says("logs", "train[weights=tuned]")
+    assert "runs live" in log and "cannot be saved" not in log
     before, after = (
         torch.load(cairn.path(f"train[weights={it}].checkpoint"))["model"]
         for it in ("pretrained", "tuned")

@@ -38,7 +38,7 @@ absl::StatusOr<std::shared_ptr<const FrontEnd>> FrontEnd::ThatMakes(const InputT
   Json stored = input.settings.is_object() ? input.settings : Json::object();
   stored["type"] = input.is_waveform() ? input.front_end : params::LogMelFrontEnd::kType;
   if (const auto params = params::FromJson<params::FrontEnd>(stored); params.ok()) {
-    CAIRN_ASSIGN_OR_RETURN(const auto front_end, Create(*params));
+    CAIRN_ASSIGN_OR_RETURN(auto front_end, Create(*params));
     if (front_end->type().settings == input.settings) return front_end;
   }
   return Invalid("the model does not say how its features are computed; give it `features`");

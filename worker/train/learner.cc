@@ -172,7 +172,7 @@ void Learner::Seed(int64_t position) const {
 absl::StatusOr<at::Tensor> Learner::AddBatches(Totals own, Feeder& feeder, Started& started,
                                                std::vector<at::Tensor>& tables) {
   const Update& update = started.update;
-  const at::Tensor totals = NewTotals(std::move(own));
+  at::Tensor totals = NewTotals(std::move(own));
   for (int64_t i = 1; i <= update.batches; ++i) {
     CAIRN_ASSIGN_OR_RETURN(DeviceBatch batch, feeder.Next());
     if (batch.host.size() == 0) continue;
@@ -260,7 +260,7 @@ absl::StatusOr<Totals> Learner::Read(const Started& started, StepCurves* curves)
   const double* report = started.report.const_data_ptr<double>();
   const std::span names = std::span(loss_names_).first(started.loss_count);
   const int64_t size = Totals::kFirstNamed + 2 * std::ssize(names);
-  const Totals counted = Totals::FromNumbers(report, names);
+  Totals counted = Totals::FromNumbers(report, names);
   const Totals own = Totals::FromNumbers(report + size, names);
   const double loss = own.minimised.total, norm = report[2 * size];
   const double* table = report + 2 * size + 1;

@@ -145,7 +145,7 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
 
 // Other formats are written again as kWeightsForPython, so that Python needs only torch.load.
 absl::StatusOr<fs::path> ForTorchLoad(const fs::path& checkpoint) {
-  CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
+  CAIRN_ASSIGN_OR_RETURN(fs::path path, formats::LocateCheckpoint(checkpoint));
   CAIRN_ASSIGN_OR_RETURN(const std::string start, ReadRange(path, 0, 9));
   // That also takes some files that we do not, such as those from before torch 1.6.
   if (!formats::StartsLikeSafetensors(start) &&

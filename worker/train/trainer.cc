@@ -74,7 +74,8 @@ class Trainer {
     if (gang_.leads()) job::WarnOfLateEpochs(params_.keep_epochs, params_.num_epochs);
     std::string why_stopped;
     while (at_.epoch() <= params_.num_epochs) {
-      if (stopping && !(why_stopped = stopping->Reason(at_.scores)).empty()) break;
+      if (stopping) why_stopped = stopping->Reason(at_.scores);
+      if (!why_stopped.empty()) break;
       CAIRN_RETURN_IF_ERROR(RunEpoch());
     }
     if (gang_.leads() && !why_stopped.empty())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
@@ -44,9 +45,9 @@ absl::Status ApplyGroup(const params::Group& group, std::span<const graph::Weigh
     if (!matches(weights[i].name) && std::ranges::none_of(weights[i].tied_names, matches)) continue;
     // It does no harm to freeze what the module has frozen itself.
     is_used = is_used || weights[i].trainable || group.frozen == true;
-    const params::Group before = merged[i];
-    FillIn(group, merged[i]);
-    has_effect = has_effect || merged[i] != before;
+    params::Group filled = merged[i];
+    FillIn(group, filled);
+    has_effect = std::exchange(merged[i], filled) != filled || has_effect;
   }
   if (is_used && has_effect) return absl::OkStatus();
   if (is_used) {

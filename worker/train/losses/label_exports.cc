@@ -156,6 +156,7 @@ absl::Status CheckLabelStep(const Model& model, const Ports& ports, int64_t rows
   Tensors given(2), logits;
   for (const graph::ValueInfo& state : std::span(ports).subspan(2)) {
     std::vector<int64_t> shape;
+    shape.reserve(state.shape.size());
     for (const graph::Size& size : state.shape)
       shape.push_back(shape.empty() ? rows : std::max<int64_t>(size.fixed, 0));
     given.push_back(at::zeros(shape));

@@ -46,7 +46,7 @@ Joint JointOf(const Model& model, Mode mode) {
 }
 
 search::TransducerScorer TransducerScorerOf(const Description& description, Joint joint,
-                                            at::Tensor encoded) {
+                                            const at::Tensor& encoded) {
   const int64_t context = TransducerOptionsOf(description).predictor.context;
   const int64_t time = encoded.size(1), blank = description.blank();
   return [=, joint = std::move(joint), frames = encoded.flatten(0, 1), scores = at::Tensor()](

@@ -27,7 +27,7 @@ std::string& JobFile() {
 
 // Python and the trainer share their tensors, so they must share one build of PyTorch.
 absl::StatusOr<std::string> PythonWith(const LinkedPyTorch& torch) {
-  const std::string users = PythonForPyTorch();
+  std::string users = PythonForPyTorch();
   if (users == torch.python) return users;
   const pid_t child = Spawn({users, "-c", kCompareVersion, torch.version_file}, {});
   if (child > 0 && AwaitChild(child) == 0) return users;

@@ -2,6 +2,7 @@
 
 import base64
 import collections
+import enum
 import inspect
 import itertools
 import random
@@ -92,6 +93,11 @@ class Codec:
         if isinstance(value, numpy.ndarray | numpy.generic) and not value.dtype.hasobject:
             shape = list(value.shape) if isinstance(value, numpy.ndarray) else None
             return ["array", value.dtype.str, shape, _text(value.tobytes())]
+        if (
+            isinstance(value, enum.Enum)
+            and self._read_enum(*(names := [kind.__module__, kind.__name__, value.name])) is value
+        ):
+            return ["enum", *names]
         if kind is torch.dtype:
             return ["dtype", str(value)]
         if kind is torch.device:
@@ -159,6 +165,10 @@ class Codec:
     def _read_generator(self, kind: str, state: Any) -> Any:
         set_generator_state(generator := _NEW_GENERATOR[kind](), self.decode(state))
         return generator
+
+    def _read_enum(self, module: str, kind: str, name: str) -> Any:
+        found = getattr(sys.modules.get(module), kind, None)
+        return found.__members__.get(name) if isinstance(found, enum.EnumMeta) else None
 
     def _read_operation(self, scope: int, name: str) -> Any:
         found = vars(_FUNCTION_SCOPES[scope])[name]

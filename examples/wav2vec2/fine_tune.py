@@ -2,7 +2,7 @@
 
 It needs a Python with `transformers`, and Carnegie Mellon's AN4 with its folders `etc` and `wav`:
 
-    cairn run examples/wav2vec2/recipe.py --set an4=FOLDER
+    cairn run examples/wav2vec2/fine_tune.py --set an4=FOLDER
 """
 
 import json
@@ -14,7 +14,7 @@ import cairn
 AN4 = Path(cairn.setting("an4", "an4"))
 NAME = cairn.setting("model", "facebook/wav2vec2-base-960h")
 PARTS = cairn.setting("parts", 8)  # An epoch sees one such part of the training data.
-EPOCHS = cairn.setting("epochs", 1)
+EPOCHS = cairn.setting("epochs", 3)
 
 
 @cairn.function(outputs={"manifest": "manifest.jsonl"})
@@ -60,13 +60,13 @@ for weights, rate, parts, epochs in [
         train=train,
         front_end={"type": "waveform", "normalize": "mean_variance"},
         labels={"type": "list", "file": labels},
-        model={"python": "model.py:Recognizer", "args": {"name": NAME}},
+        model={"python": "recognizer.py:Recognizer", "args": {"name": NAME}},
         optimizer={
             "type": "adamw",
             "groups": [{"match": r"\.feature_extractor\.", "frozen": True}],
         },
         learning_rate=rate,
-        warmup_steps=5,
+        schedule={"type": "one_cycle", "epochs": epochs, "peak_at": 0.15},
         max_gradient_norm=1,
         batch={"max_sequences": 4},
         sub_epochs=parts,
