@@ -25,7 +25,7 @@ Joint JointOf(const Model& model, Mode mode);
 
 // For `encoded` [sequence, time, dim], on the joint's device. Each call waits for that device.
 search::TransducerScorer TransducerScorerOf(const Description& description, Joint joint,
-                                            at::Tensor encoded);
+                                            const at::Tensor& encoded);
 
 std::vector<std::vector<int32_t>> SearchTransducer(const SearchInputs& inputs);
 
