@@ -67,7 +67,9 @@ class Judge:
             is_harmless = is_harmless or (
                 True in self._beyond(guard, within=self._needed) and not self._hides_code(guard)
             )
-            (needless if is_harmless else self._needed).append(guard)
+            if guard not in self._needed:
+                (needless if is_harmless else self._needed).append(guard)
+        needless = [it for it in needless if it not in self._needed]
         limiting = [it for it in self._needed if self._is_limiting(it)]
         needed = _shortened(space, self._needed, keep=[*self._declared, *limiting])
         return Verdict(needed, needless, limiting)
@@ -191,9 +193,10 @@ class Judge:
             return False
         right = [it for it in self._space.beyond(guard) if self._outcome(it)]
         heard = self._guards_at(right[-1], set()) if right else None
-        return any(
-            it.source is not Source.SHAPE_RULE and it.key not in self._known for it in heard or ()
-        )
+        hidden = [it for it in heard or () if it.key not in self._known]
+        for it in hidden:
+            self._try(self._trials(self._space.fixing(right[-1], ()), it))
+        return guard in self._needed or any(it.source is Source.BRANCH for it in hidden)
 
     def _outcome(self, sizes: Sizes) -> bool | None:
         self._try([sizes])
