@@ -1,4 +1,6 @@
 // The command line of `cairn`. CLI11 is slow to compile, so no other file includes it.
+#include <openssl/crypto.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <map>
@@ -479,6 +481,8 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   namespace cli = cairn::cli;
+  // gRPC's threads may still be closing a TLS connection while the program exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   cli::CommandLine command_line;
   absl::Status status = command_line.Run({argv + 1, argv + argc});
   if (!status.ok() && command_line.json() && !cli::HasWritten()) {
