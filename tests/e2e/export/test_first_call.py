@@ -262,6 +262,7 @@ def encoding(then, nested=True):
         padding = torch.arange(x.shape[1]) >= lengths[:, None]
         return then(encoder(x, src_key_padding_mask=padding), padding)
 
+    torch.manual_seed(0)
     layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
     return Lambda(forward, nn.TransformerEncoder(layer, 1, enable_nested_tensor=nested)).eval()
 
