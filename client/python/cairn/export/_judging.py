@@ -55,6 +55,7 @@ class Judge:
         # Sizes of 0 and 1 come last, or they would get the blame for what is wrong elsewhere too.
         self._try([it for it in trials if not space.tiny_axes(it)])
         self._try(space.corners(self._guards) + trials + space.negatives())
+        self._try(space.tiny_beside([it for it in trials if all_hold(self._needed, it)]))
         for guard in self._guards:
             self._try(space.with_an_empty_axis(guard, self._trials(space, guard)))
         for guard in self._doubtful:

@@ -288,7 +288,17 @@ class SizeSpace:
     def corners(self, guards: Sequence[Guard]) -> list[Sizes]:
         """Capture takes for granted, without a guard, that no varying size is 0 or 1."""
         tiny = self._tiny(self.groups)
+        # It takes a sum of two sizes to be at least 4, which 1 + 2 is not.
+        tiny += [it for it in self._tiny(self.groups, (2, 1, 0)) if self.tiny_axes(it)]
         return unique([*tiny, *(self.mended(guards, it) for it in tiny)])
+
+    def tiny_beside(self, trials: Sequence[Sizes]) -> list[Sizes]:
+        """The largest trial with each other axis at 1 and 0, which may matter only out there."""
+        if not trials:
+            return []
+        far = max(trials, key=lambda it: sum(it.values()))
+        others = [it for it in self.groups if it[0] not in self.changed_axes(far)]
+        return [self._with(far, group, size) for group in others for size in (1, 0)]
 
     def negatives(self, values: Sequence[int] = (-1, -3)) -> list[Sizes]:
         """Capture also takes for granted that no integer argument is negative."""
