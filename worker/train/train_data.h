@@ -49,9 +49,4 @@ struct TrainData {
   std::vector<int32_t> speeds;  // Empty without speed perturbation.
 };
 
-template <typename T>
-std::optional<T> Optional(const Json& value) {
-  return value.is_null() ? std::nullopt : std::optional<T>(value.get<T>());
-}
-
 }  // namespace cairn::train

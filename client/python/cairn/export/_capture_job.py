@@ -64,15 +64,15 @@ def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Reques
                 f"{subject} has a count of {float(loss.count):g}; give the number of "
                 "labels, frames or sequences that it sums over, or leave it out of such a batch"
             )
-        if loss.scale and not (
-            has_gradient(loss) and _reaches_a_weight(torch.as_tensor(loss.total), module)
-        ):
+        if not loss.scale:
+            continue
+        total = torch.as_tensor(loss.total)
+        if not _reaches_a_weight(total, module):
             raise UserError(
                 f"{subject} has no gradient for any weight of the model; {_NO_GRADIENT}. To only "
                 "report it, give it scale=0"
             )
-        if loss.scale:
-            _refuse_strays(torch.as_tensor(loss.total), module, subject)
+        _refuse_strays(total, module, subject)
     names = sorted(losses, key=lambda name: not has_gradient(losses[name]))
     if not request["has_dev"]:
         return names
@@ -93,7 +93,7 @@ def _try_forward(module: torch.nn.Module, lengths_as: int | str | None, request:
     return logits.shape[2]
 
 
-def _shapes(module: torch.nn.Module) -> dict[str, Any]:
+def _which_are_lazy(module: torch.nn.Module) -> dict[str, bool]:
     weights = dict(module.named_parameters()) | dict(module.named_buffers())
     stored = module.state_dict(keep_vars=True)
     return {name: torch.nn.parameter.is_lazy(it) for name, it in weights.items() if name in stored}
@@ -135,12 +135,12 @@ def _prepare_live(
         live["lengths_as"] = lengths_parameter(module.forward)
     except CaptureError as error:  # A step may call the module in any way.
         live["why_no_forward"] = str(error)
-    before, called = _shapes(module), _watch_layers(module)
+    before, called = _which_are_lazy(module), _watch_layers(module)
     if step:
         live["losses"] = _try_step(module, step, request)
     else:
         live["output_dim"] = _try_forward(module, live["lengths_as"], request)
-    live["first_call"] = _shapes(module) != before
+    live["first_call"] = _which_are_lazy(module) != before
     live["examples"] = request["examples"] if live["first_call"] else []
     live["first_weights"] = _up_to_first_that_learns(module, called)
     live["frames"] = request["frames"]
