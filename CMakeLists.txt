@@ -36,10 +36,12 @@ add_subdirectory(worker/job)
 # Built-in jobs
 add_subdirectory(worker/data)
 add_subdirectory(worker/returnn)
+add_subdirectory(worker/ngram)
+add_subdirectory(worker/search)
+add_subdirectory(worker/scoring)
 add_subdirectory(worker/tasks)
 add_subdirectory(worker/graph)
 add_subdirectory(worker/export)
-add_subdirectory(worker/search)
 add_subdirectory(worker/train)
 add_subdirectory(worker/launcher)
 

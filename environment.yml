@@ -38,6 +38,8 @@ dependencies:
   - highfive=3.3.0
   - libzip=1.12.1
   - zlib=1.3.2
+  - expat=2.8.5
+  - libutf8proc=2.11.3
   - libonnx=1.22.0
   - onnxruntime-cpp=1.24.2=*cpu
   - cpp-httplib=0.43.2

@@ -1,7 +1,8 @@
 # Optimising these long initialisers would take most of the compile time. The general kinds are not
 # among them, since their checks run for each job of a large sweep.
 add_library(cairn_declarations OBJECT
-  kinds_checkpoints.cc kinds_export.cc kinds_ops.cc kinds_returnn.cc kinds_speech.cc kinds_train.cc
+  kinds_checkpoints.cc kinds_corpus.cc kinds_export.cc kinds_labels.cc kinds_ops.cc kinds_returnn.cc
+  kinds_scoring.cc kinds_speech.cc kinds_text.cc kinds_train.cc
   train_data.cc train_layer_checks.cc train_layers.cc train_losses.cc train_optimizers.cc train_schedules.cc)
 target_link_libraries(cairn_declarations PRIVATE cairn_base nlohmann_json::nlohmann_json)
 target_compile_options(cairn_declarations PRIVATE -O0)

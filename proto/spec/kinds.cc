@@ -11,8 +11,9 @@ namespace cairn::spec {
 const std::vector<Kind>& AllKinds() {
   static const auto& kinds = *new std::vector<Kind>([] {
     std::vector<Kind> all;
-    for (const auto family : {&GeneralKinds, &SpeechKinds, &TrainKinds, &CheckpointKinds,
-                              &ExportKinds, &ReturnnKinds, &OpKinds}) {
+    for (const auto family :
+         {&GeneralKinds, &CorpusKinds, &LabelKinds, &TextKinds, &SpeechKinds, &ScoringKinds,
+          &TrainKinds, &CheckpointKinds, &ExportKinds, &ReturnnKinds, &OpKinds}) {
       for (Kind& kind : family()) all.push_back(std::move(kind));
     }
     return all;

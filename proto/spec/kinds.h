@@ -19,7 +19,11 @@ std::vector<Output> OutputsOf(const Kind& kind, const Json& params);
 
 // One function for each kinds_*.cc.
 std::vector<Kind> GeneralKinds();
+std::vector<Kind> CorpusKinds();
+std::vector<Kind> LabelKinds();
+std::vector<Kind> TextKinds();
 std::vector<Kind> SpeechKinds();
+std::vector<Kind> ScoringKinds();
 std::vector<Kind> TrainKinds();
 std::vector<Kind> CheckpointKinds();
 std::vector<Kind> ExportKinds();

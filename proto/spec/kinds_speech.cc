@@ -1,4 +1,4 @@
-// Kinds that prepare speech, recognise it and score the result.
+// Kinds that apply a model to speech.
 #include <algorithm>
 
 #include "base/status.h"
@@ -7,55 +7,6 @@
 
 namespace cairn::spec {
 namespace {
-
-absl::Status CheckCorpus(const Json& params) {
-  if (params["manifest"].is_null() == params["folder"].is_null()) {
-    return Invalid("manifest: give either `manifest` or `folder`");
-  }
-  return absl::OkStatus();
-}
-
-Kind CorpusKind() {
-  return {
-      .name = "corpus",
-      .help = "Check recordings and their transcripts, and store them as one corpus",
-      .program = "cairn-task",
-      .revision = 2,
-      .params =
-          {
-              Manifest("manifest", "A list of the utterances, or another corpus").Optional(),
-              Path("folder", "A folder of audio files, each one utterance named by its path")
-                  .Optional(),
-              String("include", "Keep only utterances in whose id this regular expression is found")
-                  .Optional(),
-              String("exclude", "Drop utterances in whose id this regular expression is found")
-                  .Optional(),
-              String("text_from_id",
-                     "A regular expression whose first group finds the transcript in the id")
-                  .Optional(),
-              Map("replace_words", "What to put for whole words in the transcripts", String("", ""))
-                  .Default(Json::object()),
-          },
-      .outputs =
-          {
-              FileOutput("corpus", "corpus", "A folder with manifest.jsonl and the audio"),
-              ValueOutput("utterances", "How many utterances it has"),
-              ValueOutput("seconds", "Their duration in all"),
-          },
-      .check = CheckCorpus,
-  };
-}
-
-Kind FeaturesKind() {
-  return {
-      .name = "features",
-      .help = "Compute log-mel features",
-      .program = "cairn-task",
-      .revision = 2,
-      .params = LogMelParams({Manifest("corpus", "A corpus, or a manifest to read in place")}),
-      .outputs = {FileOutput("features", "features", "A folder with the frames and transcripts")},
-  };
-}
 
 // The parameters of a job that applies a model.
 std::vector<Param> ApplyingParams(std::vector<Param> more) {
@@ -210,32 +161,8 @@ Kind ForwardKind() {
   };
 }
 
-Kind ScoreKind() {
-  return {
-      .name = "score",
-      .help = "Count word and character errors",
-      .program = "cairn-task",
-      .revision = 2,
-      .params =
-          {
-              Path("reference", "A corpus, features or a manifest with the right transcripts"),
-              Path("hypotheses", "From `recognize`, or any manifest with the same ids"),
-          },
-      .outputs =
-          {
-              ValueOutput("wer", "The word error rate in percent"),
-              ValueOutput("cer", "The character error rate in percent, spaces included"),
-              ValueOutput("word_errors", "substitutions, insertions, deletions and length"),
-              ValueOutput("character_errors", "The same for characters"),
-              FileOutput("report", "report.txt", "The totals and every utterance with an error"),
-          },
-  };
-}
-
 }  // namespace
 
-std::vector<Kind> SpeechKinds() {
-  return {CorpusKind(), FeaturesKind(), RecognizeKind(), AlignKind(), ForwardKind(), ScoreKind()};
-}
+std::vector<Kind> SpeechKinds() { return {RecognizeKind(), AlignKind(), ForwardKind()}; }
 
 }  // namespace cairn::spec

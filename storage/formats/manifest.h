@@ -18,6 +18,13 @@ inline constexpr std::string_view kManifestName = "manifest.jsonl";
 inline constexpr char kCorpusDescription[] = "corpus.json";
 inline constexpr int kCorpusFormat = 1;
 
+// Where an utterance lies in its recording, as NIST's stm and ctm files name it.
+struct Origin {
+  std::string recording;  // If empty, the utterance is a recording of its own, named by its id.
+  std::string channel;    // If empty, it is "1".
+  double start = 0;       // In seconds.
+};
+
 struct Utterance {
   std::string id;      // Unique in its manifest.
   fs::path audio;      // Absolute; empty in a list of transcripts.
@@ -28,6 +35,7 @@ struct Utterance {
   // What a recogniser heard, in a file that keeps the reference in `text`, as NeMo's do.
   std::optional<std::string> prediction;
   std::string maybe_prediction;  // The name of another column that could be that.
+  Origin origin;
 };
 
 // Reads the list alone, in its order, and opens no audio. Errors name the file and the line.

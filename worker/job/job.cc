@@ -1,6 +1,7 @@
 #include "worker/job/job.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdio>
@@ -50,6 +51,7 @@ absl::Status RunKind(Job& job, const std::map<std::string, Runner>& runners) {
 absl::StatusOr<Job> Job::Open(const fs::path& job_file) {
   CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadFile(job_file));
   Job job;
+  job.file_ = job_file;
   try {
     const Json file = Json::parse(text);
     if (file.at("format") != kJobFileFormat) {
@@ -123,6 +125,13 @@ absl::Status Job::Publish(std::string_view output, const fs::path& path) {
 absl::Status Job::SaveResumeState(const fs::path& path) {
   if (!events_.is_open()) return RemoveAll(path);  // Nobody would take it.
   return Emit({{"event", "resume"}, {"path", path.native()}, {"move", true}});
+}
+
+absl::Status Job::PassTo(std::string_view program) const {
+  const fs::path path = ProgramFolder() / program;
+  std::fflush(stdout);
+  execl(path.c_str(), path.c_str(), file_.c_str(), nullptr);
+  return FileError(errno, "run", path);
 }
 
 int Job::Fail(std::string_view message) {

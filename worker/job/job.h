@@ -67,6 +67,8 @@ class Job {
   absl::Status Publish(std::string_view output, const fs::path& path);
   // Hands over a file or folder for the next attempt's resume_state(). It is moved away.
   absl::Status SaveResumeState(const fs::path& path);
+  // Becomes another of cairn's programs, which starts this job anew. Returns only if that fails.
+  absl::Status PassTo(std::string_view program) const;
   // Logs and reports why the job fails. Returns the status to exit with.
   int Fail(std::string_view message);
 
@@ -76,6 +78,7 @@ class Job {
   absl::Status EmitPoints(const char* type, int64_t step,
                           const std::map<std::string, double>& values);
 
+  fs::path file_;
   std::string kind_;
   Json params_;
   int cpus_ = 1;
