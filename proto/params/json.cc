@@ -7,6 +7,7 @@
 #include "proto/params/best_epoch.h"
 #include "proto/params/capture.h"
 #include "proto/params/capture_model.h"
+#include "proto/params/compare.h"
 #include "proto/params/compile_native_op.h"
 #include "proto/params/compile_tf_graph.h"
 #include "proto/params/corpus.h"
@@ -151,9 +152,53 @@ void Walk(Fields& fields, Forward& value) {
   fields.Field("transform", value.transform);
 }
 
+std::string_view NameOf(Score::Rules value) { return ChoiceAt(value, {"auto", "sclite", "plain"}); }
+
+std::string_view NameOf(Score::Missing value) { return ChoiceAt(value, {"fail", "empty", "skip"}); }
+
+std::string_view NameOf(Score::Resample value) {
+  return ChoiceAt(value, {"utterances", "speakers"});
+}
+
 void Walk(Fields& fields, Score& value) {
   fields.Required("reference", value.reference);
   fields.Required("hypotheses", value.hypotheses);
+  fields.Field("rules", value.rules);
+  fields.Field("case_sensitive", value.case_sensitive);
+  fields.Field("optional_words", value.optional_words);
+  fields.Field("fragments", value.fragments);
+  fields.Field("glm", value.glm);
+  fields.Field("split_hyphens", value.split_hyphens);
+  fields.Field("missing", value.missing);
+  fields.Field("speaker_from_id", value.speaker_from_id);
+  fields.Field("resample", value.resample);
+}
+
+std::string_view NameOf(Compare::Rules value) {
+  return ChoiceAt(value, {"auto", "sclite", "plain"});
+}
+
+std::string_view NameOf(Compare::Missing value) {
+  return ChoiceAt(value, {"fail", "empty", "skip"});
+}
+
+std::string_view NameOf(Compare::Resample value) {
+  return ChoiceAt(value, {"utterances", "speakers"});
+}
+
+void Walk(Fields& fields, Compare& value) {
+  fields.Required("reference", value.reference);
+  fields.Required("first", value.first);
+  fields.Required("second", value.second);
+  fields.Field("rules", value.rules);
+  fields.Field("case_sensitive", value.case_sensitive);
+  fields.Field("optional_words", value.optional_words);
+  fields.Field("fragments", value.fragments);
+  fields.Field("glm", value.glm);
+  fields.Field("split_hyphens", value.split_hyphens);
+  fields.Field("missing", value.missing);
+  fields.Field("speaker_from_id", value.speaker_from_id);
+  fields.Field("resample", value.resample);
 }
 
 void Walk(Fields&, NormalizeLayer&) {}
@@ -715,6 +760,8 @@ template absl::StatusOr<Capture> FromJson(const Json&);
 template Json ToJson(const Capture&);
 template absl::StatusOr<CaptureModel> FromJson(const Json&);
 template Json ToJson(const CaptureModel&);
+template absl::StatusOr<Compare> FromJson(const Json&);
+template Json ToJson(const Compare&);
 template absl::StatusOr<CompileNativeOp> FromJson(const Json&);
 template Json ToJson(const CompileNativeOp&);
 template absl::StatusOr<CompileTfGraph> FromJson(const Json&);

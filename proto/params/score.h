@@ -1,6 +1,7 @@
 // Written by `./dev generate` from the declarations in proto/spec.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,10 +10,26 @@ namespace cairn::params {
 struct Score {
   static constexpr std::string_view kKind = "score";
 
+  enum class Rules { kAuto, kSclite, kPlain };
+  enum class Missing { kFail, kEmpty, kSkip };
+  enum class Resample { kUtterances, kSpeakers };
+
   std::string reference;
   std::string hypotheses;
+  Rules rules = Rules::kAuto;
+  std::optional<bool> case_sensitive;
+  bool optional_words = false;
+  bool fragments = false;
+  std::optional<std::string> glm;
+  std::optional<bool> split_hyphens;
+  std::optional<Missing> missing;
+  std::optional<std::string> speaker_from_id;
+  Resample resample = Resample::kUtterances;
 
   bool operator==(const Score&) const = default;
 };
+std::string_view NameOf(Score::Rules value);
+std::string_view NameOf(Score::Missing value);
+std::string_view NameOf(Score::Resample value);
 
 }  // namespace cairn::params

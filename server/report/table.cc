@@ -56,14 +56,19 @@ bool Matches(const std::string& wanted, const std::string& sweep, const std::str
   return wanted == value || wanted == absl::StrCat(sweep, ".", value);
 }
 
-// The entries of a map count as NAME.KEY, and stand for it if the job has no plain value.
+// The entries of a map count as NAME.KEY, and stand for it if the job has no plain value. The
+// interval of another value is shown only if it is asked for.
 std::vector<Value> ValuesOf(const TableJob& job) {
   std::vector<Value> values;
   const auto is_plain = [](const v1::Output& output) { return !output.json().starts_with('{'); };
   const bool has_plain = std::ranges::any_of(job.summary.values(), is_plain);
   for (const v1::Output& output : job.summary.values()) {
     if (is_plain(output)) {
-      values.push_back({output.name(), output.json(), true});
+      const bool is_extra = IntervalOf(output.name(), output.json()).has_value() &&
+                            std::ranges::any_of(job.summary.values(), [&](const v1::Output& other) {
+                              return other.name() + "_interval" == output.name();
+                            });
+      values.push_back({output.name(), output.json(), !is_extra});
       continue;
     }
     const Json map = Json::parse(output.json(), nullptr, /*allow_exceptions=*/false);

@@ -1,6 +1,7 @@
 // Tables of results: the labels of sweeps beside the values that their jobs reported.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,9 @@ struct TableJob {
 // anything.
 absl::StatusOr<v1::GetTableResponse> MakeTable(const v1::GetTableRequest& request,
                                                const std::vector<TableJob>& jobs);
+
+// The two ends as JSON, if this is a value NAME_interval that is a list of two numbers.
+std::optional<std::array<std::string, 2>> IntervalOf(std::string_view name, std::string_view json);
 
 std::string WriteTable(const v1::GetTableResponse& table, v1::TableFormat format,
                        std::optional<int> decimals);

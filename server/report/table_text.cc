@@ -19,6 +19,7 @@ struct Cell {
   bool number = false;
   bool best = false;
   bool partial = false;
+  bool interval = false;
 };
 
 struct Grid {
@@ -44,6 +45,23 @@ Cell ValueCell(const v1::TableCell& source, std::optional<int> decimals, bool ex
   return cell;
 }
 
+// As "[low, high]", or for a spreadsheet as two cells.
+void AppendInterval(const std::array<std::string, 2>& ends, std::optional<int> decimals, bool apart,
+                    std::vector<Cell>& cells) {
+  std::vector<Cell> both;
+  for (const std::string& end : ends) {
+    v1::TableCell source;
+    source.set_json(end);
+    both.push_back(ValueCell(source, decimals, /*exact=*/apart));
+  }
+  if (apart) {
+    cells.insert(cells.end(), both.begin(), both.end());
+  } else {
+    cells.push_back(
+        {.text = absl::StrCat("[", both[0].text, ", ", both[1].text, "]"), .interval = true});
+  }
+}
+
 bool HasStaleCell(const v1::TableRow& row) {
   return std::ranges::any_of(row.cells(), &v1::TableCell::stale);
 }
@@ -62,7 +80,17 @@ Grid MakeGrid(const v1::GetTableResponse& table, std::optional<int> decimals, bo
                           table.value_columns().empty();
   Grid grid = {.rows = {{}}};
   for (const std::string& name : table.label_columns()) grid.rows[0].push_back({name});
-  for (const std::string& name : table.value_columns()) grid.rows[0].push_back({name});
+  std::vector<bool> in_two_columns;
+  for (int i = 0; i < table.value_columns_size(); ++i) {
+    const std::string& name = table.value_columns(i);
+    const auto fits = [&](const v1::TableRow& row) {
+      return row.cells(i).json().empty() || IntervalOf(name, row.cells(i).json());
+    };
+    in_two_columns.push_back(exact && name.ends_with("_interval") &&
+                             std::ranges::all_of(table.rows(), fits));
+    grid.rows[0].push_back({in_two_columns[i] ? name + ".low" : name});
+    if (in_two_columns[i]) grid.rows[0].push_back({name + ".high"});
+  }
   if (with_state) grid.rows[0].push_back({"state"});
   grid.right_aligned.resize(grid.rows[0].size());
   for (const v1::TableRow& row : table.rows()) {
@@ -70,7 +98,15 @@ Grid MakeGrid(const v1::GetTableResponse& table, std::optional<int> decimals, bo
     for (const std::string& label : row.labels()) {
       cells.push_back({label, ParseFloat(label).has_value()});
     }
-    for (const v1::TableCell& cell : row.cells()) cells.push_back(ValueCell(cell, decimals, exact));
+    for (int i = 0; i < row.cells_size(); ++i) {
+      const auto ends = IntervalOf(table.value_columns(i), row.cells(i).json());
+      if (ends || in_two_columns[i]) {
+        AppendInterval(ends.value_or(std::array<std::string, 2>()), decimals, in_two_columns[i],
+                       cells);
+      } else {
+        cells.push_back(ValueCell(row.cells(i), decimals, exact));
+      }
+    }
     if (with_state) cells.push_back({StateWord(row)});
     for (size_t i = 0; i < cells.size(); ++i) {
       if (cells[i].number) grid.right_aligned[i] = true;
@@ -187,6 +223,8 @@ std::string AsCsv(const Grid& grid) {
 // Brackets and stars are braced because the `\\` before a row would take them for its own.
 std::string EscapeLatex(const Cell& cell) {
   if (cell.number) return cell.text.starts_with('-') ? "$-$" + cell.text.substr(1) : cell.text;
+  if (cell.interval)
+    return absl::StrReplaceAll(cell.text, {{"[-", "{[}$-$"}, {"[", "{[}"}, {" -", " $-$"}});
   return absl::StrReplaceAll(Printable(cell.text), {{"\\", R"(\textbackslash{})"},
                                                     {"~", R"(\textasciitilde{})"},
                                                     {"^", R"(\textasciicircum{})"},
@@ -220,6 +258,13 @@ std::string AsLatex(const Grid& grid) {
 }
 
 }  // namespace
+
+std::optional<std::array<std::string, 2>> IntervalOf(std::string_view name, std::string_view json) {
+  if (!name.ends_with("_interval") || !json.starts_with('[')) return std::nullopt;
+  const auto ends = nlohmann::json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (ends.size() != 2 || !ends[0].is_number() || !ends[1].is_number()) return std::nullopt;
+  return std::array{ends[0].dump(), ends[1].dump()};
+}
 
 std::string WriteTable(const v1::GetTableResponse& table, v1::TableFormat format,
                        std::optional<int> decimals) {

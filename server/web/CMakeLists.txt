@@ -2,8 +2,8 @@
 find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 
 cairn_library(cairn_web
-  SOURCES api.cc dashboard.cc
-  DEPS cairn_client OpenSSL::SSL)
+  SOURCES api.cc dashboard.cc score_files.cc
+  DEPS cairn_client nlohmann_json::nlohmann_json OpenSSL::SSL)
 target_include_directories(cairn_web SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 # Optimising the HTTP library takes a minute, and no one would notice the gain.
 set_source_files_properties(dashboard.cc PROPERTIES

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "proto/workspace/endpoint.h"
 #include "server/web/api.h"
+#include "server/web/score_files.h"
 #include "storage/files/digest.h"
 
 namespace cairn {
@@ -108,7 +109,8 @@ class RunningDashboard final : public Dashboard {
     http_->set_payload_max_length(0);
     http_->set_default_headers({
         {"Content-Security-Policy",
-         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
+         "default-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'; "
+         "frame-ancestors 'none'"},
         {"X-Content-Type-Options", "nosniff"},
         {"Referrer-Policy", "no-referrer"},
         {"Cache-Control", "no-store"},
@@ -178,12 +180,30 @@ class RunningDashboard final : public Dashboard {
         return absl::OkStatus();
       });
     }
+    if (name == "word-alignments" || name == "audio") return ServeScore(name, request, response);
     if (name == "viewing-token" || name == "workspace") {
       response.set_content(name == "workspace" ? options_.workspace_path : viewing_token_, kText);
       return absl::OkStatus();
     }
     if (page.empty()) return absl::NotFoundError("There is no such page.");
     response.set_content(page.data(), page.size(), ContentType(name));
+    return absl::OkStatus();
+  }
+
+  absl::Status ServeScore(std::string_view name, const Request& request, Response& response) const {
+    const bool is_audio = name == "audio";
+    const std::string job = request.get_param_value("job");
+    std::string found;
+    CAIRN_RETURN_IF_ERROR(options_.with_client([&](client::Client& client) -> absl::Status {
+      CAIRN_ASSIGN_OR_RETURN(
+          found, is_audio ? FindReference(client, job) : ReadWordAlignments(client, job));
+      return absl::OkStatus();
+    }));
+    // Other requests may be waiting for the client, which decoding does not need.
+    if (is_audio) {
+      CAIRN_ASSIGN_OR_RETURN(found, DecodeUtterance(found, request.get_param_value("utterance")));
+    }
+    response.set_content(std::move(found), is_audio ? "audio/wav" : kText);
     return absl::OkStatus();
   }
 

@@ -6,7 +6,7 @@ find_library(HDF5_LIBRARY hdf5 REQUIRED)
 # The server links this one, so it needs no heavy library.
 cairn_library(cairn_manifest
   SOURCES excerpt.cc excerpt_columns.cc kaldi_folder.cc manifest.cc manifest_rows.cc
-          text_file.cc wanted_epochs.cc
+          nist.cc text_file.cc wanted_epochs.cc
   DEPS cairn_files nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 cairn_library(cairn_formats

@@ -9,8 +9,11 @@ import sys
 import urllib.error
 import urllib.parse
 import urllib.request
+import wave
 
+import numpy as np
 import pytest
+from by_hand import write_lines, write_wav
 from harness import bare, command, emit, eventually
 
 
@@ -140,3 +143,29 @@ print(urllib.request.urlopen("https://127.0.0.1:8443/?token={token}", context=tl
 def test_it_can_be_turned_off(cairn):
     cairn.server("--ui", "none")
     assert json.loads((cairn.home / "server.json").read_text())["dashboard"] == ""
+
+
+def test_only_the_audio_of_a_scores_reference_is_served(cairn, link):
+    samples = np.random.default_rng(0).integers(-9999, 9999, (8000, 2)).astype("<i2")
+    write_wav(cairn.folder / "call.wav", samples / 2**15)
+    other = write_wav(cairn.folder / "other.wav", samples / 2**15)
+    row = {"id": "a", "audio": "call.wav", "start": 0.25, "end": 0.5, "channel": 1, "text": "b"}
+    write_lines(cairn.folder / "right", [row])
+    write_lines(cairn.folder / "heard", [row | {"audio": "other.wav", "channel": 0}])
+    jobs = {
+        "score": {"kind": "score", "with": {"reference": "$right", "hypotheses": "$heard"}},
+        "plain": command("true"),
+    }
+    cairn("submit", cairn.experiment(jobs, inputs={"right": "right", "heard": "heard"}))
+
+    def audio(job, utterance):
+        query = urllib.parse.urlencode({"job": job, "utterance": utterance})
+        return link.replace("?", f"audio?{query}&")
+
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(audio("e/score", "a")) as reply, wave.open(reply) as wav:
+        assert (wav.getframerate(), wav.readframes(9999)) == (8000, samples[2000:4000, 1].tobytes())
+    for job, utterance in [("e/score", "other"), ("e/score", other), ("e/plain", "a")]:
+        assert fetch(audio(job, utterance))[0] == 404
+    for url in (audio("e/score", "a"), link.replace("?", "word-alignments?job=e/score&")):
+        assert fetch(url.partition("&token")[0])[0] == 401

@@ -1,10 +1,12 @@
 """The dashboard in headless Chromium."""
 
 import http.server
+import json
 import os
 import re
 import shutil
 import threading
+import wave
 
 import pytest
 from harness import bare, command, emit, until_exists
@@ -46,7 +48,7 @@ def page(cairn, browser):
         page.goto(link)
         yield page
     assert trouble == []
-    assert all(url.startswith(link.partition("?")[0]) for url in urls)
+    assert all(url.removeprefix("blob:").startswith(link.partition("?")[0]) for url in urls)
 
 
 def click(page, name, role="link"):
@@ -314,3 +316,43 @@ def test_a_page_outlives_a_restart_of_the_server(cairn, page):
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
     cairn.server()
     expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_score_shows_its_alignments_and_plays_their_audio(cairn, page):
+    with wave.open(str(cairn.folder / "call.wav"), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(2 * 8000 * 3))
+    right = [
+        {"id": f"u{i}&", "audio": "call.wav", "start": 1, "end": 2.5, "text": "the cat sat"}
+        | {"speaker": MARKUP if i < 3 else "ann"}
+        for i in range(60)
+    ]
+    wrong = {0: f"the cat sat {MARKUP}", 7: "hat sat", 9: "the hat sat"}
+    heard = [{"id": f"u{i}&", "text": wrong.get(i, "the cat sat")} for i in range(60)]
+    for name, rows in (("right", right), ("heard", heard)):
+        cairn.write(name, "".join(json.dumps(row) + "\n" for row in rows))
+    jobs = {
+        "corpus": {"kind": "corpus", "with": {"manifest": "$right"}},
+        "score": {"kind": "score", "with": {"reference": "$corpus.corpus", "hypotheses": "$heard"}},
+    }
+    cairn("run", cairn.experiment(jobs, inputs={"right": "right", "heard": "heard"}))
+    click(page, "e")
+    click(page, "Results")
+    click(page, "Intervals", "button")
+    expect(page.get_by_role("button", name="wer_interval")).to_be_visible()
+    click(page, "Jobs")
+    click(page, "score")
+    expect(page.locator(".figure").first).to_contain_text("3.33%")
+    expect(page.locator(".utterance")).to_have_count(25)
+    expect(page.locator("[data-mark=inserted] bdi + bdi")).to_have_text(MARKUP.split())
+    expect(page.locator("main img")).to_have_count(0)
+    click(page, "Next", "button")
+    expect(page.get_by_text("26\u201350 of 60")).to_be_visible()
+    click(page, "cat \u2192 hat", "button")
+    page.reload()
+    expect(page.locator(".utterance code")).to_have_text(["u7&", "u9&"])
+    click(page, "Play", "button")
+    expect(page.locator("audio")).to_have_js_property("duration", 1.5)
+    page.get_by_role("searchbox").fill("")
+    click(page, MARKUP, "button")
+    expect(page.locator(".utterance")).to_have_count(3)

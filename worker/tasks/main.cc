@@ -3,11 +3,13 @@
 
 int main(int argc, char** argv) {
   namespace tasks = cairn::tasks;
+  if (argc == 4 && std::string_view(argv[1]) == "--wav") return tasks::PrintWav(argv[2], argv[3]);
   return cairn::job::Main(argc, argv,
                           {
                               {"average_checkpoints", tasks::RunAverageCheckpoints},
                               {"best_checkpoint", tasks::RunBestCheckpoint},
                               {"best_epoch", tasks::RunBestEpoch},
+                              {"compare", tasks::RunCompare},
                               {"compile_tf_graph", cairn::returnn::RunCompileGraph},
                               {"compile_native_op", tasks::RunCompileNativeOp},
                               {"corpus", tasks::RunCorpus},

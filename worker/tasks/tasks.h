@@ -13,6 +13,11 @@ absl::Status RunAverageCheckpoints(job::Job& job);
 absl::Status RunCompileNativeOp(job::Job& job);
 absl::Status RunFunction(job::Job& job);
 absl::Status RunScore(job::Job& job);
+absl::Status RunCompare(job::Job& job);
 absl::Status RunSelect(job::Job& job);
+
+// `cairn-task --wav CORPUS ID` prints that utterance as a WAV file. Returns the status to exit
+// with.
+int PrintWav(const char* corpus, const char* id);
 
 }  // namespace cairn::tasks

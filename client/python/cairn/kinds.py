@@ -99,7 +99,11 @@ class ScoreJob(Job):
             "cer": Value,
             "word_errors": Value,
             "character_errors": Value,
+            "wer_interval": Value,
+            "sentence_errors": Value,
+            "speakers": Value,
             "report": File,
+            "word_alignments": File,
         }
     )
     wer: Value
@@ -110,8 +114,42 @@ class ScoreJob(Job):
     """substitutions, insertions, deletions and length."""
     character_errors: Value
     """The same for characters."""
+    wer_interval: Value
+    """The two ends of the rate's 95% interval, by bootstrap."""
+    sentence_errors: Value
+    """Their rate in percent, errors and length."""
+    speakers: Value
+    """Each speaker's `wer` and counts."""
     report: File
-    """The totals and every utterance with an error."""
+    """The totals, speakers, commonest errors and each utterance with an error."""
+    word_alignments: File
+    """The report as JSON Lines, with every utterance."""
+
+
+class CompareJob(Job):
+    kind = "compare"
+    _forms = MappingProxyType(
+        {
+            "difference": Value,
+            "p_value": Value,
+            "difference_interval": Value,
+            "first_wer": Value,
+            "second_wer": Value,
+            "report": File,
+        }
+    )
+    difference: Value
+    """The first's word error rate less the second's, in points; above 0 if the second is better."""
+    p_value: Value
+    """Of a two-sided, paired permutation test."""
+    difference_interval: Value
+    """The two ends of its 95% interval, by bootstrap."""
+    first_wer: Value
+    """In percent."""
+    second_wer: Value
+    """In percent."""
+    report: File
+    """These, and the utterances that differ most."""
 
 
 class TrainJob(Job):
@@ -565,15 +603,107 @@ class Kinds:
         *,
         reference: PathParam,
         hypotheses: PathParam,
+        rules: Literal["auto", "sclite", "plain"] | Value = "auto",
+        case_sensitive: BoolParam | None = None,
+        optional_words: BoolParam = False,
+        fragments: BoolParam = False,
+        glm: PathParam | None = None,
+        split_hyphens: BoolParam | None = None,
+        missing: Literal["fail", "empty", "skip"] | Value | None = None,
+        speaker_from_id: TextParam | None = None,
+        resample: Literal["utterances", "speakers"] | Value = "utterances",
         **options: Unpack[Options],
     ) -> ScoreJob:
         """Count word and character errors.
 
-        reference: A corpus, features or a manifest with the right transcripts.
-        hypotheses: From `recognize`, or any manifest with the same ids.
+        reference: The right transcripts: a corpus, features, a manifest, or a trn or stm
+            file.
+        hypotheses: From `recognize`, a manifest or trn file with the same ids, or a ctm file.
+        rules: `plain` finds the fewest errors among the words as written; `auto` is `sclite`
+            if a file is trn, stm or ctm, or if a parameter needs it.
+        case_sensitive: Whether case matters; by default the `rules` decide.
+        optional_words: A word in parentheses may be missing, as with sclite's -D.
+        fragments: `fi-` and `-ish` match `fish`, as with sclite's -F.
+        glm: NIST's rules that rewrite both sides first.
+        split_hyphens: A hyphen within a word separates two; by default so with a `glm`.
+        missing: What to do about an utterance without a hypothesis; by default `fail`, and
+            `empty` for a ctm file.
+        speaker_from_id: A regular expression whose group finds the speaker in an id.
+        resample: What the statistics take to be independent.
         """
         return self._add(
-            ScoreJob, name, {"reference": reference, "hypotheses": hypotheses}, options
+            ScoreJob,
+            name,
+            {
+                "reference": reference,
+                "hypotheses": hypotheses,
+                "rules": rules,
+                "case_sensitive": case_sensitive,
+                "optional_words": optional_words,
+                "fragments": fragments,
+                "glm": glm,
+                "split_hyphens": split_hyphens,
+                "missing": missing,
+                "speaker_from_id": speaker_from_id,
+                "resample": resample,
+            },
+            options,
+        )
+
+    def compare(
+        self,
+        name: str = "compare",
+        *,
+        reference: PathParam,
+        first: PathParam,
+        second: PathParam,
+        rules: Literal["auto", "sclite", "plain"] | Value = "auto",
+        case_sensitive: BoolParam | None = None,
+        optional_words: BoolParam = False,
+        fragments: BoolParam = False,
+        glm: PathParam | None = None,
+        split_hyphens: BoolParam | None = None,
+        missing: Literal["fail", "empty", "skip"] | Value | None = None,
+        speaker_from_id: TextParam | None = None,
+        resample: Literal["utterances", "speakers"] | Value = "utterances",
+        **options: Unpack[Options],
+    ) -> CompareJob:
+        """Test whether two systems' word error rates differ by more than chance.
+
+        reference: The right transcripts: a corpus, features, a manifest, or a trn or stm
+            file.
+        first: One system's hypotheses, as `score` takes them.
+        second: The other's.
+        rules: `plain` finds the fewest errors among the words as written; `auto` is `sclite`
+            if a file is trn, stm or ctm, or if a parameter needs it.
+        case_sensitive: Whether case matters; by default the `rules` decide.
+        optional_words: A word in parentheses may be missing, as with sclite's -D.
+        fragments: `fi-` and `-ish` match `fish`, as with sclite's -F.
+        glm: NIST's rules that rewrite both sides first.
+        split_hyphens: A hyphen within a word separates two; by default so with a `glm`.
+        missing: What to do about an utterance without a hypothesis; by default `fail`, and
+            `empty` for a ctm file.
+        speaker_from_id: A regular expression whose group finds the speaker in an id.
+        resample: What the statistics take to be independent.
+        """
+        return self._add(
+            CompareJob,
+            name,
+            {
+                "reference": reference,
+                "first": first,
+                "second": second,
+                "rules": rules,
+                "case_sensitive": case_sensitive,
+                "optional_words": optional_words,
+                "fragments": fragments,
+                "glm": glm,
+                "split_hyphens": split_hyphens,
+                "missing": missing,
+                "speaker_from_id": speaker_from_id,
+                "resample": resample,
+            },
+            options,
         )
 
     def train(

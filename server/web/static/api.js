@@ -11,16 +11,18 @@ export class Refusal extends Error {
   }
 }
 
-export async function fetchText(path) {
+async function fetchAs(form, path) {
   const unanswered = () => {
     throw new Refusal(0, "The server does not answer. This page keeps trying.");
   };
   const headers = { Authorization: `Bearer ${localStorage.token}` };
   const response = await fetch(path, { headers }).catch(unanswered);
-  const text = await response.text().catch(unanswered);
-  if (!response.ok) throw new Refusal(response.status, text);
-  return text;
+  if (!response.ok) throw new Refusal(response.status, await response.text().catch(unanswered));
+  return response[form]().catch(unanswered);
 }
+
+export const fetchText = (path) => fetchAs("text", path);
+export const fetchBlob = (path) => fetchAs("blob", path);
 
 export async function call(name, request = {}) {
   return JSON.parse(

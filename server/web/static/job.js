@@ -4,6 +4,7 @@ import { curvePanel } from "./curves.js";
 import { card, faint, html, row, section, stack, table } from "./dom.js";
 import { logPanel } from "./log.js";
 import { href } from "./route.js";
+import { scorePanel } from "./score.js";
 import {
   bytes,
   detailOf,
@@ -17,6 +18,7 @@ import {
 } from "./words.js";
 
 const MOST_ROWS = 300;
+const MOST_LETTERS = 300;
 
 const code = (text) => html("code", {}, text);
 
@@ -113,11 +115,16 @@ function outputs(list) {
     " ",
     faint(removed ? "removed" : bytes(size_bytes)),
   ];
+  const content = ({ json }) => {
+    const text = value(json);
+    if (text.length <= MOST_LETTERS) return text;
+    return html("details", {}, html("summary", {}, `${text.slice(0, 40)}…`), code(text));
+  };
   const isPart = ({ name }) => name.includes(".");
   const lines = (some) =>
     table(
       null,
-      some.map((output) => [faint(output.name), output.path ? place(output) : value(output.json)]),
+      some.map((output) => [faint(output.name), output.path ? place(output) : content(output)]),
     );
   const parts = list
     .filter(isPart)
@@ -171,6 +178,7 @@ export function jobView(params) {
     ),
   );
   const curves = curvePanel(params, { single: true });
+  const score = scorePanel(job, params);
   const log = logPanel(job, params);
   const facts = html(
     "div",
@@ -181,7 +189,15 @@ export function jobView(params) {
   return {
     title: job,
     experiment: job.split("/")[0],
-    element: stack(parts.heading, parts.standing, parts.usage, curves.element, log.element, facts),
+    element: stack(
+      parts.heading,
+      parts.standing,
+      parts.usage,
+      score.element,
+      curves.element,
+      log.element,
+      facts,
+    ),
     async refresh() {
       const details = await call("GetJob", { job });
       const { summary, params_json, needs, ranks, names } = details;
@@ -198,7 +214,7 @@ export function jobView(params) {
       parts.usage.show(details.usage ?? {});
       parts.outputs.show(details.outputs);
       parts.attempts.show(details.attempts);
-      await Promise.all([curves.refresh([job]), log.refresh(details)]);
+      await Promise.all([curves.refresh([job]), log.refresh(details), score.refresh(details)]);
     },
   };
 }

@@ -7,13 +7,13 @@ import {
   addressOf,
   detailOf,
   jobLink,
+  pager,
   STATES,
   stateMark,
   stateName,
   stateWord,
   tally,
   total,
-  whole,
 } from "./words.js";
 
 const PAGE = 100;
@@ -26,19 +26,6 @@ export function jobTable(jobs, withExperiment) {
     detailOf(job),
   ];
   return table(["Job", "State", "Kind", ""], jobs.map(line));
-}
-
-function pager(page, count) {
-  const turn = (text, to, possible) =>
-    html("button", { disabled: !possible, onclick: () => go({ page: to }) }, text);
-  if (count <= PAGE && page === 0) return null;
-  return [
-    faint(
-      `${whole(page * PAGE + 1)}–${whole(Math.min(count, (page + 1) * PAGE))} of ${whole(count)}`,
-    ),
-    turn("Previous", page - 1, page > 0),
-    turn("Next", page + 1, (page + 1) * PAGE < count),
-  ];
 }
 
 export function jobsView(params) {
@@ -58,7 +45,10 @@ export function jobsView(params) {
     state,
     (to) => go({ state: to, page: "" }),
   );
-  const pages = section((count) => pager(page, count), html("div", { class: "row push" }));
+  const pages = section(
+    (count) => pager(page, PAGE, count, (to) => go({ page: to })),
+    html("div", { class: "row push" }),
+  );
   const list = section((jobs) => card(null, jobs.length ? jobTable(jobs) : "No job matches."));
   return experimentView(params, [row(sweeps, states, pages), list], async (nodes) => {
     sweeps.show(nodes.map(({ name }) => name));

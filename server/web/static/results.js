@@ -78,15 +78,29 @@ function drawTable(table, params) {
   );
 }
 
+// The columns, each followed by its interval if the jobs report one.
+async function withIntervals(request, columns) {
+  const exists = (name) =>
+    call("GetTable", { ...request, values: [name] }).then(
+      () => [name],
+      () => [],
+    );
+  const groups = columns.map(async (name) => [name, ...(await exists(`${name}_interval`))]);
+  return (await Promise.all(groups)).flat();
+}
+
 export function resultsView(params) {
   const experiment = params.get("experiment");
   const request = {
     targets: [target(experiment, params.get("sweep"))],
     maximize: params.getAll("max"),
   };
+  const intervals = params.has("intervals");
+  let values = [];
   async function download(format, ending) {
     const { text } = await call("GetTable", {
       ...request,
+      values,
       format: `TABLE_FORMAT_${format.toUpperCase()}`,
     });
     const url = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
@@ -99,9 +113,18 @@ export function resultsView(params) {
   const downloads = html("div", { class: "row push" }, faint("Download"), buttons);
   const sweeps = sweepChoice(params);
   const results = section((table) => drawTable(table, params));
-  return experimentView(params, [row(sweeps, downloads), results], async (nodes) => {
+  const toggle = html(
+    "button",
+    { "aria-pressed": String(intervals), onclick: () => go({ intervals: !intervals && 1 }) },
+    "Intervals",
+  );
+  return experimentView(params, [row(sweeps, toggle, downloads), results], async (nodes) => {
     sweeps.show(nodes.map(({ name }) => name));
-    const table = await callIfReady("GetTable", request);
+    let table = await callIfReady("GetTable", request);
+    if (intervals && !table.missing) {
+      values = await withIntervals(request, table.value_columns);
+      table = await call("GetTable", { ...request, values });
+    }
     downloads.hidden = Boolean(table.missing);
     results.show(table);
   });

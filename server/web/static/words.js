@@ -47,6 +47,8 @@ export function bytes(size) {
 export function value(json) {
   const parsed = JSON.parse(json);
   if (typeof parsed === "number") return Number.isInteger(parsed) ? json : number(parsed);
+  if (Array.isArray(parsed) && parsed.length === 2 && parsed.every(Number.isFinite))
+    return `[${parsed.map((end) => value(JSON.stringify(end))).join(", ")}]`;
   return typeof parsed === "string" ? parsed : json;
 }
 
@@ -84,6 +86,20 @@ export function countsLine(counts, experiment) {
       ),
     ),
   );
+}
+
+// Pages of `size` items count from 0.
+export function pager(page, size, count, turnTo) {
+  const turn = (text, to, possible) =>
+    html("button", { disabled: !possible, onclick: () => turnTo(to) }, text);
+  if (count <= size && page === 0) return null;
+  return [
+    faint(
+      `${whole(page * size + 1)}–${whole(Math.min(count, (page + 1) * size))} of ${whole(count)}`,
+    ),
+    turn("Previous", page - 1, page > 0),
+    turn("Next", page + 1, (page + 1) * size < count),
+  ];
 }
 
 export function meter(used, capacity) {
