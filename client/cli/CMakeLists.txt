@@ -1,6 +1,6 @@
 # All that needs neither a server nor a worker, so that unit tests can link it.
 cairn_library(cairn_console
-  SOURCES json.cc monitor.cc signals.cc terminal.cc wording.cc
+  SOURCES histogram.cc json.cc monitor.cc signals.cc terminal.cc wording.cc
   DEPS cairn_client cairn_base nlohmann_json::nlohmann_json)
 
 cairn_program(cairn

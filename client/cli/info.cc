@@ -6,6 +6,7 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/units.h"
+#include "client/cli/histogram.h"
 #include "client/cli/json.h"
 #include "client/cli/session.h"
 #include "client/cli/terminal.h"
@@ -111,8 +112,12 @@ void PrintOutputs(const v1::GetJobResponse& job) {
                                                  " to ", Printable(outputs[end - 1].name()))});
       continue;
     }
-    for (int i = begin; i < end; ++i)
-      table.Add({Printable(outputs[i].name()), DescribeOutput(outputs[i])});
+    for (int i = begin; i < end; ++i) {
+      std::vector<std::string> lines = DrawHistogram(outputs[i].json());
+      if (lines.empty()) lines = {DescribeOutput(outputs[i])};
+      std::string label = Printable(outputs[i].name());
+      for (std::string& line : lines) table.Add({std::exchange(label, ""), std::move(line)});
+    }
   }
   if (!table.empty()) PrintHeading("Outputs");
   table.Print("  ");

@@ -11,6 +11,7 @@
 #include "base/display.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "client/cli/histogram.h"
 #include "client/cli/terminal.h"
 
 namespace cairn::cli {
@@ -164,10 +165,13 @@ std::string DescribeValue(std::string_view json) {
 }
 
 std::string DescribeValues(const v1::JobSummary& job) {
-  return absl::StrJoin(job.values(), "  ", [](std::string* text, const v1::Output& value) {
-    absl::StrAppend(text, Printable(value.name()), " ",
-                    Paint(DescribeValue(value.json()), Style::kBold));
-  });
+  std::vector<std::string> parts;
+  for (const v1::Output& value : job.values()) {
+    if (!DrawHistogram(value.json()).empty()) continue;  // Only `info` has room for it.
+    parts.push_back(absl::StrCat(Printable(value.name()), " ",
+                                 Paint(DescribeValue(value.json()), Style::kBold)));
+  }
+  return absl::StrJoin(parts, "  ");
 }
 
 void WarnOf(const Notes& notes) {

@@ -189,7 +189,17 @@ absl::StatusOr<Job> ReadJob(Outline& outline, const Entry& entry) {
   return job;
 }
 
-absl::StatusOr<Input> ReadInput(const Outline& outline, const Entry& entry) {
+// For a path such as $corpus/etc/words.txt, the entry of that other input; otherwise null.
+const Entry* OuterInput(const Node& inputs, std::string_view path) {
+  const size_t slash = path.find('/');
+  if (!path.starts_with('$') || slash == std::string_view::npos) return nullptr;
+  const auto found = std::ranges::find(inputs.entries, path.substr(1, slash - 1), &Entry::key);
+  return found == inputs.entries.end() ? nullptr : &*found;
+}
+
+// `depth` counts the inputs that lie inside this one and are waiting for its path.
+absl::StatusOr<Input> ReadInput(const Outline& outline, const Node& inputs, const Entry& entry,
+                                int depth = 0) {
   const Document& document = outline.document;
   const Node& node = *entry.value;
   CAIRN_RETURN_IF_ERROR(CheckName(document, entry, "input"));
@@ -203,6 +213,14 @@ absl::StatusOr<Input> ReadInput(const Outline& outline, const Entry& entry) {
   }
   Input input = {.name = entry.key, .line = path->line == 0 ? entry.line : path->line};
   CAIRN_ASSIGN_OR_RETURN(input.path, outline.PathOf(*path));
+  if (const Entry* outer = OuterInput(inputs, path->text)) {
+    if (depth == kMaxDepth) return document.Error(input.line, "inputs lie inside each other");
+    CAIRN_ASSIGN_OR_RETURN(const Input folder, ReadInput(outline, inputs, *outer, depth + 1));
+    const std::string rest(path->text.substr(outer->key.size() + 1));
+    input.path = folder.path + rest;
+    if (input.path.ends_with('/')) input.path.pop_back();
+    if (!folder.id.empty()) input.id = folder.id + rest;
+  }
   if (const Node* id = node.Find("id")) {
     if (id->text.empty())
       return document.Error(id->line, "`id` is some text, not ", id->Describe());
@@ -290,7 +308,7 @@ absl::Status Outline::Read(const Node& root) {
   }
   if (input_map != nullptr) {
     for (const Entry& entry : input_map->entries) {
-      CAIRN_ASSIGN_OR_RETURN(inputs.emplace_back(), ReadInput(*this, entry));
+      CAIRN_ASSIGN_OR_RETURN(inputs.emplace_back(), ReadInput(*this, *input_map, entry));
       input_names.insert(entry.key);
     }
   }

@@ -5,6 +5,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "proto/params/hold_out.h"
+#include "proto/params/normalize.h"
 
 namespace cairn::params {
 
@@ -13,10 +17,19 @@ struct Corpus {
 
   std::optional<std::string> manifest;
   std::optional<std::string> folder;
+  std::optional<std::string> transcripts;
+  std::optional<std::vector<std::string>> join;
+  std::optional<std::vector<std::string>> prefixes;
   std::optional<std::string> include;
   std::optional<std::string> exclude;
+  std::optional<double> min_duration;
+  std::optional<double> max_duration;
   std::optional<std::string> text_from_id;
+  std::optional<std::string> speaker_from_id;
+  std::optional<std::string> speaker_from_path;
+  Normalize normalize;
   std::map<std::string, std::string> replace_words;
+  std::optional<HoldOut> hold_out;
 
   bool operator==(const Corpus&) const = default;
 };

@@ -13,11 +13,13 @@
 #include "proto/params/corpus.h"
 #include "proto/params/decoder.h"
 #include "proto/params/early_stopping.h"
+#include "proto/params/export_corpus.h"
 #include "proto/params/features.h"
 #include "proto/params/forward.h"
 #include "proto/params/front_end.h"
 #include "proto/params/function.h"
 #include "proto/params/group.h"
+#include "proto/params/hold_out.h"
 #include "proto/params/input.h"
 #include "proto/params/intermediate_ctc.h"
 #include "proto/params/joiner.h"
@@ -26,6 +28,7 @@
 #include "proto/params/loss.h"
 #include "proto/params/model.h"
 #include "proto/params/moving_average.h"
+#include "proto/params/normalize.h"
 #include "proto/params/onnx_export.h"
 #include "proto/params/optimizer.h"
 #include "proto/params/point.h"
@@ -70,13 +73,64 @@ void Walk(Fields& fields, Select& value) {
   fields.Field("files", value.files);
 }
 
+std::string_view NameOf(Normalize::LetterCase value) {
+  return ChoiceAt(value, {"keep", "lower", "upper"});
+}
+
+std::string_view NameOf(Normalize::Punctuation value) {
+  return ChoiceAt(value, {"keep", "remove"});
+}
+
+std::string_view NameOf(Normalize::Unicode value) {
+  return ChoiceAt(value, {"keep", "nfc", "nfkc", "nfd", "nfkd"});
+}
+
+void Walk(Fields& fields, Normalize& value) {
+  fields.Field("letter_case", value.letter_case);
+  fields.Field("punctuation", value.punctuation);
+  fields.Field("keep", value.keep);
+  fields.Field("unicode", value.unicode);
+}
+
+std::string_view NameOf(HoldOut::By value) {
+  return ChoiceAt(value, {"speaker", "recording", "utterance"});
+}
+
+void Walk(Fields& fields, HoldOut& value) {
+  fields.Field("by", value.by);
+  fields.Field("share", value.share);
+  fields.Field("count", value.count);
+  fields.Field("names", value.names);
+  fields.Field("seed", value.seed);
+}
+
 void Walk(Fields& fields, Corpus& value) {
   fields.Field("manifest", value.manifest);
   fields.Field("folder", value.folder);
+  fields.Field("transcripts", value.transcripts);
+  fields.Field("join", value.join);
+  fields.Field("prefixes", value.prefixes);
   fields.Field("include", value.include);
   fields.Field("exclude", value.exclude);
+  fields.Field("min_duration", value.min_duration);
+  fields.Field("max_duration", value.max_duration);
   fields.Field("text_from_id", value.text_from_id);
+  fields.Field("speaker_from_id", value.speaker_from_id);
+  fields.Field("speaker_from_path", value.speaker_from_path);
+  fields.Field("normalize", value.normalize);
   fields.Field("replace_words", value.replace_words);
+  fields.Field("hold_out", value.hold_out);
+}
+
+std::string_view NameOf(ExportCorpus::Format value) {
+  return ChoiceAt(value, {"bliss", "lhotse", "stm"});
+}
+
+void Walk(Fields& fields, ExportCorpus& value) {
+  fields.Required("corpus", value.corpus);
+  fields.Required("format", value.format);
+  fields.Field("corpus_name", value.corpus_name);
+  fields.Field("path_prefix", value.path_prefix);
 }
 
 std::string_view NameOf(Features::Normalize value) {
@@ -772,6 +826,8 @@ template absl::StatusOr<Decoder> FromJson(const Json&);
 template Json ToJson(const Decoder&);
 template absl::StatusOr<EarlyStopping> FromJson(const Json&);
 template Json ToJson(const EarlyStopping&);
+template absl::StatusOr<ExportCorpus> FromJson(const Json&);
+template Json ToJson(const ExportCorpus&);
 template absl::StatusOr<Features> FromJson(const Json&);
 template Json ToJson(const Features&);
 template absl::StatusOr<Forward> FromJson(const Json&);
@@ -782,6 +838,8 @@ template absl::StatusOr<Function> FromJson(const Json&);
 template Json ToJson(const Function&);
 template absl::StatusOr<Group> FromJson(const Json&);
 template Json ToJson(const Group&);
+template absl::StatusOr<HoldOut> FromJson(const Json&);
+template Json ToJson(const HoldOut&);
 template absl::StatusOr<Input> FromJson(const Json&);
 template Json ToJson(const Input&);
 template absl::StatusOr<IntermediateCtc> FromJson(const Json&);
@@ -798,6 +856,8 @@ template absl::StatusOr<Model> FromJson(const Json&);
 template Json ToJson(const Model&);
 template absl::StatusOr<MovingAverage> FromJson(const Json&);
 template Json ToJson(const MovingAverage&);
+template absl::StatusOr<Normalize> FromJson(const Json&);
+template Json ToJson(const Normalize&);
 template absl::StatusOr<OnnxExport> FromJson(const Json&);
 template Json ToJson(const OnnxExport&);
 template absl::StatusOr<Optimizer> FromJson(const Json&);

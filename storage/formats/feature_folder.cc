@@ -7,6 +7,7 @@
 
 #include "base/status.h"
 #include "storage/formats/bytes.h"
+#include "storage/formats/corpora/origin.h"
 
 namespace cairn::formats {
 namespace {
@@ -63,6 +64,7 @@ absl::Status FeatureWriter::Add(const Utterance& utterance, std::span<const floa
   Json line = {{"id", utterance.id}, {"frames", std::ssize(frames) / dim_}};
   if (utterance.text) line["text"] = *utterance.text;
   if (!utterance.speaker.empty()) line["speaker"] = utterance.speaker;
+  AddOrigin(utterance.origin, line);
   ++utterance_count_;
   frame_count_ += std::ssize(frames) / dim_;
   CAIRN_RETURN_IF_ERROR(manifest_.Append(line.dump() + "\n"));
@@ -135,6 +137,8 @@ absl::StatusOr<Utterance> FeatureReader::ReadUtterance(int64_t index) const {
   const Json fields = Json::parse(line);
   Utterance utterance{.id = fields.at("id")};
   if (fields.contains("text")) utterance.text = fields["text"].get<std::string>();
+  utterance.speaker = fields.value("speaker", "");
+  utterance.origin = FindOrigin(fields).value_or(Origin());
   return utterance;
 }
 

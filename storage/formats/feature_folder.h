@@ -42,7 +42,7 @@ class FeatureReader {
   const nlohmann::json& settings() const { return settings_; }
   int64_t frames(int64_t index) const { return first_frames_[index + 1] - first_frames_[index]; }
 
-  // Its id and text.
+  // Its id, text, speaker and origin.
   absl::StatusOr<Utterance> ReadUtterance(int64_t index) const;
   // Fills `out`, which is whole frames long, from the utterance's frame `start` on.
   absl::Status ReadFrames(int64_t index, int64_t start, std::span<float> out) const;

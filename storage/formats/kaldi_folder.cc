@@ -6,6 +6,9 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "storage/formats/corpora/audio_command.h"
+#include "storage/formats/corpora/origin.h"
+#include "storage/formats/corpora/transcripts.h"
 #include "storage/formats/excerpt_columns.h"
 #include "storage/formats/text_file.h"
 
@@ -78,56 +81,71 @@ absl::Status ReadSegment(const Table& recordings, std::string_view value, Uttera
   if (start < 0 || (end != -1 && end <= start)) {
     return Invalid("a segment starts at 0 or later, and ends after its start");
   }
+  utterance.origin = {.recording = recording->key, .start = start};
   utterance.excerpt.start = {.seconds = start};
   if (end != -1) utterance.excerpt.end = {.seconds = end};
   if (fields.size() == 3) return absl::OkStatus();
   const std::optional<std::vector<int>> channels = ParseChannels(fields[3]);
   if (!channels) return Invalid("'", fields[3], "' is not a channel; they count from 0");
   utterance.excerpt.channels = *channels;
+  utterance.origin.channel = NistChannel(*channels);
   return absl::OkStatus();
 }
 
-// The sides are named as in NIST's scoring files, where numbers count from 1.
-absl::Status ReadSide(std::string_view value, Excerpt& excerpt) {
+absl::Status ReadSide(std::string_view value, Utterance& utterance) {
   const std::vector<std::string_view> fields = SplitWords(value);
   if (fields.size() != 2) return Invalid("expected RECORDING FILE SIDE, where a side is A or B");
-  const std::string side = absl::AsciiStrToUpper(fields[1]);
-  excerpt.mono_has_any_channel = true;
-  if (side == "A" || side == "1" || side == "B" || side == "2") {
-    excerpt.channels = {side == "A" || side == "1" ? 0 : 1};
-  } else {
-    excerpt.doubts.push_back({Excerpt::Doubt::About::kChannel, "reco2file_and_channel", side});
-  }
+  utterance.origin.recording = fields[0];
+  utterance.origin.channel = fields[1];
+  if (utterance.excerpt.channels.empty()) ChooseNistChannel(fields[1], utterance.excerpt);
   return absl::OkStatus();
+}
+
+// What a line of wav.scp gives, with the file's whole path.
+absl::StatusOr<AudioCommand> ReadRecording(const fs::path& folder, const std::string& value) {
+  if (!value.ends_with('|')) return AudioCommand{.file = Locate(folder, value)};
+  CAIRN_ASSIGN_OR_RETURN(AudioCommand command, ParseAudioCommand(value));
+  const fs::path file = Locate(folder, command.file);
+  if (std::error_code ignored; !fs::exists(file, ignored)) {
+    return absl::NotFoundError(absl::StrCat(
+        "cairn runs no commands, but reads their files itself, ", "and finds no ", command.file));
+  }
+  command.file = file;
+  return command;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Utterance>> ReadKaldiFolder(const fs::path& folder) {
+absl::StatusOr<UtteranceList> ReadKaldiFolder(const fs::path& folder) {
   CAIRN_ASSIGN_OR_RETURN(const Table recordings, ReadTable(folder / "wav.scp"));
   CAIRN_ASSIGN_OR_RETURN(const Table segments, ReadTable(folder / "segments"));
   CAIRN_ASSIGN_OR_RETURN(const Table texts, ReadTable(folder / "text"));
   CAIRN_ASSIGN_OR_RETURN(const Table speakers, ReadTable(folder / "utt2spk"));
   CAIRN_ASSIGN_OR_RETURN(const Table sides, ReadTable(folder / "reco2file_and_channel"));
   const Table& listed = segments.exists ? segments : recordings;
-  std::vector<Utterance> utterances;
+  std::map<const Table::Row*, absl::StatusOr<AudioCommand>> sources;
+  UtteranceList list;
   for (const Table::Row& row : listed.rows) {
-    Utterance& utterance = utterances.emplace_back(Utterance{.id = row.key});
+    Utterance& utterance = list.utterances.emplace_back(Utterance{.id = row.key});
     const Table::Row* recording = &row;
     if (segments.exists) {
       CAIRN_RETURN_IF_ERROR(
           WithContext(ReadSegment(recordings, row.value, utterance, recording), listed.Place(row)));
     }
-    if (recording->value.empty() || recording->value.ends_with('|')) {
-      return Invalid(recordings.Place(*recording),
-                     ": expected the path of an audio file; cairn runs no commands from wav.scp, "
-                     "and reads WAV, FLAC, Ogg and uncompressed SPHERE itself");
-    }
-    utterance.audio = Locate(folder, recording->value);
-    if (const Table::Row* side = sides.Find(recording->key);
-        side != nullptr && utterance.excerpt.channels.empty()) {
-      CAIRN_RETURN_IF_ERROR(
-          WithContext(ReadSide(side->value, utterance.excerpt), sides.Place(*side)));
+    if (const Table::Row* side = sides.Find(recording->key))
+      CAIRN_RETURN_IF_ERROR(WithContext(ReadSide(side->value, utterance), sides.Place(*side)));
+    if (recording->value.empty())
+      return Invalid(recordings.Place(*recording), ": expected the path of an audio file");
+    const auto [known, is_new] = sources.try_emplace(recording);
+    absl::StatusOr<AudioCommand>& source = known->second;
+    if (is_new) source = ReadRecording(folder, recording->value);
+    if (absl::IsNotFound(source.status()))
+      return Invalid(recordings.Place(*recording), ": ", source.status().message());
+    if (source.ok()) {
+      utterance.audio = source->file;
+      CAIRN_RETURN_IF_ERROR(WithContext(source->Apply(utterance.excerpt), listed.Place(row)));
+    } else {
+      list.refusals[row.key] = WithContext(source.status(), recordings.Place(*recording));
     }
     if (const Table::Row* speaker = speakers.Find(row.key)) utterance.speaker = speaker->value;
     if (const Table::Row* text = texts.Find(row.key)) {
@@ -141,7 +159,7 @@ absl::StatusOr<std::vector<Utterance>> ReadKaldiFolder(const fs::path& folder) {
       return Invalid(texts.Place(row), ": '", row.key, "' has no line in ", listed.path.native());
     }
   }
-  return utterances;
+  return list;
 }
 
 }  // namespace cairn::formats

@@ -2,11 +2,11 @@
 // reco2file_and_channel.
 #pragma once
 
-#include "storage/formats/manifest.h"
+#include "storage/formats/corpora/utterance_list.h"
 
 namespace cairn::formats {
 
-// `folder` is absolute. Commands in wav.scp are refused, never run.
-absl::StatusOr<std::vector<Utterance>> ReadKaldiFolder(const fs::path& folder);
+// `folder` is absolute. Commands in wav.scp are understood or refused, and never run.
+absl::StatusOr<UtteranceList> ReadKaldiFolder(const fs::path& folder);
 
 }  // namespace cairn::formats

@@ -8,9 +8,17 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "storage/formats/corpora/audio_folder.h"
+#include "storage/formats/corpora/bliss.h"
+#include "storage/formats/corpora/json_items.h"
+#include "storage/formats/corpora/lhotse.h"
+#include "storage/formats/corpora/origin.h"
+#include "storage/formats/corpora/transcripts.h"
 #include "storage/formats/kaldi_folder.h"
 #include "storage/formats/manifest_rows.h"
+#include "storage/formats/nist.h"
 #include "storage/formats/text_file.h"
+#include "storage/formats/xml_file.h"
 
 namespace cairn::formats {
 namespace {
@@ -35,6 +43,11 @@ void AddCells(const std::string& name, const nlohmann::json& value, int depth,
     AddCells(absl::StrCat(name, ".", item.key()), item.value(), depth + 1, cells);
 }
 
+// As in {"file": "a.wav", "start": 8000, "stop": 16000}, which counts samples.
+bool IsSpeechBrainExcerpt(const nlohmann::json& audio) {
+  return audio.contains("file") && audio["file"].is_string();
+}
+
 absl::Status AddObject(const nlohmann::json& object, int64_t line, Collector& collector) {
   const auto fault = [&](const auto&... why) {
     return Invalid(collector.Place(line), ": ", why...);
@@ -45,9 +58,21 @@ absl::Status AddObject(const nlohmann::json& object, int64_t line, Collector& co
   for (const auto& item : object.items()) names.push_back(item.key());
   const Columns columns(names);
   Fields fields;
+  std::vector<Cell> others;
   for (int field = 0; field < kFieldCount; ++field) {
     if (!columns.places[field]) continue;
     const std::string& name = names[*columns.places[field]];
+    if (field == kAudio && IsSpeechBrainExcerpt(object[name])) {
+      for (const auto& item : object[name].items()) {
+        if (item.key() == "file") {
+          fields[field] = CellText(item.value());
+        } else {
+          const bool is_time = item.key() == "start" || item.key() == "stop";
+          others.push_back({item.key() + (is_time ? "_sample" : ""), CellText(item.value())});
+        }
+      }
+      continue;
+    }
     if (object[name].is_structured()) return fault("`", name, "` must be text or a number");
     if (field == kText && object[name].is_number_float()) {
       return fault("`", name, "` is a number, which does not keep its spelling; put it in quotes");
@@ -59,21 +84,12 @@ absl::Status AddObject(const nlohmann::json& object, int64_t line, Collector& co
     for (const auto& item : object.items()) row.push_back({item.key(), CellText(item.value())});
     CAIRN_RETURN_IF_ERROR(WithContext(CheckRivals(columns, row), collector.Place(line)));
   }
-  std::vector<Cell> others;
-  for (const size_t place : columns.others) AddCells(names[place], object[names[place]], 0, others);
-  return collector.Add(std::move(fields), others, line);
-}
-
-absl::Status ReadJsonLines(std::string_view text, Collector& collector) {
-  int64_t number = 0;
-  for (std::string_view line : absl::StrSplit(text, '\n')) {
-    ++number;
-    line = absl::StripAsciiWhitespace(line);
-    if (line.empty() || line.starts_with('#') || line.starts_with("//")) continue;
-    CAIRN_RETURN_IF_ERROR(
-        AddObject(nlohmann::json::parse(line, nullptr, false), number, collector));
+  const std::optional<Origin> origin = FindOrigin(object);
+  for (const size_t place : columns.others) {
+    if (!origin || names[place] != "origin")
+      AddCells(names[place], object[names[place]], 0, others);
   }
-  return absl::OkStatus();
+  return collector.Add(std::move(fields), others, line, origin.value_or(Origin()));
 }
 
 struct Header {
@@ -215,14 +231,63 @@ absl::Status ReadTable(const std::string_view whole, Collector& collector) {
   return absl::OkStatus();
 }
 
-bool LooksLikeJson(std::string_view text) {
-  for (std::string_view line : absl::StrSplit(text, '\n')) {
-    line = absl::StripAsciiWhitespace(line);
-    if (!line.empty() && !line.starts_with('#') && !line.starts_with("//")) {
-      return line.starts_with('{');
-    }
+absl::StatusOr<UtteranceList> ReadListFile(const fs::path& path) {
+  if (path.filename() == "wav.scp") {
+    return Invalid(path.native(), " is one part of a Kaldi data folder; give the folder instead");
   }
-  return true;  // An empty list.
+  if (IsSphinxList(path)) return ReadSphinxList(path);
+  if (IsXmlFile(path, "corpus")) return ReadBlissCorpus(path);
+  CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
+  const NistForm form = NistFormOf(text, path.native());
+  if (form == NistForm::kTrn) return ReadTrn(path, text);
+  if (form == NistForm::kStm) {
+    UtteranceList list;
+    CAIRN_RETURN_IF_ERROR(AddStm(path, text, list));
+    LocateStmAudio(path.parent_path(), list);
+    return list;
+  }
+  if (form == NistForm::kCtm)
+    return Invalid(path.native(), ": this is a ctm file, which lists words and no utterances");
+  Collector collector(path);
+  if (!LooksLikeJson(text)) {
+    CAIRN_RETURN_IF_ERROR(ReadTable(text, collector));
+  } else if (IsLhotseManifest(text)) {
+    return ReadLhotseManifest(path, text);
+  } else {
+    CAIRN_RETURN_IF_ERROR(ForEachJsonItem(path, text, [&](const auto& item, int64_t line) {
+      return AddObject(item, line, collector);
+    }));
+  }
+  return collector.Finish();
+}
+
+absl::StatusOr<UtteranceList> ReadListFolder(const fs::path& folder) {
+  std::error_code ignored;
+  if (fs::exists(folder / "wav.scp", ignored) || fs::exists(folder / "wav.scp.gz", ignored))
+    return ReadKaldiFolder(folder);
+  if (fs::exists(folder / kManifestName, ignored)) {
+    const auto about = nlohmann::json::parse(ReadFile(folder / kCorpusDescription).value_or(""),
+                                             nullptr, /*allow_exceptions=*/false);
+    if (about.contains("format") && about["format"].is_number() &&
+        about["format"] > kCorpusFormat) {
+      return Invalid("the corpus ", folder.native(),
+                     " is from a later version of cairn, which you need to read it");
+    }
+    return ReadListFile(folder / kManifestName);
+  }
+  CAIRN_ASSIGN_OR_RETURN(const fs::path lhotse, FindLhotseManifest(folder));
+  if (!lhotse.empty()) return ReadListFile(lhotse);
+  CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadStmFolder(folder));
+  if (!list.utterances.empty()) {
+    LocateStmAudio(folder, list);
+    return list;
+  }
+  CAIRN_ASSIGN_OR_RETURN(list, ScanAudioFolder(folder));
+  CAIRN_ASSIGN_OR_RETURN(const bool is_librispeech, ReadLibriSpeechLayout(list));
+  if (is_librispeech) return list;
+  return Invalid("the folder ", folder.native(), " has neither ", kManifestName,
+                 " nor wav.scp, Lhotse's manifests, stm files or LibriSpeech's layout; give the "
+                 "file that lists the utterances, or give `corpus` a folder of audio as `folder`");
 }
 
 }  // namespace
@@ -241,41 +306,29 @@ AudioFileKind KindOfAudioFile(std::string_view name) {
 
 bool IsZipFile(const fs::path& path) { return ReadRange(path, 0, 4).value_or("") == "PK\x03\x04"; }
 
-absl::StatusOr<std::vector<Utterance>> ReadManifest(const fs::path& manifest) {
+absl::StatusOr<UtteranceList> ReadUtteranceList(const fs::path& manifest) {
   std::error_code ignored;
   fs::path path = fs::absolute(manifest, ignored);
-  if (fs::is_directory(path, ignored)) {
-    if (fs::exists(path / "wav.scp", ignored)) return ReadKaldiFolder(path);
-    if (!fs::exists(path / kManifestName, ignored)) {
-      return Invalid("the folder ", path.native(), " has neither ", kManifestName,
-                     " nor wav.scp; give a folder of audio files to `corpus` as `folder`");
-    }
-    const auto about = nlohmann::json::parse(ReadFile(path / kCorpusDescription).value_or(""),
-                                             nullptr, /*allow_exceptions=*/false);
-    if (about.contains("format") && about["format"].is_number() &&
-        about["format"] > kCorpusFormat) {
-      return Invalid("the corpus ", path.native(),
-                     " is from a later version of cairn, which you need to read it");
-    }
-    path /= kManifestName;
-  }
-  if (path.filename() == "wav.scp") {
-    return Invalid(path.native(), " is one part of a Kaldi data folder; give the folder instead");
-  }
-  CAIRN_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));
-  Collector collector(path);
-  CAIRN_RETURN_IF_ERROR(LooksLikeJson(text) ? ReadJsonLines(text, collector)
-                                            : ReadTable(text, collector));
-  return collector.Finish();
+  if (!path.has_filename()) path = path.parent_path();
+  return fs::is_directory(path, ignored) ? ReadListFolder(path) : ReadListFile(path);
+}
+
+absl::StatusOr<std::vector<Utterance>> ReadManifest(const fs::path& manifest) {
+  CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadUtteranceList(manifest));
+  CAIRN_RETURN_IF_ERROR(list.CheckRefusals());
+  return std::move(list.utterances);
 }
 
 absl::StatusOr<std::vector<fs::path>> ListedFiles(const fs::path& manifest) {
-  std::vector<fs::path> files;
-  if (IsZipFile(manifest)) return files;  // An archive holds its own audio.
-  CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances, ReadManifest(manifest));
+  if (IsZipFile(manifest)) return std::vector<fs::path>();  // An archive holds its own audio.
+  CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadUtteranceList(manifest));
+  // A job may leave out the utterances that are refused, unless that is all of them.
+  if (list.refusals.size() >= list.utterances.size()) CAIRN_RETURN_IF_ERROR(list.CheckRefusals());
+  std::vector<fs::path> files = std::move(list.parts);
   std::unordered_set<std::string> seen;
-  for (Utterance& utterance : utterances) {
-    if (!utterance.audio.empty() && seen.insert(utterance.audio).second) {
+  for (Utterance& utterance : list.utterances) {
+    if (!utterance.audio.empty() && !list.refusals.contains(utterance.id) &&
+        seen.insert(utterance.audio).second) {
       files.push_back(std::move(utterance.audio));
     }
   }

@@ -1,5 +1,7 @@
 #include "storage/formats/manifest_rows.h"
 
+#include <set>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -8,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "storage/formats/corpora/origin.h"
 #include "storage/formats/text_file.h"
 
 namespace cairn::formats {
@@ -79,41 +82,43 @@ absl::Status CheckRivals(const Columns& columns, std::span<const Cell> row) {
   return absl::OkStatus();
 }
 
-std::string Collector::Place(int64_t line) const {
-  return absl::StrCat(manifest_.native(), ":", line);
+// Common Voice keeps its audio in `clips`.
+Collector::Collector(const fs::path& manifest)
+    : manifest_(manifest),
+      locator_(manifest.parent_path(), {manifest.parent_path(), manifest.parent_path() / "clips"}) {
 }
+
+std::string Collector::Place(int64_t line) const { return PlaceIn(manifest_, line); }
 
 fs::path Collector::Locate(const std::string& listed) const {
-  const fs::path folder = manifest_.parent_path();
-  std::error_code ignored;
-  if (listed.find('\\') != std::string::npos && !fs::exists(folder / listed, ignored)) {
-    return folder / absl::StrReplaceAll(listed, {{"\\", "/"}});
-  }
-  return folder / listed;
+  // The text may turn out to be no path, and must not decide where the others start.
+  return AudioLocator(locator_).Locate(listed);
 }
 
-absl::Status Collector::Add(Fields fields, std::span<const Cell> others, int64_t line) {
+absl::Status Collector::Add(Fields fields, std::span<const Cell> others, int64_t line,
+                            Origin origin) {
   for (int field = 0; field < kFieldCount; ++field) {
     if (field != kText && fields[field] == "") fields[field].reset();
   }
   absl::StatusOr<Utterance> utterance = Convert(fields, others);
   if (!utterance.ok()) return WithContext(utterance.status(), Place(line));
+  utterance->origin = std::move(origin);
   utterances_.push_back(*std::move(utterance));
-  origins_.push_back({line, fields[kId].has_value()});
+  rows_.push_back({line, fields[kId].has_value(), fields[kAudio].value_or("")});
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Utterance>> Collector::Finish() {
+absl::StatusOr<UtteranceList> Collector::Finish() {
   TellChannelsApart();
+  NameRecordings();
   std::unordered_map<std::string_view, int64_t> line_by_id;
   for (size_t i = 0; i < utterances_.size(); ++i) {
-    const auto [first, fresh] = line_by_id.emplace(utterances_[i].id, origins_[i].line);
+    const auto [first, fresh] = line_by_id.emplace(utterances_[i].id, rows_[i].line);
     if (fresh) continue;
-    return Invalid(Place(origins_[i].line), ": the id '", utterances_[i].id,
-                   "' is also that of line ", first->second,
-                   "; give each utterance an `id` of its own");
+    return Invalid(Place(rows_[i].line), ": the id '", utterances_[i].id, "' is also that of line ",
+                   first->second, "; give each utterance an `id` of its own");
   }
-  return std::move(utterances_);
+  return UtteranceList{std::move(utterances_)};
 }
 
 absl::StatusOr<Utterance> Collector::Convert(const Fields& fields, std::span<const Cell> others) {
@@ -123,7 +128,7 @@ absl::StatusOr<Utterance> Collector::Convert(const Fields& fields, std::span<con
   if (fields[kText]) utterance.text = CollapseSpaces(*fields[kText]);
   for (const Cell& cell : others) NotePrediction(cell, utterance);
   if (fields[kAudio]) {
-    utterance.audio = Locate(*fields[kAudio]);
+    utterance.audio = locator_.Locate(*fields[kAudio]);
     CAIRN_ASSIGN_OR_RETURN(utterance.excerpt, excerpts_.Read(others, utterance.text.value_or("")));
   }
   if (fields[kId]) {
@@ -140,7 +145,7 @@ absl::StatusOr<Utterance> Collector::Convert(const Fields& fields, std::span<con
 // Adds the channel to the ids that were made from paths, where two would be the same without it.
 void Collector::TellChannelsApart() {
   const auto may_change = [&](size_t i) {
-    return !origins_[i].states_id && !utterances_[i].excerpt.channels.empty();
+    return !rows_[i].states_id && !utterances_[i].excerpt.channels.empty();
   };
   std::unordered_map<std::string, int> uses;
   for (size_t i = 0; i < utterances_.size(); ++i) {
@@ -153,6 +158,27 @@ void Collector::TellChannelsApart() {
     Utterance& utterance = utterances_[i];
     if (may_change(i) && uses[utterance.id] > 1)
       absl::StrAppend(&utterance.id, "#", absl::StrJoin(utterance.excerpt.channels, "+"));
+  }
+}
+
+// A segment's recording is named as its file, or if two files have that name, as the list has it.
+void Collector::NameRecordings() {
+  const auto lacks_origin = [](const Utterance& it) {
+    return it.origin.recording.empty() && it.member.empty() &&
+           (it.excerpt.start || it.excerpt.end || !it.excerpt.channels.empty());
+  };
+  std::unordered_map<std::string, std::set<std::string_view>> files_by_name;
+  for (const Utterance& utterance : utterances_) {
+    if (lacks_origin(utterance))
+      files_by_name[utterance.audio.stem()].insert(utterance.audio.native());
+  }
+  for (size_t i = 0; i < utterances_.size(); ++i) {
+    Utterance& utterance = utterances_[i];
+    if (!lacks_origin(utterance)) continue;
+    const std::string name = utterance.audio.stem();
+    utterance.origin = {files_by_name[name].size() == 1 ? name : rows_[i].audio,
+                        NistChannel(utterance.excerpt.channels),
+                        utterance.excerpt.start.value_or(Excerpt::Time()).seconds};
   }
 }
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <span>
 
+#include "storage/formats/corpora/utterance_list.h"
 #include "storage/formats/excerpt_columns.h"
-#include "storage/formats/manifest.h"
 
 namespace cairn::formats {
 
@@ -27,29 +27,32 @@ absl::Status CheckRivals(const Columns& columns, std::span<const Cell> row);
 
 class Collector {
  public:
-  explicit Collector(fs::path manifest) : manifest_(std::move(manifest)) {}
+  explicit Collector(const fs::path& manifest);
 
   std::string Place(int64_t line) const;
   // The path of a file that the manifest lists.
   fs::path Locate(const std::string& listed) const;
 
   // The errors of these two name the file and the line.
-  absl::Status Add(Fields fields, std::span<const Cell> others, int64_t line);
-  absl::StatusOr<std::vector<Utterance>> Finish();
+  absl::Status Add(Fields fields, std::span<const Cell> others, int64_t line, Origin origin = {});
+  absl::StatusOr<UtteranceList> Finish();
 
  private:
-  struct Origin {
+  struct Row {
     int64_t line;
     bool states_id;
+    std::string audio;  // As it is written.
   };
 
   absl::StatusOr<Utterance> Convert(const Fields& fields, std::span<const Cell> others);
   void TellChannelsApart();
+  void NameRecordings();
 
   fs::path manifest_;
+  AudioLocator locator_;
   ExcerptReader excerpts_;
   std::vector<Utterance> utterances_;
-  std::vector<Origin> origins_;
+  std::vector<Row> rows_;
 };
 
 }  // namespace cairn::formats

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "storage/files/digest.h"
+#include "storage/formats/corpora/origin.h"
 #include "storage/formats/ogg_zip.h"
 #include "worker/data/prefetcher.h"
 
@@ -56,6 +57,8 @@ absl::StatusOr<IndexEntry> ParseEntry(std::string_view line) {
         {.id = json.at("id"), .audio = audio, .member = json.value("member", "")},
         {json.at("rate"), json.value("channels", std::vector<int>()), json.at("parts")}};
     if (json.contains("text")) entry.utterance.text = json["text"].get<std::string>();
+    entry.utterance.speaker = json.value("speaker", "");
+    entry.utterance.origin = formats::FindOrigin(json).value_or(formats::Origin());
     return entry;
   } catch (const nlohmann::json::exception& error) {
     return Invalid("the corpus's ", kIndexName, " is damaged: ", error.what());
@@ -91,6 +94,8 @@ std::string IndexEntry::ToLine() const {
   if (!utterance.member.empty()) json["member"] = utterance.member;
   if (!place.channels.empty()) json["channels"] = place.channels;
   if (utterance.text) json["text"] = *utterance.text;
+  if (!utterance.speaker.empty()) json["speaker"] = utterance.speaker;
+  formats::AddOrigin(utterance.origin, json);
   return json.dump() + "\n";
 }
 
@@ -136,6 +141,7 @@ absl::Status CorpusIndex::Measure(const fs::path& corpus, int threads) {
     for (size_t i = share * order.size() / threads; i < (share + 1) * order.size() / threads; ++i) {
       formats::Utterance& utterance = utterances[order[i]];
       CAIRN_ASSIGN_OR_RETURN(AudioReader::Measured measured, reader.Measure(utterance));
+      utterance.origin = formats::SettledOrigin(utterance, measured.segment);
       entries[order[i]] = {std::move(utterance), std::move(measured.place)};
     }
     return absl::OkStatus();

@@ -1,80 +1,25 @@
-// The `corpus` job. It copies the audio, so that its output stays whole when the input is moved or
-// changed, and packs it into one archive, since clusters ration files more than bytes.
+// The `corpus` job: it reads its sources, chooses and transcribes utterances, and stores them.
 #include "proto/params/corpus.h"
 
 #include <re2/re2.h>
 
-#include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "base/text.h"
+#include "storage/formats/corpora/audio_folder.h"
 #include "storage/formats/ogg_zip.h"
-#include "storage/formats/text_file.h"
-#include "worker/data/corpus_index.h"
-#include "worker/job/progress_meter.h"
+#include "worker/data/audio.h"
+#include "worker/tasks/corpora/hold_out.h"
+#include "worker/tasks/corpora/normalize.h"
+#include "worker/tasks/corpora/store.h"
 #include "worker/tasks/tasks.h"
 
 namespace cairn::tasks {
 namespace {
 
 using formats::Utterance;
-using job::Json;
-
-formats::AudioFileKind KindOf(const fs::path& path) {
-  return formats::KindOfAudioFile(path.native());
-}
-
-// A recording in a rare format gives way to its converted copy. Without one it stays, and fails
-// the job if it cannot be decoded.
-void DropOriginals(std::vector<Utterance>& utterances) {
-  std::set<std::string> converted;
-  for (const Utterance& utterance : utterances) {
-    if (KindOf(utterance.audio) == formats::AudioFileKind::kUsual) converted.insert(utterance.id);
-  }
-  std::erase_if(utterances, [&](const Utterance& utterance) {
-    return KindOf(utterance.audio) == formats::AudioFileKind::kOther &&
-           converted.contains(utterance.id);
-  });
-}
-
-absl::StatusOr<std::vector<Utterance>> ScanFolder(const fs::path& folder) {
-  std::vector<Utterance> utterances;
-  std::error_code error;
-  for (fs::recursive_directory_iterator
-           entry(folder, fs::directory_options::follow_directory_symlink, error),
-       end;
-       !error && entry != end; entry.increment(error)) {
-    const fs::path& path = entry->path();
-    if (path.filename().native().starts_with('.')) {
-      entry.disable_recursion_pending();
-      continue;
-    }
-    std::error_code ignored;
-    if (KindOf(path) == formats::AudioFileKind::kNone || entry->is_directory(ignored)) continue;
-    Utterance& utterance = utterances.emplace_back(
-        Utterance{.id = ToValidUtf8(path.lexically_relative(folder).replace_extension().native()),
-                  .audio = path});
-    if (const fs::path beside = fs::path(path).replace_extension(".txt");
-        fs::exists(beside, ignored)) {
-      CAIRN_ASSIGN_OR_RETURN(const std::string text, formats::ReadTextFile(beside));
-      utterance.text = formats::CollapseSpaces(text);
-    }
-  }
-  if (error) return FileError(error.value(), "list", folder);
-  DropOriginals(utterances);
-  std::ranges::sort(utterances, {}, &Utterance::id);
-  if (const auto twin = std::ranges::adjacent_find(utterances, {}, &Utterance::id);
-      twin != utterances.end()) {
-    return Invalid(twin[0].audio.native(), " and ", twin[1].audio.native(), " would both be '",
-                   twin->id, "'; remove one, or list the files in a manifest");
-  }
-  if (utterances.empty()) return Invalid("there is no audio file in ", folder.native());
-  return utterances;
-}
+using formats::UtteranceList;
 
 // Null if the parameter is not given.
 absl::StatusOr<std::unique_ptr<RE2>> Pattern(const char* name,
@@ -85,119 +30,167 @@ absl::StatusOr<std::unique_ptr<RE2>> Pattern(const char* name,
   return pattern;
 }
 
-absl::Status Filter(const params::Corpus& params, std::vector<Utterance>& utterances) {
-  if (utterances.empty()) return Invalid("the manifest lists no utterance");
-  CAIRN_ASSIGN_OR_RETURN(const auto include, Pattern("include", params.include));
-  CAIRN_ASSIGN_OR_RETURN(const auto exclude, Pattern("exclude", params.exclude));
-  const std::string example = utterances[0].id;
-  const size_t dropped = std::erase_if(utterances, [&](const Utterance& utterance) {
-    return (include && !RE2::PartialMatch(utterance.id, *include)) ||
-           (exclude && RE2::PartialMatch(utterance.id, *exclude));
-  });
-  if (!utterances.empty()) return absl::OkStatus();
-  return Invalid("include and exclude leave none of the ", dropped,
-                 " utterances, whose ids look like '", example, "'");
+absl::StatusOr<UtteranceList> ReadSource(const params::Corpus& params, const fs::path& source) {
+  if (!params.folder) {
+    if (!formats::IsZipFile(source)) return formats::ReadUtteranceList(source);
+    CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances, formats::ReadOggZip(source));
+    return UtteranceList{std::move(utterances)};
+  }
+  CAIRN_ASSIGN_OR_RETURN(UtteranceList list, formats::ScanAudioFolder(source));
+  if (list.utterances.empty()) return Invalid("there is no audio file in ", source.native());
+  if (params.transcripts) return formats::MatchTranscripts(*params.transcripts, list.utterances);
+  if (!params.text_from_id) CAIRN_RETURN_IF_ERROR(formats::ReadLibriSpeechLayout(list).status());
+  return list;
 }
 
-absl::Status Transcribe(const params::Corpus& params, std::vector<Utterance>& utterances) {
-  CAIRN_ASSIGN_OR_RETURN(const auto text_from_id, Pattern("text_from_id", params.text_from_id));
-  if (text_from_id && text_from_id->NumberOfCapturingGroups() == 0) {
-    return Invalid("text_from_id needs a group in parentheses around the transcript");
-  }
-  const std::map<std::string, std::string>& replacements = params.replace_words;
-  for (Utterance& utterance : utterances) {
-    if (text_from_id &&
-        !RE2::PartialMatch(utterance.id, *text_from_id, &utterance.text.emplace())) {
-      return Invalid("text_from_id finds nothing in '", utterance.id,
-                     "'; change it, or drop such utterances with `exclude`");
-    }
-    if (!utterance.text) continue;
-    std::vector<std::string_view> words = formats::SplitWords(*utterance.text);
-    for (std::string_view& word : words) {
-      if (const auto found = replacements.find(std::string(word)); found != replacements.end()) {
-        word = found->second;
-      }
-    }
-    utterance.text = formats::CollapseSpaces(absl::StrJoin(words, " "));
+// Empty unless the audio comes from `folder`.
+std::string PathInFolder(const params::Corpus& params, const Utterance& utterance) {
+  return params.folder ? formats::NameInFolder(utterance.audio, *params.folder) : "";
+}
+
+absl::Status CheckHasAudio(const UtteranceList& list, const std::string& source) {
+  CAIRN_RETURN_IF_ERROR(list.CheckRefusals());
+  for (const Utterance& utterance : list.utterances) {
+    if (!utterance.audio.empty()) continue;
+    const auto place = list.places.find(utterance.id);
+    return Invalid(place == list.places.end() ? source : place->second, ": the utterance '",
+                   utterance.id, "' has no `audio`, and none was found beside the list; give the ",
+                   "audio as `folder`, and the list as `transcripts`");
   }
   return absl::OkStatus();
 }
 
-std::string ManifestLine(const Utterance& utterance, const formats::Segment& segment,
-                         const std::string& member) {
-  Json line = {{"id", utterance.id}, {"audio", data::kCorpusArchive}, {"zip_member", member}};
-  if (segment.start > 0) line["start"] = segment.start;
-  if (segment.end) line["end"] = *segment.end;
-  if (segment.channels.size() == 1) line["channel"] = segment.channels[0];
-  if (segment.channels.size() > 1) line["channel"] = segment.channels;
-  if (utterance.text) line["text"] = *utterance.text;
-  if (!utterance.speaker.empty()) line["speaker"] = utterance.speaker;
-  return line.dump() + "\n";
+// The utterances of all sources that `include` and `exclude` leave.
+absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params) {
+  CAIRN_ASSIGN_OR_RETURN(const auto include, Pattern("include", params.include));
+  CAIRN_ASSIGN_OR_RETURN(const auto exclude, Pattern("exclude", params.exclude));
+  const std::vector<std::string> sources =
+      params.join ? *params.join : std::vector{params.folder ? *params.folder : *params.manifest};
+  if (params.prefixes && params.prefixes->size() != sources.size())
+    return Invalid("prefixes: give one for each entry of `join`");
+  std::vector<Utterance> all;
+  std::unordered_map<std::string, size_t> source_by_id;
+  std::string example;
+  size_t dropped = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadSource(params, sources[i]));
+    for (const std::string& note : list.notes) absl::PrintF("%s\n", note);
+    if (list.utterances.empty()) return Invalid(sources[i], ": the manifest lists no utterance");
+    const std::string prefix = params.prefixes ? (*params.prefixes)[i] : "";
+    example = prefix + list.utterances[0].id;
+    dropped += std::erase_if(list.utterances, [&](const Utterance& utterance) {
+      const auto is_found = [&](const RE2& pattern) {
+        const std::string path = PathInFolder(params, utterance);
+        return RE2::PartialMatch(prefix + utterance.id, pattern) ||
+               (!path.empty() && RE2::PartialMatch(path, pattern));
+      };
+      return (include && !is_found(*include)) || (exclude && is_found(*exclude));
+    });
+    CAIRN_RETURN_IF_ERROR(CheckHasAudio(list, sources[i]));
+    for (Utterance& utterance : list.utterances) {
+      utterance.id.insert(0, prefix);
+      if (!utterance.origin.recording.empty()) utterance.origin.recording.insert(0, prefix);
+      if (const auto [first, is_new] = source_by_id.emplace(utterance.id, i); !is_new) {
+        return Invalid("join[", first->second, "] and join[", i, "] both have the id '",
+                       utterance.id, "'; tell them apart with `prefixes`");
+      }
+      all.push_back(std::move(utterance));
+    }
+  }
+  if (!all.empty()) return all;
+  return Invalid("include and exclude leave none of the ", dropped,
+                 " utterances, whose ids look like '", example, "'");
 }
 
-// Returns the duration in seconds.
-absl::StatusOr<double> Store(job::Job& job, const std::vector<Utterance>& utterances,
-                             const fs::path& folder) {
-  CAIRN_RETURN_IF_ERROR(MakeFolders(folder));
-  CAIRN_ASSIGN_OR_RETURN(auto archive, formats::ZipWriter::Create(folder / data::kCorpusArchive));
-  job::ProgressMeter meter(job, "utterance", 0, utterances.size(), "utterances/s");
+absl::Status FilterByDuration(const params::Corpus& params, std::vector<Utterance>& utterances) {
+  if (!params.min_duration && !params.max_duration) return absl::OkStatus();
   data::AudioReader reader;
-  struct Member {
-    std::string name;
-    int64_t offset = 0;
-  };
-  std::map<std::pair<std::string, std::string>, Member> member_by_source;
-  std::vector<std::string> lines(utterances.size()), index(utterances.size());
-  double total = 0;
-  int64_t done = 0;
+  std::vector<double> lengths(utterances.size());
   for (const size_t place : data::ReadingOrder(utterances)) {
-    const Utterance& utterance = utterances[place];
-    CAIRN_ASSIGN_OR_RETURN(data::AudioReader::Measured measured, reader.Measure(utterance));
-    total += measured.seconds;
-    auto& [member, offset] = member_by_source[{utterance.audio, utterance.member}];
-    if (member.empty()) {
-      const fs::path name = utterance.member.empty() ? utterance.audio : fs::path(utterance.member);
-      member = absl::StrFormat("%06d%s", member_by_source.size(),
-                               ToValidUtf8(name.extension().native()));
-      CAIRN_ASSIGN_OR_RETURN(const std::string bytes, reader.EncodedBytes(utterance));
-      CAIRN_RETURN_IF_ERROR(archive.Add(member, bytes));
-      offset = archive.size() - std::ssize(bytes);
-    }
-    lines[place] = ManifestLine(utterance, measured.segment, member);
-    measured.place.MoveBy(offset);
-    const Utterance stored{
-        .id = utterance.id, .audio = data::kCorpusArchive, .text = utterance.text};
-    index[place] = data::IndexEntry(stored, measured.place).ToLine();
-    CAIRN_RETURN_IF_ERROR(meter.Advance(++done, 1));
+    CAIRN_ASSIGN_OR_RETURN(const auto measured, reader.Measure(utterances[place]));
+    lengths[place] = measured.seconds;
   }
-  CAIRN_RETURN_IF_ERROR(archive.Commit());
-  CAIRN_RETURN_IF_ERROR(
-      WriteFileAtomically(folder / formats::kManifestName, absl::StrJoin(lines, "")));
-  CAIRN_RETURN_IF_ERROR(data::WriteCorpusIndex(folder, index));
-  total = std::round(total * 1000) / 1000;
-  const Json description = {
-      {"format", formats::kCorpusFormat}, {"utterances", done}, {"seconds", total}};
-  CAIRN_RETURN_IF_ERROR(
-      WriteFileAtomically(folder / formats::kCorpusDescription, description.dump(2) + "\n"));
-  return total;
+  std::vector<Utterance> kept;
+  for (size_t i = 0; i < lengths.size(); ++i) {
+    if (lengths[i] >= params.min_duration.value_or(0) &&
+        lengths[i] <= params.max_duration.value_or(lengths[i])) {
+      kept.push_back(std::move(utterances[i]));
+    }
+  }
+  if (kept.empty()) {
+    return Invalid("min_duration and max_duration leave none of the utterances, which last from ",
+                   std::ranges::min(lengths), " s to ", std::ranges::max(lengths), " s");
+  }
+  absl::PrintF("dropped %d utterances for their duration\n", lengths.size() - kept.size());
+  utterances = std::move(kept);
+  return absl::OkStatus();
+}
+
+// Calls `take` with what the first group of the parameter `name` finds for each utterance.
+absl::Status Extract(const char* name, const std::optional<std::string>& given, const char* what,
+                     std::vector<Utterance>& utterances,
+                     const std::function<std::string(const Utterance&)>& searched,
+                     void (*take)(Utterance&, std::string)) {
+  CAIRN_ASSIGN_OR_RETURN(const auto pattern, Pattern(name, given));
+  if (!pattern) return absl::OkStatus();
+  if (pattern->NumberOfCapturingGroups() == 0)
+    return Invalid(name, " needs a group in parentheses around the ", what);
+  for (Utterance& utterance : utterances) {
+    std::string found;
+    if (!RE2::PartialMatch(searched(utterance), *pattern, &found)) {
+      return Invalid(name, " finds nothing in '", searched(utterance),
+                     "'; change it, or drop such utterances with `exclude`");
+    }
+    take(utterance, std::move(found));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Annotate(const params::Corpus& params, std::vector<Utterance>& utterances) {
+  const auto path = [&](const Utterance& it) { return PathInFolder(params, it); };
+  const auto set_text = [](Utterance& it, std::string text) { it.text = std::move(text); };
+  const auto set_speaker = [](Utterance& it, std::string name) { it.speaker = std::move(name); };
+  CAIRN_RETURN_IF_ERROR(Extract("text_from_id", params.text_from_id, "transcript", utterances,
+                                &Utterance::id, set_text));
+  CAIRN_RETURN_IF_ERROR(Extract("speaker_from_id", params.speaker_from_id, "speaker", utterances,
+                                &Utterance::id, set_speaker));
+  CAIRN_RETURN_IF_ERROR(Extract("speaker_from_path", params.speaker_from_path, "speaker",
+                                utterances, path, set_speaker));
+  for (Utterance& utterance : utterances) {
+    if (utterance.text) utterance.text = NormalizeTranscript(*utterance.text, params);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReportSummary(job::Job& job, const CorpusSummary& summary, const std::string& prefix) {
+  absl::PrintF("%s%d utterances, %d of them with a transcript; %.1f s of audio\n",
+               prefix.empty() ? "" : "held out: ", summary.utterances, summary.transcribed,
+               summary.seconds);
+  CAIRN_RETURN_IF_ERROR(job.ReportValue(prefix + "utterances", summary.utterances));
+  CAIRN_RETURN_IF_ERROR(job.ReportValue(prefix + "speakers", summary.speakers));
+  return job.ReportValue(prefix + "hours", std::round(summary.seconds / 3600 * 1e6) / 1e6);
 }
 
 }  // namespace
 
 absl::Status RunCorpus(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Corpus>());
-  CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances,
-                         params.folder ? ScanFolder(*params.folder)
-                                       : formats::ReadUtterances(params.manifest.value()));
-  CAIRN_RETURN_IF_ERROR(Filter(params, utterances));
-  CAIRN_RETURN_IF_ERROR(Transcribe(params, utterances));
-  CAIRN_ASSIGN_OR_RETURN(const double seconds, Store(job, utterances, "corpus"));
-  absl::PrintF(
-      "%d utterances, %d of them with a transcript; %.1f s of audio\n", utterances.size(),
-      std::ranges::count_if(utterances, [](const Utterance& u) { return u.text.has_value(); }),
-      seconds);
-  CAIRN_RETURN_IF_ERROR(job.ReportValue("utterances", utterances.size()));
-  return job.ReportValue("seconds", seconds);
+  CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances, ReadSources(params));
+  CAIRN_RETURN_IF_ERROR(FilterByDuration(params, utterances));
+  CAIRN_RETURN_IF_ERROR(Annotate(params, utterances));
+  const size_t total = utterances.size();
+  if (params.hold_out) {
+    CAIRN_ASSIGN_OR_RETURN(const std::vector<Utterance> held,
+                           HoldOut(*params.hold_out, utterances));
+    CAIRN_ASSIGN_OR_RETURN(const CorpusSummary summary,
+                           StoreCorpus(job, held, "held_out", 0, total));
+    CAIRN_RETURN_IF_ERROR(ReportSummary(job, summary, "held_out_"));
+  }
+  CAIRN_ASSIGN_OR_RETURN(const CorpusSummary summary,
+                         StoreCorpus(job, utterances, "corpus", total - utterances.size(), total));
+  CAIRN_RETURN_IF_ERROR(ReportSummary(job, summary, ""));
+  CAIRN_RETURN_IF_ERROR(job.ReportValue("lengths", summary.lengths));
+  return job.ReportValue("seconds", summary.seconds);
 }
 
 }  // namespace cairn::tasks

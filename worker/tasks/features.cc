@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "storage/formats/corpora/origin.h"
 #include "storage/formats/feature_folder.h"
 #include "storage/formats/ogg_zip.h"
 #include "worker/data/audio.h"
@@ -95,7 +96,7 @@ absl::Status RunFeatures(job::Job& job) {
   const std::string& corpus = params.corpus;
   const data::LogMelOptions options = data::LogMelOptions::Of(params);
   CAIRN_ASSIGN_OR_RETURN(const data::LogMel mel, data::LogMel::Create(options));
-  CAIRN_ASSIGN_OR_RETURN(const std::vector<Utterance> utterances, formats::ReadUtterances(corpus));
+  CAIRN_ASSIGN_OR_RETURN(std::vector<Utterance> utterances, formats::ReadUtterances(corpus));
   if (utterances.empty()) return Invalid(corpus, " lists no utterance");
   params.max_frequency = options.max_frequency;
   Json settings = params::ToJson(params);
@@ -111,8 +112,13 @@ absl::Status RunFeatures(job::Job& job) {
                            data::AudioReader* reader) -> absl::StatusOr<Features> {
     Features features;
     for (const size_t place : places) {
+      Utterance& utterance = utterances[place];
+      if (utterance.excerpt.start) {
+        CAIRN_ASSIGN_OR_RETURN(const auto measured, reader->Measure(utterance));
+        utterance.origin = formats::SettledOrigin(utterance, measured.segment);
+      }
       CAIRN_ASSIGN_OR_RETURN(const std::span<const float> samples,
-                             reader->Samples(utterances[place], options.sample_rate));
+                             reader->Samples(utterance, options.sample_rate));
       features.push_back(mel.Compute(samples));
     }
     return features;

@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
                               {"compile_tf_graph", cairn::returnn::RunCompileGraph},
                               {"compile_native_op", tasks::RunCompileNativeOp},
                               {"corpus", tasks::RunCorpus},
+                              {"export_corpus", tasks::RunExportCorpus},
                               {"features", tasks::RunFeatures},
                               {"function", tasks::RunFunction},
                               {"returnn_forward", cairn::returnn::RunForward},

@@ -6,6 +6,7 @@
 namespace cairn::tasks {
 
 absl::Status RunCorpus(job::Job& job);
+absl::Status RunExportCorpus(job::Job& job);
 absl::Status RunFeatures(job::Job& job);
 absl::Status RunBestEpoch(job::Job& job);
 absl::Status RunBestCheckpoint(job::Job& job);

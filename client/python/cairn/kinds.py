@@ -52,13 +52,35 @@ class SelectJob(Job):
 
 class CorpusJob(Job):
     kind = "corpus"
-    _forms = MappingProxyType({"corpus": File, "utterances": Value, "seconds": Value})
+    _forms = MappingProxyType(
+        {
+            "corpus": File,
+            "utterances": Value,
+            "seconds": Value,
+            "hours": Value,
+            "speakers": Value,
+            "lengths": Value,
+        }
+    )
     corpus: File
     """A folder with manifest.jsonl and the audio."""
     utterances: Value
     """How many utterances it has."""
     seconds: Value
     """Their duration in all."""
+    hours: Value
+    """The same in hours."""
+    speakers: Value
+    """How many speakers they have."""
+    lengths: Value
+    """A histogram of their durations."""
+
+
+class ExportCorpusJob(Job):
+    kind = "export_corpus"
+    _forms = MappingProxyType({"folder": File})
+    folder: File
+    """The lists and the audio."""
 
 
 class FeaturesJob(Job):
@@ -391,20 +413,40 @@ class Kinds:
         *,
         manifest: PathParam | None = None,
         folder: PathParam | None = None,
+        transcripts: PathParam | None = None,
+        join: Sequence[PathParam] | None = None,
+        prefixes: Sequence[TextParam] | None = None,
         include: TextParam | None = None,
         exclude: TextParam | None = None,
+        min_duration: FloatParam | None = None,
+        max_duration: FloatParam | None = None,
         text_from_id: TextParam | None = None,
+        speaker_from_id: TextParam | None = None,
+        speaker_from_path: TextParam | None = None,
+        normalize: params.CorpusNormalize | None = None,
         replace_words: Mapping[str, TextParam] | None = None,
+        hold_out: params.CorpusHoldOut | None = None,
         **options: Unpack[Options],
     ) -> CorpusJob:
         """Check recordings and their transcripts, and store them as one corpus.
 
-        manifest: A list of the utterances, or another corpus.
-        folder: A folder of audio files, each one utterance named by its path.
-        include: Keep only utterances in whose id this regular expression is found.
-        exclude: Drop utterances in whose id this regular expression is found.
+        manifest: A list of the utterances, such as Bliss XML, or another corpus.
+        folder: A folder of audio files, also in LibriSpeech's layout.
+        transcripts: The utterances of `folder`: Kaldi's text, trn, stm or a list whose audio
+            has moved.
+        join: Several manifests or corpora, one after the other.
+        prefixes: What to put before the ids of each of those.
+        include: Keep only utterances in whose id, or path in `folder`, this regular
+            expression is found.
+        exclude: Drop utterances in which this one is found.
+        min_duration: Drop utterances of fewer seconds.
+        max_duration: Drop utterances of more seconds.
         text_from_id: A regular expression whose first group finds the transcript in the id.
+        speaker_from_id: The same for the speaker.
+        speaker_from_path: The same for the speaker, in the path in `folder`.
+        normalize: What to do to the transcripts, apart from marks such as [noise] and <unk>.
         replace_words: What to put for whole words in the transcripts.
+        hold_out: Store a part of the utterances as the output `held_out` instead.
         """
         return self._add(
             CorpusJob,
@@ -412,10 +454,48 @@ class Kinds:
             {
                 "manifest": manifest,
                 "folder": folder,
+                "transcripts": transcripts,
+                "join": join,
+                "prefixes": prefixes,
                 "include": include,
                 "exclude": exclude,
+                "min_duration": min_duration,
+                "max_duration": max_duration,
                 "text_from_id": text_from_id,
+                "speaker_from_id": speaker_from_id,
+                "speaker_from_path": speaker_from_path,
+                "normalize": normalize,
                 "replace_words": replace_words,
+                "hold_out": hold_out,
+            },
+            options,
+        )
+
+    def export_corpus(
+        self,
+        name: str = "export_corpus",
+        *,
+        corpus: PathParam,
+        format: Literal["bliss", "lhotse", "stm"] | Value,
+        corpus_name: TextParam | None = None,
+        path_prefix: TextParam = "",
+        **options: Unpack[Options],
+    ) -> ExportCorpusJob:
+        """Write a corpus for other tools; the output `file` is its list of utterances.
+
+        corpus: A corpus, or a manifest to read in place.
+        format: Bliss XML or Lhotse's manifests, with the audio, or NIST's stm.
+        corpus_name: Of a Bliss corpus; by default its own, or `corpus`.
+        path_prefix: Where the folder will lie; without it, audio paths are relative.
+        """
+        return self._add(
+            ExportCorpusJob,
+            name,
+            {
+                "corpus": corpus,
+                "format": format,
+                "corpus_name": corpus_name,
+                "path_prefix": path_prefix,
             },
             options,
         )

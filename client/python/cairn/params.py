@@ -21,6 +21,38 @@ if TYPE_CHECKING:
     from typing_extensions import NotRequired
 
 
+class CorpusNormalize(TypedDict):
+    """What to do to the transcripts, apart from marks such as [noise] and <unk>.
+
+    letter_case: The case of the letters.
+    punctuation: Removing it spares what is part of a word, as in don't and 3.5.
+    keep: Further characters that are not removed, such as a hyphen.
+    unicode: The normal form.
+    """
+
+    letter_case: NotRequired[Literal["keep", "lower", "upper"] | Value | None]
+    punctuation: NotRequired[Literal["keep", "remove"] | Value | None]
+    keep: NotRequired[TextParam | None]
+    unicode: NotRequired[Literal["keep", "nfc", "nfkc", "nfd", "nfkd"] | Value | None]
+
+
+class CorpusHoldOut(TypedDict):
+    """Store a part of the utterances as the output `held_out` instead.
+
+    by: What is never on both sides.
+    share: The share of them to draw.
+    count: Or how many of them to draw.
+    names: Or which of them.
+    seed: Decides the draw.
+    """
+
+    by: NotRequired[Literal["speaker", "recording", "utterance"] | Value | None]
+    share: NotRequired[FloatParam | None]
+    count: NotRequired[IntParam | None]
+    names: NotRequired[Sequence[TextParam] | None]
+    seed: NotRequired[IntParam | None]
+
+
 class RecognizeSearchGreedy(TypedDict):
     """The best output of each frame or step.
 

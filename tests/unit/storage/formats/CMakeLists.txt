@@ -1,3 +1,3 @@
 cairn_test(formats_test
-  SOURCES manifest_test.cc returnn_files_test.cc text_file_test.cc
+  SOURCES corpora_test.cc manifest_test.cc returnn_files_test.cc text_file_test.cc
   DEPS cairn_formats cairn_hdf ZLIB::ZLIB)

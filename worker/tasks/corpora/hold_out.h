@@ -1,0 +1,16 @@
+// Splitting a corpus in two.
+#pragma once
+
+#include <vector>
+
+#include "proto/params/corpus.h"
+#include "storage/formats/manifest.h"
+
+namespace cairn::tasks {
+
+// Moves utterances from `utterances` to the result, and keeps the order of both. Fails if a side
+// would be empty.
+absl::StatusOr<std::vector<formats::Utterance>> HoldOut(
+    const params::HoldOut& params, std::vector<formats::Utterance>& utterances);
+
+}  // namespace cairn::tasks
