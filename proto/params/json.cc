@@ -28,9 +28,11 @@
 #include "proto/params/loss.h"
 #include "proto/params/model.h"
 #include "proto/params/moving_average.h"
+#include "proto/params/ngram.h"
 #include "proto/params/normalize.h"
 #include "proto/params/onnx_export.h"
 #include "proto/params/optimizer.h"
+#include "proto/params/perplexity.h"
 #include "proto/params/point.h"
 #include "proto/params/predictor.h"
 #include "proto/params/pruning.h"
@@ -149,6 +151,48 @@ void Walk(Fields& fields, Features& value) {
   fields.Field("max_frequency", value.max_frequency);
   fields.Field("normalize", value.normalize);
   fields.Field("convention", value.convention);
+}
+
+void Walk(Fields&, CharactersLabels&) {}
+
+void Walk(Fields&, WordsLabels&) {}
+
+void Walk(Fields& fields, SentencepieceLabels& value) { fields.Required("model", value.model); }
+
+std::string_view NameOf(ListLabels::Unit value) { return ChoiceAt(value, {"characters", "words"}); }
+
+void Walk(Fields& fields, ListLabels& value) {
+  fields.Field("labels", value.labels);
+  fields.Field("file", value.file);
+  fields.Field("blank", value.blank);
+  fields.Field("unit", value.unit);
+  fields.Field("word_boundary", value.word_boundary);
+}
+
+void Walk(Fields& fields, ClassesLabels& value) { fields.Field("stream", value.stream); }
+
+void Walk(Fields& fields, AlignmentsLabels& value) {
+  fields.Required("train", value.train);
+  fields.Field("dev", value.dev);
+}
+
+void Walk(Fields& fields, Ngram& value) {
+  fields.Required("text", value.text);
+  fields.Field("more_texts", value.more_texts);
+  fields.Field("order", value.order);
+  fields.Field("prune", value.prune);
+  fields.Field("labels", value.labels);
+  fields.Field("vocabulary", value.vocabulary);
+  fields.Field("add_words", value.add_words);
+  fields.Field("max_words", value.max_words);
+  fields.Field("sort_memory", value.sort_memory);
+}
+
+void Walk(Fields& fields, Perplexity& value) {
+  fields.Required("lm", value.lm);
+  fields.Required("text", value.text);
+  fields.Field("labels", value.labels);
+  fields.Field("trust_code", value.trust_code);
 }
 
 void Walk(Fields& fields, GreedySearch& value) {
@@ -363,29 +407,6 @@ std::string_view NameOf(WaveformFrontEnd::Normalize value) {
 void Walk(Fields& fields, WaveformFrontEnd& value) {
   fields.Field("sample_rate", value.sample_rate);
   fields.Field("normalize", value.normalize);
-}
-
-void Walk(Fields&, CharactersLabels&) {}
-
-void Walk(Fields&, WordsLabels&) {}
-
-void Walk(Fields& fields, SentencepieceLabels& value) { fields.Required("model", value.model); }
-
-std::string_view NameOf(ListLabels::Unit value) { return ChoiceAt(value, {"characters", "words"}); }
-
-void Walk(Fields& fields, ListLabels& value) {
-  fields.Field("labels", value.labels);
-  fields.Field("file", value.file);
-  fields.Field("blank", value.blank);
-  fields.Field("unit", value.unit);
-  fields.Field("word_boundary", value.word_boundary);
-}
-
-void Walk(Fields& fields, ClassesLabels& value) { fields.Field("stream", value.stream); }
-
-void Walk(Fields& fields, AlignmentsLabels& value) {
-  fields.Required("train", value.train);
-  fields.Field("dev", value.dev);
 }
 
 void Walk(Fields& fields, IntermediateCtc& value) {
@@ -856,12 +877,16 @@ template absl::StatusOr<Model> FromJson(const Json&);
 template Json ToJson(const Model&);
 template absl::StatusOr<MovingAverage> FromJson(const Json&);
 template Json ToJson(const MovingAverage&);
+template absl::StatusOr<Ngram> FromJson(const Json&);
+template Json ToJson(const Ngram&);
 template absl::StatusOr<Normalize> FromJson(const Json&);
 template Json ToJson(const Normalize&);
 template absl::StatusOr<OnnxExport> FromJson(const Json&);
 template Json ToJson(const OnnxExport&);
 template absl::StatusOr<Optimizer> FromJson(const Json&);
 template Json ToJson(const Optimizer&);
+template absl::StatusOr<Perplexity> FromJson(const Json&);
+template Json ToJson(const Perplexity&);
 template absl::StatusOr<Point> FromJson(const Json&);
 template Json ToJson(const Point&);
 template absl::StatusOr<Predictor> FromJson(const Json&);

@@ -175,6 +175,20 @@ void AddGarbage(const Workspace& workspace, const Candidate& candidate,
   }
 }
 
+// Searches map these, and the server does not know which, so they go only while no job runs.
+void AddLanguageModels(const Workspace& workspace, Scale& scale,
+                       std::vector<v1::Garbage>& garbage) {
+  std::error_code error;
+  for (fs::directory_iterator entry(workspace.store() / "language-models", error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (!entry->is_directory(error)) continue;
+    v1::Garbage& item = garbage.emplace_back();
+    item.set_path(entry->path().native());
+    item.set_size_bytes(scale.Weigh(entry->path()));
+    item.set_reason("the compact form of an n-gram model, which is built again when needed");
+  }
+}
+
 // Jobs copy read-only folders, such as their code, and the copies are read-only too.
 absl::Status RemoveFolder(const fs::path& folder) {
   if (RemoveAll(folder).ok()) return absl::OkStatus();
@@ -263,6 +277,12 @@ absl::Status CollectGarbage(Engine& engine, const v1::CollectGarbageRequest& req
   Scale scale;
   std::vector<v1::Garbage> garbage = list(held.attempts, nullptr);
   if (!garbage.empty()) garbage = list(FindWantedFolders(workspace, leads, held), &scale);
+  bool is_idle = false;
+  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
+    is_idle = ledger.scheduler.attempts().empty();
+    return absl::OkStatus();
+  }));
+  if (is_idle) AddLanguageModels(workspace, scale, garbage);
   std::ranges::stable_sort(garbage, std::greater(), &v1::Garbage::size_bytes);
   response.set_applied(request.apply());
   response.set_total_count(garbage.size());

@@ -25,7 +25,6 @@ class Sentences : public Dataset {
 
   // A record is an id, a line end, and the text, which has none.
   absl::Status Add(std::string_view id, std::string_view text) {
-    if (text.empty()) return absl::OkStatus();
     if (size() == INT32_MAX)
       return Invalid(path().native(), " has more than ", size(), " sentences; use a part of it");
     absl::StrAppend(&unwritten_, id, "\n", text);
@@ -97,28 +96,40 @@ bool ListsUtterances(const fs::path& path) {
   if (std::error_code ignored; fs::is_directory(path, ignored)) return true;
   fs::path name = absl::AsciiStrToLower(path.filename().native());
   if (name.extension() == ".gz") name = name.stem();
-  return std::ranges::any_of(std::array{".jsonl", ".json", ".csv", ".tsv"},
-                             [&](const char* ending) { return name.extension() == ending; });
+  return std::ranges::any_of(
+      std::array{".jsonl", ".json", ".csv", ".tsv", ".xml", ".stm", ".fileids", ".trn"},
+      [&](const char* ending) { return name.extension() == ending; });
 }
 
-absl::Status AddTranscripts(Sentences& sentences) {
-  CAIRN_ASSIGN_OR_RETURN(const auto utterances, formats::ReadManifest(sentences.path()));
+absl::Status ForEachTranscript(const fs::path& path, const SentenceVisitor& visit) {
+  CAIRN_ASSIGN_OR_RETURN(const auto utterances, formats::ReadManifest(path));
   for (const formats::Utterance& utterance : utterances) {
     if (!utterance.text)
-      return Invalid("'", utterance.id, "' in ", sentences.path().native(), " has no transcript");
-    CAIRN_RETURN_IF_ERROR(sentences.Add(utterance.id, *utterance.text));
+      return Invalid("'", utterance.id, "' in ", path.native(), " has no transcript");
+    CAIRN_RETURN_IF_ERROR(visit(utterance.id, *utterance.text));
   }
   return absl::OkStatus();
 }
 
-absl::Status AddLines(Sentences& sentences) {
+absl::Status ForEachLineOfText(const fs::path& path, const SentenceVisitor& visit) {
   return formats::ForEachTextLine(
-      sentences.path(), kMaxSentenceBytes, [&](int64_t number, std::string_view line) {
-        return sentences.Add(absl::StrCat("line ", number), formats::CollapseSpaces(line));
+      path, kMaxSentenceBytes, [&](int64_t number, std::string_view line) {
+        return visit(absl::StrCat("line ", number), formats::CollapseSpaces(line));
       });
 }
 
 }  // namespace
+
+absl::Status ForEachSentence(const fs::path& path, const SentenceVisitor& visit) {
+  bool has_any = false;
+  const auto take = [&](std::string_view id, std::string_view text) {
+    has_any |= !text.empty();
+    return text.empty() ? absl::OkStatus() : visit(id, text);
+  };
+  CAIRN_RETURN_IF_ERROR(ListsUtterances(path) ? ForEachTranscript(path, take)
+                                              : ForEachLineOfText(path, take));
+  return has_any ? absl::OkStatus() : Invalid(path.native(), " has no sentences");
+}
 
 absl::StatusOr<std::unique_ptr<Dataset>> OpenSentences(const fs::path& path) {
   // Network file systems lack O_TMPFILE.
@@ -126,9 +137,8 @@ absl::StatusOr<std::unique_ptr<Dataset>> OpenSentences(const fs::path& path) {
   Descriptor copy(mkostemp(name.data(), O_CLOEXEC));
   if (!copy.is_open() || unlink(name.c_str()) != 0) return FileError(errno, "create", name);
   auto sentences = std::make_unique<Sentences>(path, std::move(copy));
-  CAIRN_RETURN_IF_ERROR(ListsUtterances(path) ? AddTranscripts(*sentences) : AddLines(*sentences));
+  CAIRN_RETURN_IF_ERROR(ForEachSentence(path, std::bind_front(&Sentences::Add, sentences.get())));
   CAIRN_RETURN_IF_ERROR(sentences->Flush());
-  if (sentences->size() == 0) return Invalid(path.native(), " has no sentences");
   return sentences;
 }
 

@@ -16,6 +16,8 @@ int main(int argc, char** argv) {
                               {"export_corpus", tasks::RunExportCorpus},
                               {"features", tasks::RunFeatures},
                               {"function", tasks::RunFunction},
+                              {"ngram", tasks::RunNgram},
+                              {"perplexity", tasks::RunPerplexity},
                               {"returnn_forward", cairn::returnn::RunForward},
                               {"returnn_training", cairn::returnn::RunTraining},
                               {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},

@@ -8,6 +8,8 @@ namespace cairn::tasks {
 absl::Status RunCorpus(job::Job& job);
 absl::Status RunExportCorpus(job::Job& job);
 absl::Status RunFeatures(job::Job& job);
+absl::Status RunNgram(job::Job& job);
+absl::Status RunPerplexity(job::Job& job);
 absl::Status RunBestEpoch(job::Job& job);
 absl::Status RunBestCheckpoint(job::Job& job);
 absl::Status RunAverageCheckpoints(job::Job& job);

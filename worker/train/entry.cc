@@ -30,6 +30,7 @@ extern "C" int cairn_trainer_main(int argc, char** argv) {
                            {"capture", WithPlainErrors<train::RunCapture>},
                            {"forward", WithPlainErrors<train::RunForward>},
                            {"onnx_export", WithPlainErrors<train::RunOnnxExport>},
+                           {"perplexity", WithPlainErrors<train::RunPerplexity>},
                            {"recognize", WithPlainErrors<train::RunRecognize>},
                            {"train", WithPlainErrors<train::RunTrain>}});
 }

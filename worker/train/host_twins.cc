@@ -1,12 +1,14 @@
 #include "worker/train/host_twins.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace cairn::train {
 namespace {
 
-HostTwins* active_twins = nullptr;
-int64_t twin_uses = 0;
+// A search may run a language model on several threads of the CPU.
+thread_local HostTwins* active_twins = nullptr;
+std::atomic<int64_t> twin_uses = 0;
 
 }  // namespace
 

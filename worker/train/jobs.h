@@ -11,5 +11,6 @@ absl::Status RunOnnxExport(job::Job& job);
 absl::Status RunRecognize(job::Job& job);
 absl::Status RunAlign(job::Job& job);
 absl::Status RunForward(job::Job& job);
+absl::Status RunPerplexity(job::Job& job);
 
 }  // namespace cairn::train

@@ -90,6 +90,39 @@ class FeaturesJob(Job):
     """A folder with the frames and transcripts."""
 
 
+class NgramJob(Job):
+    kind = "ngram"
+    _forms = MappingProxyType({"arpa": File})
+    arpa: File
+    """The model as an ARPA file."""
+
+
+class PerplexityJob(Job):
+    kind = "perplexity"
+    _forms = MappingProxyType(
+        {
+            "perplexity": Value,
+            "log10_probability": Value,
+            "unknown_words": Value,
+            "known_perplexity": Value,
+            "word_perplexity": Value,
+            "words": Value,
+        }
+    )
+    perplexity: Value
+    """For each of the model's tokens and each sentence's end."""
+    log10_probability: Value
+    """Of the whole text, with the sentences' ends."""
+    unknown_words: Value
+    """How many of the text's tokens the model lacks."""
+    known_perplexity: Value
+    """The perplexity without those tokens."""
+    word_perplexity: Value
+    """For each word and each sentence's end, whatever the tokens are."""
+    words: Value
+    """How many words the text has."""
+
+
 class RecognizeJob(Job):
     kind = "recognize"
     _forms = MappingProxyType({"hypotheses": File})
@@ -541,6 +574,76 @@ class Kinds:
                 "normalize": normalize,
                 "convention": convention,
             },
+            options,
+        )
+
+    def ngram(
+        self,
+        name: str = "ngram",
+        *,
+        text: PathParam,
+        more_texts: Sequence[PathParam] | None = None,
+        order: IntParam = 3,
+        prune: Sequence[IntParam] | None = None,
+        labels: params.NgramLabels | None = None,
+        vocabulary: PathParam | None = None,
+        add_words: PathParam | None = None,
+        max_words: IntParam | None = None,
+        sort_memory: TextParam = "256M",
+        **options: Unpack[Options],
+    ) -> NgramJob:
+        """Estimate an n-gram language model with modified Kneser-Ney smoothing.
+
+        text: A corpus, or a file with one sentence on each line.
+        more_texts: Further ones, which count as if they followed it.
+        order: The most tokens in an n-gram.
+        prune: By order, n-grams that occur at most so often are left out; the last count also
+            holds for higher orders.
+        labels: What an n-gram model's tokens are.
+        vocabulary: A lexicon or a list of words; the model has exactly these.
+        add_words: The same, for words that it has besides the text's.
+        max_words: Only so many of the text's words are kept, the commonest.
+        sort_memory: More n-grams than fit in this are sorted on disk (not in the id).
+        """
+        return self._add(
+            NgramJob,
+            name,
+            {
+                "text": text,
+                "more_texts": more_texts,
+                "order": order,
+                "prune": prune,
+                "labels": labels,
+                "vocabulary": vocabulary,
+                "add_words": add_words,
+                "max_words": max_words,
+                "sort_memory": sort_memory,
+            },
+            options,
+        )
+
+    def perplexity(
+        self,
+        name: str = "perplexity",
+        *,
+        lm: PathParam,
+        text: PathParam,
+        labels: params.PerplexityLabels | None = None,
+        trust_code: BoolParam = False,
+        **options: Unpack[Options],
+    ) -> PerplexityJob:
+        """Measure how well a language model predicts a text.
+
+        lm: An ARPA file, or the checkpoint of a neural language model.
+        text: A corpus, or a file with one sentence on each line.
+        labels: What an n-gram model's tokens are.
+        trust_code: Run the checkpoint's Python code, though no training of yours has (not in
+            the id).
+        """
+        return self._add(
+            PerplexityJob,
+            name,
+            {"lm": lm, "text": text, "labels": labels, "trust_code": trust_code},
             options,
         )
 

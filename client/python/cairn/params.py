@@ -53,6 +53,152 @@ class CorpusHoldOut(TypedDict):
     seed: NotRequired[IntParam | None]
 
 
+class NgramLabelsCharacters(TypedDict):
+    """The characters of the training transcripts."""
+
+    type: Literal["characters"]
+
+
+class NgramLabelsWords(TypedDict):
+    """The words of the training transcripts."""
+
+    type: Literal["words"]
+
+
+class NgramLabelsSentencepiece(TypedDict):
+    """The pieces of a SentencePiece model.
+
+    model: Its .model file.
+    """
+
+    type: Literal["sentencepiece"]
+    model: PathParam
+
+
+class NgramLabelsList(TypedDict):
+    """Given ones, in the order of the outputs.
+
+    labels: The labels.
+    file: Or a file of them: one on each line, with or without its number, or JSON.
+    blank: By default <blank>, <blk>, <pad> or [PAD]; without any, one is added.
+    unit: Whether labels are characters or pieces, of which the longest that fits is taken, or
+        whole words.
+    word_boundary: The label between words; by default ▁, the space, <space> or |.
+    """
+
+    type: Literal["list"]
+    labels: NotRequired[Sequence[TextParam] | None]
+    file: NotRequired[PathParam | None]
+    blank: NotRequired[TextParam | None]
+    unit: NotRequired[Literal["characters", "words"] | Value | None]
+    word_boundary: NotRequired[TextParam | None]
+
+
+class NgramLabelsClasses(TypedDict):
+    """The class indices in HDF data.
+
+    stream: The stream that holds them.
+    """
+
+    type: Literal["classes"]
+    stream: NotRequired[TextParam | None]
+
+
+class NgramLabelsAlignments(TypedDict):
+    """The class indices in other HDF files, such as `align` writes.
+
+    train: For the training data.
+    dev: For the dev data.
+    """
+
+    type: Literal["alignments"]
+    train: PathParam
+    dev: NotRequired[PathParam | None]
+
+
+NgramLabels: TypeAlias = (
+    NgramLabelsCharacters
+    | NgramLabelsWords
+    | NgramLabelsSentencepiece
+    | NgramLabelsList
+    | NgramLabelsClasses
+    | NgramLabelsAlignments
+)
+
+
+class PerplexityLabelsCharacters(TypedDict):
+    """The characters of the training transcripts."""
+
+    type: Literal["characters"]
+
+
+class PerplexityLabelsWords(TypedDict):
+    """The words of the training transcripts."""
+
+    type: Literal["words"]
+
+
+class PerplexityLabelsSentencepiece(TypedDict):
+    """The pieces of a SentencePiece model.
+
+    model: Its .model file.
+    """
+
+    type: Literal["sentencepiece"]
+    model: PathParam
+
+
+class PerplexityLabelsList(TypedDict):
+    """Given ones, in the order of the outputs.
+
+    labels: The labels.
+    file: Or a file of them: one on each line, with or without its number, or JSON.
+    blank: By default <blank>, <blk>, <pad> or [PAD]; without any, one is added.
+    unit: Whether labels are characters or pieces, of which the longest that fits is taken, or
+        whole words.
+    word_boundary: The label between words; by default ▁, the space, <space> or |.
+    """
+
+    type: Literal["list"]
+    labels: NotRequired[Sequence[TextParam] | None]
+    file: NotRequired[PathParam | None]
+    blank: NotRequired[TextParam | None]
+    unit: NotRequired[Literal["characters", "words"] | Value | None]
+    word_boundary: NotRequired[TextParam | None]
+
+
+class PerplexityLabelsClasses(TypedDict):
+    """The class indices in HDF data.
+
+    stream: The stream that holds them.
+    """
+
+    type: Literal["classes"]
+    stream: NotRequired[TextParam | None]
+
+
+class PerplexityLabelsAlignments(TypedDict):
+    """The class indices in other HDF files, such as `align` writes.
+
+    train: For the training data.
+    dev: For the dev data.
+    """
+
+    type: Literal["alignments"]
+    train: PathParam
+    dev: NotRequired[PathParam | None]
+
+
+PerplexityLabels: TypeAlias = (
+    PerplexityLabelsCharacters
+    | PerplexityLabelsWords
+    | PerplexityLabelsSentencepiece
+    | PerplexityLabelsList
+    | PerplexityLabelsClasses
+    | PerplexityLabelsAlignments
+)
+
+
 class RecognizeSearchGreedy(TypedDict):
     """The best output of each frame or step.
 
