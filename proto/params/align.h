@@ -19,6 +19,7 @@ struct Align {
   std::optional<std::string> prior_features;
   std::optional<std::string> prior_corpus;
   std::string stream = "classes";
+  bool exact = false;
 
   bool operator==(const Align&) const = default;
 };

@@ -47,6 +47,7 @@
 #include "proto/params/sherpa_onnx.h"
 #include "proto/params/spec_augment.h"
 #include "proto/params/start_from.h"
+#include "proto/params/subwords.h"
 #include "proto/params/train.h"
 #include "proto/params/transform.h"
 #include "proto/spec/struct_fields.h"
@@ -153,11 +154,29 @@ void Walk(Fields& fields, Features& value) {
   fields.Field("convention", value.convention);
 }
 
+std::string_view NameOf(Subwords::Type value) { return ChoiceAt(value, {"unigram", "bpe"}); }
+
+void Walk(Fields& fields, Subwords& value) {
+  fields.Required("text", value.text);
+  fields.Required("size", value.size);
+  fields.Field("type", value.type);
+}
+
 void Walk(Fields&, CharactersLabels&) {}
 
 void Walk(Fields&, WordsLabels&) {}
 
 void Walk(Fields& fields, SentencepieceLabels& value) { fields.Required("model", value.model); }
+
+void Walk(Fields& fields, SubwordNmtLabels& value) {
+  fields.Required("codes", value.codes);
+  fields.Required("vocab", value.vocab);
+}
+
+void Walk(Fields& fields, PhonemesLabels& value) {
+  fields.Required("lexicon", value.lexicon);
+  fields.Field("word_ends", value.word_ends);
+}
 
 std::string_view NameOf(ListLabels::Unit value) { return ChoiceAt(value, {"characters", "words"}); }
 
@@ -233,6 +252,7 @@ void Walk(Fields& fields, Align& value) {
   fields.Field("prior_features", value.prior_features);
   fields.Field("prior_corpus", value.prior_corpus);
   fields.Field("stream", value.stream);
+  fields.Field("exact", value.exact);
 }
 
 void Walk(Fields& fields, Transform& value) {
@@ -915,6 +935,8 @@ template absl::StatusOr<SpecAugment> FromJson(const Json&);
 template Json ToJson(const SpecAugment&);
 template absl::StatusOr<StartFrom> FromJson(const Json&);
 template Json ToJson(const StartFrom&);
+template absl::StatusOr<Subwords> FromJson(const Json&);
+template Json ToJson(const Subwords&);
 template absl::StatusOr<Train> FromJson(const Json&);
 template Json ToJson(const Train&);
 template absl::StatusOr<Transform> FromJson(const Json&);

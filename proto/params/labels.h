@@ -31,6 +31,24 @@ struct SentencepieceLabels {
   bool operator==(const SentencepieceLabels&) const = default;
 };
 
+struct SubwordNmtLabels {
+  static constexpr std::string_view kType = "subword_nmt";
+
+  std::string codes;
+  std::string vocab;
+
+  bool operator==(const SubwordNmtLabels&) const = default;
+};
+
+struct PhonemesLabels {
+  static constexpr std::string_view kType = "phonemes";
+
+  std::string lexicon;
+  bool word_ends = false;
+
+  bool operator==(const PhonemesLabels&) const = default;
+};
+
 struct ListLabels {
   static constexpr std::string_view kType = "list";
 
@@ -63,7 +81,7 @@ struct AlignmentsLabels {
   bool operator==(const AlignmentsLabels&) const = default;
 };
 
-using Labels = std::variant<CharactersLabels, WordsLabels, SentencepieceLabels, ListLabels,
-                            ClassesLabels, AlignmentsLabels>;
+using Labels = std::variant<CharactersLabels, WordsLabels, SentencepieceLabels, SubwordNmtLabels,
+                            PhonemesLabels, ListLabels, ClassesLabels, AlignmentsLabels>;
 
 }  // namespace cairn::params

@@ -131,10 +131,13 @@ Kind AlignKind() {
       .revision = 2,
       .params = ScoringParams(
           {String("stream", "For a model whose labels are `classes`, their stream in the HDF file")
-               .Default("classes")}),
+               .Default("classes"),
+           Bool("exact", "Try every path even for hours of speech, which takes quadratic time")
+               .Default(false)}),
       .outputs =
           {
               FileOutput("alignments", "alignments.hdf", "A RETURNN HDF file of class indices"),
+              FileOutput("ctm", "alignments.ctm", "The words with their times, as NIST has them"),
               ValueOutput("left_out", "How many utterances are too short for their labels"),
           },
       .uses_gpus = true,

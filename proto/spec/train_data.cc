@@ -112,6 +112,17 @@ Param Labels() {
                      Record("words", "The words of the training transcripts", {}),
                      Record("sentencepiece", "The pieces of a SentencePiece model",
                             {Path("model", "Its .model file")}),
+                     Record("subword_nmt", "The pieces of subword-nmt's byte pair encoding",
+                            {Path("codes", "Its merges, such as bpe.codes"),
+                             Path("vocab",
+                                  "RETURNN's dict of pieces and indices, such as "
+                                  "bpe.vocab, or subword-nmt's list")}),
+                     Record("phonemes", "The phonemes of a lexicon",
+                            {Path("lexicon", "In Bliss's, Kaldi's or Sphinx's format"),
+                             Bool("word_ends",
+                                  "Whether a word's last phoneme is a label of its "
+                                  "own, such as AH#")
+                                 .Default(false)}),
                      ListOfLabels(),
                      Record("classes", "The class indices in HDF data",
                             {String("stream", "The stream that holds them").Default("classes")}),

@@ -18,7 +18,17 @@ target_link_libraries(cairn_audio PRIVATE cairn_highway)
 set_source_files_properties(mel_energies.cc PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -ffp-contract=off)
 
+cairn_library(cairn_lexicon
+  SOURCES labels/bliss_lexicon.cc labels/lexicon_lines.cc lexicon.cc
+  DEPS cairn_manifest absl::flat_hash_set)
+
 cairn_library(cairn_data
   SOURCES batching.cc dataset.cc front_end.cc label_file.cc label_list.cc loader.cc sentences.cc
           spec_augment.cc targets.cc vocabulary.cc waveforms.cc
-  DEPS cairn_audio cairn_hdf cairn_params absl::flat_hash_map ${SENTENCEPIECE_LIBRARY})
+          labels/byte_pairs.cc labels/label_text.cc labels/phonemes.cc
+  DEPS cairn_audio cairn_hdf cairn_lexicon cairn_params absl::flat_hash_map ${SENTENCEPIECE_LIBRARY})
+
+find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
+cairn_library(cairn_subwords
+  SOURCES labels/subwords.cc
+  DEPS cairn_data cairn_job ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})

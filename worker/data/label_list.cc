@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "storage/formats/text_file.h"
 #include "worker/data/label_file.h"
-#include "worker/data/vocabulary.h"
+#include "worker/data/labels/label_text.h"
 
 namespace cairn::data {
 namespace {
@@ -95,12 +95,19 @@ std::vector<int32_t> LabelList::Encode(std::string_view text,
   return indices;
 }
 
+LabelText LabelList::TextOf(int32_t index) const {
+  const std::string& label = labels()[index];
+  if (index == blank_ || IsUnspoken(label)) return {};
+  if (params_.unit == Unit::kWords) return {label, true, true};
+  if (params_.word_boundary == kWordStart) return TextOfPiece(label, kWordStart);
+  return TextOfPiece(label == params_.word_boundary ? " " : label, " ");
+}
+
 std::string LabelList::Decode(std::span<const int32_t> labels) const {
-  constexpr std::array<std::string_view, 4> kUnspoken = {"<s>", "</s>", "<sos/eos>", "<pad>"};
   std::string text;
   for (const int32_t index : labels) {
     const std::string& label = this->labels()[index];
-    if (std::ranges::count(kUnspoken, label) > 0) continue;
+    if (IsUnspoken(label)) continue;
     absl::StrAppend(&text, label == params_.word_boundary ? " " : label,
                     params_.unit == Unit::kWords ? " " : "");
   }

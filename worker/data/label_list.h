@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "proto/params/labels.h"
+#include "worker/data/vocabulary.h"
 
 namespace cairn::data {
 
@@ -27,6 +28,7 @@ class LabelList {
   // As Vocabulary's.
   std::vector<int32_t> Encode(std::string_view text, std::vector<std::string>& unknown) const;
   std::string Decode(std::span<const int32_t> labels) const;
+  LabelText TextOf(int32_t index) const;
 
  private:
   LabelList() = default;

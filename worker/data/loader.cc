@@ -53,6 +53,7 @@ absl::StatusOr<Batch> Loader::Load(std::span<const Piece> pieces) const {
         batch.targets_with_unknowns[batch.size()] = labels;
         std::erase(labels, kUnknownLabel);
       }
+      batch.transcripts.push_back(std::move(utterance.text).value_or(""));
     }
     batch.ids.push_back(std::move(utterance.id));
     batch.lengths.push_back(piece.frames);

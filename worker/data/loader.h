@@ -26,6 +26,7 @@ struct Batch {
   std::vector<std::string> unknown_labels;  // Left out of the targets.
   // By row, the targets with kUnknownLabel in those places, if there are any.
   std::map<int64_t, std::vector<int32_t>> targets_with_unknowns;
+  std::vector<std::string> transcripts;  // Beside the targets, which spell them in only one way.
 
   int64_t size() const { return std::ssize(ids); }
   // What a recognition of the sequence is compared with.

@@ -9,7 +9,7 @@ set(sources
   start_from trainer problems saver weighing
   optimizers/built_in_rules optimizers/optimizer optimizers/python_rule python/bridge python/live_module
   forward front_end_graph front_end_step onnx_check onnx_session scorer users_transform
-  align
+  align long_audio/windows
   neural_lm perplexity
   losses/attention
   losses/attention_recognition

@@ -1,15 +1,151 @@
 // The job align.
 #include "proto/params/align.h"
 
+#include <algorithm>
+#include <tuple>
+
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "storage/formats/corpora/origin.h"
 #include "storage/formats/hdf.h"
+#include "storage/formats/text_file.h"
+#include "worker/data/labels/label_text.h"
 #include "worker/train/jobs.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/paths.h"
 #include "worker/train/scorer.h"
 
 namespace cairn::train {
+namespace {
+
+// The transcript's words, each with the first and the last of its frames on the path.
+std::vector<data::SpeltWord> WordsOnPath(const data::Vocabulary& vocabulary,
+                                         const data::Batch& batch, int64_t row,
+                                         const PathGraph& graph,
+                                         std::span<const int32_t> positions) {
+  std::vector<data::SpeltWord> words;  // At first they count the graph's units.
+  if (vocabulary.lexicon() == nullptr) {
+    words = data::WordsOfLabels(batch.targets[row], vocabulary.LabelTexts());
+  } else {
+    for (const data::WordVariants& it : vocabulary.Pronounce(batch.transcripts[row]))
+      words.push_back({it.word, std::ssize(words), std::ssize(words)});
+  }
+  std::vector<std::pair<int64_t, int64_t>> frames_of_units;
+  for (int64_t frame = 0; frame < std::ssize(positions); ++frame) {
+    const int32_t unit = graph.positions[positions[frame]].unit;
+    if (unit == PathGraph::kFiller) continue;
+    frames_of_units.resize(unit + 1, {frame, frame});
+    frames_of_units[unit].second = frame;
+  }
+  for (data::SpeltWord& word : words) {
+    word.first = frames_of_units.at(word.first).first;
+    word.last = frames_of_units.at(word.last).second;
+  }
+  return words;
+}
+
+class WordTimes {
+ public:
+  void Add(const formats::Utterance& utterance, std::span<const data::SpeltWord> words,
+           double frame_seconds) {
+    const formats::Origin origin = formats::NistOrigin(utterance);
+    for (const auto& [text, first, last] : words) {
+      // The words of a lexicon's phrase share its time.
+      const std::vector<std::string_view> parts = formats::SplitWords(text);
+      const double duration = frame_seconds * (last + 1 - first) / parts.size();
+      for (size_t i = 0; i < parts.size(); ++i) {
+        lines_.emplace_back(origin.recording, origin.channel,
+                            origin.start + frame_seconds * first + duration * i, duration,
+                            parts[i]);
+      }
+    }
+  }
+
+  // In the order that sclite needs.
+  std::string AsCtm() && {
+    std::ranges::sort(lines_);
+    std::string text;
+    for (const auto& [recording, channel, start, duration, word] : lines_)
+      absl::StrAppendFormat(&text, "%s %s %.3f %.3f %s\n", recording, channel, start, duration,
+                            word);
+    return text;
+  }
+
+ private:
+  std::vector<std::tuple<std::string, std::string, double, double, std::string>> lines_;
+};
+
+class Aligner {
+ public:
+  Aligner(const Scorer& scorer, formats::HdfWriter& file, bool exact)
+      : dataset_(scorer.dataset()),
+        description_(scorer.description()),
+        topology_(description_.loss_type().topology(description_)),
+        file_(file) {
+    if (exact) limits_.exact_cells = INT64_MAX;
+  }
+
+  absl::Status Add(std::span<const data::Piece> pieces, const data::Batch& batch,
+                   const ModelOutput& output) {
+    const data::Vocabulary& vocabulary = description_.vocabulary;
+    if (!batch.unknown_labels.empty()) {
+      return Invalid("the transcript of '", batch.ids[batch.targets_with_unknowns.begin()->first],
+                     "' has '", batch.unknown_labels[0], "', for which the model has no ",
+                     vocabulary.lexicon() == nullptr ? "output" : "pronunciation",
+                     "; exclude such utterances from the corpus");
+    }
+    const std::vector<PathGraph> graphs = GraphsOf(topology_, vocabulary, batch);
+    // The operator's way with ties is that of the alignments that people have stored.
+    const bool uses_operator =
+        vocabulary.lexicon() == nullptr && FitsViterbiOperator(output, graphs);
+    std::vector<std::vector<int32_t>> paths(batch.size());
+    if (uses_operator) paths = BestPaths(topology_, output, batch);
+    for (int64_t row = 0; row < batch.size(); ++row) {
+      const std::string& id = batch.ids[row];
+      const FoundPath found = FindBestPath(graphs[row], ScoresOfRow(output, row), limits_);
+      if (found.positions.empty()) {
+        ++left_out_;
+        absl::PrintF("warning: '%s' is left out: no path of %d frames spells its %d labels\n", id,
+                     output.lengths[row], batch.targets[row].size());
+        continue;
+      }
+      if (found.best_within) {
+        absl::PrintF(
+            "'%s' is long: its path is the best of all that stay within %d labels of it; `exact: "
+            "true` tries the others too\n",
+            id,
+            *found.best_within * std::ssize(batch.targets[row]) /
+                std::ssize(graphs[row].positions));
+      }
+      if (!uses_operator) paths[row] = OutputsAlong(graphs[row], found.positions);
+      CAIRN_RETURN_IF_ERROR(file_.Add(id, paths[row]));
+      const std::optional<double> input_seconds = description_.input.frame_seconds();
+      if (!input_seconds) continue;
+      CAIRN_ASSIGN_OR_RETURN(const auto utterance, dataset_.ReadUtterance(pieces[row].sequence));
+      times_.Add(utterance, WordsOnPath(vocabulary, batch, row, graphs[row], found.positions),
+                 *input_seconds * batch.lengths[row] / output.lengths[row]);
+    }
+    return absl::OkStatus();
+  }
+
+  int64_t left_out() const { return left_out_; }
+
+  std::string TakeCtm() {
+    if (description_.input.frame_seconds()) return std::move(times_).AsCtm();
+    return ";; There are no times, since the model's features do not say how long a frame lasts.\n";
+  }
+
+ private:
+  const data::Dataset& dataset_;
+  const Description& description_;
+  const Topology topology_;
+  formats::HdfWriter& file_;
+  PathLimits limits_;
+  WordTimes times_;
+  int64_t left_out_ = 0;
+};
+
+}  // namespace
 
 absl::Status RunAlign(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Align>());
@@ -25,7 +161,7 @@ absl::Status RunAlign(job::Job& job) {
   }
   CAIRN_RETURN_IF_ERROR(scorer.UseCtcOutput());
   data::Targets targets(description.vocabulary);
-  if (description.vocabulary.ToJson()["type"] == "classes") {
+  if (description.vocabulary.type() == "classes") {
     CAIRN_ASSIGN_OR_RETURN(targets,
                            data::Targets::FromClasses(scorer.dataset(), params.stream, {}));
     if (targets.class_names() != description.vocabulary.labels())
@@ -39,31 +175,13 @@ absl::Status RunAlign(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(
       const auto file, formats::HdfWriter::Create("alignments.hdf",
                                                   {std::ssize(outputs), /*sparse=*/true, outputs}));
-  const Topology topology = description.loss_type().topology(description);
-  int64_t left_out = 0;
-  CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
-      &targets, [&](const auto&, const data::Batch& batch, const ModelOutput& output) {
-        if (!batch.unknown_labels.empty()) {
-          return Invalid(
-              "a transcript has '", batch.unknown_labels[0],
-              "', for which the model has no output; exclude such utterances from the corpus");
-        }
-        const std::vector<std::vector<int32_t>> paths = BestPaths(topology, output, batch);
-        for (int64_t row = 0; row < batch.size(); ++row) {
-          if (!paths[row].empty()) {
-            CAIRN_RETURN_IF_ERROR(file->Add(batch.ids[row], paths[row]));
-            continue;
-          }
-          ++left_out;
-          absl::PrintF("warning: '%s' is left out: no path of %d frames spells its %d labels\n",
-                       batch.ids[row], output.lengths[row], batch.targets[row].size());
-        }
-        return absl::OkStatus();
-      }));
-  if (left_out == scorer.dataset().size())
+  Aligner aligner(scorer, *file, params.exact);
+  CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(&targets, std::bind_front(&Aligner::Add, &aligner)));
+  if (aligner.left_out() == scorer.dataset().size())
     return Invalid("every utterance is too short for its labels");
   CAIRN_RETURN_IF_ERROR(file->Commit());
-  return job.ReportValue("left_out", left_out);
+  CAIRN_RETURN_IF_ERROR(WriteFileAtomically("alignments.ctm", aligner.TakeCtm()));
+  return job.ReportValue("left_out", aligner.left_out());
 }
 
 }  // namespace cairn::train

@@ -1,6 +1,7 @@
 // Where `cairn-torch` enters, once it has loaded this library and with it LibTorch.
 #include <c10/util/Exception.h>
 
+#include "worker/data/labels/subwords.h"
 #include "worker/train/gpu_report.h"
 #include "worker/train/jobs.h"
 #include "worker/train/python/bridge.h"
@@ -32,5 +33,6 @@ extern "C" int cairn_trainer_main(int argc, char** argv) {
                            {"onnx_export", WithPlainErrors<train::RunOnnxExport>},
                            {"perplexity", WithPlainErrors<train::RunPerplexity>},
                            {"recognize", WithPlainErrors<train::RunRecognize>},
+                           {"subwords", cairn::data::RunSubwords},
                            {"train", WithPlainErrors<train::RunTrain>}});
 }

@@ -8,6 +8,7 @@
 #include "worker/data/waveforms.h"
 #include "worker/graph/functions.h"
 #include "worker/job/progress_meter.h"
+#include "worker/train/long_audio/windows.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/runtime.h"
 
@@ -156,10 +157,12 @@ absl::Status Scorer::ForEachBatch(const data::Dataset& dataset, const data::Targ
       plan.size(), /*threads=*/job_.gpus() > 0 ? std::clamp(dataset.reading_threads(), 2, 8) : 1,
       [&](size_t index) { return data::Loader(&dataset, targets).Load(plan[index]); });
   job::ProgressMeter meter(job_, "utterance", 0, dataset.size(), "frames/s");
+  Windows windows(description(), /*is_exported=*/onnx_ != nullptr,
+                  [this](const data::Batch& batch) { return Score(batch); });
   int64_t done = 0;
   for (const std::vector<data::Piece>& pieces : plan) {
     CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, batches.Next());
-    const ModelOutput output = Score(batch);
+    const ModelOutput output = of_stored_scores_ ? Score(batch) : windows.Score(batch);
     for (int64_t row = 0; row < batch.size(); ++row) {
       if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())
         continue;

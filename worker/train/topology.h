@@ -7,6 +7,11 @@
 #include <vector>
 
 #include "proto/params/loss.h"
+#include "worker/train/long_audio/path_graph.h"
+
+namespace cairn::data {
+struct WordVariants;
+}  // namespace cairn::data
 
 namespace cairn::train {
 
@@ -15,9 +20,11 @@ struct Automata {
   std::vector<int32_t> edges;  // (4, edge): from, to, output, sequence.
   std::vector<float> log_weights;
   std::vector<int32_t> start_end_states;  // (2, sequence)
+
+  static Automata Of(std::span<const PathGraph> graphs);
 };
 
-// A path stays at each position of a chain for one frame or more, and may pass over optional ones.
+// A path stays in each state of each label for one frame or more, and may pause between labels.
 class Topology {
  public:
   static Topology Ctc(int32_t blank);
@@ -28,16 +35,14 @@ class Topology {
   std::vector<std::string> OutputNames(const std::vector<std::string>& labels) const;
   // The length of the shortest path, or INT64_MAX if there is none at any length.
   int64_t LeastFrames(std::span<const int32_t> labels) const;
-  Automata Build(const std::vector<std::span<const int32_t>>& sequences) const;
+  // Each label is a unit.
+  PathGraph GraphOf(std::span<const int32_t> labels) const;
+  // The paths of all pronunciations. Each word is a unit, and one without any is passed over. An
+  // HMM is never silent within a word.
+  PathGraph GraphOf(std::span<const data::WordVariants> words) const;
 
  private:
-  struct Position {
-    int32_t output;
-    bool optional;
-  };
-
   Topology() = default;
-  std::vector<Position> Chain(std::span<const int32_t> labels) const;
 
   // The filler is CTC's blank or an HMM's silence. It is the last output, unless it is a label.
   bool is_ctc_ = false;

@@ -66,6 +66,10 @@ absl::StatusOr<data::Vocabulary> MakeVocabulary(const params::Labels& labels,
   absl::StatusOr<data::Vocabulary> given;
   if (const auto* pieces = std::get_if<params::SentencepieceLabels>(&labels)) {
     given = data::Vocabulary::FromSentencePiece(pieces->model);
+  } else if (const auto* pairs = std::get_if<params::SubwordNmtLabels>(&labels)) {
+    given = data::Vocabulary::FromSubwordNmt(*pairs);
+  } else if (const auto* phonemes = std::get_if<params::PhonemesLabels>(&labels)) {
+    given = data::Vocabulary::FromLexicon(*phonemes);
   } else if (const auto* list = std::get_if<params::ListLabels>(&labels)) {
     given = data::Vocabulary::FromList(*list);
   } else {

@@ -90,6 +90,13 @@ class FeaturesJob(Job):
     """A folder with the frames and transcripts."""
 
 
+class SubwordsJob(Job):
+    kind = "subwords"
+    _forms = MappingProxyType({"model": File})
+    model: File
+    """For `labels: {type: sentencepiece}`."""
+
+
 class NgramJob(Job):
     kind = "ngram"
     _forms = MappingProxyType({"arpa": File})
@@ -132,9 +139,11 @@ class RecognizeJob(Job):
 
 class AlignJob(Job):
     kind = "align"
-    _forms = MappingProxyType({"alignments": File, "left_out": Value})
+    _forms = MappingProxyType({"alignments": File, "ctm": File, "left_out": Value})
     alignments: File
     """A RETURNN HDF file of class indices."""
+    ctm: File
+    """The words with their times, as NIST has them."""
     left_out: Value
     """How many utterances are too short for their labels."""
 
@@ -577,6 +586,23 @@ class Kinds:
             options,
         )
 
+    def subwords(
+        self,
+        name: str = "subwords",
+        *,
+        text: PathParam,
+        size: IntParam,
+        type: Literal["unigram", "bpe"] | Value = "unigram",
+        **options: Unpack[Options],
+    ) -> SubwordsJob:
+        """Learn pieces of words with SentencePiece.
+
+        text: A corpus, or a file with one sentence on each line.
+        size: The number of pieces, including <unk>, <s> and </s>.
+        type: How the pieces are chosen.
+        """
+        return self._add(SubwordsJob, name, {"text": text, "size": size, "type": type}, options)
+
     def ngram(
         self,
         name: str = "ngram",
@@ -711,6 +737,7 @@ class Kinds:
         prior_features: PathParam | None = None,
         prior_corpus: PathParam | None = None,
         stream: TextParam = "classes",
+        exact: BoolParam = False,
         **options: Unpack[Options],
     ) -> AlignJob:
         """Find each frame's output on the best path that spells the transcript.
@@ -725,6 +752,7 @@ class Kinds:
         prior_features: The prior is the model's mean output on these.
         prior_corpus: Or on this.
         stream: For a model whose labels are `classes`, their stream in the HDF file.
+        exact: Try every path even for hours of speech, which takes quadratic time.
         """
         return self._add(
             AlignJob,
@@ -739,6 +767,7 @@ class Kinds:
                 "prior_features": prior_features,
                 "prior_corpus": prior_corpus,
                 "stream": stream,
+                "exact": exact,
             },
             options,
         )

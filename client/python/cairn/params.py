@@ -75,6 +75,30 @@ class NgramLabelsSentencepiece(TypedDict):
     model: PathParam
 
 
+class NgramLabelsSubwordNmt(TypedDict):
+    """The pieces of subword-nmt's byte pair encoding.
+
+    codes: Its merges, such as bpe.codes.
+    vocab: RETURNN's dict of pieces and indices, such as bpe.vocab, or subword-nmt's list.
+    """
+
+    type: Literal["subword_nmt"]
+    codes: PathParam
+    vocab: PathParam
+
+
+class NgramLabelsPhonemes(TypedDict):
+    """The phonemes of a lexicon.
+
+    lexicon: In Bliss's, Kaldi's or Sphinx's format.
+    word_ends: Whether a word's last phoneme is a label of its own, such as AH#.
+    """
+
+    type: Literal["phonemes"]
+    lexicon: PathParam
+    word_ends: NotRequired[BoolParam | None]
+
+
 class NgramLabelsList(TypedDict):
     """Given ones, in the order of the outputs.
 
@@ -120,6 +144,8 @@ NgramLabels: TypeAlias = (
     NgramLabelsCharacters
     | NgramLabelsWords
     | NgramLabelsSentencepiece
+    | NgramLabelsSubwordNmt
+    | NgramLabelsPhonemes
     | NgramLabelsList
     | NgramLabelsClasses
     | NgramLabelsAlignments
@@ -146,6 +172,30 @@ class PerplexityLabelsSentencepiece(TypedDict):
 
     type: Literal["sentencepiece"]
     model: PathParam
+
+
+class PerplexityLabelsSubwordNmt(TypedDict):
+    """The pieces of subword-nmt's byte pair encoding.
+
+    codes: Its merges, such as bpe.codes.
+    vocab: RETURNN's dict of pieces and indices, such as bpe.vocab, or subword-nmt's list.
+    """
+
+    type: Literal["subword_nmt"]
+    codes: PathParam
+    vocab: PathParam
+
+
+class PerplexityLabelsPhonemes(TypedDict):
+    """The phonemes of a lexicon.
+
+    lexicon: In Bliss's, Kaldi's or Sphinx's format.
+    word_ends: Whether a word's last phoneme is a label of its own, such as AH#.
+    """
+
+    type: Literal["phonemes"]
+    lexicon: PathParam
+    word_ends: NotRequired[BoolParam | None]
 
 
 class PerplexityLabelsList(TypedDict):
@@ -193,6 +243,8 @@ PerplexityLabels: TypeAlias = (
     PerplexityLabelsCharacters
     | PerplexityLabelsWords
     | PerplexityLabelsSentencepiece
+    | PerplexityLabelsSubwordNmt
+    | PerplexityLabelsPhonemes
     | PerplexityLabelsList
     | PerplexityLabelsClasses
     | PerplexityLabelsAlignments
@@ -493,6 +545,30 @@ class TrainLabelsSentencepiece(TypedDict):
     model: PathParam
 
 
+class TrainLabelsSubwordNmt(TypedDict):
+    """The pieces of subword-nmt's byte pair encoding.
+
+    codes: Its merges, such as bpe.codes.
+    vocab: RETURNN's dict of pieces and indices, such as bpe.vocab, or subword-nmt's list.
+    """
+
+    type: Literal["subword_nmt"]
+    codes: PathParam
+    vocab: PathParam
+
+
+class TrainLabelsPhonemes(TypedDict):
+    """The phonemes of a lexicon.
+
+    lexicon: In Bliss's, Kaldi's or Sphinx's format.
+    word_ends: Whether a word's last phoneme is a label of its own, such as AH#.
+    """
+
+    type: Literal["phonemes"]
+    lexicon: PathParam
+    word_ends: NotRequired[BoolParam | None]
+
+
 class TrainLabelsList(TypedDict):
     """Given ones, in the order of the outputs.
 
@@ -538,6 +614,8 @@ TrainLabels: TypeAlias = (
     TrainLabelsCharacters
     | TrainLabelsWords
     | TrainLabelsSentencepiece
+    | TrainLabelsSubwordNmt
+    | TrainLabelsPhonemes
     | TrainLabelsList
     | TrainLabelsClasses
     | TrainLabelsAlignments
@@ -1174,6 +1252,30 @@ class CaptureLabelsSentencepiece(TypedDict):
     model: PathParam
 
 
+class CaptureLabelsSubwordNmt(TypedDict):
+    """The pieces of subword-nmt's byte pair encoding.
+
+    codes: Its merges, such as bpe.codes.
+    vocab: RETURNN's dict of pieces and indices, such as bpe.vocab, or subword-nmt's list.
+    """
+
+    type: Literal["subword_nmt"]
+    codes: PathParam
+    vocab: PathParam
+
+
+class CaptureLabelsPhonemes(TypedDict):
+    """The phonemes of a lexicon.
+
+    lexicon: In Bliss's, Kaldi's or Sphinx's format.
+    word_ends: Whether a word's last phoneme is a label of its own, such as AH#.
+    """
+
+    type: Literal["phonemes"]
+    lexicon: PathParam
+    word_ends: NotRequired[BoolParam | None]
+
+
 class CaptureLabelsList(TypedDict):
     """Given ones, in the order of the outputs.
 
@@ -1219,6 +1321,8 @@ CaptureLabels: TypeAlias = (
     CaptureLabelsCharacters
     | CaptureLabelsWords
     | CaptureLabelsSentencepiece
+    | CaptureLabelsSubwordNmt
+    | CaptureLabelsPhonemes
     | CaptureLabelsList
     | CaptureLabelsClasses
     | CaptureLabelsAlignments

@@ -8,10 +8,12 @@
 #include "ops/kernels/edit_distance.h"
 #include "proto/params/loss.h"
 #include "proto/spec/struct_json.h"
+#include "worker/data/labels/phonemes.h"
 #include "worker/search/ctc_search.h"
 #include "worker/train/host_twins.h"
 #include "worker/train/losses/intermediate_ctc.h"
 #include "worker/train/own_operators.h"
+#include "worker/train/paths.h"
 #include "worker/train/races.h"
 
 namespace cairn::train {
@@ -22,25 +24,40 @@ IntermediateCtc IntermediateCtcOf(const Description& description) {
   return {std::get<params::CtcLoss>(loss).intermediate_ctc, description};
 }
 
+// A decoder learns one pronunciation, so the CTC beside it must too.
+bool SumsVariants(const Description& description) {
+  return description.vocabulary.has_variants() && description.loss_name() == params::CtcLoss::kType;
+}
+
 class Ctc : public SequenceObjective {
  public:
   explicit Ctc(const Description& description)
-      : topology_(CtcTopology(description)), intermediate_(IntermediateCtcOf(description)) {}
+      : topology_(CtcTopology(description)),
+        intermediate_(IntermediateCtcOf(description)),
+        sums_variants_(SumsVariants(description)) {}
 
   std::vector<std::string> LossNames() const override { return intermediate_.WithNames({"ctc"}); }
   std::string ErrorName() const override { return "ctc"; }
   int64_t LeastFrames(std::span<const int32_t> labels) const override {
     return topology_.LeastFrames(labels);
   }
+  std::string_view WhyNoReplays() const override {
+    return sums_variants_ ? "each batch's pronunciation variants are prepared on the host" : "";
+  }
 
   std::vector<int64_t> CountErrors(const BatchInputs& inputs,
                                    const Measurement& measured) const override {
-    return CompareBestOutputs(measured.output, inputs.batch.host, [&](auto best, auto labels) {
-      std::vector<int32_t> spelt;
-      std::ranges::unique_copy(best, std::back_inserter(spelt));
-      std::erase(spelt, topology_.filler());
-      return ops::EditDistance(labels, spelt);
-    });
+    const data::Vocabulary& vocabulary = inputs.model.description().vocabulary;
+    auto transcript = inputs.batch.host.transcripts.begin();
+    return CompareBestOutputs(
+        measured.output, inputs.batch.host, [&](auto best, auto labels) -> int64_t {
+          std::vector<int32_t> spelt;
+          std::ranges::unique_copy(best, std::back_inserter(spelt));
+          std::erase(spelt, topology_.filler());
+          if (sums_variants_)
+            return data::EditsToClosestVariant(vocabulary.Pronounce(*transcript++), spelt);
+          return ops::EditDistance(labels, spelt);
+        });
   }
 
  private:
@@ -59,6 +76,7 @@ class Ctc : public SequenceObjective {
 
   Topology topology_;
   IntermediateCtc intermediate_;
+  bool sums_variants_;
 };
 
 }  // namespace
@@ -82,6 +100,8 @@ Topology CtcTopology(const Description& description) { return Topology::Ctc(desc
 
 at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs) {
   const at::Tensor& frames = inputs.output.lengths;
+  if (const Description& it = inputs.model.description(); SumsVariants(it))
+    return CostOfAllPaths(CtcTopology(it), it.vocabulary, inputs.batch, logits, frames);
   // Without its labels, every row has a path.
   const at::Tensor label_counts = inputs.label_counts.mul(inputs.has_loss);
   const int64_t blank = inputs.model.description().blank();

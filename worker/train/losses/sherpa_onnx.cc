@@ -39,6 +39,10 @@ std::vector<std::string> TokensOf(const Description& description) {
 }
 
 absl::StatusOr<Json> SherpaArguments(const Description& description) {
+  if (description.vocabulary.type() == "subword_nmt") {
+    return Invalid(
+        "it cannot join pieces that end in @@ into words; train on the pieces of a `subwords` job");
+  }
   const Json& settings = description.input.settings;
   const bool is_log_mel = settings.is_object() && settings.contains("num_mels");
   const int64_t rate = settings.is_object() ? settings.value("sample_rate", 16000) : 16000;
