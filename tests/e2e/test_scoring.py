@@ -128,6 +128,12 @@ def test_the_order_of_lines_does_not_matter(run):
     assert marks(job) == ["D", "CS", "CC"] and "order of their times" in job.log
 
 
+def test_overlapping_segments_are_pointed_out(run):
+    job = run("f 1 s 0 4 a\nf 1 t 1 3 b\n", "f 1 0 1 a\nf 1 2 1 b\n")
+    assert marks(job) == ["CI", "D"] and "overlap an earlier one" in job.log
+    assert "overlap" not in run(STM, CTM).ok().log
+
+
 def test_a_rule_divides_a_timed_words_time(run):
     job = run("f 1 s 0 1 going\nf 1 s 1 3 to he is\n", "f 1 0.6 0.8 gonna\nf 1 2 1 he's\n", glm=GLM)
     assert marks(job) == ["C", "CCC"]
@@ -167,6 +173,7 @@ def test_a_missing_hypothesis_is_never_passed_over(run):
         (STM, CTM + "call A * * <ALT>\n", {}, "hypotheses:10: <ALT> has no"),
         (CTM, STM, {}, "is a ctm file"),
         (trn("a"), trn("a"), {"glm": ";;\nA -> B\n"}, "glm:2: expected a rule"),
+        (trn("a"), trn("a"), {"glm": ""}, "glm has no rule"),
         (trn("a"), trn("a"), {"speaker_from_id": "(x)"}, "finds nothing in 's-0'"),
         (trn("a"), trn("a"), {"resample": "speakers"}, "needs several speakers"),
     ],

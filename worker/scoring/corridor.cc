@@ -12,8 +12,8 @@ namespace {
 
 using Sequence = std::span<const int32_t>;
 
-// The table is filled in strips of columns, whose state is this many words.
-constexpr int kStripWords = 8;
+// The table is filled in strips of columns, whose state fits in registers.
+constexpr int kStripWords = 4;
 using StripBits = std::array<uint64_t, kStripWords>;
 
 // One row of a strip. `flat` has a 0 where the gain rises from one column to the next. The carry
@@ -21,11 +21,11 @@ using StripBits = std::array<uint64_t, kStripWords>;
 inline uint64_t AdvanceStrip(StripBits& flat, const StripBits& matches, uint64_t carry_in) {
   StripBits taken, sum;
   unsigned long long carry = carry_in;  // NOLINT(google-runtime-int): the builtin's type.
-#pragma GCC unroll 8
+#pragma GCC unroll 4
   for (int w = 0; w < kStripWords; ++w) taken[w] = flat[w] & matches[w];
-#pragma GCC unroll 8
+#pragma GCC unroll 4
   for (int w = 0; w < kStripWords; ++w) sum[w] = __builtin_addcll(flat[w], taken[w], carry, &carry);
-#pragma GCC unroll 8
+#pragma GCC unroll 4
   for (int w = 0; w < kStripWords; ++w) flat[w] = sum[w] | (flat[w] ^ taken[w]);
   return carry;
 }

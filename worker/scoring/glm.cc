@@ -90,6 +90,7 @@ absl::StatusOr<Glm> Glm::Parse(std::string_view text, std::string_view name, Use
     CAIRN_RETURN_IF_ERROR(
         WithContext(is_setting ? owner.ReadSetting(line) : owner.ReadRule(line), place));
   }
+  if (!absl::StrContains(text, "=>")) return Invalid(name, " has no rule, such as `A => B`");
   return glm;
 }
 

@@ -126,6 +126,19 @@ void DealChannel(const Transcripts& reference, const std::vector<size_t>& places
   }
 }
 
+// Less than a word's length, as when segments are padded, does no harm.
+int64_t CountOverlaps(const Transcripts& reference, const std::vector<size_t>& places) {
+  constexpr double kHarmlessSeconds = 0.2;
+  int64_t count = 0;
+  double latest = 0;
+  for (const size_t place : places) {
+    const Transcript& utterance = reference.utterances[place];
+    count += utterance.origin.start + kHarmlessSeconds < latest;
+    latest = std::max(latest, utterance.end.value_or(0));
+  }
+  return count;
+}
+
 }  // namespace
 
 absl::StatusOr<Tokens> Reading::Words(std::string_view text) const {
@@ -149,6 +162,7 @@ absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcr
   }
   CAIRN_ASSIGN_OR_RETURN(auto channels, ChannelsOf(ctm, reading));
   HeardWords heard(reference.utterances.size());
+  int64_t overlaps = 0;
   bool was_unsorted = false;
   const auto sort = [&](auto& items, const auto& start_of) {
     if (!std::ranges::is_sorted(items, {}, start_of)) was_unsorted = true;
@@ -176,6 +190,11 @@ absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcr
     sort(places, [&](size_t place) { return reference.utterances[place].origin.start; });
     sort(channel.entries, [](const std::vector<TimedItem>& entry) { return entry[0].start; });
     DealChannel(reference, places, channel, heard);
+    overlaps += CountOverlaps(reference, places);
+  }
+  if (overlaps > 0) {
+    notes.push_back(absl::StrCat("utterances that overlap an earlier one, which gets their words in that time: ", overlaps,
+                                 "; hypotheses with ids keep them apart"));
   }
   if (was_unsorted && reference.form == formats::NistForm::kStm)
     notes.emplace_back("the lines were put in the order of their times, which sclite does not do");
