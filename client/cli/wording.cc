@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -42,6 +43,22 @@ std::string JoinParts(std::vector<std::string> parts) {
 
 std::string Steps(double count) {
   return absl::StrFormat("%.*f", count == std::floor(count) ? 0 : 1, std::floor(count * 10) / 10);
+}
+
+// A list or a map with its numbers rounded, or only its size if it is a long one of lists or maps.
+std::string InBrief(std::string_view json) {
+  auto value = nlohmann::json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (!value.is_structured()) return std::string(json);
+  for (auto& item : value) {
+    if (item.is_structured()) {
+      if (json.size() <= 80) return std::string(json);
+      return absl::StrCat(json.substr(0, 1), value.size(),
+                          value.size() == 1 ? " entry" : " entries", json.substr(json.size() - 1));
+    }
+    if (item.is_number_float())
+      item = ParseFloat(FormatNumber(item.get<double>())).value_or(item.get<double>());
+  }
+  return value.dump();
 }
 
 }  // namespace
@@ -161,12 +178,17 @@ std::string DescribeValue(std::string_view json) {
   const std::optional<double> number = ParseFloat(json);
   if (number && json.find_first_of(".eE") != std::string_view::npos) return FormatNumber(*number);
   if (json.find('\\') != std::string_view::npos) return Shorten(Printable(json), 80);
-  return Shorten(Printable(absl::StrReplaceAll(json, {{"\":", "="}, {"\"", ""}})), 80);
+  const std::string brief = InBrief(json);
+  return Shorten(Printable(absl::StrReplaceAll(brief, {{"\":", "="}, {"\"", ""}})), 80);
 }
 
 std::string DescribeValues(const v1::JobSummary& job) {
   std::vector<std::string> parts;
-  for (const v1::Output& value : job.values()) {
+  // A line may be cut short, so single numbers come first.
+  std::vector<v1::Output> values(job.values().begin(), job.values().end());
+  std::ranges::stable_partition(
+      values, [](const v1::Output& value) { return value.json().find_first_of("{[") != 0; });
+  for (const v1::Output& value : values) {
     if (!DrawHistogram(value.json()).empty()) continue;  // Only `info` has room for it.
     parts.push_back(absl::StrCat(Printable(value.name()), " ",
                                  Paint(DescribeValue(value.json()), Style::kBold)));

@@ -5,10 +5,12 @@ import gzip
 import itertools
 import json
 import random
+import re
 import subprocess
 
+import numpy as np
 import pytest
-from by_hand import Job, read_lines, write_lines
+from by_hand import Job, read_lines, write_lines, write_wav
 
 STM = """;; A comment.
 call A Ann 0.0 2.0 <O,F> one { two / too }
@@ -148,6 +150,29 @@ def test_forms_can_be_mixed(run):
     assert "as a ctm file" in run(STM, rows("a")).error()
 
 
+def test_timed_words_find_a_corpus_and_its_features_in_their_recordings(tmp_path):
+    write_wav(tmp_path / "my call.wav", np.zeros(8000 * 6))
+    spans = [(4, 6, "c"), (0, 2, "a b")]
+    listed = [
+        {"id": t, "audio": "my call.wav", "start": s, "end": e, "text": t} for s, e, t in spans
+    ]
+    manifest = write_lines(tmp_path / "list", listed)
+    corpus = Job(tmp_path / "corpus", "corpus", manifest=manifest).ok() / "corpus"
+    features = Job(tmp_path / "features", "features", corpus=corpus).ok() / "features"
+    ctm = tmp_path / "heard.ctm"
+    ctm.write_text("my_call 1 4.5 1 c 0.9\nmy_call 1 0 1 a 0.9\nmy_call 1 1 1 x 0.9\n")
+    for number, reference in enumerate([manifest, corpus, features]):
+        job = Job(tmp_path / str(number), "score", reference=reference, hypotheses=ctm)
+        assert marks(job) == ["C", "CS"]
+
+    stm = tmp_path / "right.stm"
+    stm.write_text("my_call 1 s 0 2 a b\nmy_call 1 s 4 6 c\nlost 1 s 0 1 d\n")
+    (tmp_path / "my call.wav").rename(tmp_path / "my_call.wav")
+    job = Job(tmp_path / "stm", "score", reference=stm, hypotheses=ctm).ok()
+    lines = read_lines(job / "word_alignments.jsonl")[1:]
+    assert [line["has_audio"] for line in lines] == [True, True, False]
+
+
 def test_a_missing_hypothesis_is_never_passed_over(run):
     sides = trn("a", "b c", "d"), trn("a")
     assert "no hypothesis for 's-1' and 1 more" in run(*sides).error()
@@ -265,6 +290,10 @@ def test_tables_show_intervals_when_asked(cairn):
     params = {"reference": "$ref", "hypotheses": "$hyp", "case_sensitive": "$case"}
     job = {"kind": "score", "for": {"case": [False, True]}, "with": params}
     cairn("run", cairn.experiment({"score": job}, inputs={"ref": "ref.trn", "hyp": "hyp.trn"}))
+    assert re.search(
+        r"wer 16.67 .* speakers \{1 entry}  wer_interval \[[\d.]{,5},[\d.]{,5}]",
+        cairn("status", "--values", "score").stdout,
+    )
     assert cairn.json("table")["value_columns"] == ["cer", "wer"]
     low, high = json.loads(cairn.get("score[case=false].wer_interval"))
     assert low < 100 / 6 < high

@@ -1,14 +1,21 @@
 """`score` beside NIST's sclite, and its statistics beside SciPy's."""
 
+import os
 import random
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from by_hand import Job, read_lines
+from harness import ROOT
 
+SAMPLES = Path(os.environ.get("CAIRN_PUBLIC_DATA", ROOT.parent / "shared/data")) / "formats"
+needs_samples = pytest.mark.skipif(
+    not SAMPLES.is_dir(), reason="CAIRN_PUBLIC_DATA names no public samples"
+)
 needs_sclite = pytest.mark.skipif(not shutil.which("sclite"), reason="needs SCTK")
 FLAGS = {"optional_words": "-D", "fragments": "-F", "case_sensitive": "-s"}
 WORDS = [
@@ -69,6 +76,43 @@ def assert_as_sclite(folder, reference, hypotheses, ids="spu_id", **params):
     assert {name: [counts[key] for key in names] for name, counts in speakers.items()} == theirs
     assert job.value("wer") == pytest.approx(100 * sum(total[3:6]) / total[1])
     return job
+
+
+@needs_sclite
+@needs_samples
+@pytest.mark.parametrize("params", [{}, {"optional_words": True, "fragments": True}], ids=str)
+@pytest.mark.parametrize(
+    ("folder", "reference", "hypotheses"),
+    [
+        ("sctk/src/sclite/testdata", "csrnab.ref", "csrnab.hyp"),
+        ("sctk/src/sclite/testdata", "tests.ref", "tests.hyp"),
+        ("sctk/src/sclite/testdata", "lvc_ref.stm", "lvc_hyp.ctm"),
+        ("sctk/src/hubscr/test1.base", "lvc_refe.stm", "lvc_hyp.ctm"),
+        ("sctk/src/hubscr/test1.base", "lvc_refe.stm.filt", "lvc_hyp.ctm.filt"),
+        ("i6_core/tests/job_tests/recognition/files", "ref.stm", "hyp.ctm"),
+    ],
+)
+def test_published_samples(tmp_path, folder, reference, hypotheses, params):
+    files = [SAMPLES / folder / name for name in (reference, hypotheses)]
+    assert_as_sclite(tmp_path, *files, "wsj" if reference == "csrnab.ref" else "spu_id", **params)
+
+
+@needs_samples
+def test_a_glm_gives_what_nists_filter_gave(tmp_path):
+    folder = SAMPLES / "sctk/src/hubscr/test1.base"
+    jobs = [
+        Job(
+            tmp_path / f"job{ending}",
+            "score",
+            reference=folder / f"lvc_refe.stm{ending}",
+            hypotheses=folder / f"lvc_hyp.ctm{ending}",
+            **params,
+        ).ok()
+        for ending, params in (("", {"glm": folder / "example.glm"}), (".filt", {}))
+    ]
+    assert read_lines(jobs[0] / "word_alignments.jsonl") == read_lines(
+        jobs[1] / "word_alignments.jsonl"
+    )
 
 
 def random_text(draw, most, marked, depth=0):

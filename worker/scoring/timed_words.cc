@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "storage/formats/corpora/origin.h"
 #include "storage/formats/text_file.h"
 
 namespace cairn::scoring {
@@ -158,7 +159,7 @@ absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcr
     const Transcript& utterance = reference.utterances[place];
     const formats::Origin& origin = utterance.origin;
     by_channel[{reading.Name(origin.recording), reading.Name(origin.channel)}].push_back(place);
-    by_id.emplace(reading.Name(utterance.id), place);
+    by_id.emplace(reading.Name(formats::AsOneWord(utterance.id)), place);
   }
   CAIRN_ASSIGN_OR_RETURN(auto channels, ChannelsOf(ctm, reading));
   HeardWords heard(reference.utterances.size());
@@ -193,8 +194,9 @@ absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcr
     overlaps += CountOverlaps(reference, places);
   }
   if (overlaps > 0) {
-    notes.push_back(absl::StrCat("utterances that overlap an earlier one, which gets their words in that time: ", overlaps,
-                                 "; hypotheses with ids keep them apart"));
+    notes.push_back(absl::StrCat(
+        "utterances that overlap an earlier one, which gets their words in that time: ", overlaps,
+        "; hypotheses with ids keep them apart"));
   }
   if (was_unsorted && reference.form == formats::NistForm::kStm)
     notes.emplace_back("the lines were put in the order of their times, which sclite does not do");

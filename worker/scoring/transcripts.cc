@@ -1,8 +1,11 @@
 #include "worker/scoring/transcripts.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/status.h"
+#include "storage/formats/corpora/origin.h"
+#include "storage/formats/corpora/transcripts.h"
 #include "storage/formats/ogg_zip.h"
 #include "storage/formats/text_file.h"
 
@@ -34,7 +37,7 @@ absl::Status ReadListed(bool are_hypotheses, Transcripts& side) {
     side.utterances.push_back({.id = one.id,
                                .speaker = one.speaker,
                                .text = *std::move(one.text),
-                               .origin = one.origin,
+                               .origin = formats::NistOrigin(one),
                                .end = EndOf(one),
                                .has_audio = !one.audio.empty()});
   }
@@ -43,24 +46,33 @@ absl::Status ReadListed(bool are_hypotheses, Transcripts& side) {
 
 absl::Status ReadSegments(std::string_view text, Transcripts& side) {
   CAIRN_ASSIGN_OR_RETURN(const auto lines, formats::ParseStm(text, side.path));
+  // The audio is only for listening, so what a corpus would refuse can still be scored.
+  formats::UtteranceList corpus;
+  formats::AddStm(side.path, text, corpus).IgnoreError();
+  formats::LocateStmAudio(fs::path(side.path).parent_path(), corpus);
+  std::set<std::string_view> audible;
+  for (const formats::Utterance& one : corpus.utterances)
+    if (!one.audio.empty()) audible.insert(one.id);
   for (const formats::StmLine& line : lines) {
     side.utterances.push_back({.id = line.id,
                                .speaker = line.speaker,
                                .text = line.text,
                                .line = line.line,
                                .origin = {line.recording, line.channel, line.start},
-                               .end = line.end});
+                               .end = line.end,
+                               .has_audio = audible.contains(line.id)});
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<Transcripts> ReadSide(const std::string& path, bool are_hypotheses) {
   Transcripts side = {.path = path};
-  // What is no text may be a folder or an archive.
+  // Sphinx's transcriptions look like trn files, but have marks that are no words.
   std::error_code ignored;
-  const bool may_be_text = !fs::is_directory(path, ignored) && !formats::IsZipFile(path);
-  const absl::StatusOr<std::string> text = may_be_text ? formats::ReadTextFile(path) : "";
-  if (may_be_text) {
+  const bool may_be_nist =
+      !fs::is_directory(path, ignored) && !formats::IsZipFile(path) && !formats::IsSphinxList(path);
+  const absl::StatusOr<std::string> text = may_be_nist ? formats::ReadTextFile(path) : "";
+  if (may_be_nist) {
     side.form = formats::NistFormOf(text.ok() ? std::string_view(*text) : "", path,
                                     are_hypotheses ? NistForm::kCtm : NistForm::kStm);
   }
