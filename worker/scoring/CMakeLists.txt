@@ -5,4 +5,4 @@ cairn_library(cairn_scoring
   SOURCES
     aligner.cc corridor.cc glm.cc network.cc notation.cc pairing.cc report.cc scores.cc spelling.cc
     statistics.cc timed_words.cc transcripts.cc
-  DEPS cairn_formats cairn_kernels absl::flat_hash_map re2::re2)
+  DEPS cairn_formats cairn_kernels re2::re2)

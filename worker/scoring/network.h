@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "worker/scoring/notation.h"
 
 namespace cairn::scoring {
@@ -19,7 +19,7 @@ class Numbering {
   }
 
  private:
-  absl::flat_hash_map<std::string_view, int32_t> numbers_;
+  std::unordered_map<std::string_view, int32_t> numbers_;
 };
 
 struct Leniency {

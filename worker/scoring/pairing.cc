@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/status.h"
 #include "storage/formats/text_file.h"
@@ -48,7 +49,7 @@ absl::StatusOr<HeardWords> MatchIds(const Transcripts& reference, const Transcri
     return Invalid(side.Place(utterance), ": an earlier utterance has the id '", utterance.id,
                    "' too; remove one, or set `case_sensitive: true` if they differ in case");
   };
-  absl::flat_hash_map<std::string, size_t> places;
+  std::unordered_map<std::string, size_t> places;
   for (const Transcript& utterance : reference.utterances) {
     if (!places.emplace(reading.Name(utterance.id), places.size()).second)
       return twice(reference, utterance);
