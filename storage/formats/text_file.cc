@@ -96,9 +96,12 @@ class TextDecoder {
     if (text.find('\r') != std::string::npos) {
       text = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
     }
-    const std::string valid = ToValidUtf8(text);
-    const auto fault =
-        std::min(std::ranges::mismatch(text, valid).in1, std::ranges::find(text, '\0'));
+    // Most text is ASCII, which is far quicker to check.
+    auto fault = std::ranges::find_if(text, [](uint8_t byte) { return byte == 0 || byte >= 0x80; });
+    if (fault != text.end()) {
+      const std::string valid = ToValidUtf8(text);
+      fault = std::min(std::ranges::mismatch(text, valid).in1, std::ranges::find(text, '\0'));
+    }
     lines_given_ += std::count(text.begin(), fault, '\n');
     if (fault == text.end()) return text;
     for (const std::string_view magic : {"BZh", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd"}) {

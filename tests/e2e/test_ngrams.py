@@ -85,11 +85,17 @@ def test_every_form_of_a_text_gives_the_same_model(tmp_path):
     assert (job.ok() / "lm.arpa").read_bytes() == expected
 
 
+def test_a_list_whose_transcripts_lie_in_another_file_is_refused(tmp_path):
+    write(tmp_path / "a.transcription", ["<s> A B </s> (one)"])
+    job = Job(tmp_path, "ngram", text=write(tmp_path / "a.fileids", ["one"]))
+    assert "a.transcription, whose edits this job's id would miss" in job.error()
+
+
 def test_words_are_limited_and_added(tmp_path):
     lines = ["a b a c", "b a <unk> d", "a e b c"]
     for i, (params, words) in enumerate(
         [
-            ({"vocabulary": ["a A", "b B", "b B E", "z Z"]}, "abz"),
+            ({"vocabulary": ["a A", "b B", "b(2) B E", "z Z"]}, "abz"),
             ({"add_words": ["z"]}, "abcdez"),
             ({"max_words": 3}, "abc"),
             ({"max_words": 1, "add_words": ["e", "z"], "prune": [1]}, "aez"),
@@ -121,6 +127,12 @@ def test_tokens_can_be_labels(tmp_path):
     assert ("ab", "▁", "<unk>") in model_of(job)
     assert "cannot spell 1 of 11 tokens, such as 'é' in" in job.log
     assert "text, line 2; see that" in ngram(tmp_path / "case", ["b", "AB"], labels=labels).error()
+
+
+def test_tokens_can_be_phonemes(tmp_path):
+    labels = {"type": "phonemes", "lexicon": write(tmp_path / "lexicon", ["a AH", "be B IY"])}
+    found = model_of(ngram(tmp_path, ["a be", "be be a"], labels=labels))
+    assert_same_model(found, estimate(["AH B IY", "B IY B IY AH"], 3))
 
 
 @pytest.mark.parametrize(

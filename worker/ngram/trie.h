@@ -92,6 +92,7 @@ struct RecordLayout {
 // A view of the records. The root is never returned as a child, so it also stands for none.
 struct Trie {
   static constexpr uint32_t kRoot = 0;
+  static constexpr size_t kCacheLineBytes = 64;
 
   struct Step {
     float log10_probability;
@@ -106,14 +107,33 @@ struct Trie {
 
   const char* Inner(uint32_t node) const { return inner + node * layout.inner_bytes; }
 
-  // Of any inner node but the root.
-  uint32_t FindChild(uint32_t node, uint32_t word) const {
+  struct Children {
+    uint32_t first;
+    uint32_t slots;
+    const char* records;
+    size_t bytes;  // Of each.
+  };
+
+  // These three take any inner node but the root.
+  Children ChildrenOf(uint32_t node) const {
     const uint32_t first = layout.first_child.Get(Inner(node));
     const uint32_t slots = layout.first_child.Get(Inner(node) + layout.inner_bytes) - first;
+    if (first < inner_count) return {first, slots, Inner(first), layout.inner_bytes};
+    return {first, slots, leaves + (first - inner_count) * layout.leaf_bytes, layout.leaf_bytes};
+  }
+
+  // Has the cache fetch the records around the word's place.
+  [[gnu::always_inline]] void ExpectChild(uint32_t node, uint32_t word) const {
+    const auto [first, slots, records, bytes] = ChildrenOf(node);
+    const char* place = records + PlaceOf(KeyOf(word), slots) * bytes;
+    __builtin_prefetch(place - kCacheLineBytes);
+    __builtin_prefetch(place);
+    __builtin_prefetch(place + kCacheLineBytes);
+  }
+
+  uint32_t FindChild(uint32_t node, uint32_t word) const {
+    const auto [first, slots, records, bytes] = ChildrenOf(node);
     if (slots == 0) return kRoot;
-    const bool are_leaves = first >= inner_count;
-    const size_t bytes = are_leaves ? layout.leaf_bytes : layout.inner_bytes;
-    const char* records = are_leaves ? leaves + (first - inner_count) * bytes : Inner(first);
     const uint32_t key = KeyOf(word), gap = layout.word.mask();
     uint32_t slot = PlaceOf(key, slots);
     uint32_t found = layout.Word(records + slot * bytes);
@@ -130,15 +150,18 @@ struct Trie {
   Step Score(uint32_t state, int32_t word) const {
     float backoffs = 0;
     uint32_t node = Unigram(word);
+    // The shorter contexts' children are needed either to back off to or as the next state. Asked
+    // for now, they come from the memory side by side.
+    __builtin_prefetch(Inner(node));
+    for (uint32_t context = state; context != kRoot; context = layout.link.Get(Inner(context)))
+      ExpectChild(context, word);
     while (state != kRoot) {
-      const uint32_t link = layout.link.Get(Inner(state));
-      __builtin_prefetch(Inner(link));
       if (const uint32_t child = FindChild(state, word); child != kRoot) {
         node = child;
         break;
       }
       backoffs += layout.Backoff(Inner(state));
-      state = link;
+      state = layout.link.Get(Inner(state));
     }
     const bool is_leaf = node >= inner_count;
     const char* record = is_leaf ? leaves + (node - inner_count) * layout.leaf_bytes : Inner(node);

@@ -9,6 +9,8 @@
 #include "proto/params/ngram.h"
 #include "proto/params/perplexity.h"
 #include "storage/formats/text_file.h"
+#include "worker/data/labels/given_labels.h"
+#include "worker/data/lexicon.h"
 #include "worker/data/sentences.h"
 #include "worker/ngram/estimator.h"
 #include "worker/ngram/model.h"
@@ -30,20 +32,15 @@ class Tokenizer {
   static absl::StatusOr<Tokenizer> Of(const params::Labels& labels) {
     Tokenizer tokenizer;
     tokenizer.takes_words_ = std::holds_alternative<params::WordsLabels>(labels);
-    if (tokenizer.takes_words_ || std::holds_alternative<params::CharactersLabels>(labels))
-      return tokenizer;
-    absl::StatusOr<data::Vocabulary> given = Invalid("they cannot spell a text");
-    if (const auto* pieces = std::get_if<params::SentencepieceLabels>(&labels))
-      given = data::Vocabulary::FromSentencePiece(pieces->model);
-    if (const auto* list = std::get_if<params::ListLabels>(&labels))
-      given = data::Vocabulary::FromList(*list);
-    CAIRN_RETURN_IF_ERROR(WithContext(given.status(), "labels"));
+    CAIRN_ASSIGN_OR_RETURN(std::optional<data::Vocabulary> given, data::ReadGivenLabels(labels));
+    if (!given) return tokenizer;
     for (const std::string& label : given->labels()) {
-      const bool is_blank = std::ssize(tokenizer.names_) == given->blank_index();
-      tokenizer.names_.push_back(is_blank ? std::string(ngram::kUnknownWord)
-                                          : absl::StrReplaceAll(label, {{" ", kSpaceToken}}));
+      const bool is_mark = std::ssize(tokenizer.names_) == given->blank_index() ||
+                           label == ngram::kSentenceStart || label == ngram::kSentenceEnd;
+      tokenizer.names_.push_back(is_mark ? std::string(ngram::kUnknownWord)
+                                         : absl::StrReplaceAll(label, {{" ", kSpaceToken}}));
     }
-    tokenizer.vocabulary_ = *std::move(given);
+    tokenizer.vocabulary_ = std::move(given);
     return tokenizer;
   }
 
@@ -113,15 +110,13 @@ class Tokenizer {
   std::vector<std::string> names_;
 };
 
-absl::StatusOr<std::vector<std::string>> ReadListedWords(const fs::path& path) {
-  std::vector<std::string> words;
-  CAIRN_RETURN_IF_ERROR(formats::ForEachTextLine(path, 1 << 16, [&](int64_t, auto line) {
-    if (const auto fields = formats::SplitWords(line); !fields.empty())
-      words.emplace_back(fields[0]);
-    return absl::OkStatus();
-  }));
-  if (words.empty()) return Invalid(path.native(), " lists no words");
-  return words;
+// An entry may be a phrase, which the model knows as its words.
+absl::Status AddWordsOfLexicon(const fs::path& path, std::vector<std::string>& words) {
+  CAIRN_ASSIGN_OR_RETURN(const data::Lexicon lexicon, data::ReadLexicon(path));
+  for (const data::Pronunciation& entry : lexicon.entries) {
+    for (const std::string_view word : formats::SplitWords(entry.word)) words.emplace_back(word);
+  }
+  return absl::OkStatus();
 }
 
 void PrintOrders(const std::vector<ngram::OrderSummary>& orders) {
@@ -141,9 +136,7 @@ absl::Status RunNgram(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const Tokenizer tokenizer, Tokenizer::Of(params.labels));
   std::vector<std::string> required = tokenizer.names();
   for (const std::optional<std::string>& list : {params.vocabulary, params.add_words}) {
-    if (!list) continue;
-    CAIRN_ASSIGN_OR_RETURN(const std::vector<std::string> words, ReadListedWords(*list));
-    required.insert(required.end(), words.begin(), words.end());
+    if (list) CAIRN_RETURN_IF_ERROR(AddWordsOfLexicon(*list, required));
   }
   // The counts may have been references when the experiment was checked.
   if (!std::ranges::is_sorted(params.prune))
