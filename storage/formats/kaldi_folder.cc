@@ -107,8 +107,8 @@ absl::StatusOr<AudioCommand> ReadRecording(const fs::path& folder, const std::st
   CAIRN_ASSIGN_OR_RETURN(AudioCommand command, ParseAudioCommand(value));
   const fs::path file = Locate(folder, command.file);
   if (std::error_code ignored; !fs::exists(file, ignored)) {
-    return absl::NotFoundError(absl::StrCat(
-        "cairn runs no commands, but reads their files itself, ", "and finds no ", command.file));
+    return Invalid("cairn runs no commands, but reads their files itself, and finds no ",
+                   command.file);
   }
   command.file = file;
   return command;
@@ -139,8 +139,6 @@ absl::StatusOr<UtteranceList> ReadKaldiFolder(const fs::path& folder) {
     const auto [known, is_new] = sources.try_emplace(recording);
     absl::StatusOr<AudioCommand>& source = known->second;
     if (is_new) source = ReadRecording(folder, recording->value);
-    if (absl::IsNotFound(source.status()))
-      return Invalid(recordings.Place(*recording), ": ", source.status().message());
     if (source.ok()) {
       utterance.audio = source->file;
       CAIRN_RETURN_IF_ERROR(WithContext(source->Apply(utterance.excerpt), listed.Place(row)));
@@ -156,6 +154,7 @@ absl::StatusOr<UtteranceList> ReadKaldiFolder(const fs::path& folder) {
   }
   for (const Table::Row& row : texts.rows) {
     if (listed.Find(row.key) == nullptr) {
+      CAIRN_RETURN_IF_ERROR(list.CheckRefusals());  // Faults are named in the order of reading.
       return Invalid(texts.Place(row), ": '", row.key, "' has no line in ", listed.path.native());
     }
   }

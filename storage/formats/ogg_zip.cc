@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "storage/formats/corpora/utterance_list.h"
 #include "storage/formats/excerpt_columns.h"
 #include "storage/formats/py_literal.h"
 #include "storage/formats/text_file.h"
@@ -97,6 +98,14 @@ absl::StatusOr<std::vector<Utterance>> ReadOggZip(const fs::path& archive) {
 
 absl::StatusOr<std::vector<Utterance>> ReadUtterances(const fs::path& path) {
   return IsZipFile(path) ? ReadOggZip(path) : ReadManifest(path);
+}
+
+absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const fs::path& path) {
+  if (IsZipFile(path)) return ReadOggZip(path);
+  CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadUtteranceList(path));
+  if (!list.parts_have_text) return std::move(list.utterances);
+  return Invalid(path.native(), " has transcripts in ", list.parts[0].native(),
+                 ", which would not count in this job's id; give the output of a `corpus` job");
 }
 
 }  // namespace cairn::formats

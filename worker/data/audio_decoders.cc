@@ -289,6 +289,9 @@ absl::StatusOr<std::vector<AudioStream>> FindStreams(const AudioBytes& bytes,
     CAIRN_ASSIGN_OR_RETURN(parts, SplitOgg(bytes));
   } else if (magic == "fLaC") {
     parts = SplitFlac(bytes);
+  } else if (magic == "NIST" && absl::StrContains(bytes.Read(0, 1024), ",embedded-")) {
+    return Invalid("this SPHERE file is compressed, as with shorten, which cairn cannot decode; ",
+                   "convert it with `sph2pipe -p -f wav`, and list the result");
   } else {
     const AudioBytes whole = WithOpenEnd(bytes);
     auto decoder = std::make_unique<SndfileDecoder>(whole);

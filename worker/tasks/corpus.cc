@@ -75,7 +75,8 @@ absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params)
   for (size_t i = 0; i < sources.size(); ++i) {
     CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadSource(params, sources[i]));
     for (const std::string& note : list.notes) absl::PrintF("%s\n", note);
-    if (list.utterances.empty()) return Invalid(sources[i], ": the manifest lists no utterance");
+    if (list.utterances.empty())
+      return Invalid(params.transcripts.value_or(sources[i]), ": the manifest lists no utterance");
     const std::string prefix = params.prefixes ? (*params.prefixes)[i] : "";
     example = prefix + list.utterances[0].id;
     dropped += std::erase_if(list.utterances, [&](const Utterance& utterance) {

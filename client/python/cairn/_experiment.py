@@ -190,6 +190,8 @@ class Experiment(Kinds):
         job = job_type(self, text(name, "name"), labels, place)
         if isinstance(job, DeclaringJob):
             job._forms = {**job._forms, **_declared_forms(params)}
+        elif params.get("hold_out") is not None:
+            job._forms = {**job._forms, **_HELD_OUT_FORMS}
         spec = {
             "name": name,
             "labels": [{"axis": axis, "value": label} for axis, label in labels.items()],
@@ -378,6 +380,15 @@ def _labels(producers: list[Job], options: Options) -> dict[str, str]:
         raise UsageError('at: expected a dict such as {"size": 128}')
     first = {str(axis): label_text(label, f"at: {axis}") for axis, label in own.items()}
     return first | {axis: label for axis, label in labels.items() if axis not in first}
+
+
+# As HeldOutOutputs in proto/spec/kinds_corpus.cc has them.
+_HELD_OUT_FORMS: dict[str, type[Reference]] = {
+    "held_out": File,
+    "held_out_utterances": Value,
+    "held_out_hours": Value,
+    "held_out_speakers": Value,
+}
 
 
 def _declared_forms(params: Mapping[str, Any]) -> dict[str, type[Reference]]:

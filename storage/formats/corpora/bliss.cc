@@ -132,6 +132,7 @@ class BlissReader : public XmlVisitor {
     if (std::error_code ignored; !fs::is_regular_file(path, ignored))
       return Invalid("there is no file ", path.native(), " to include");
     list_.parts.push_back(path);
+    list_.parts_have_text = true;
     CAIRN_RETURN_IF_ERROR(ReadPart(path));
     inner_depth_ = 1;
     return absl::OkStatus();

@@ -157,6 +157,7 @@ class LhotseReader {
       return std::move(list_);
     }
     list_.parts.push_back(other);
+    list_.parts_have_text = is_recordings;
     CAIRN_ASSIGN_OR_RETURN(const std::string other_text, ReadTextFile(other));
     recordings_file_ = is_recordings ? file : other;
     CAIRN_RETURN_IF_ERROR(

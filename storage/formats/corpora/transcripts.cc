@@ -208,6 +208,7 @@ absl::StatusOr<UtteranceList> ReadSphinxList(const fs::path& file) {
   }));
   if (!other.empty()) {
     list.parts.push_back(other);
+    list.parts_have_text = is_fileids;
     CAIRN_RETURN_IF_ERROR(AddSphinxTranscripts(is_fileids ? other : file, list));
   }
   // Sphinx's own results name a recording without its folders.

@@ -12,6 +12,7 @@ struct UtteranceList {
   std::vector<Utterance> utterances;
   // The files that were read besides the given one, such as a Bliss corpus's includes.
   std::vector<fs::path> parts;
+  bool parts_have_text = false;
   // By id, why an utterance's audio cannot be had. That matters only if the utterance is kept.
   std::map<std::string, absl::Status> refusals;
   // For the job's log: what was passed over.

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from by_hand import write_lines
 from corpus_files import column, corpus_of, record, rows_of, samples_of, start, write
-from harness import command
+from harness import ROOT, command
 from numpy.testing import assert_equal
 
 
@@ -173,3 +173,28 @@ def test_sclite_scores_against_an_exported_stm(tmp_path):
     line = ["sclite", "-r", stm, "stm", "-h", ctm, "ctm", "-o", "rsum", "stdout"]
     report = subprocess.run(line, capture_output=True, text=True, check=True).stdout
     assert re.search(r"Sum +\| +3 +5 +\| +4 +1 +0 +0 ", report), report
+
+
+def test_the_manuals_example(cairn):
+    for part, speakers in (("train", "ab"), ("test", "c")):
+        for speaker in speakers:
+            record(cairn.folder / f"an4/wav/{speaker}/{speaker}1.wav", 0.1)
+        cairn.write(f"an4/etc/an4_{part}.fileids", "".join(f"{it}/{it}1\n" for it in speakers))
+        lines = "".join(f"Yes! ({it}1)\n" for it in speakers)
+        cairn.write(f"an4/etc/an4_{part}.transcription", lines)
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/corpora.md").read_text(), re.S)
+    cairn("run", cairn.write("e.yaml", example))
+    assert '"text":"yes"' in cairn.get("for_lhotse.file")
+
+
+def test_python_knows_the_outputs_of_a_split(cairn):
+    listed(cairn.folder, [{"id": "a", "text": "one"}, {"id": "b", "text": "two"}])
+    script = """
+import cairn, pathlib
+e = cairn.Experiment("e")
+both = e.corpus(manifest=pathlib.Path("list.jsonl"), hold_out={"by": "utterance", "names": ["b"]})
+stm = e.export_corpus(corpus=both.held_out, format="stm")
+e.run()
+print(both.held_out_utterances.get(), stm["file"].path().read_text())
+"""
+    assert "1 b 1 b  0.00  1.00 <d0> two" in cairn.python(script).stdout

@@ -293,3 +293,19 @@ def test_kaldis_commands_are_understood_and_never_run(tmp_path):
     assert_equal(list(samples_of(corpus).values()), expected)
     assert origins(corpus) == [("sw1", "A", 0.25), ("sw1", "B", 0.25), ("mix", "B", 0.25)]
     assert not (tmp_path / "ran").exists()
+
+
+def test_compressed_sphere_is_refused_with_the_remedy(tmp_path):
+    header = "NIST_1A\n   1024\nsample_coding -s26 pcm,embedded-shorten-v2.00\nend_head\n"
+    write(tmp_path / "a.wv1", header.ljust(2000))
+    assert "convert it with `sph2pipe" in start(tmp_path, folder=tmp_path).error()
+
+
+def test_transcripts_need_no_audio_but_must_count_in_the_id(tmp_path):
+    write(tmp_path / "data/wav.scp", "a sox a.wav -t wav - speed 0.9 |\nb flac -cd gone.flac |\n")
+    write(tmp_path / "data/text", "a one\nb two\n")
+    heard = write_lines(tmp_path / "heard", [{"id": name, "text": "one"} for name in "ab"])
+    job = start(tmp_path, "score", reference=tmp_path / "data", hypotheses=heard)
+    assert job.ok().value("wer") == 50
+    job = start(tmp_path, "score", reference=bliss(tmp_path)[0], hypotheses=heard)
+    assert "calls.xml.gz, which would not count in this job's id" in job.error()
