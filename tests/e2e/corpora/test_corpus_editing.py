@@ -79,6 +79,7 @@ def test_a_split_that_cannot_be_made_says_why(tmp_path):
         ),
         ({"letter_case": "lower"}, "ÉCOLE, ΟΔΟΣ UH", "école, οδος"),
         ({"punctuation": "remove", "keep": "-'"}, "so-so dogs'.", "so-so dogs'"),
+        ({"punctuation": "remove"}, "{ a { b / c } / d } { @ / e } f / g", "a b f g"),
         ({"unicode": "nfc"}, "fu\u0308r \ufb01", "für \ufb01"),
         ({"unicode": "nfkd"}, "für \ufb01", "fu\u0308r fi"),
     ],

@@ -113,6 +113,29 @@ std::string NormalizeWord(std::string_view word, const Settings& settings) {
   return result;
 }
 
+// Without their braces, all of NIST's alternatives in `{ um / uh / @ }` would seem to be said.
+std::vector<std::string_view> FirstAlternatives(const std::vector<std::string_view>& words) {
+  std::vector<std::string_view> kept;
+  std::vector<bool> is_later;  // For each open brace, whether its first alternative has ended.
+  size_t later_count = 0;
+  for (const std::string_view word : words) {
+    if (word == "{") {
+      is_later.push_back(false);
+    } else if (is_later.empty()) {
+      kept.push_back(word);
+    } else if (word == "/") {
+      later_count += !is_later.back();
+      is_later.back() = true;
+    } else if (word == "}") {
+      later_count -= is_later.back();
+      is_later.pop_back();
+    } else if (later_count == 0 && word != "@") {
+      kept.push_back(word);
+    }
+  }
+  return is_later.empty() ? kept : words;
+}
+
 }  // namespace
 
 std::string NormalizeTranscript(std::string_view text, const params::Corpus& params) {
@@ -122,7 +145,10 @@ std::string NormalizeTranscript(std::string_view text, const params::Corpus& par
     if (found != params.replace_words.end()) words.push_back(found->second);
     return found != params.replace_words.end();
   };
-  for (const std::string_view word : formats::SplitWords(text)) {
+  std::vector<std::string_view> written = formats::SplitWords(text);
+  if (params.normalize.punctuation == Settings::Punctuation::kRemove)
+    written = FirstAlternatives(written);
+  for (const std::string_view word : written) {
     if (replace(word)) continue;
     const std::string normal = NormalizeWord(word, params.normalize);
     for (const std::string_view part : formats::SplitWords(normal)) {
