@@ -103,9 +103,10 @@ absl::StatusOr<std::vector<Utterance>> ReadUtterances(const fs::path& path) {
 absl::StatusOr<std::vector<Utterance>> ReadTranscripts(const fs::path& path) {
   if (IsZipFile(path)) return ReadOggZip(path);
   CAIRN_ASSIGN_OR_RETURN(UtteranceList list, ReadUtteranceList(path));
-  if (!list.parts_have_text) return std::move(list.utterances);
-  return Invalid(path.native(), " has transcripts in ", list.parts[0].native(),
-                 ", which would not count in this job's id; give the output of a `corpus` job");
+  std::error_code ignored;
+  if (!list.parts_have_text || fs::is_directory(path, ignored)) return std::move(list.utterances);
+  return Invalid(path.native(), " is read together with ", list.parts[0].native(),
+                 ", whose edits this job's id would miss; give the output of a `corpus` job");
 }
 
 }  // namespace cairn::formats

@@ -10,7 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
-#include "storage/formats/corpora/utterance_list.h"
+#include "storage/formats/ogg_zip.h"
 #include "storage/formats/text_file.h"
 #include "worker/data/prefetcher.h"
 
@@ -103,12 +103,8 @@ bool ListsUtterances(const fs::path& path) {
 }
 
 absl::Status ForEachTranscript(const fs::path& path, const SentenceVisitor& visit) {
-  CAIRN_ASSIGN_OR_RETURN(const formats::UtteranceList list, formats::ReadUtteranceList(path));
-  if (std::error_code ignored; !list.parts.empty() && !fs::is_directory(path, ignored)) {
-    return Invalid(path.native(), " is read together with ", list.parts[0].native(),
-                   ", whose edits this job's id would miss; give the output of a `corpus` job");
-  }
-  for (const formats::Utterance& utterance : list.utterances) {
+  CAIRN_ASSIGN_OR_RETURN(const auto utterances, formats::ReadTranscripts(path));
+  for (const formats::Utterance& utterance : utterances) {
     if (!utterance.text)
       return Invalid("'", utterance.id, "' in ", path.native(), " has no transcript");
     CAIRN_RETURN_IF_ERROR(visit(utterance.id, *utterance.text));

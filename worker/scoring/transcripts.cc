@@ -26,7 +26,7 @@ std::optional<double> EndOf(const formats::Utterance& utterance) {
 
 absl::Status ReadListed(bool are_hypotheses, Transcripts& side) {
   CAIRN_ASSIGN_OR_RETURN(std::vector<formats::Utterance> listed,
-                         formats::ReadUtterances(side.path));
+                         formats::ReadTranscripts(side.path));
   const bool has_predictions = are_hypotheses && std::ranges::any_of(listed, [](const auto& one) {
                                  return one.prediction.has_value();
                                });

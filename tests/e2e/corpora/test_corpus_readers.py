@@ -308,4 +308,4 @@ def test_transcripts_need_no_audio_but_must_count_in_the_id(tmp_path):
     job = start(tmp_path, "score", reference=tmp_path / "data", hypotheses=heard)
     assert job.ok().value("wer") == 50
     job = start(tmp_path, "score", reference=bliss(tmp_path)[0], hypotheses=heard)
-    assert "calls.xml.gz, which would not count in this job's id" in job.error()
+    assert "calls.xml.gz, whose edits this job's id would miss" in job.error()
