@@ -106,3 +106,51 @@ def test_a_long_alignment_is_that_of_its_parts(tmp_path):
     exact = Job(tmp_path / "exact", "align", **given).ok()
     assert "is long" not in exact.log
     assert (exact / "alignments.hdf").read_bytes() == (job / "alignments.hdf").read_bytes()
+
+
+POOLING = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, input_dim, num_outputs):
+        super().__init__()
+        self.out = nn.Linear(input_dim, num_outputs)
+
+    def forward(self, x, lengths):
+        return self.out(x.sum(1, keepdim=True) / lengths[:, None, None]), lengths.clamp(max=1)
+"""
+
+
+def test_a_module_that_pools_sees_the_whole_sequence(tmp_path):
+    (tmp_path / "net.py").write_text(POOLING)
+    frames = np.linspace(0, 1, 7000)[:, None]
+    data = write_features(tmp_path / "data", {"long": (frames, "a"), "b": (frames[:9], "b")})
+    capture = Job(
+        tmp_path / "capture", "capture", model={"python": f"{tmp_path}/net.py:Net"}, train=data
+    )
+    job = Job(tmp_path / "train", "train", model={"captured": capture.ok() / "model"}, train=data)
+    weights = torch.load(job.ok() / "checkpoint.pt")["model"]
+    scores = scores_of(tmp_path / "forward", checkpoint=job / "checkpoint.pt", features=data)
+    expected = (weights["out.weight"].T / 2 + weights["out.bias"]).log_softmax(1)
+    np.testing.assert_allclose(scores["long"], expected, atol=1e-5)
+    assert "'long' is long, but is run in one piece" in (tmp_path / "forward/log").read_text()
+
+
+def test_a_long_segment_gives_what_its_features_do_and_times_in_its_recording(tmp_path):
+    rising = np.random.default_rng(0).normal(size=2000 * 70) * np.linspace(0.01, 0.2, 2000 * 70)
+    write_wav(tmp_path / "talk.wav", rising, 2000)
+    row = {"audio": "talk.wav", "start": 5, "end": 68, "text": "ab ba"}
+    corpus = write_lines(tmp_path / "list.jsonl", [row])
+    mel = {"sample_rate": 2000, "num_mels": 4, "normalize": "mean"}
+    features = Job(tmp_path / "mel", "features", corpus=corpus, **mel).ok() / "features"
+    layers = [{"type": "stack", "frames": 16}, {"type": "transformer", "heads": 2, "blocks": 1}]
+    job = Job(tmp_path / "train", "train", train=features, model={"layers": layers}).ok()
+    given = {"checkpoint": job / "checkpoint.pt"}
+    [stored] = scores_of(tmp_path / "stored", features=features, **given).values()
+    [computed] = scores_of(tmp_path / "computed", corpus=corpus, **given).values()
+    assert np.array_equal(stored, computed)
+    aligned = Job(tmp_path / "align", "align", features=features, **given).ok()
+    [path] = read_sequences(aligned / "alignments.hdf").values()
+    recording, _, start, _, word = (aligned / "alignments.ctm").read_text().split()[:5]
+    assert (recording, word) == ("talk", "ab")
+    assert float(start) == pytest.approx(5 + 0.16 * np.argmax(path != 3), abs=0.16)
