@@ -37,6 +37,7 @@
 #include "proto/params/predictor.h"
 #include "proto/params/pruning.h"
 #include "proto/params/recognize.h"
+#include "proto/params/rescoring.h"
 #include "proto/params/returnn_forward.h"
 #include "proto/params/returnn_training.h"
 #include "proto/params/returnn_training_from_file.h"
@@ -44,6 +45,7 @@
 #include "proto/params/score.h"
 #include "proto/params/search.h"
 #include "proto/params/select.h"
+#include "proto/params/shard.h"
 #include "proto/params/sherpa_onnx.h"
 #include "proto/params/spec_augment.h"
 #include "proto/params/start_from.h"
@@ -220,12 +222,35 @@ void Walk(Fields& fields, GreedySearch& value) {
   fields.Field("max_length", value.max_length);
 }
 
+void Walk(Fields& fields, Rescoring& value) {
+  fields.Required("lm", value.lm);
+  fields.Field("scale", value.scale);
+  fields.Field("word_bonus", value.word_bonus);
+}
+
+std::string_view NameOf(BeamSearch::LmUnit value) { return ChoiceAt(value, {"words", "labels"}); }
+
 void Walk(Fields& fields, BeamSearch& value) {
   fields.Field("size", value.size);
+  fields.Field("threshold", value.threshold);
+  fields.Field("lexicon", value.lexicon);
+  fields.Field("lm", value.lm);
+  fields.Field("lm_scale", value.lm_scale);
+  fields.Field("lm_unit", value.lm_unit);
+  fields.Field("word_bonus", value.word_bonus);
+  fields.Field("internal_lm_scale", value.internal_lm_scale);
+  fields.Field("internal_lm", value.internal_lm);
+  fields.Field("nbest", value.nbest);
+  fields.Field("rescoring", value.rescoring);
   fields.Field("max_labels_per_frame", value.max_labels_per_frame);
   fields.Field("ctc_weight", value.ctc_weight);
   fields.Field("max_length", value.max_length);
   fields.Field("length_exponent", value.length_exponent);
+}
+
+void Walk(Fields& fields, Shard& value) {
+  fields.Required("index", value.index);
+  fields.Required("count", value.count);
 }
 
 void Walk(Fields& fields, Recognize& value) {
@@ -240,6 +265,8 @@ void Walk(Fields& fields, Recognize& value) {
   fields.Field("scores", value.scores);
   fields.Field("prior_scores", value.prior_scores);
   fields.Field("search", value.search);
+  fields.Field("frame_seconds", value.frame_seconds);
+  fields.Field("shard", value.shard);
 }
 
 void Walk(Fields& fields, Align& value) {
@@ -915,6 +942,8 @@ template absl::StatusOr<Pruning> FromJson(const Json&);
 template Json ToJson(const Pruning&);
 template absl::StatusOr<Recognize> FromJson(const Json&);
 template Json ToJson(const Recognize&);
+template absl::StatusOr<Rescoring> FromJson(const Json&);
+template Json ToJson(const Rescoring&);
 template absl::StatusOr<ReturnnForward> FromJson(const Json&);
 template Json ToJson(const ReturnnForward&);
 template absl::StatusOr<ReturnnTraining> FromJson(const Json&);
@@ -929,6 +958,8 @@ template absl::StatusOr<Search> FromJson(const Json&);
 template Json ToJson(const Search&);
 template absl::StatusOr<Select> FromJson(const Json&);
 template Json ToJson(const Select&);
+template absl::StatusOr<Shard> FromJson(const Json&);
+template Json ToJson(const Shard&);
 template absl::StatusOr<SherpaOnnx> FromJson(const Json&);
 template Json ToJson(const SherpaOnnx&);
 template absl::StatusOr<SpecAugment> FromJson(const Json&);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "proto/params/search.h"
+#include "proto/params/shard.h"
 
 namespace cairn::params {
 
@@ -23,6 +24,8 @@ struct Recognize {
   std::optional<std::string> scores;
   std::optional<std::string> prior_scores;
   Search search = GreedySearch{};
+  std::optional<double> frame_seconds;
+  std::optional<Shard> shard;
 
   bool operator==(const Recognize&) const = default;
 };

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
 
+#include "proto/params/rescoring.h"
 #include "proto/spec/variants.h"
 
 namespace cairn::params {
@@ -23,7 +25,19 @@ struct GreedySearch {
 struct BeamSearch {
   static constexpr std::string_view kType = "beam";
 
+  enum class LmUnit { kWords, kLabels };
+
   int64_t size = 16;
+  std::optional<double> threshold;
+  std::optional<std::string> lexicon;
+  std::optional<std::string> lm;
+  std::optional<double> lm_scale;
+  std::optional<LmUnit> lm_unit;
+  double word_bonus = 0.0;
+  double internal_lm_scale = 0.0;
+  std::optional<std::string> internal_lm;
+  int64_t nbest = 10;
+  std::optional<Rescoring> rescoring;
   std::optional<int64_t> max_labels_per_frame;
   std::optional<double> ctc_weight;
   std::optional<int64_t> max_length;
@@ -31,6 +45,7 @@ struct BeamSearch {
 
   bool operator==(const BeamSearch&) const = default;
 };
+std::string_view NameOf(BeamSearch::LmUnit value);
 
 using Search = std::variant<GreedySearch, BeamSearch>;
 

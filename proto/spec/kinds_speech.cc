@@ -91,35 +91,101 @@ Param SearchLabelsPerFrame() {
       .Optional();
 }
 
+Param BeamSearch() {
+  constexpr int kLargestBeam = 10'000'000;
+  return Record(
+      "beam", "Beam search, also with a lexicon and a language model",
+      {Int("size", "The prefixes kept after each frame or step")
+           .Default(16)
+           .AtLeast(1)
+           .AtMost(kLargestBeam),
+       Float("threshold",
+             "For CTC and full_sum, a prefix whose score is further below the best is dropped")
+           .AtLeast(0)
+           .Optional(),
+       Path("lexicon", "The only words that are recognised; for phonemes, by default the model's")
+           .Optional(),
+       Path("lm", "An ARPA file, or the checkpoint of a neural language model").Optional(),
+       Float("lm_scale", "Multiplies its natural logarithms; by default 1").AtLeast(0).Optional(),
+       Choice("lm_unit", "What its tokens are; by default, what most of them look like",
+              {"words", "labels"})
+           .Optional(),
+       Float("word_bonus", "Is added for each word").Default(0.0),
+       Float("internal_lm_scale",
+             "The language model that the speech model has learnt is taken away with this factor")
+           .Default(0.0)
+           .AtLeast(0),
+       Path("internal_lm",
+            "A model of the training transcripts' labels that stands for it; by default a "
+            "transducer or decoder that hears nothing")
+           .Optional(),
+       Int("nbest", "The most texts that are listed, and rescored, for an utterance")
+           .Default(10)
+           .AtLeast(1)
+           .AtMost(1000),
+       Record("rescoring", "Add a further model's scores to those texts, and choose again",
+              {Path("lm", "An ARPA file, or the checkpoint of a neural language model"),
+               Float("scale", "Multiplies its natural logarithms").Default(1.0).AtLeast(0),
+               Float("word_bonus", "Is added for each word").Default(0.0)})
+           .Optional(),
+       SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength(),
+       Float("length_exponent",
+             "For an attention model, scores are divided by the length to this power; by default 1")
+           .AtLeast(0)
+           .AtMost(4)
+           .Optional()});
+}
+
+absl::Status CheckRecognize(const Json& params) {
+  const Json &search = params["search"], &shard = params["shard"];
+  if (search.value("lm", Json()).is_null()) {
+    if (const Json scale = search.value("lm_scale", Json()); !scale.is_null() && scale != 0)
+      return Invalid("search.lm_scale: it needs an `lm`");
+    if (CountGiven(search, {"lm_unit"}) > 0) return Invalid("search.lm_unit: it needs an `lm`");
+  }
+  if (CountGiven(search, {"rescoring"}) > 0 && search["nbest"] == 1)
+    return Invalid("search.nbest: `rescoring` needs several texts to choose from");
+  if (shard.is_object() && shard["index"] >= shard["count"])
+    return Invalid("shard.index: it counts from 0, so it must be below `count`");
+  return CheckScoring(params);
+}
+
 Kind RecognizeKind() {
   return {
       .name = "recognize",
-      .help = "Transcribe speech with a CTC, transducer or attention model",
-      .program = "cairn-torch",
+      .help = "Transcribe speech with a CTC, full-sum, transducer or attention model",
+      .program = "cairn-task",
       .params = ScoringParams(
           {Path("scores", "A `forward` job's, in place of the model and its data").Optional(),
            Path("prior_scores", "The prior is their mean; they too are a `forward` job's")
                .Optional(),
            Variant("search", "How the labels are found",
-                   {
-                       Record("greedy", "The best output of each frame or step",
-                              {SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength()}),
-                       Record("beam", "Prefix beam search",
-                              {Int("size", "The prefixes kept after each frame or step")
-                                   .Default(16)
-                                   .AtLeast(1),
-                               SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength(),
-                               Float("length_exponent",
-                                     "For an attention model, scores are divided by the length to "
-                                     "this power; by default 1")
-                                   .AtLeast(0)
-                                   .AtMost(4)
-                                   .Optional()}),
-                   })
-               .Default({{"type", "greedy"}})}),
-      .outputs = {FileOutput("hypotheses", "hypotheses.jsonl", "Each utterance's id and text")},
+                   {Record("greedy", "The best output of each frame or step",
+                           {SearchLabelsPerFrame(), SearchCtcWeight(), SearchMaxLength()}),
+                    BeamSearch()})
+               .Default({{"type", "greedy"}}),
+           Float("frame_seconds",
+                 "For word times, if an HDF file does not say: from one of its frames to the "
+                 "next; by default 0.01")
+               .AtLeast(1e-6)
+               .Optional(),
+           Record(
+               "shard", "Search only a part of the data",
+               {Int("index", "Which, from 0").AtLeast(0), Int("count", "Of how many").AtLeast(1)})
+               .Optional()}),
+      .outputs =
+          {
+              FileOutput("hypotheses", "hypotheses.jsonl", "Each utterance's id and text"),
+              FileOutput("ctm", "hypotheses.ctm", "Each word's time and confidence"),
+              FileOutput("nbest", "nbest.jsonl", "Each utterance's best texts, with their scores"),
+          },
       .uses_gpus = true,
-      .check = CheckScoring,
+      .check = CheckRecognize,
+      .more_outputs =
+          [](const Json& params) {
+            if (params.value("shard", Json()).is_null()) return std::vector<Output>();
+            return std::vector{FileOutput("found", "found.jsonl", "All that, for merging")};
+          },
   };
 }
 

@@ -18,6 +18,7 @@ namespace h5 = HighFive;
 constexpr char kFormatAttribute[] = "cairn_format";  // RETURNN's own files have none.
 constexpr int kFormat = 1;
 constexpr char kModelDataSet[] = "cairn_model";
+constexpr char kUtterancesDataSet[] = "cairn_utterances";
 
 // Runs HDF5 calls alone and quietly, and turns their exceptions into a status.
 template <typename Calls>
@@ -100,6 +101,7 @@ void HdfReader::ReadLayout() {
     throw std::runtime_error("it is from a later version of cairn, which you need to read it");
   }
   if (file.exist(kModelDataSet)) file.getDataSet(kModelDataSet).read(model_description_);
+  if (file.exist(kUtterancesDataSet)) file.getDataSet(kUtterancesDataSet).read(utterances_);
   handles_->tags = file.getDataSet("seqTags");
   size_ = handles_->tags->getElementCount();
 
@@ -196,6 +198,8 @@ absl::StatusOr<std::unique_ptr<HdfWriter>> HdfWriter::Create(const fs::path& pat
     if (!layout.labels.empty()) file.createDataSet("labels", layout.labels, properties);
     if (!layout.model_description.empty())
       file.createDataSet(kModelDataSet, layout.model_description, properties);
+    if (!layout.utterances.empty())
+      file.createDataSet(kUtterancesDataSet, layout.utterances, properties);
     file.createAttribute("inputPattSize", layout.dim);
     file.createAttribute("numLabels", layout.dim);
     file.createAttribute(kFormatAttribute, kFormat);

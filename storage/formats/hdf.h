@@ -34,6 +34,7 @@ class HdfReader {
   int64_t size() const { return size_; }
   const std::map<std::string, HdfStream>& streams() const { return streams_; }
   const std::string& model_description() const { return model_description_; }  // See HdfLayout.
+  const std::string& utterances() const { return utterances_; }
 
   absl::StatusOr<std::string> ReadTag(int64_t sequence) const;
   // Fills `out`, which is whole frames long, from the sequence's frame `start` on.
@@ -51,6 +52,7 @@ class HdfReader {
   int64_t size_ = 0;
   std::map<std::string, HdfStream> streams_;
   std::string model_description_;
+  std::string utterances_;
 };
 
 struct HdfLayout {
@@ -58,6 +60,7 @@ struct HdfLayout {
   bool sparse = false;
   std::vector<std::string> labels;  // One for each class or value, or none.
   std::string model_description;    // If the frames are a model's outputs, its checkpoint's.
+  std::string utterances;           // Then also where each sequence lies in its recording, as JSON.
 };
 
 // Writes sequences as the stream `data`, which is how RETURNN's users keep alignments and a model's

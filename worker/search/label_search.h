@@ -6,6 +6,9 @@
 #include <span>
 #include <vector>
 
+#include "worker/search/text_scorer.h"
+#include "worker/search/transcript.h"
+
 namespace cairn::search {
 
 // A prefix, by how it arose from one of the call before.
@@ -27,6 +30,10 @@ struct LabelSearchOptions {
   // A transcript's score is divided by its length, the end included, to this power.
   double length_exponent = 0;
   double ctc_weight = 0;  // The decoder has the rest. Below 1.
+  TextScorer* text = nullptr;
+  // What the decoder expects without hearing anything. It is taken away, times the scale.
+  NextLabelScores internal_lm;
+  float internal_lm_scale = 0;
 };
 
 struct LabelSearchInput {
@@ -34,9 +41,10 @@ struct LabelSearchInput {
   std::span<const float> ctc_scores;  // Log probabilities [frame, output], if CTC has a weight.
 };
 
-struct LabelSearchResult {
-  std::vector<int32_t> labels;  // Without the end.
-  double score = 0;
+// The best transcript. Its labels are without the end, and its marks have no frames. If none ends
+// with a whole word of the lexicon, it ends with labels that have no word.
+struct LabelSearchResult : Transcript {
+  std::vector<Transcript> runners_up;  // Others that have ended, best first.
 };
 
 // Searches all sequences together, with one call of `score_next` for each step.

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <unordered_map>
 #include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "worker/search/transcript.h"
 
 namespace cairn::search {
 
@@ -14,9 +17,9 @@ class PrefixTree {
  public:
   static constexpr int32_t kEmpty = 0;
 
-  int32_t Extend(int32_t prefix, int32_t label) {
-    const auto [child, is_new] =
-        children_.try_emplace(int64_t{prefix} << 32 | label, nodes_.size());
+  // A label that ends a lexicon's word is another step for each such `word`.
+  int32_t Extend(int32_t prefix, int32_t label, int32_t word = kNoWord) {
+    const auto [child, is_new] = children_.try_emplace({prefix, label, word}, nodes_.size());
     if (is_new) nodes_.push_back({prefix, label});
     return child->second;
   }
@@ -24,6 +27,8 @@ class PrefixTree {
   // Both are -1 for the empty prefix.
   int32_t parent(int32_t prefix) const { return nodes_[prefix].parent; }
   int32_t last_label(int32_t prefix) const { return nodes_[prefix].label; }
+
+  size_t size() const { return nodes_.size(); }
 
   std::vector<int32_t> Labels(int32_t prefix) const {
     std::vector<int32_t> labels;
@@ -39,7 +44,7 @@ class PrefixTree {
   };
 
   std::vector<Node> nodes_ = {{-1, -1}};
-  std::unordered_map<int64_t, int32_t> children_;
+  absl::flat_hash_map<std::array<int32_t, 3>, int32_t> children_;
 };
 
 }  // namespace cairn::search

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <map>
+#include <tuple>
 #include <utility>
 
 namespace cairn::search {
@@ -13,6 +13,37 @@ int32_t BestOutput(std::span<const float> scores) {
   return std::ranges::max_element(scores) - scores.begin();
 }
 
+// What the beams of a batch share.
+struct TransducerPrefixes {
+  // How a prefix arose from its parent.
+  struct Entry {
+    int32_t label = -1;
+    int32_t word = kNoWord;
+    float score = 0;  // The text scorer's, with the correction for the internal language model.
+  };
+
+  // A label on the path that counts most among those that spell a prefix.
+  struct Emission {
+    int32_t previous;  // Or -1.
+    int32_t frame;
+    float score;
+  };
+
+  explicit TransducerPrefixes(TextScorer& text) : text(text), entries(1) {}
+
+  int32_t Extend(int32_t prefix, const Entry& entry) {
+    const int32_t extended = tree.Extend(prefix, entry.label, entry.word);
+    entries.resize(tree.size());
+    entries[extended] = entry;
+    return extended;
+  }
+
+  TextScorer& text;
+  PrefixTree tree;
+  std::vector<Entry> entries;  // For each prefix.
+  std::vector<Emission> emissions;
+};
+
 // One sequence's beam. It crosses a frame in rounds: in round K, the `open` paths have taken K
 // labels on that frame.
 class TransducerBeam {
@@ -21,26 +52,38 @@ class TransducerBeam {
     int32_t prefix = PrefixTree::kEmpty;
     double score = 0;
     bool was_cut_short = false;
+    int32_t last_emission = -1;
+    TextState text;
   };
 
-  TransducerBeam(const TransducerOptions& options, int64_t size, PrefixTree& prefixes)
-      : options_(options), size_(size), prefixes_(prefixes) {}
+  TransducerBeam(const TransducerOptions& options, int64_t size, TransducerPrefixes& prefixes)
+      : options_(options),
+        size_(size),
+        prefixes_(prefixes),
+        open_({{.text = prefixes.text.Start()}}) {}
 
   int64_t frame() const { return frame_; }
   // At the start of a frame, these are the beam, best first.
   const std::vector<Paths>& open() const { return open_; }
 
-  // `scores` has a row for each of the open paths.
-  void Advance(std::span<const float> scores) {
+  void AddTextStates(std::vector<TextState>& states) const {
+    for (const Paths& paths : open_) states.push_back(paths.text);
+    for (const auto& [prefix, paths] : closed_) states.push_back(paths.text);
+  }
+
+  // `scores` has a row for each of the open paths, and so has `internal` unless it is empty.
+  void Advance(std::span<const float> scores, std::span<const float> internal) {
     const size_t outputs = scores.size() / open_.size();
     const bool is_last_round = round_++ == options_.max_labels_per_frame;
     for (size_t i = 0; i < open_.size(); ++i) {
       const std::span<const float> row = scores.subspan(i * outputs, outputs);
-      Close({open_[i].prefix, open_[i].score + row[options_.blank],
-             open_[i].was_cut_short || (is_last_round && BestOutput(row) != options_.blank)});
+      Paths paths = open_[i];
+      paths.score += row[options_.blank];
+      paths.was_cut_short |= is_last_round && BestOutput(row) != options_.blank;
+      Close(paths);
     }
     std::vector<Paths> best = BestClosed();
-    open_ = is_last_round ? std::vector<Paths>() : Extensions(scores, outputs, best);
+    open_ = is_last_round ? std::vector<Paths>() : Extensions(scores, internal, outputs, best);
     if (!open_.empty()) return;
     open_ = std::move(best);
     closed_.clear();
@@ -48,16 +91,46 @@ class TransducerBeam {
     ++frame_;
   }
 
+  // The text scorer must have been prepared for the open paths.
+  std::vector<TransducerHypothesis> Finish() const {
+    std::vector<TransducerHypothesis> found;
+    for (const Paths& paths : open_) {
+      const Ending ending = prefixes_.text.End(paths.text);
+      if (ending.score != kImpossible) found.push_back(Spelt(paths, ending));
+    }
+    if (found.empty()) found.push_back(Spelt(open_[0], {}));
+    std::ranges::stable_sort(found, std::greater<>(), &Transcript::score);
+    return found;
+  }
+
  private:
-  static constexpr double kImpossible = -std::numeric_limits<double>::infinity();
+  using Entry = TransducerPrefixes::Entry;
+
+  TransducerHypothesis Spelt(const Paths& paths, const Ending& ending) const {
+    TransducerHypothesis spelt{
+        {prefixes_.tree.Labels(paths.prefix), paths.score + ending.score, ending.score},
+        paths.was_cut_short};
+    spelt.marks.resize(spelt.labels.size());
+    int32_t prefix = paths.prefix, emitted = paths.last_emission;
+    for (Mark& mark : std::views::reverse(spelt.marks)) {
+      const Entry& entry = prefixes_.entries[prefix];
+      const auto& [previous, frame, score] = prefixes_.emissions[emitted];
+      mark = {entry.word, frame, frame, std::exp(score)};
+      spelt.text_score += entry.score;
+      prefix = prefixes_.tree.parent(prefix);
+      emitted = previous;
+    }
+    if (ending.word != kNoWord) spelt.marks.back().word = ending.word;
+    return spelt;
+  }
 
   void Close(const Paths& paths) {
     const auto [entry, is_new] = closed_.try_emplace(paths.prefix, paths);
     if (is_new) return;
     Paths& known = entry->second;
-    if (paths.score > known.score) known.was_cut_short = paths.was_cut_short;
     const double low = std::min(known.score, paths.score),
                  high = std::max(known.score, paths.score);
+    if (paths.score > known.score) known = paths;
     known.score = low == kImpossible ? high : high + std::log1p(std::exp(low - high));
   }
 
@@ -71,53 +144,70 @@ class TransducerBeam {
   }
 
   // The open paths with one more label, as far as they can still change the `best` closed ones.
-  std::vector<Paths> Extensions(std::span<const float> scores, size_t outputs,
-                                const std::vector<Paths>& best) {
+  std::vector<Paths> Extensions(std::span<const float> scores, std::span<const float> internal,
+                                size_t outputs, const std::vector<Paths>& best) {
     struct Candidate {
       double score;
-      size_t place;  // In `scores`.
+      size_t parent;  // Among the open paths.
+      Entry entry;
+      TextState text;
+    };
+    const auto candidate = [&](size_t parent, const Entry& entry, const TextState& text) {
+      return Candidate{open_[parent].score + scores[parent * outputs + entry.label] + entry.score,
+                       parent, entry, text};
     };
     const double least = best.size() < size_ ? kImpossible : best.back().score;
     std::vector<Candidate> candidates;
+    std::vector<float> corrected(outputs);
+    LabelScores label_scores;
+    std::vector<Arc> arcs;
     for (size_t i = 0; i < open_.size(); ++i) {
-      for (size_t label = 0; label < outputs; ++label) {
-        const double score = open_[i].score + scores[i * outputs + label];
-        if (score > least && std::cmp_not_equal(label, options_.blank)) {
-          candidates.push_back({score, i * outputs + label});
-        }
-      }
+      const auto correction = [&](size_t label) {
+        return internal.empty() ? 0 : -options_.internal_lm_scale * internal[i * outputs + label];
+      };
+      for (size_t label = 0; label < outputs; ++label)
+        corrected[label] = scores[i * outputs + label] + correction(label);
+      label_scores.Reset(corrected, options_.blank);
+      prefixes_.text.Expand(open_[i].text, label_scores, static_cast<float>(least - open_[i].score),
+                            arcs);
+      for (const Arc& arc : arcs)
+        candidates.push_back(
+            candidate(i, {arc.label, arc.word, arc.score + correction(arc.label)}, arc.next));
     }
     const size_t kept = std::min(size_, candidates.size());
-    std::ranges::partial_sort(candidates, candidates.begin() + kept, [](auto& a, auto& b) {
-      return a.score != b.score ? a.score > b.score : a.place < b.place;
+    std::ranges::partial_sort(candidates, candidates.begin() + kept, {}, [](const Candidate& it) {
+      return std::tuple(-it.score, it.parent, it.entry.label, it.entry.word);
     });
-    std::map<int32_t, Paths> chosen;
-    const auto choose = [&](size_t i, int32_t label) {
-      const int32_t prefix = prefixes_.Extend(open_[i].prefix, label);
-      chosen[prefix] = {prefix, open_[i].score + scores[i * outputs + label],
-                        open_[i].was_cut_short};
-    };
-    for (const Candidate& candidate : std::span(candidates).first(kept)) {
-      choose(candidate.place / outputs, candidate.place % outputs);
-    }
+    candidates.resize(kept);
     // However unlikely a path is, it adds to a prefix that is in the beam already.
     for (const Paths& closed : best) {
-      const auto parent = std::ranges::find(open_, prefixes_.parent(closed.prefix), &Paths::prefix);
+      const auto parent =
+          std::ranges::find(open_, prefixes_.tree.parent(closed.prefix), &Paths::prefix);
       if (parent != open_.end())
-        choose(parent - open_.begin(), prefixes_.last_label(closed.prefix));
+        candidates.push_back(
+            candidate(parent - open_.begin(), prefixes_.entries[closed.prefix], closed.text));
     }
+    std::map<int32_t, const Candidate*> chosen;
+    for (const Candidate& it : candidates)
+      chosen.try_emplace(prefixes_.Extend(open_[it.parent].prefix, it.entry), &it);
     std::vector<Paths> extensions;
     extensions.reserve(chosen.size());
-    for (const auto& [prefix, paths] : chosen) extensions.push_back(paths);
+    for (const auto& [prefix, it] : chosen) {
+      const Paths& parent = open_[it->parent];
+      extensions.push_back({prefix, it->score, parent.was_cut_short,
+                            static_cast<int32_t>(prefixes_.emissions.size()), it->text});
+      prefixes_.emissions.push_back({parent.last_emission, static_cast<int32_t>(frame_),
+                                     scores[it->parent * outputs + it->entry.label]});
+    }
     return extensions;
   }
 
   const TransducerOptions& options_;
   const size_t size_;
-  PrefixTree& prefixes_;
+  TransducerPrefixes& prefixes_;
   int64_t frame_ = 0;
   int64_t round_ = 0;
-  std::vector<Paths> open_ = {Paths()};
+  std::vector<Paths> open_;
   std::map<int32_t, Paths> closed_;  // Those that have taken this frame's blank, by prefix.
 };
 
@@ -151,7 +241,9 @@ std::vector<TransducerHypothesis> GreedyTransducerSearch(std::span<const int64_t
         labels_on_frame[sequence] = 0;
         ++frame;
       } else {
+        const auto at = static_cast<int32_t>(frame);
         found[sequence].labels.push_back(output);
+        found[sequence].marks.push_back({kNoWord, at, at, std::exp(row[output])});
         prefix = prefixes.Extend(prefix, output);
       }
     }
@@ -161,33 +253,44 @@ std::vector<TransducerHypothesis> GreedyTransducerSearch(std::span<const int64_t
 std::vector<std::vector<TransducerHypothesis>> TransducerBeamSearch(
     std::span<const int64_t> frames, const TransducerScorer& scorer,
     const TransducerOptions& options, int64_t beam_size) {
-  PrefixTree prefixes;
+  TextScorer plain;
+  TransducerPrefixes prefixes(options.text != nullptr ? *options.text : plain);
   std::vector<TransducerBeam> beams(frames.size(), TransducerBeam(options, beam_size, prefixes));
+  std::vector<std::vector<TransducerHypothesis>> found(frames.size());
   std::vector<TransducerQuery> queries;
+  std::vector<TextState> states;
   while (true) {
+    if (prefixes.text.has_label_models()) {
+      states.clear();
+      for (size_t i = 0; i < beams.size(); ++i) {
+        if (found[i].empty()) beams[i].AddTextStates(states);
+      }
+      prefixes.text.Prepare(states);
+    }
     queries.clear();
     for (int64_t i = 0; i < std::ssize(beams); ++i) {
-      if (beams[i].frame() == frames[i]) continue;
-      for (const auto& paths : beams[i].open())
-        queries.push_back({i, beams[i].frame(), paths.prefix});
+      if (beams[i].frame() < frames[i]) {
+        for (const auto& paths : beams[i].open())
+          queries.push_back({i, beams[i].frame(), paths.prefix});
+      } else if (found[i].empty()) {
+        found[i] = beams[i].Finish();
+      }
     }
-    if (queries.empty()) break;
-    const std::span<const float> scores = scorer(prefixes, queries);
+    if (queries.empty()) return found;
+    const std::span<const float> scores = scorer(prefixes.tree, queries);
+    const std::span<const float> internal = options.internal_lm
+                                                ? options.internal_lm(prefixes.tree, queries)
+                                                : std::span<const float>();
     const size_t outputs = scores.size() / queries.size();
     for (size_t first = 0; first < queries.size();) {
       TransducerBeam& beam = beams[queries[first].sequence];
       const size_t count = beam.open().size();
-      beam.Advance(scores.subspan(first * outputs, count * outputs));
+      beam.Advance(
+          scores.subspan(first * outputs, count * outputs),
+          internal.empty() ? internal : internal.subspan(first * outputs, count * outputs));
       first += count;
     }
   }
-  std::vector<std::vector<TransducerHypothesis>> found(frames.size());
-  for (size_t i = 0; i < beams.size(); ++i) {
-    for (const auto& paths : beams[i].open()) {
-      found[i].push_back({prefixes.Labels(paths.prefix), paths.score, paths.was_cut_short});
-    }
-  }
-  return found;
 }
 
 }  // namespace cairn::search

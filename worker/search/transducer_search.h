@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "worker/search/prefix_tree.h"
+#include "worker/search/text_scorer.h"
+#include "worker/search/transcript.h"
 
 namespace cairn::search {
 
@@ -29,11 +31,17 @@ struct TransducerOptions {
   int32_t blank;
   // After so many a path must take the blank, or a poor model might never leave its frame.
   int64_t max_labels_per_frame;
+
+  // The rest is for beam search.
+  TextScorer* text = nullptr;
+  // What the transducer expects without hearing anything. Its labels' scores are taken away, times
+  // the scale.
+  TransducerScorer internal_lm;
+  float internal_lm_scale = 0;
 };
 
-struct TransducerHypothesis {
-  std::vector<int32_t> labels;
-  double score = 0;  // The log probability of the paths that the search found for them.
+// Its score is for all the paths that the search found for it.
+struct TransducerHypothesis : Transcript {
   // Whether one of those paths would sooner have taken more labels on a frame than it may.
   bool was_cut_short = false;
 };
@@ -44,7 +52,8 @@ std::vector<TransducerHypothesis> GreedyTransducerSearch(std::span<const int64_t
                                                          const TransducerOptions& options);
 
 // Keeps the `beam_size` best prefixes after each frame, and sums the paths that spell the same.
-// Gives each sequence's last beam, best first.
+// Gives each sequence's last beam, best first. Those that end inside a lexicon's word are left out,
+// unless all do.
 std::vector<std::vector<TransducerHypothesis>> TransducerBeamSearch(
     std::span<const int64_t> frames, const TransducerScorer& scorer,
     const TransducerOptions& options, int64_t beam_size);

@@ -18,6 +18,7 @@ int main(int argc, char** argv) {
                               {"function", tasks::RunFunction},
                               {"ngram", tasks::RunNgram},
                               {"perplexity", tasks::RunPerplexity},
+                              {"recognize", tasks::RunRecognize},
                               {"returnn_forward", cairn::returnn::RunForward},
                               {"returnn_training", cairn::returnn::RunTraining},
                               {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},

@@ -10,6 +10,7 @@ absl::Status RunExportCorpus(job::Job& job);
 absl::Status RunFeatures(job::Job& job);
 absl::Status RunNgram(job::Job& job);
 absl::Status RunPerplexity(job::Job& job);
+absl::Status RunRecognize(job::Job& job);
 absl::Status RunBestEpoch(job::Job& job);
 absl::Status RunBestCheckpoint(job::Job& job);
 absl::Status RunAverageCheckpoints(job::Job& job);

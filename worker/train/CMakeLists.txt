@@ -8,7 +8,7 @@ endif()
 cairn_library(cairn_train_plan
   SOURCES ask_python.cc early_stopping.cc lifeline.cc python/trust.cc rendezvous.cc run_folder.cc
           schedule.cc step_curves.cc topology.cc totals.cc usage_meter.cc weight_groups.cc
-  DEPS cairn_data cairn_graph cairn_job cairn_long_paths cairn_returnn cairn_search re2::re2 ${CMAKE_DL_LIBS})
+  DEPS cairn_data cairn_graph cairn_job cairn_long_paths cairn_recognition cairn_returnn re2::re2 ${CMAKE_DL_LIBS})
 
 # All that the trainer links besides what is compiled for one PyTorch.
 find_package(onnxruntime CONFIG REQUIRED)

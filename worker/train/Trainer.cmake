@@ -13,9 +13,11 @@ set(sources
   neural_lm perplexity
   losses/attention
   losses/attention_recognition
+  losses/attention_search
   losses/causality
   losses/cross_entropy
   losses/ctc
+  losses/frame_recognition
   losses/full_sum
   losses/intermediate_ctc
   losses/label_exports

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "storage/formats/hdf.h"
+#include "worker/recognition/stored_scores.h"
 #include "worker/train/jobs.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/scorer.h"
@@ -73,6 +74,7 @@ absl::Status RunForward(job::Job& job) {
   const Description description = scorer.description().WithoutModule();
   formats::HdfLayout layout{.labels = description.OutputNames(),
                             .model_description = description.ToText()};
+  CAIRN_ASSIGN_OR_RETURN(layout.utterances, recognition::DescribeUtterances(scorer.dataset()));
   std::unique_ptr<UsersTransform> transform;
   if (params.transform) {
     CAIRN_ASSIGN_OR_RETURN(transform, UsersTransform::Start(job, *params.transform, layout.labels));

@@ -1,52 +1,73 @@
-// The job recognize.
+// The job recognize, where it needs a network.
 #include "proto/params/recognize.h"
 
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "proto/spec/struct_json.h"
+#include "worker/recognition/recognizer.h"
+#include "worker/recognition/stored_scores.h"
 #include "worker/train/jobs.h"
 #include "worker/train/losses/loss_type.h"
+#include "worker/train/neural_lm.h"
+#include "worker/train/runtime.h"
 #include "worker/train/scorer.h"
 
 namespace cairn::train {
+namespace {
+
+recognition::NeuralLmLoader NeuralLmLoaderFor(at::Device device, bool trust_code) {
+  return [=](const fs::path& path) -> absl::StatusOr<recognition::NeuralLm> {
+    CAIRN_ASSIGN_OR_RETURN(const auto lm, NeuralLm::Load(path, device, trust_code));
+    return recognition::NeuralLm{&lm->vocabulary(), std::bind_front(&NeuralLm::ScoreSentences, lm),
+                                 std::bind_front(&NeuralLm::NewSession, lm), lm->allows_threads()};
+  };
+}
+
+}  // namespace
 
 absl::Status RunRecognize(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Recognize>());
-  CAIRN_ASSIGN_OR_RETURN(
-      Scorer scorer,
-      Scorer::Open(job, params.checkpoint, params.model,
-                   {params.features, params.corpus, params.scores}, params.trust_code));
-  const Description& description = scorer.description();
-  if (description.loss_type().search == nullptr) {
-    return Invalid("recognition needs a model trained with the loss `ctc`, and this one's is `",
-                   description.loss_name(), "`; train on with ctc through `start_from`");
+  if (params.scores) {
+    // The threads each search an utterance.
+    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(/*threads=*/1, job.gpus()));
+    return recognition::RecognizeStoredScores(job, params,
+                                              NeuralLmLoaderFor(device, params.trust_code));
   }
+  CAIRN_ASSIGN_OR_RETURN(Scorer scorer,
+                         Scorer::Open(job, params.checkpoint, params.model,
+                                      {params.features, params.corpus}, params.trust_code));
+  const Description& description = scorer.description();
+  const LossType& loss = description.loss_type();
+  if (loss.search == nullptr) return recognition::CannotRecognize(description.loss_name());
+  CAIRN_ASSIGN_OR_RETURN(
+      const double frame_seconds,
+      recognition::FrameSeconds(scorer.dataset().type().frame_seconds(), params.frame_seconds));
+  const at::Device device = scorer.model() != nullptr ? scorer.model()->device() : at::kCPU;
+  CAIRN_ASSIGN_OR_RETURN(const auto recognizer, recognition::Recognizer::Open(
+                                                    params.search, description.vocabulary,
+                                                    loss.search_abilities(description),
+                                                    NeuralLmLoaderFor(device, params.trust_code)));
   CAIRN_RETURN_IF_ERROR(scorer.UsePrior(
       {params.prior_features, params.prior_corpus, params.prior_scores}, params.prior_scale));
-  const Json search = params::ToJson(params.search);
-  for (const auto& [name, value] : search.items()) {
-    if (value.is_null() || name == "type" || name == "size" ||
-        std::ranges::count(description.loss_type().search_options, name) > 0)
-      continue;
-    return Invalid("search: `", name, "` does not apply to a model with the loss `",
-                   description.loss_name(), "`; leave it out");
-  }
-  std::vector<std::string> lines(scorer.dataset().size());
+  if (params.shard) scorer.KeepShard(params.shard->index, params.shard->count);
+  std::vector<recognition::Found> found;
   CAIRN_RETURN_IF_ERROR(scorer.ForEachBatch(
-      nullptr, [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) {
-        const std::vector<std::vector<int32_t>> found = description.loss_type().search(
-            {description, scorer.model(), scorer.exported(), output, search, batch.ids});
+      nullptr,
+      [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) -> absl::Status {
+        std::vector<double> seconds(pieces.size());
+        std::ranges::transform(pieces, seconds.begin(),
+                               [&](const data::Piece& it) { return frame_seconds * it.frames; });
+        const std::vector<recognition::Heard> heard =
+            loss.search({description, scorer.model(), scorer.exported(), output, *recognizer,
+                         job.cpus(), seconds, batch.ids});
         for (int64_t row = 0; row < batch.size(); ++row) {
-          const Json line = {{"id", batch.ids[row]},
-                             {"text", description.vocabulary.Decode(found[row])}};
-          lines[pieces[row].sequence] =
-              line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+          const int64_t index = pieces[row].sequence;
+          CAIRN_ASSIGN_OR_RETURN(const auto utterance, scorer.dataset().ReadUtterance(index));
+          found.push_back(recognition::Found::Of(
+              index, utterance, seconds[row] / static_cast<double>(output.lengths[row]),
+              heard[row]));
         }
         return absl::OkStatus();
       }));
-  absl::PrintF("recognised %d utterances\n", lines.size());
-  return WriteFileAtomically("hypotheses.jsonl", absl::StrJoin(lines, ""));
+  return recognition::WriteResults(std::move(found), params.shard.has_value());
 }
 
 }  // namespace cairn::train

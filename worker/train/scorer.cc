@@ -4,10 +4,10 @@
 #include <ATen/ops/zeros.h>
 
 #include "base/status.h"
-#include "storage/formats/hdf.h"
 #include "worker/data/waveforms.h"
 #include "worker/graph/functions.h"
 #include "worker/job/progress_meter.h"
+#include "worker/recognition/stored_scores.h"
 #include "worker/train/long_audio/windows.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/runtime.h"
@@ -21,35 +21,16 @@ data::BatchOptions BatchingFor(const data::InputType& input) {
   return {.max_sequences = 64, .max_frames = input.is_waveform() ? kSamples : kFrames};
 }
 
-absl::StatusOr<Description> DescriptionOfScores(const fs::path& path) {
-  CAIRN_ASSIGN_OR_RETURN(const auto file, formats::HdfReader::Open(path));
-  if (file->model_description().empty()) {
-    return Invalid(path.native(),
-                   " does not say what its values stand for; give the `scores` of a `forward` job "
-                   "that has no `transform`");
-  }
-  CAIRN_ASSIGN_OR_RETURN(Description description, Description::Parse(file->model_description()));
-  if (description.loss_type().adds_output_layer) return description;
-  return Invalid(
-      path.native(), " holds the encoded frames of a model with the loss `",
-      description.loss_name(),
-      "`, whose search needs the rest of that model; give its `checkpoint` or `model` instead");
-}
-
 }  // namespace
 
 absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                     const std::optional<std::string>& onnx_model,
                                     const ScoredData& scored, bool trust_code) {
-  if (!checkpoint && job.gpus() > 0) {
-    return Invalid(onnx_model ? "model: an ONNX model is run" : "scores: they are searched",
-                   " on the CPU; set needs.gpu to 0");
-  }
+  if (onnx_model && job.gpus() > 0)
+    return Invalid("model: an ONNX model is run on the CPU; set needs.gpu to 0");
   CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus()));
   Scorer scorer(job);
-  if (scored.scores) {
-    CAIRN_ASSIGN_OR_RETURN(scorer.of_stored_scores_, DescriptionOfScores(*scored.scores));
-  } else if (onnx_model) {
+  if (onnx_model) {
     CAIRN_ASSIGN_OR_RETURN(scorer.onnx_, OnnxModel::Open(*onnx_model, job.cpus()));
   } else if (checkpoint.value().ends_with(".onnx")) {
     return Invalid("checkpoint: this is an ONNX model; give it as `model`");
@@ -62,15 +43,13 @@ absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::stri
 }
 
 const Description& Scorer::description() const {
-  return model_ ? model_->description() : onnx_ ? onnx_->description() : *of_stored_scores_;
+  return model_ ? model_->description() : onnx_->description();
 }
 
 absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenData(const ScoredData& data,
                                                                 const std::string& prefix) const {
-  auto dataset = data.features ? OpenFeatures(*data.features)
-                 : data.corpus ? OpenCorpus(*data.corpus)
-                               : OpenScores(data.scores.value());
-  const char* name = data.features ? "features" : data.corpus ? "corpus" : "scores";
+  auto dataset = data.features ? OpenFeatures(*data.features) : OpenCorpus(data.corpus.value());
+  const char* name = data.features ? "features" : "corpus";
   CAIRN_RETURN_IF_ERROR(WithContext(dataset.status(), prefix + name));
   return dataset;
 }
@@ -88,13 +67,6 @@ absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenFeatures(const fs::pa
 absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenCorpus(const fs::path& path) const {
   CAIRN_ASSIGN_OR_RETURN(auto front_end, data::FrontEnd::ThatMakes(description().input));
   return data::Waveforms::Open(path, std::move(front_end), job_.cpus());
-}
-
-absl::StatusOr<std::unique_ptr<data::Dataset>> Scorer::OpenScores(const fs::path& path) const {
-  CAIRN_ASSIGN_OR_RETURN(const Description own, DescriptionOfScores(path));
-  if (own.OutputNames() != description().OutputNames())
-    return Invalid("they are those of a model with other outputs");
-  return data::Dataset::Open(path, /*allow_empty_sequences=*/true);
 }
 
 bool Scorer::gives_scores() const {
@@ -119,11 +91,18 @@ absl::Status Scorer::UsePrior(const ScoredData& data, double scale) {
         description().loss_name(),
         "` depend on the labels before; leave out the prior's parameters");
   }
+  if (data.scores) {
+    CAIRN_ASSIGN_OR_RETURN(const std::vector<float> prior,
+                           recognition::ScaledPrior(*data.scores, scale, description().vocabulary,
+                                                    std::ssize(description().OutputNames())));
+    if (!prior.empty()) scaled_prior_ = at::tensor(prior);
+    return absl::OkStatus();
+  }
   CAIRN_ASSIGN_OR_RETURN(const auto dataset, OpenData(data, "prior_"));
   if (scale == 0) return absl::OkStatus();
   const at::Tensor sums = at::zeros({std::ssize(description().OutputNames())}, at::kDouble);
-  CAIRN_RETURN_IF_ERROR(
-      ForEachBatch(*dataset, nullptr, [&](const auto&, const auto&, const ModelOutput& output) {
+  CAIRN_RETURN_IF_ERROR(ForEachBatch(
+      *dataset, /*shard=*/{}, nullptr, [&](const auto&, const auto&, const ModelOutput& output) {
         for (int64_t row = 0; row < std::ssize(output.lengths); ++row) {
           sums.add_(output.logits[row].narrow(0, 0, output.lengths[row]).exp().sum(0));
         }
@@ -134,11 +113,6 @@ absl::Status Scorer::UsePrior(const ScoredData& data, double scale) {
 }
 
 ModelOutput Scorer::Score(const data::Batch& batch) const {
-  if (of_stored_scores_) {
-    const int64_t outputs = dataset_->type().dim;
-    return {at::tensor(batch.frames).view({batch.size(), batch.max_length, outputs}),
-            batch.lengths};
-  }
   ModelOutput output = model_ ? model_->Apply(batch) : onnx_->Forward(batch);
   if (uses_ctc_output_) {
     output.logits = model_ ? model_->Call(graph::kCtcOutput, {output.logits})[0]
@@ -149,20 +123,24 @@ ModelOutput Scorer::Score(const data::Batch& batch) const {
   return output;
 }
 
-absl::Status Scorer::ForEachBatch(const data::Dataset& dataset, const data::Targets* targets,
-                                  const Visitor& visit) const {
-  const data::BatchPlan plan =
+absl::Status Scorer::ForEachBatch(const data::Dataset& dataset, Shard shard,
+                                  const data::Targets* targets, const Visitor& visit) const {
+  data::BatchPlan all =
       data::PlanByLength(data::WholeSequences(dataset), BatchingFor(dataset.type()));
+  data::BatchPlan plan;
+  int64_t sequences = 0;
+  for (int64_t i = shard.index; i < std::ssize(all); i += shard.count)
+    sequences += std::ssize(plan.emplace_back(std::move(all[i])));
   data::Prefetcher<absl::StatusOr<data::Batch>> batches(
       plan.size(), /*threads=*/job_.gpus() > 0 ? std::clamp(dataset.reading_threads(), 2, 8) : 1,
       [&](size_t index) { return data::Loader(&dataset, targets).Load(plan[index]); });
-  job::ProgressMeter meter(job_, "utterance", 0, dataset.size(), "frames/s");
+  job::ProgressMeter meter(job_, "utterance", 0, sequences, "frames/s");
   Windows windows(description(), /*is_exported=*/onnx_ != nullptr,
                   [this](const data::Batch& batch) { return Score(batch); });
   int64_t done = 0;
   for (const std::vector<data::Piece>& pieces : plan) {
     CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, batches.Next());
-    const ModelOutput output = of_stored_scores_ ? Score(batch) : windows.Score(batch);
+    const ModelOutput output = windows.Score(batch);
     for (int64_t row = 0; row < batch.size(); ++row) {
       if (!output.logits[row].narrow(0, 0, output.lengths[row]).isnan().any().item<bool>())
         continue;

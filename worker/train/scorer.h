@@ -12,7 +12,7 @@ namespace cairn::train {
 struct ScoredData {
   std::optional<std::string> features;
   std::optional<std::string> corpus;
-  std::optional<std::string> scores;  // A `forward` job's, which need no model.
+  std::optional<std::string> scores;  // A `forward` job's, for a prior.
 };
 
 class Scorer {
@@ -29,6 +29,10 @@ class Scorer {
   // From now on, scores are divided by the outputs' mean on `data`, to the power `scale`.
   absl::Status UsePrior(const ScoredData& data, double scale);
 
+  // From now on, only every `count`th batch is scored. Batches stay as they are, since their
+  // make-up changes results by rounding.
+  void KeepShard(int64_t index, int64_t count) { shard_ = {index, count}; }
+
   const Description& description() const;
   const Model* model() const { return model_.get(); }  // Null unless there is a checkpoint.
   const OnnxModel* exported() const { return onnx_.get(); }
@@ -37,10 +41,15 @@ class Scorer {
   // The scores are log probabilities, less the scaled log prior. A model that is only an encoder
   // gives its frames as they are.
   absl::Status ForEachBatch(const data::Targets* targets, const Visitor& visit) const {
-    return ForEachBatch(*dataset_, targets, visit);
+    return ForEachBatch(*dataset_, shard_, targets, visit);
   }
 
  private:
+  struct Shard {
+    int64_t index = 0;
+    int64_t count = 1;
+  };
+
   explicit Scorer(job::Job& job) : job_(job) {}
 
   // `prefix` is that of the parameters' names.
@@ -48,16 +57,15 @@ class Scorer {
                                                           const std::string& prefix) const;
   absl::StatusOr<std::unique_ptr<data::Dataset>> OpenFeatures(const fs::path& path) const;
   absl::StatusOr<std::unique_ptr<data::Dataset>> OpenCorpus(const fs::path& path) const;
-  absl::StatusOr<std::unique_ptr<data::Dataset>> OpenScores(const fs::path& path) const;
   bool gives_scores() const;
   ModelOutput Score(const data::Batch& batch) const;
-  absl::Status ForEachBatch(const data::Dataset& dataset, const data::Targets* targets,
+  absl::Status ForEachBatch(const data::Dataset& dataset, Shard shard, const data::Targets* targets,
                             const Visitor& visit) const;
 
   job::Job& job_;
-  std::unique_ptr<Model> model_;  // One of these three.
+  std::unique_ptr<Model> model_;  // One of these two.
   std::unique_ptr<OnnxModel> onnx_;
-  std::optional<Description> of_stored_scores_;
+  Shard shard_;
   std::unique_ptr<data::Dataset> dataset_;
   bool uses_ctc_output_ = false;
   at::Tensor scaled_prior_;

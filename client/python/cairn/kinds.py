@@ -132,9 +132,13 @@ class PerplexityJob(Job):
 
 class RecognizeJob(Job):
     kind = "recognize"
-    _forms = MappingProxyType({"hypotheses": File})
+    _forms = MappingProxyType({"hypotheses": File, "ctm": File, "nbest": File})
     hypotheses: File
     """Each utterance's id and text."""
+    ctm: File
+    """Each word's time and confidence."""
+    nbest: File
+    """Each utterance's best texts, with their scores."""
 
 
 class AlignJob(Job):
@@ -688,9 +692,11 @@ class Kinds:
         scores: PathParam | None = None,
         prior_scores: PathParam | None = None,
         search: params.RecognizeSearch | None = None,
+        frame_seconds: FloatParam | None = None,
+        shard: params.RecognizeShard | None = None,
         **options: Unpack[Options],
     ) -> RecognizeJob:
-        """Transcribe speech with a CTC, transducer or attention model.
+        """Transcribe speech with a CTC, full-sum, transducer or attention model.
 
         checkpoint: From a `train` job, also by way of picking or averaging.
         model: Instead, what onnx_export made of such a checkpoint.
@@ -704,6 +710,9 @@ class Kinds:
         scores: A `forward` job's, in place of the model and its data.
         prior_scores: The prior is their mean; they too are a `forward` job's.
         search: How the labels are found.
+        frame_seconds: For word times, if an HDF file does not say: from one of its frames to
+            the next; by default 0.01.
+        shard: Search only a part of the data.
         """
         return self._add(
             RecognizeJob,
@@ -720,6 +729,8 @@ class Kinds:
                 "scores": scores,
                 "prior_scores": prior_scores,
                 "search": search,
+                "frame_seconds": frame_seconds,
+                "shard": shard,
             },
             options,
         )

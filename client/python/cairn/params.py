@@ -267,10 +267,36 @@ class RecognizeSearchGreedy(TypedDict):
     max_length: NotRequired[IntParam | None]
 
 
+class RecognizeSearchBeamRescoring(TypedDict):
+    """Add a further model's scores to those texts, and choose again.
+
+    lm: An ARPA file, or the checkpoint of a neural language model.
+    scale: Multiplies its natural logarithms.
+    word_bonus: Is added for each word.
+    """
+
+    lm: PathParam
+    scale: NotRequired[FloatParam | None]
+    word_bonus: NotRequired[FloatParam | None]
+
+
 class RecognizeSearchBeam(TypedDict):
-    """Prefix beam search.
+    """Beam search, also with a lexicon and a language model.
 
     size: The prefixes kept after each frame or step.
+    threshold: For CTC and full_sum, a prefix whose score is further below the best is
+        dropped.
+    lexicon: The only words that are recognised; for phonemes, by default the model's.
+    lm: An ARPA file, or the checkpoint of a neural language model.
+    lm_scale: Multiplies its natural logarithms; by default 1.
+    lm_unit: What its tokens are; by default, what most of them look like.
+    word_bonus: Is added for each word.
+    internal_lm_scale: The language model that the speech model has learnt is taken away with
+        this factor.
+    internal_lm: A model of the training transcripts' labels that stands for it; by default a
+        transducer or decoder that hears nothing.
+    nbest: The most texts that are listed, and rescored, for an utterance.
+    rescoring: Add a further model's scores to those texts, and choose again.
     max_labels_per_frame: For a transducer, the most on one frame; by default what its pruning
         allows, or 16.
     ctc_weight: For an attention model, CTC's share of the scores; by default as in training.
@@ -282,6 +308,16 @@ class RecognizeSearchBeam(TypedDict):
 
     type: Literal["beam"]
     size: NotRequired[IntParam | None]
+    threshold: NotRequired[FloatParam | None]
+    lexicon: NotRequired[PathParam | None]
+    lm: NotRequired[PathParam | None]
+    lm_scale: NotRequired[FloatParam | None]
+    lm_unit: NotRequired[Literal["words", "labels"] | Value | None]
+    word_bonus: NotRequired[FloatParam | None]
+    internal_lm_scale: NotRequired[FloatParam | None]
+    internal_lm: NotRequired[PathParam | None]
+    nbest: NotRequired[IntParam | None]
+    rescoring: NotRequired[RecognizeSearchBeamRescoring | None]
     max_labels_per_frame: NotRequired[IntParam | None]
     ctc_weight: NotRequired[FloatParam | None]
     max_length: NotRequired[IntParam | None]
@@ -289,6 +325,17 @@ class RecognizeSearchBeam(TypedDict):
 
 
 RecognizeSearch: TypeAlias = RecognizeSearchGreedy | RecognizeSearchBeam
+
+
+class RecognizeShard(TypedDict):
+    """Search only a part of the data.
+
+    index: Which, from 0.
+    count: Of how many.
+    """
+
+    index: IntParam
+    count: IntParam
 
 
 class ForwardTransform(TypedDict):

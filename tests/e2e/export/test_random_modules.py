@@ -74,7 +74,9 @@ def outcome(case, folder):
     return "right", ""
 
 
-@pytest.mark.parametrize("seed", [5172, 5380, 10570, 11495, 12723, 13064, 13211, 13604, 13640])
+@pytest.mark.parametrize(
+    "seed", [5172, 5380, 7369, 10570, 11495, 12723, 13064, 13211, 13604, 13640, 15788]
+)
 def test_faults_that_few_modules_show(seed, tmp_path):
     """They hide behind parities, an empty past, a second slice, rounding and an inner size of 1."""
     torch.manual_seed(seed)

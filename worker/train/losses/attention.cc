@@ -6,6 +6,7 @@
 #include "worker/graph/decoder.h"
 #include "worker/graph/functions.h"
 #include "worker/train/losses/attention_recognition.h"
+#include "worker/train/losses/attention_search.h"
 #include "worker/train/losses/ctc.h"
 #include "worker/train/losses/intermediate_ctc.h"
 #include "worker/train/losses/label_exports.h"
@@ -112,7 +113,7 @@ LossType AttentionLoss() {
               },
           .add_functions = AddAttentionFunctions,
           .search = SearchAttention,
-          .search_options = {"ctc_weight", "length_exponent", "max_length"},
+          .search_abilities = AttentionSearchAbilities,
           .topology = CtcTopology,
           .export_functions = ExportDecoder};
 }

@@ -6,13 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/strings/str_format.h"
-#include "proto/params/search.h"
 #include "proto/spec/struct_json.h"
 #include "worker/graph/decoder.h"
-#include "worker/graph/functions.h"
-#include "worker/train/losses/ctc.h"
-#include "worker/train/onnx_model.h"
 
 namespace cairn::train {
 
@@ -95,69 +90,6 @@ std::vector<float> DecoderSteps::operator()(std::span<const search::LabelExtensi
     has_met_nan_ = true;
   }
   return values;
-}
-
-std::vector<std::vector<int32_t>> SearchAttention(const SearchInputs& inputs) {
-  constexpr char kHoldsNan[] =
-      "the model's output is NaN; the checkpoint holds values that are not finite";
-  const Description& description = inputs.description;
-  const params::Search given = params::FromJson<params::Search>(inputs.search).value();
-  const auto [ctc_weight, max_length] =
-      std::visit([](const auto& it) { return std::pair(it.ctc_weight, it.max_length); }, given);
-  const double trained_weight = AttentionOptionsOf(description).ctc_weight;
-  search::LabelSearchOptions options{.outputs = std::ssize(description.OutputNames()),
-                                     .end = description.blank(),
-                                     .ctc_weight = ctc_weight.value_or(trained_weight)};
-  const auto* beam = std::get_if<params::BeamSearch>(&given);
-  if (beam != nullptr) {
-    options.beam_size = beam->size;
-    options.length_exponent = beam->length_exponent.value_or(1);
-  }
-  TORCH_CHECK(trained_weight > 0 || options.ctc_weight == 0,
-              "search: this model was trained without CTC, so ctc_weight can only be 0");
-  const Functions functions = inputs.model != nullptr
-                                  ? FunctionsOf(*inputs.model)
-                                  : std::bind_front(&OnnxModel::Call, inputs.exported);
-  const at::Tensor encoded =
-      inputs.output.logits.to(inputs.model != nullptr ? inputs.model->device() : at::kCPU);
-  const std::vector<int64_t>& frames = inputs.output.lengths;
-  at::Tensor ctc_scores;
-  if (options.ctc_weight > 0) {
-    ctc_scores = functions(graph::kCtcOutput, {encoded})[0].log_softmax(2).cpu().contiguous();
-    for (int64_t row = 0; row < std::ssize(frames); ++row)
-      TORCH_CHECK(!ctc_scores[row].narrow(0, 0, frames[row]).isnan().any().item<bool>(), kHoldsNan);
-  }
-  if (options.ctc_weight == 1) {
-    TORCH_CHECK(!max_length && (beam == nullptr || !beam->length_exponent),
-                "search: with a ctc_weight of 1 the decoder takes no part, so leave out max_length "
-                "and length_exponent");
-    return SearchCtc({description,
-                      inputs.model,
-                      inputs.exported,
-                      {ctc_scores, frames},
-                      inputs.search,
-                      inputs.ids});
-  }
-
-  std::vector<search::LabelSearchInput> sequences;
-  for (int64_t row = 0; row < std::ssize(frames); ++row) {
-    sequences.push_back({max_length.value_or(GenerousLength(frames[row]))});
-    if (!ctc_scores.defined()) continue;
-    const at::Tensor own = ctc_scores[row].narrow(0, 0, frames[row]);
-    sequences.back().ctc_scores = std::span(own.const_data_ptr<float>(), own.numel());
-  }
-  DecoderSteps steps(description, functions, encoded, at::tensor(frames).to(encoded.device()));
-  std::vector<std::vector<int32_t>> found;
-  for (search::LabelSearchResult& result :
-       search::SearchLabels(sequences, options, std::ref(steps))) {
-    if (const size_t row = found.size(); std::ssize(result.labels) == sequences[row].max_length) {
-      absl::PrintF("warning: '%s' has reached max_length, which is %d labels\n", inputs.ids[row],
-                   sequences[row].max_length);
-    }
-    found.push_back(std::move(result.labels));
-  }
-  TORCH_CHECK(!steps.has_met_nan(), kHoldsNan);
-  return found;
 }
 
 }  // namespace cairn::train

@@ -46,6 +46,4 @@ class DecoderSteps {
   std::vector<int64_t> slots_;  // For each prefix of the last call, its row in the cache.
 };
 
-std::vector<std::vector<int32_t>> SearchAttention(const SearchInputs& inputs);
-
 }  // namespace cairn::train

@@ -9,8 +9,8 @@
 #include "proto/params/loss.h"
 #include "proto/spec/struct_json.h"
 #include "worker/data/labels/phonemes.h"
-#include "worker/search/ctc_search.h"
 #include "worker/train/host_twins.h"
+#include "worker/train/losses/frame_recognition.h"
 #include "worker/train/losses/intermediate_ctc.h"
 #include "worker/train/own_operators.h"
 #include "worker/train/paths.h"
@@ -81,21 +81,6 @@ class Ctc : public SequenceObjective {
 
 }  // namespace
 
-std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs) {
-  const at::Tensor& all = inputs.output.logits;
-  std::vector<std::vector<int32_t>> found;
-  for (int64_t row = 0; row < all.size(0); ++row) {
-    const search::FrameScores scores{
-        std::span(all.const_data_ptr<float>() + row * all.size(1) * all.size(2),
-                  inputs.output.lengths[row] * all.size(2)),
-        all.size(2), inputs.description.blank()};
-    found.push_back(inputs.search.at("type") == "beam"
-                        ? search::PrefixBeamSearch(scores, inputs.search.at("size"))
-                        : search::GreedySearch(scores));
-  }
-  return found;
-}
-
 Topology CtcTopology(const Description& description) { return Topology::Ctc(description.blank()); }
 
 at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs) {
@@ -130,7 +115,8 @@ LossType CtcLoss() {
         return std::make_unique<Ctc>(model.description());
       },
       .taps = [](const Description& it) { return IntermediateCtcOf(it).taps(); },
-      .search = SearchCtc,
+      .search = SearchFrames,
+      .search_abilities = FrameSearchAbilities,
       .topology = CtcTopology};
 }
 

@@ -12,6 +12,4 @@ Topology CtcTopology(const Description& description);
 // For each row of `logits` [row, time, output], which have the lengths of the inputs' output.
 at::Tensor CtcLosses(const at::Tensor& logits, const LossInputs& inputs);
 
-std::vector<std::vector<int32_t>> SearchCtc(const SearchInputs& inputs);
-
 }  // namespace cairn::train

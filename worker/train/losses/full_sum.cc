@@ -1,5 +1,6 @@
 // The sum over all paths through a left-to-right HMM.
 #include "proto/spec/struct_json.h"
+#include "worker/train/losses/frame_recognition.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/losses/sequence_objective.h"
 #include "worker/train/paths.h"
@@ -42,6 +43,8 @@ LossType FullSumLoss() {
       .objective = [](const Model& model) -> std::unique_ptr<Objective> {
         return std::make_unique<FullSum>(HmmTopology(model.description()));
       },
+      .search = SearchFrames,
+      .search_abilities = FrameSearchAbilities,
       .topology = HmmTopology};
 }
 

@@ -14,6 +14,12 @@ namespace cairn::params {
 struct OnnxExport;
 }  // namespace cairn::params
 
+namespace cairn::recognition {
+class Recognizer;
+struct Heard;
+struct SearchAbilities;
+}  // namespace cairn::recognition
+
 namespace cairn::train {
 
 class Model;
@@ -23,12 +29,14 @@ struct ModelOutput;
 
 struct SearchInputs {
   const Description& description;
-  const Model* model;  // One of these two, unless the output was stored.
+  const Model* model;  // One of these two.
   const OnnxModel* exported;
   // On the CPU: log probabilities less the scaled log prior or, with no output layer, encoded
   // frames.
   const ModelOutput& output;
-  const Json& search;                // The `recognize` kind's.
+  const recognition::Recognizer& recognizer;
+  int threads;
+  std::span<const double> seconds;   // Each sequence's duration.
   std::span<const std::string> ids;  // For messages.
 };
 
@@ -63,10 +71,9 @@ struct LossType {
   std::vector<graph::Tap> (*taps)(const Description& description) = nullptr;
   // Adds the loss's own parts, such as a decoder, to the layers or the module.
   absl::Status (*add_functions)(const Description& description, graph::Network& network) = nullptr;
-  // The labels of each sequence, for `recognize`.
-  std::vector<std::vector<int32_t>> (*search)(const SearchInputs& inputs) = nullptr;
-  // The optional fields of `search` that it reads. Any other is refused.
-  std::vector<std::string> search_options;
+  // These two are for `recognize`: the words of each sequence, and what its search can be asked.
+  std::vector<recognition::Heard> (*search)(const SearchInputs& inputs) = nullptr;
+  recognition::SearchAbilities (*search_abilities)(const Description& description) = nullptr;
   // The paths that spell a transcript, for `align`.
   Topology (*topology)(const Description& description) = nullptr;
   // Writes and checks the files that `search` needs beside the main graph's, for `onnx_export`.

@@ -79,7 +79,7 @@ LossType PythonLoss() {
             return std::make_unique<PythonStep>(model);
           },
           .search = ctc.search,
-          .search_options = ctc.search_options,
+          .search_abilities = ctc.search_abilities,
           .topology = ctc.topology};
 }
 

@@ -148,7 +148,7 @@ LossType TransducerLoss() {
                 return absl::OkStatus();
               },
           .search = SearchTransducer,
-          .search_options = {"max_labels_per_frame"},
+          .search_abilities = TransducerSearchAbilities,
           .export_functions = ExportTransducer};
 }
 

@@ -2,11 +2,13 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros_like.h>
 
 #include "absl/strings/str_format.h"
 #include "proto/params/search.h"
 #include "proto/spec/struct_json.h"
 #include "worker/graph/transducer.h"
+#include "worker/recognition/recognizer.h"
 #include "worker/train/onnx_model.h"
 
 namespace cairn::train {
@@ -17,6 +19,15 @@ Joint JointOf(const OnnxModel& exported) {
                                                                 const at::Tensor& contexts) {
     const at::Tensor predicted = exported.Call(graph::kPredictor, {numbers.take(contexts)})[0];
     return exported.Call(graph::kJoiner, {encoded, predicted})[0].index_select(1, numbers);
+  };
+}
+
+// The joiner's opinion of the labels alone when it hears nothing (Variani et al., 2020).
+Joint InternalLmOf(Joint joint, int64_t blank) {
+  return [joint = std::move(joint), blank](const at::Tensor& encoded, const at::Tensor& contexts) {
+    const at::Tensor logits = joint(at::zeros_like(encoded), contexts).clone();
+    logits.select(1, blank).fill_(-INFINITY);
+    return logits;
   };
 }
 
@@ -72,7 +83,11 @@ search::TransducerScorer TransducerScorerOf(const Description& description, Join
   };
 }
 
-std::vector<std::vector<int32_t>> SearchTransducer(const SearchInputs& inputs) {
+recognition::SearchAbilities TransducerSearchAbilities(const Description& description) {
+  return {description.loss_name(), {"max_labels_per_frame"}, /*has_internal_lm=*/true};
+}
+
+std::vector<recognition::Heard> SearchTransducer(const SearchInputs& inputs) {
   const Description& description = inputs.description;
   const Joint joint =
       inputs.model != nullptr ? JointOf(*inputs.model, {}) : JointOf(*inputs.exported);
@@ -82,33 +97,42 @@ std::vector<std::vector<int32_t>> SearchTransducer(const SearchInputs& inputs) {
                 "the joiner's output is not finite; the checkpoint holds such values");
     return logits;
   };
-  const search::TransducerScorer scorer = TransducerScorerOf(
-      description, checked,
-      inputs.output.logits.to(inputs.model != nullptr ? inputs.model->device() : at::kCPU));
-  const params::Search chosen = params::FromJson<params::Search>(inputs.search).value();
-  const auto limit = std::visit([](const auto& it) { return it.max_labels_per_frame; }, chosen);
-  const search::TransducerOptions options{
+  const at::Tensor encoded =
+      inputs.output.logits.to(inputs.model != nullptr ? inputs.model->device() : at::kCPU);
+  const search::TransducerScorer scorer = TransducerScorerOf(description, checked, encoded);
+  const recognition::Recognizer& recognizer = inputs.recognizer;
+  const auto limit =
+      std::visit([](const auto& it) { return it.max_labels_per_frame; }, recognizer.search());
+  search::TextScorer text = recognizer.NewScorer();
+  search::TransducerOptions options{
       .blank = description.blank(),
-      .max_labels_per_frame =
-          limit.value_or(UsualLabelsPerFrame(TransducerOptionsOf(description)))};
-  const std::vector<int64_t>& frames = inputs.output.lengths;
-  std::vector<search::TransducerHypothesis> best;
-  if (const auto* beam = std::get_if<params::BeamSearch>(&chosen)) {
-    for (auto& all : search::TransducerBeamSearch(frames, scorer, options, beam->size))
-      best.push_back(std::move(all[0]));
-  } else {
-    best = search::GreedyTransducerSearch(frames, scorer, options);
+      .max_labels_per_frame = limit.value_or(UsualLabelsPerFrame(TransducerOptionsOf(description))),
+      .text = &text,
+      .internal_lm_scale = recognizer.own_internal_lm_scale()};
+  if (options.internal_lm_scale > 0) {
+    options.internal_lm =
+        TransducerScorerOf(description, InternalLmOf(checked, options.blank), encoded);
   }
-  const auto cut = std::ranges::count(best, true, &search::TransducerHypothesis::was_cut_short);
+  const std::vector<int64_t>& frames = inputs.output.lengths;
+  std::vector<std::vector<search::TransducerHypothesis>> found;
+  if (const params::BeamSearch* beam = recognizer.beam()) {
+    found = search::TransducerBeamSearch(frames, scorer, options, beam->size);
+  } else {
+    for (auto& best : search::GreedyTransducerSearch(frames, scorer, options))
+      found.push_back({std::move(best)});
+  }
+  const auto cut = std::ranges::count_if(found, [](auto& all) { return all[0].was_cut_short; });
   if (cut > 0) {
     absl::PrintF(
         "warning: in %d utterances of a batch, the model has more labels for a frame than "
         "max_labels_per_frame, which is %d\n",
         cut, options.max_labels_per_frame);
   }
-  std::vector<std::vector<int32_t>> labels(best.size());
-  std::ranges::transform(best, labels.begin(), &search::TransducerHypothesis::labels);
-  return labels;
+  std::vector<recognition::Heard> heard(found.size());
+  std::ranges::transform(found, heard.begin(), [&](const auto& all) {
+    return recognizer.Conclude({all.begin(), all.end()});
+  });
+  return heard;
 }
 
 }  // namespace cairn::train

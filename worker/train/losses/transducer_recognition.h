@@ -27,6 +27,7 @@ Joint JointOf(const Model& model, Mode mode);
 search::TransducerScorer TransducerScorerOf(const Description& description, Joint joint,
                                             const at::Tensor& encoded);
 
-std::vector<std::vector<int32_t>> SearchTransducer(const SearchInputs& inputs);
+std::vector<recognition::Heard> SearchTransducer(const SearchInputs& inputs);
+recognition::SearchAbilities TransducerSearchAbilities(const Description& description);
 
 }  // namespace cairn::train

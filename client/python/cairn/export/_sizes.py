@@ -190,10 +190,12 @@ class SizeSpace:
             if not guard.holds(sizes := self.resized(group, value))
         ]
         groups = self._groups_of(guard)
-        if not found and len(groups) > 1:  # Such as min(time, past) <= 100.
+        has_larger = any(sum(it.values()) > sum(self.example.values()) for _, it in found)
+        if not has_larger and len(groups) > 1:  # Such as 3 <= min(time, past) <= 100.
+            least = max(self.example[it[0]] for it in groups) if found else 0
             for value in self._values(groups[0], guard):
                 sizes = self.example | {at: value for group in groups for at in group}
-                found += [] if guard.holds(sizes) else [(value, sizes)]
+                found += [] if value <= least or guard.holds(sizes) else [(value, sizes)]
         if found:
             return [sizes for _, sizes in sorted(found, key=lambda it: it[0])]
         dice = random.Random(0)
@@ -293,12 +295,12 @@ class SizeSpace:
         return unique([*tiny, *(self.mended(guards, it) for it in tiny)])
 
     def tiny_beside(self, trials: Sequence[Sizes]) -> list[Sizes]:
-        """The largest trial with each other axis at 1 and 0, which may matter only out there."""
+        """The largest trial with each axis in turn at 1 and 0, which may matter only out there."""
         if not trials:
             return []
         far = max(trials, key=lambda it: sum(it.values()))
-        others = [it for it in self.groups if it[0] not in self.changed_axes(far)]
-        return [self._with(far, group, size) for group in others for size in (1, 0)]
+        groups = [it for it in self.groups if self.changed_axes(far).keys() - {it[0]}]
+        return [self._with(far, group, size) for group in groups for size in (1, 0)]
 
     def negatives(self, values: Sequence[int] = (-1, -3)) -> list[Sizes]:
         """Capture also takes for granted that no integer argument is negative."""

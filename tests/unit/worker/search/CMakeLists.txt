@@ -1,2 +1,3 @@
+cairn_test(frame_search_test SOURCES frame_search_test.cc DEPS cairn_search)
 cairn_test(label_search_test SOURCES label_search_test.cc DEPS cairn_search)
 cairn_test(transducer_search_test SOURCES transducer_search_test.cc DEPS cairn_search)

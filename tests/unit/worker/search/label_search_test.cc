@@ -12,7 +12,7 @@
 namespace cairn::search {
 namespace {
 
-using Transcript = std::vector<int32_t>;
+using Labels = std::vector<int32_t>;
 
 constexpr int64_t kLabelOutputs = 3;
 
@@ -29,11 +29,11 @@ std::vector<float> RandomDistributions(int64_t rows, std::mt19937& random) {
 }
 
 // Each transcript's probability, from every path by itself.
-std::map<Transcript, double> SumEveryCtcPath(std::span<const float> scores, int32_t blank) {
+std::map<Labels, double> SumEveryCtcPath(std::span<const float> scores, int32_t blank) {
   const int64_t frames = std::ssize(scores) / kLabelOutputs;
-  std::map<Transcript, double> sums;
+  std::map<Labels, double> sums;
   for (int64_t path = 0; path < std::pow(kLabelOutputs, frames); ++path) {
-    Transcript labels;
+    Labels labels;
     double score = 0;
     for (int64_t t = 0, rest = path, last = -1; t < frames; ++t, rest /= kLabelOutputs) {
       const auto output = static_cast<int32_t>(rest % kLabelOutputs);
@@ -51,13 +51,13 @@ class RandomDecoder {
  public:
   RandomDecoder(int seed, int32_t end) : random_(seed), end_(end) {}
 
-  const std::vector<float>& After(int64_t sequence, const Transcript& prefix) {
+  const std::vector<float>& After(int64_t sequence, const Labels& prefix) {
     std::vector<float>& scores = scores_[{sequence, prefix}];
     if (scores.empty()) scores = RandomDistributions(1, random_);
     return scores;
   }
 
-  double ScoreOf(int64_t sequence, const Transcript& labels) {
+  double ScoreOf(int64_t sequence, const Labels& labels) {
     double score = After(sequence, labels)[end_];
     for (auto it = labels.begin(); it != labels.end(); ++it)
       score += After(sequence, {labels.begin(), it})[*it];
@@ -65,12 +65,12 @@ class RandomDecoder {
   }
 
   NextLabelScores Stepper() {
-    return [this, prefixes = std::vector<Transcript>()](auto extensions) mutable {
-      std::vector<Transcript> next;
+    return [this, prefixes = std::vector<Labels>()](auto extensions) mutable {
+      std::vector<Labels> next;
       std::vector<float> scores;
       EXPECT_TRUE(std::ranges::is_sorted(extensions, {}, &LabelExtension::sequence));
       for (const LabelExtension& it : extensions) {
-        next.push_back(prefixes.empty() ? Transcript() : prefixes.at(it.parent));
+        next.push_back(prefixes.empty() ? Labels() : prefixes.at(it.parent));
         EXPECT_EQ(it.label == end_, prefixes.empty());
         if (!prefixes.empty()) next.back().push_back(it.label);
         std::ranges::copy(After(it.sequence, next.back()), std::back_inserter(scores));
@@ -83,11 +83,11 @@ class RandomDecoder {
  private:
   std::mt19937 random_;
   int32_t end_;
-  std::map<std::pair<int64_t, Transcript>, std::vector<float>> scores_;
+  std::map<std::pair<int64_t, Labels>, std::vector<float>> scores_;
 };
 
-std::vector<Transcript> AllTranscripts(int64_t max_length, int32_t end) {
-  std::vector<Transcript> all(1);
+std::vector<Labels> AllTranscripts(int64_t max_length, int32_t end) {
+  std::vector<Labels> all(1);
   for (size_t i = 0; i < all.size() && std::ssize(all[i]) < max_length; ++i) {
     for (int32_t label = 0; label < kLabelOutputs; ++label) {
       if (label == end) continue;
@@ -104,7 +104,7 @@ TEST(CtcPrefix, EqualsTheSumOverAllPaths) {
     const int32_t blank = seed % kLabelOutputs;
     const std::vector<float> scores = RandomDistributions(seed % 7, random);
     auto sums = SumEveryCtcPath(scores, blank);
-    for (const Transcript& labels : AllTranscripts(4, blank)) {
+    for (const Labels& labels : AllTranscripts(4, blank)) {
       CtcPrefix prefix(scores, kLabelOutputs, blank);
       double as_start = 0, expected = 0;
       for (const int32_t label : labels) {
@@ -138,8 +138,8 @@ TEST(SearchLabels, WithRoomForEveryTranscriptFindsTheBest) {
     const std::vector<LabelSearchResult> found = SearchLabels(inputs, options, decoder.Stepper());
     for (int64_t i = 0; i < std::ssize(inputs); ++i) {
       auto by_ctc = SumEveryCtcPath(frames[i], options.end);
-      LabelSearchResult best{.score = -INFINITY};
-      for (const Transcript& labels : AllTranscripts(inputs[i].max_length, options.end)) {
+      Transcript best{.score = -INFINITY};
+      for (const Labels& labels : AllTranscripts(inputs[i].max_length, options.end)) {
         double score = (1 - options.ctc_weight) * decoder.ScoreOf(i, labels);
         if (options.ctc_weight > 0) score += options.ctc_weight * std::log(by_ctc[labels]);
         score /= std::pow(labels.size() + 1, options.length_exponent);
@@ -157,7 +157,7 @@ TEST(SearchLabels, WithABeamOfOneTakesTheBestLabelOfEachStep) {
   const auto found = SearchLabels(
       inputs, {.outputs = kLabelOutputs, .end = 2, .length_exponent = 1}, decoder.Stepper());
   for (int64_t i = 0; i < std::ssize(inputs); ++i) {
-    Transcript labels;
+    Labels labels;
     while (labels.size() < 4) {
       const std::vector<float>& scores = decoder.After(i, labels);
       const auto best = static_cast<int32_t>(std::ranges::max_element(scores) - scores.begin());
@@ -180,7 +180,7 @@ TEST(SearchLabels, PoorShortTranscriptsDoNotEndItEarly) {
   const LabelSearchInput input{.max_length = 1000};
   const auto found =
       SearchLabels({&input, 1}, {.outputs = 3, .end = 2, .beam_size = 3}, sure_of_twenty);
-  EXPECT_EQ(found[0].labels, Transcript(20, 0));
+  EXPECT_EQ(found[0].labels, Labels(20, 0));
   EXPECT_EQ(steps, 21);
 }
 

@@ -8,7 +8,6 @@
 #include "proto/spec/struct_json.h"
 #include "worker/data/batching.h"
 #include "worker/data/spec_augment.h"
-#include "worker/search/ctc_search.h"
 #include "worker/train/run_folder.h"
 #include "worker/train/schedule.h"
 
@@ -174,39 +173,6 @@ TEST(Retention, SparesTheListedTheLastAndTheBestOfThoseSaved) {
   const Retention retention{
       .num_epochs = 20, .save_interval = 2, .keep_epochs = {{3}}, .keep_last = 1, .keep_best = 1};
   EXPECT_THAT(retention.Kept(History({0, NAN, 9, 2, 1, 3, 9, 9, 9})), ElementsAre(3, 4, 8));
-}
-
-TEST(Search, AWideBeamFindsTheLabelsWithTheHighestSumOverAllPaths) {
-  constexpr int kFrames = 5, kOutputs = 3;
-  int unlike_greedy = 0;
-  for (int seed = 0; seed < 30; ++seed) {
-    data::Random random(data::Purpose::kOrder, {seed});
-    std::vector<float> scores(kFrames * kOutputs);
-    for (float& score : scores) score = random.UpTo(100000) * -2e-5F;
-    std::map<std::vector<int32_t>, double> sums;
-    for (int path = 0; path < std::pow(kOutputs, kFrames); ++path) {
-      std::vector<int32_t> labels;
-      double score = 0;
-      for (int frame = 0, rest = path, before = -1; frame < kFrames; ++frame, rest /= kOutputs) {
-        const int output = rest % kOutputs;
-        if (std::exchange(before, output) != output && output != kOutputs - 1)
-          labels.push_back(output);
-        score += scores[frame * kOutputs + output];
-      }
-      sums[labels] += std::exp(score);
-    }
-    const auto best =
-        std::ranges::max_element(sums, {}, [](const auto& entry) { return entry.second; })->first;
-    EXPECT_EQ(search::PrefixBeamSearch({scores, kOutputs}, 100), best) << "seed " << seed;
-    unlike_greedy += search::GreedySearch({scores, kOutputs}) != best;
-  }
-  EXPECT_GT(unlike_greedy, 0);
-}
-
-TEST(Search, RepeatsMergeUnlessABlankPartsThem) {
-  const std::vector<float> scores = {0, -9, -9, 0, -9, -9, -9, -9, 0, 0, -9, -9, -9, 0, -9};
-  EXPECT_THAT(search::GreedySearch({scores, 3}), ElementsAre(0, 0, 1));
-  EXPECT_THAT(search::PrefixBeamSearch({scores, 3}, 1), ElementsAre(0, 0, 1));
 }
 
 }  // namespace

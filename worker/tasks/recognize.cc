@@ -1,0 +1,18 @@
+// The job recognize. Stored scores are searched here, which spares a sweep the time and memory that
+// LibTorch takes to load.
+#include "proto/params/recognize.h"
+
+#include "base/status.h"
+#include "worker/recognition/recognizer.h"
+#include "worker/recognition/stored_scores.h"
+#include "worker/tasks/tasks.h"
+
+namespace cairn::tasks {
+
+absl::Status RunRecognize(job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Recognize>());
+  if (!params.scores || recognition::NeedsNeuralLm(params.search)) return job.PassTo("cairn-torch");
+  return recognition::RecognizeStoredScores(job, params, /*load_neural=*/nullptr);
+}
+
+}  // namespace cairn::tasks
