@@ -8,9 +8,11 @@
 #include <vector>
 
 #include "proto/params/capture_model.h"
+#include "proto/params/dev_set.h"
 #include "proto/params/front_end.h"
 #include "proto/params/labels.h"
 #include "proto/params/loss.h"
+#include "proto/params/train_set.h"
 
 namespace cairn::params {
 
@@ -18,8 +20,10 @@ struct Capture {
   static constexpr std::string_view kKind = "capture";
 
   std::optional<CaptureModel> model;
-  std::string train;
+  std::optional<std::string> train;
   std::optional<std::string> dev;
+  std::optional<std::vector<TrainSet>> train_sets;
+  std::vector<DevSet> dev_sets;
   std::optional<FrontEnd> front_end;
   std::optional<std::vector<double>> speed_perturbation;
   Labels labels = CharactersLabels{};

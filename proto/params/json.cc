@@ -12,6 +12,7 @@
 #include "proto/params/compile_tf_graph.h"
 #include "proto/params/corpus.h"
 #include "proto/params/decoder.h"
+#include "proto/params/dev_set.h"
 #include "proto/params/early_stopping.h"
 #include "proto/params/export_corpus.h"
 #include "proto/params/features.h"
@@ -26,6 +27,7 @@
 #include "proto/params/labels.h"
 #include "proto/params/layer.h"
 #include "proto/params/loss.h"
+#include "proto/params/merge_shards.h"
 #include "proto/params/model.h"
 #include "proto/params/moving_average.h"
 #include "proto/params/ngram.h"
@@ -51,6 +53,7 @@
 #include "proto/params/start_from.h"
 #include "proto/params/subwords.h"
 #include "proto/params/train.h"
+#include "proto/params/train_set.h"
 #include "proto/params/transform.h"
 #include "proto/spec/struct_fields.h"
 
@@ -193,7 +196,7 @@ void Walk(Fields& fields, ListLabels& value) {
 void Walk(Fields& fields, ClassesLabels& value) { fields.Field("stream", value.stream); }
 
 void Walk(Fields& fields, AlignmentsLabels& value) {
-  fields.Required("train", value.train);
+  fields.Field("train", value.train);
   fields.Field("dev", value.dev);
 }
 
@@ -266,8 +269,11 @@ void Walk(Fields& fields, Recognize& value) {
   fields.Field("prior_scores", value.prior_scores);
   fields.Field("search", value.search);
   fields.Field("frame_seconds", value.frame_seconds);
+  fields.Field("shards", value.shards);
   fields.Field("shard", value.shard);
 }
+
+void Walk(Fields& fields, MergeShards& value) { fields.Required("found", value.found); }
 
 void Walk(Fields& fields, Align& value) {
   fields.Field("checkpoint", value.checkpoint);
@@ -344,6 +350,18 @@ void Walk(Fields& fields, Compare& value) {
   fields.Field("missing", value.missing);
   fields.Field("speaker_from_id", value.speaker_from_id);
   fields.Field("resample", value.resample);
+}
+
+void Walk(Fields& fields, TrainSet& value) {
+  fields.Required("data", value.data);
+  fields.Field("weight", value.weight);
+  fields.Field("alignments", value.alignments);
+}
+
+void Walk(Fields& fields, DevSet& value) {
+  fields.Required("name", value.name);
+  fields.Required("data", value.data);
+  fields.Field("alignments", value.alignments);
 }
 
 void Walk(Fields&, NormalizeLayer&) {}
@@ -664,8 +682,11 @@ std::string_view NameOf(Train::Precision value) { return ChoiceAt(value, {"float
 std::string_view NameOf(Train::NonFinite value) { return ChoiceAt(value, {"stop", "skip"}); }
 
 void Walk(Fields& fields, Train& value) {
-  fields.Required("train", value.train);
+  fields.Field("train", value.train);
   fields.Field("dev", value.dev);
+  fields.Field("train_sets", value.train_sets);
+  fields.Field("dev_sets", value.dev_sets);
+  fields.Field("dev_wer", value.dev_wer);
   fields.Field("model", value.model);
   fields.Field("start_from", value.start_from);
   fields.Field("front_end", value.front_end);
@@ -703,8 +724,10 @@ void Walk(Fields& fields, CaptureModel& value) {
 
 void Walk(Fields& fields, Capture& value) {
   fields.Field("model", value.model);
-  fields.Required("train", value.train);
+  fields.Field("train", value.train);
   fields.Field("dev", value.dev);
+  fields.Field("train_sets", value.train_sets);
+  fields.Field("dev_sets", value.dev_sets);
   fields.Field("front_end", value.front_end);
   fields.Field("speed_perturbation", value.speed_perturbation);
   fields.Field("labels", value.labels);
@@ -892,6 +915,8 @@ template absl::StatusOr<Corpus> FromJson(const Json&);
 template Json ToJson(const Corpus&);
 template absl::StatusOr<Decoder> FromJson(const Json&);
 template Json ToJson(const Decoder&);
+template absl::StatusOr<DevSet> FromJson(const Json&);
+template Json ToJson(const DevSet&);
 template absl::StatusOr<EarlyStopping> FromJson(const Json&);
 template Json ToJson(const EarlyStopping&);
 template absl::StatusOr<ExportCorpus> FromJson(const Json&);
@@ -920,6 +945,8 @@ template absl::StatusOr<Layer> FromJson(const Json&);
 template Json ToJson(const Layer&);
 template absl::StatusOr<Loss> FromJson(const Json&);
 template Json ToJson(const Loss&);
+template absl::StatusOr<MergeShards> FromJson(const Json&);
+template Json ToJson(const MergeShards&);
 template absl::StatusOr<Model> FromJson(const Json&);
 template Json ToJson(const Model&);
 template absl::StatusOr<MovingAverage> FromJson(const Json&);
@@ -970,8 +997,12 @@ template absl::StatusOr<Subwords> FromJson(const Json&);
 template Json ToJson(const Subwords&);
 template absl::StatusOr<Train> FromJson(const Json&);
 template Json ToJson(const Train&);
+template absl::StatusOr<TrainSet> FromJson(const Json&);
+template Json ToJson(const TrainSet&);
 template absl::StatusOr<Transform> FromJson(const Json&);
 template Json ToJson(const Transform&);
+template absl::StatusOr<std::vector<DevSet>> FromJson(const Json&);
+template Json ToJson(const std::vector<DevSet>&);
 template absl::StatusOr<std::vector<Group>> FromJson(const Json&);
 template Json ToJson(const std::vector<Group>&);
 template absl::StatusOr<std::vector<Input>> FromJson(const Json&);
@@ -982,5 +1013,7 @@ template absl::StatusOr<std::vector<Layer>> FromJson(const Json&);
 template Json ToJson(const std::vector<Layer>&);
 template absl::StatusOr<std::vector<Point>> FromJson(const Json&);
 template Json ToJson(const std::vector<Point>&);
+template absl::StatusOr<std::vector<TrainSet>> FromJson(const Json&);
+template Json ToJson(const std::vector<TrainSet>&);
 
 }  // namespace cairn::params

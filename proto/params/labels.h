@@ -75,7 +75,7 @@ struct ClassesLabels {
 struct AlignmentsLabels {
   static constexpr std::string_view kType = "alignments";
 
-  std::string train;
+  std::optional<std::string> train;
   std::optional<std::string> dev;
 
   bool operator==(const AlignmentsLabels&) const = default;

@@ -1,6 +1,7 @@
 // Written by `./dev generate` from the declarations in proto/spec.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,7 @@ struct Recognize {
   std::optional<std::string> prior_scores;
   Search search = GreedySearch{};
   std::optional<double> frame_seconds;
+  int64_t shards = 1;
   std::optional<Shard> shard;
 
   bool operator==(const Recognize&) const = default;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "proto/params/batch.h"
+#include "proto/params/dev_set.h"
 #include "proto/params/early_stopping.h"
 #include "proto/params/front_end.h"
 #include "proto/params/labels.h"
@@ -18,6 +19,7 @@
 #include "proto/params/schedule.h"
 #include "proto/params/spec_augment.h"
 #include "proto/params/start_from.h"
+#include "proto/params/train_set.h"
 
 namespace cairn::params {
 
@@ -27,8 +29,11 @@ struct Train {
   enum class Precision { kFloat32, kBfloat16 };
   enum class NonFinite { kStop, kSkip };
 
-  std::string train;
+  std::optional<std::string> train;
   std::optional<std::string> dev;
+  std::optional<std::vector<TrainSet>> train_sets;
+  std::vector<DevSet> dev_sets;
+  bool dev_wer = false;
   Model model;
   std::optional<StartFrom> start_from;
   std::optional<FrontEnd> front_end;

@@ -11,6 +11,7 @@
 #include "proto/spec/param_reader.h"
 #include "proto/spec/python_model.h"
 #include "proto/spec/requirements.h"
+#include "proto/spec/shards.h"
 #include "storage/files/digest.h"
 
 namespace cairn::spec {
@@ -18,6 +19,10 @@ namespace {
 
 constexpr size_t kMostJobs = 10'000'000;
 constexpr uint32_t kMostRanks = 65'536;
+
+absl::Status TooManyJobs() {
+  return Invalid("an experiment can have at most ", kMostJobs, " jobs; split it");
+}
 
 absl::Status At(const v1::Source& source, uint32_t line, std::string_view subject,
                 const absl::Status& status) {
@@ -128,27 +133,30 @@ absl::Status Compiler::Add(const v1::Experiment& piece) {
     CAIRN_RETURN_IF_ERROR(At(input.source(), input.source().line(),
                              absl::StrCat("input '", input.name(), "'"), AddInput(input)));
   }
-  if (experiment_.jobs.size() + deferred_.size() + piece.jobs_size() > kMostJobs) {
-    return Invalid("an experiment can have at most ", kMostJobs, " jobs; split it");
-  }
+  if (experiment_.jobs.size() + deferred_.size() + piece.jobs_size() > kMostJobs)
+    return TooManyJobs();
+  for (const v1::JobSpec& spec : piece.jobs()) CAIRN_RETURN_IF_ERROR(AddJob(spec));
+  return absl::OkStatus();
+}
+
+absl::Status Compiler::AddJob(const v1::JobSpec& spec) {
+  const bool has_shards = HasShards(spec);
+  if (!has_shards && !HasPythonModel(spec)) return CompileOrDefer(spec);
+  const absl::StatusOr<std::vector<v1::JobSpec>> expanded =
+      has_shards ? ExpandShards(spec) : ExpandPythonModel(spec);
+  CAIRN_RETURN_IF_ERROR(AtJob(spec, spec.source().line(), NameOf(spec), expanded.status()));
+  for (const v1::JobSpec& part : *expanded) CAIRN_RETURN_IF_ERROR(CompileOrDefer(part));
+  return absl::OkStatus();
+}
+
+absl::Status Compiler::CompileOrDefer(const v1::JobSpec& spec) {
+  if (experiment_.jobs.size() + deferred_.size() == kMostJobs) return TooManyJobs();
   const auto is_known = [&](const v1::Value* reference) {
     return reference->has_input() ? inputs_.contains(reference->input())
                                   : job_index_.contains(reference->output().job());
   };
-  const auto add = [&](const v1::JobSpec& spec) {
-    if (std::ranges::all_of(ReferencesOf(spec), is_known)) return Compile(spec, NameOf(spec));
-    deferred_.emplace_back(NameOf(spec), spec);
-    return absl::OkStatus();
-  };
-  for (const v1::JobSpec& spec : piece.jobs()) {
-    if (!HasPythonModel(spec)) {
-      CAIRN_RETURN_IF_ERROR(add(spec));
-      continue;
-    }
-    const absl::StatusOr<std::vector<v1::JobSpec>> expanded = ExpandPythonModel(spec);
-    CAIRN_RETURN_IF_ERROR(AtJob(spec, spec.source().line(), NameOf(spec), expanded.status()));
-    for (const v1::JobSpec& part : *expanded) CAIRN_RETURN_IF_ERROR(add(part));
-  }
+  if (std::ranges::all_of(ReferencesOf(spec), is_known)) return Compile(spec, NameOf(spec));
+  deferred_.emplace_back(NameOf(spec), spec);
   return absl::OkStatus();
 }
 
@@ -245,6 +253,7 @@ absl::Status Compiler::Build(const v1::JobSpec& spec, Draft& draft) {
   };
   CAIRN_ASSIGN_OR_RETURN(recipe.params,
                          ReadParams(kind, spec.params(), read_reference, draft.line));
+  if (kind.used_scores != nullptr) CAIRN_RETURN_IF_ERROR(CheckScores(spec, draft));
 
   draft.line = spec.source().line();
   v1::Needs needs = spec.needs();
@@ -266,6 +275,31 @@ absl::Status Compiler::Build(const v1::JobSpec& spec, Draft& draft) {
   job.ranks = recipe.ranks;
   job.id = DigestOf(recipe.CanonicalForm());
   job.recipe = recipe.Serialize();
+  return absl::OkStatus();
+}
+
+absl::Status Compiler::CheckScores(const v1::JobSpec& spec, Draft& draft) const {
+  const auto check = [&](const ScoreUse& use) -> absl::Status {
+    if (use.file.is_null()) return draft.job.kind->check_score(draft.recipe.params, use);
+    for (const CompiledUse& used : draft.job.uses) {
+      const CompiledJob& training = experiment_.jobs[used.producer];
+      if (training.id != use.file.value("$job", "") || training.kind->check_score == nullptr)
+        continue;
+      CAIRN_ASSIGN_OR_RETURN(const Recipe recipe, Recipe::Parse(training.recipe));
+      return WithContext(training.kind->check_score(recipe.params, use),
+                         absl::StrCat("in '", training.name, "'"));
+    }
+    return absl::OkStatus();
+  };
+  for (const ScoreUse& use : draft.job.kind->used_scores(draft.recipe.params)) {
+    const absl::Status checked = use.key.is_string() ? check(use) : absl::OkStatus();
+    if (checked.ok()) continue;
+    for (const v1::Field& field : spec.params().fields()) {
+      if (field.name() == use.param.substr(0, use.param.find('.')) && field.line() != 0)
+        draft.line = field.line();
+    }
+    return WithContext(checked, use.param);
+  }
   return absl::OkStatus();
 }
 

@@ -66,9 +66,12 @@ class Compiler {
   using OutputForms = std::map<std::string, Output::Form>;
 
   absl::Status AddInput(const v1::Input& input);
+  absl::Status AddJob(const v1::JobSpec& spec);
+  absl::Status CompileOrDefer(const v1::JobSpec& spec);
   absl::Status CompileDeferred();
   absl::Status Compile(const v1::JobSpec& spec, std::string name);
   absl::Status Build(const v1::JobSpec& spec, Draft& draft);
+  absl::Status CheckScores(const v1::JobSpec& spec, Draft& draft) const;
   absl::StatusOr<Json> ReadInput(const Param& param, bool is_manifest, const std::string& name,
                                  Draft& draft);
   absl::StatusOr<Json> ReadOutput(const Param& param, const v1::OutputReference& reference,

@@ -32,6 +32,10 @@ CheckpointChoice WantedForAverage(const Json& params) {
   return {.epochs = std::vector<Json>(params["epochs"].begin(), params["epochs"].end())};
 }
 
+std::vector<ScoreUse> SortingScore(const Json& params) {
+  return {{"key", params["key"], params["learning_rates"]}};
+}
+
 Kind BestEpochKind() {
   return {
       .name = "best_epoch",
@@ -40,6 +44,7 @@ Kind BestEpochKind() {
       .params = RankingParams(),
       .outputs = {ValueOutput("epoch", "The chosen epoch")},
       .wanted_checkpoints = WantedForRanking,
+      .used_scores = SortingScore,
   };
 }
 
@@ -57,6 +62,7 @@ Kind BestCheckpointKind() {
               ValueOutput("epoch", "The chosen epoch"),
           },
       .wanted_checkpoints = WantedForRanking,
+      .used_scores = SortingScore,
   };
 }
 
@@ -110,6 +116,7 @@ Kind AverageCheckpointsKind() {
           },
       .check = CheckAverage,
       .wanted_checkpoints = WantedForAverage,
+      .used_scores = SortingScore,
   };
 }
 

@@ -169,8 +169,12 @@ Kind RecognizeKind() {
                  "next; by default 0.01")
                .AtLeast(1e-6)
                .Optional(),
+           Int("shards", "Spread the data over so many jobs, which gives the same outputs")
+               .Default(1)
+               .AtLeast(1)
+               .AtMost(1000),
            Record(
-               "shard", "Search only a part of the data",
+               "shard", "Search only a part of the data; `shards` adds such jobs",
                {Int("index", "Which, from 0").AtLeast(0), Int("count", "Of how many").AtLeast(1)})
                .Optional()}),
       .outputs =
@@ -180,12 +184,23 @@ Kind RecognizeKind() {
               FileOutput("nbest", "nbest.jsonl", "Each utterance's best texts, with their scores"),
           },
       .uses_gpus = true,
+      .sharding = {.merging_kind = "merge_shards", .output = "found"},
       .check = CheckRecognize,
       .more_outputs =
           [](const Json& params) {
             if (params.value("shard", Json()).is_null()) return std::vector<Output>();
             return std::vector{FileOutput("found", "found.jsonl", "All that, for merging")};
           },
+  };
+}
+
+Kind MergeShardsKind() {
+  return {
+      .name = "merge_shards",
+      .help = "Put together what the shards of a `recognize` job found; `shards` adds this job",
+      .program = "cairn-task",
+      .params = {List("found", "That output of every shard", Path("", "")).AtLeast(1)},
+      .outputs = RecognizeKind().outputs,
   };
 }
 
@@ -232,6 +247,8 @@ Kind ForwardKind() {
 
 }  // namespace
 
-std::vector<Kind> SpeechKinds() { return {RecognizeKind(), AlignKind(), ForwardKind()}; }
+std::vector<Kind> SpeechKinds() {
+  return {RecognizeKind(), MergeShardsKind(), AlignKind(), ForwardKind()};
+}
 
 }  // namespace cairn::spec

@@ -24,11 +24,10 @@ absl::Status CheckTrain(const Json& params) {
   CAIRN_RETURN_IF_ERROR(CheckLayers(params));
   CAIRN_RETURN_IF_ERROR(CheckOptimizer(params));
   CAIRN_RETURN_IF_ERROR(CheckData(params));
+  CAIRN_RETURN_IF_ERROR(CheckSets(params));
+  CAIRN_RETURN_IF_ERROR(CheckDevWer(params));
   const Json& labels = params["labels"];
   const Json& loss = params["loss"];
-  if (labels["type"] == "alignments" && labels["dev"].is_null() != params["dev"].is_null()) {
-    return Invalid("labels: give alignments for `dev` if there is dev data, and only then");
-  }
   if (loss["type"] == "cross_entropy") {
     if (labels["type"] != "alignments" && labels["type"] != "classes") {
       return Invalid("loss: cross_entropy needs labels of the type `alignments` or `classes`");
@@ -59,10 +58,15 @@ Kind TrainKind() {
               Path("train",
                    "What to learn from: features, a RETURNN HDF file or, with a front_end, a "
                    "corpus")
+                  .Optional()
                   .ManifestWith("front_end"),
               Path("dev", "The same, to evaluate on after each epoch")
                   .Optional()
                   .ManifestWith("front_end"),
+              TrainSets(),
+              DevSets(),
+              Bool("dev_wer", "Also score each dev set's word error rate, with a greedy search")
+                  .Default(false),
               Record(
                   "model", "The network: built-in layers, or a PyTorch module",
                   {
@@ -158,6 +162,8 @@ Kind TrainKind() {
       .takes_python_model = true,
       .capture_kind = "capture",
       .check = CheckTrain,
+      .used_scores = WatchedScores,
+      .check_score = CheckTrainingsScore,
   };
 }
 
@@ -172,8 +178,11 @@ Kind CaptureKind() {
               Record("model", "The module", {PythonFunction(), PythonArguments(), PythonFolder()})
                   .Optional(),
               Path("train", "The training's data, which decides the sizes and the labels")
+                  .Optional()
                   .ManifestWith("front_end"),
               Path("dev", "Its dev data").Optional().ManifestWith("front_end"),
+              TrainSets(),
+              DevSets(),
               FrontEnd(),
               SpeedPerturbation(),
               Labels(),
@@ -186,6 +195,7 @@ Kind CaptureKind() {
           [](const Json& params) {
             if (params["model"].is_null() && params["loss"]["type"] != "python")
               return Invalid("model: give a module, or a Python step as the loss");
+            CAIRN_RETURN_IF_ERROR(CheckSets(params));
             return CheckData(params);
           },
   };

@@ -94,6 +94,19 @@ struct CheckpointChoice {
   std::vector<Json> epochs;  // Numbers, or references to them.
 };
 
+// A parameter that names one of a training's scores.
+struct ScoreUse {
+  std::string param;  // As in "schedule.key".
+  Json key;           // Only text is checked, so neither null nor a reference.
+  Json file;          // The reference to the training's scores, or null if they are the job's own.
+};
+
+// How a job whose parameter `shards` is above 1 becomes several (shards.h).
+struct Sharding {
+  std::string merging_kind;  // Empty if the kind has no shards.
+  std::string output;        // What that job gets of each shard.
+};
+
 struct Kind {
   std::string name;
   std::string help;
@@ -117,8 +130,9 @@ struct Kind {
   std::string python_param = "model";  // Or the parameter that does so in its place.
   // The kind of the job that is added ahead of this one to run that function, if any.
   std::string capture_kind;
+  Sharding sharding;
 
-  // These three see the parameters with defaults filled in. A reference is still unresolved then,
+  // These hooks see the parameters with defaults filled in. A reference is still unresolved then,
   // and stands as an object whatever the parameter's type.
   // Rules that span parameters. The message starts with the name of the parameter at fault.
   absl::Status (*check)(const Json& params) = nullptr;
@@ -127,6 +141,10 @@ struct Kind {
   // What it may read of a training's `model_dir`, which clean-up then spares; without this, all.
   // An epoch that the job gives as a value must be among them.
   CheckpointChoice (*wanted_checkpoints)(const Json& params) = nullptr;
+  // The scores that it names. Each goes to the `check_score` of the job that has them, if any.
+  std::vector<ScoreUse> (*used_scores)(const Json& params) = nullptr;
+  // Fails only if it is certain that a training with these parameters has no such score.
+  absl::Status (*check_score)(const Json& params, const ScoreUse& use) = nullptr;
 };
 
 }  // namespace cairn::spec

@@ -128,7 +128,7 @@ Param Labels() {
                             {String("stream", "The stream that holds them").Default("classes")}),
                      Record("alignments",
                             "The class indices in other HDF files, such as `align` writes",
-                            {Path("train", "For the training data"),
+                            {Path("train", "For the training data").Optional(),
                              Path("dev", "For the dev data").Optional()}),
                  })
       .Default({{"type", "characters"}});

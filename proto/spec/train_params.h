@@ -19,6 +19,10 @@ Param SpeedPerturbation();
 // Whether the data, its front end and the labels suit each other.
 absl::Status CheckData(const Json& params);
 Param Labels();
+Param TrainSets();
+Param DevSets();
+// Whether those, `train` and `dev` go together, and have alignments if the labels need them.
+absl::Status CheckSets(const Json& params);
 Param Batch();
 Param SpecAugment();
 Param Loss();
@@ -26,6 +30,10 @@ Param Optimizer();
 absl::Status CheckOptimizer(const Json& params);
 Param MovingAverage();
 Param EarlyStopping();
+absl::Status CheckDevWer(const Json& params);
+// The hooks `used_scores` and `check_score`.
+std::vector<ScoreUse> WatchedScores(const Json& params);
+absl::Status CheckTrainingsScore(const Json& params, const ScoreUse& use);
 
 // For the kinds that take a training's checkpoint.
 inline Param TrustCode() {

@@ -58,7 +58,9 @@ Chart MakeChart(const v1::PlotRequest& request, const v1::GetCurvesResponse& cur
     for (const v1::Curve& curve : job.curves()) {
       const size_t length = std::min(curve.steps_size(), curve.values_size());
       // The trainer's counts of sequences would flatten the losses beside them.
-      const bool is_count = curve.name() == "train_left_out" || curve.name() == "dev_left_out";
+      const bool is_count =
+          curve.name() == "train_left_out" ||
+          (curve.name().starts_with("dev_") && curve.name().ends_with("_left_out"));
       const bool counts_updates = curve.name().starts_with(kUpdateCurves);
       const bool wanted =
           request.curves().empty()

@@ -7,6 +7,7 @@
 #include "server/service/borrowing.h"
 #include "server/service/content_source.h"
 #include "server/service/engine.h"
+#include "server/service/older_results.h"
 #include "server/service/outdated.h"
 #include "server/service/summaries.h"
 #include "storage/files/digest.h"
@@ -141,6 +142,35 @@ void NoteUnhashedChanges(const spec::CompiledJob& job, const Standing& standing,
   }
 }
 
+// The outputs that unfinished jobs need of results that predate them, by those results' jobs.
+using Lacking = std::map<uint32_t, std::string>;
+
+Lacking FindLacking(const Ledger& ledger, const Intake& intake) {
+  Lacking lacking;
+  for (size_t i = 0; i < intake.standings.size(); ++i) {
+    if (intake.standings[i].done) continue;
+    for (const spec::CompiledUse& use : intake.experiment.jobs[i].uses) {
+      const Standing& producer = intake.standings[use.producer];
+      if (producer.done && PredatesOutput(ledger, *producer.known, use.output))
+        lacking.emplace(use.producer, spec::NameWithoutLength(use.output));
+    }
+  }
+  return lacking;
+}
+
+// Ahead of the other notes, of which only the first few are shown.
+void NoteLacking(const Lacking& lacking, Intake& intake) {
+  std::vector<std::string> notes;
+  for (const auto& [job, output] : lacking) {
+    if (intake.outdated.contains(job) || !intake.standings[job].lost.empty()) continue;
+    const std::string& name = intake.experiment.jobs[job].name;
+    notes.push_back(
+        absl::StrCat("what needs ", name, ".", output, " is blocked: ",
+                     ExplainOlderResult(name, absl::StrCat(intake.experiment.name, "/", name))));
+  }
+  intake.notes.insert(intake.notes.begin(), notes.begin(), notes.end());
+}
+
 }  // namespace
 
 absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
@@ -161,6 +191,7 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
     intake.standings.push_back(
         {*core::JobId::FromHex(job.id), db::Fingerprint(DigestOf(job.recipe))});
   }
+  Lacking lacking;
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) {
     absl::flat_hash_map<core::JobIndex, bool> shared;
     for (size_t i = 0; i < jobs.size(); ++i) {
@@ -169,6 +200,7 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
         intake.sources.try_emplace(sources, ledger.graph().sources(sources));
       }
     }
+    lacking = FindLacking(ledger, intake);
     return absl::OkStatus();
   }));
   engine.exporter().Flush();
@@ -180,6 +212,7 @@ absl::StatusOr<Intake> TakeIn(Engine& engine, Pieces pieces, Purpose purpose) {
   }
   CAIRN_RETURN_IF_ERROR(AskColleagues(engine, intake, /*copy=*/keeps));
   FindOutdated(engine.workspace(), intake);
+  NoteLacking(lacking, intake);
   for (size_t i = 0; keeps && i < jobs.size(); ++i) {
     Standing& standing = intake.standings[i];
     if (standing.Adopts()) AddCurves(engine.workspace(), jobs[i].id, *standing.salvage);

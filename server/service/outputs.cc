@@ -3,6 +3,7 @@
 #include "proto/spec/kinds.h"
 #include "server/service/calls.h"
 #include "server/service/engine.h"
+#include "server/service/older_results.h"
 #include "server/service/summaries.h"
 #include "storage/files/content.h"
 
@@ -75,6 +76,11 @@ absl::StatusOr<v1::Output> Find(const Ledger& ledger, const std::string& text,
       output.set_name(address.output);
       output.set_path((ledger.workspace.store() / paths.work() / declaration->path).native());
       return output;
+    }
+    if (!stored && form != Form::kParts &&
+        PredatesOutput(ledger, named.job, spec::NameAtLength(address.output, named.length))) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          text, " is not there: ", ExplainOlderResult("its job", AddressOf(ledger, named.job))));
     }
     if (!stored) return NotMade(ledger, named, text);
     return absl::FailedPreconditionError(

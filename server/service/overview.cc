@@ -8,6 +8,7 @@
 #include "server/report/table.h"
 #include "server/service/calls.h"
 #include "server/service/engine.h"
+#include "server/service/older_results.h"
 #include "server/service/summaries.h"
 
 namespace cairn::server {
@@ -135,6 +136,7 @@ absl::Status GetTable(Engine& engine, const v1::GetTableRequest& request,
   std::vector<report::TableJob> jobs;
   CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
     CAIRN_ASSIGN_OR_RETURN(const Selection selection, Select(ledger, request.targets()));
+    CAIRN_RETURN_IF_ERROR(CheckNoneIsOlder(ledger, selection, request));
     jobs = JobsForTable(ledger, selection, edits);
     return absl::OkStatus();
   }));

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "server/service/older_results.h"
 
 namespace cairn::server {
 namespace {
@@ -37,6 +38,11 @@ std::string ShortName(const Ledger& ledger, core::JobIndex job) {
   return retired ? absl::StrCat(id, " (once ", *retired, ")") : id;
 }
 
+std::string AddressOf(const Ledger& ledger, core::JobIndex job) {
+  const core::Job& record = ledger.graph().job(job);
+  return record.claims.empty() ? record.id.ToHex().substr(0, 12) : DisplayName(ledger, job);
+}
+
 std::string NameForId(const Ledger& ledger, const std::string& id) {
   const auto job = ledger.graph().FindJob(core::JobId::FromHex(id).value_or(core::JobId{}));
   if (!job) return id.substr(0, 12);
@@ -64,6 +70,10 @@ std::string DescribeUnmet(const Ledger& ledger, const core::Use& use) {
   const std::string producer = ShortName(ledger, use.producer);
   const std::string& output = ledger.graph().text(use.output);
   const std::string need = absl::StrCat("needs ", producer, ".", spec::NameWithoutLength(output));
+  if (PredatesOutput(ledger, use.producer, output)) {
+    return absl::StrCat(need, ", but ",
+                        ExplainOlderResult(producer, AddressOf(ledger, use.producer)));
+  }
   switch (const State state = ledger.graph().job(use.producer).state) {
     case State::kDone:
       return absl::StrCat(need, ", but ", producer, " ended without making it");

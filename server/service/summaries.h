@@ -13,6 +13,8 @@ namespace cairn::server {
 // "experiment/name" and "name"; for a job without a name, a retired one with the start of its id.
 std::string DisplayName(const Ledger& ledger, core::JobIndex job);
 std::string ShortName(const Ledger& ledger, core::JobIndex job);
+// What a command takes for the job: "experiment/name", or the start of its id.
+std::string AddressOf(const Ledger& ledger, core::JobIndex job);
 std::string NameForId(const Ledger& ledger, const std::string& id);
 
 std::string StateText(core::State state);

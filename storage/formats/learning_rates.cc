@@ -119,10 +119,12 @@ absl::StatusOr<std::vector<int64_t>> RankEpochs(const LearningRates& epochs,
     return Invalid("there is no score '", key, "'; the keys are: ", absl::StrJoin(keys, ", "));
   }
   if (ranked.empty()) return Invalid("'", key, "' is NaN in every epoch");
+  const size_t loss = key.starts_with("dev_") ? key.find("_loss_") : std::string::npos;
+  const std::string left_out = loss == std::string::npos ? "" : key.substr(0, loss + 1) + kLeftOut;
   std::ranges::stable_sort(ranked, {}, [&](int64_t number) {
     const std::map<std::string, double>& scores = epochs.at(number).scores;
-    const bool is_partial = key.starts_with("dev_loss_") && scores.contains(kDevLeftOut);
-    return std::pair(is_partial ? scores.at(kDevLeftOut) : 0, scores.at(key));
+    const bool is_partial = !left_out.empty() && scores.contains(left_out);
+    return std::pair(is_partial ? scores.at(left_out) : 0, scores.at(key));
   });
   return ranked;
 }

@@ -15,7 +15,13 @@ namespace cairn::formats {
 
 // Scores of cairn's trainer: how many sequences an epoch has not learnt from, or has no loss for.
 inline constexpr char kTrainLeftOut[] = "train_left_out";
-inline constexpr char kDevLeftOut[] = "dev_left_out";
+// The same of a dev set, after the prefix of its scores: "dev_", or "dev_NAME_".
+inline constexpr char kLeftOut[] = "left_out";
+
+// A user's step may give a loss any name, but no dev set has the word "loss" in its own.
+inline bool CountsLeftOut(std::string_view key) {
+  return key.ends_with("_left_out") && key.find("_loss_") == std::string_view::npos;
+}
 
 struct EpochScores {
   std::optional<double> learning_rate;

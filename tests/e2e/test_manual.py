@@ -68,7 +68,8 @@ def test_jobs_of_the_built_in_kinds_are_valid(cairn):
     for name in ("model.py", "net.py", "data"):
         cairn.write(name, "")
     inputs = dict.fromkeys(("pieces", "lexicon", "weights", "config"), "data")
-    others = {f"{part}_features": stand_in("features") for part in ("train", "dev", "test")}
+    parts = ("train", "more", "dev", "clean", "test")
+    others = {f"{part}_features": stand_in("features") for part in parts}
     others |= {"train": stand_in("checkpoint"), "dump": stand_in("hdf")}
     returnn = "r:\n  kind: returnn_training\n" + textwrap.indent(blocks("returnn", "yaml")[0], "  ")
     for block in [

@@ -24,6 +24,7 @@ cairn_library(cairn_lexicon
 
 cairn_library(cairn_data
   SOURCES batching.cc dataset.cc front_end.cc label_file.cc label_list.cc loader.cc sentences.cc
+          sets/joined.cc sets/mixture.cc
           spec_augment.cc targets.cc vocabulary.cc waveforms.cc
           labels/byte_pairs.cc labels/label_text.cc labels/phonemes.cc labels/given_labels.cc
   DEPS cairn_audio cairn_hdf cairn_lexicon cairn_params absl::flat_hash_map ${SENTENCEPIECE_LIBRARY})

@@ -16,6 +16,7 @@ int main(int argc, char** argv) {
                               {"export_corpus", tasks::RunExportCorpus},
                               {"features", tasks::RunFeatures},
                               {"function", tasks::RunFunction},
+                              {"merge_shards", tasks::RunMergeShards},
                               {"ngram", tasks::RunNgram},
                               {"perplexity", tasks::RunPerplexity},
                               {"recognize", tasks::RunRecognize},

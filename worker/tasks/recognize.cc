@@ -1,8 +1,9 @@
-// The job recognize. Stored scores are searched here, which spares a sweep the time and memory that
-// LibTorch takes to load.
+// The jobs recognize and merge_shards. Stored scores are searched here, which spares a sweep the
+// time and memory that LibTorch takes to load.
 #include "proto/params/recognize.h"
 
 #include "base/status.h"
+#include "proto/params/merge_shards.h"
 #include "worker/recognition/recognizer.h"
 #include "worker/recognition/stored_scores.h"
 #include "worker/tasks/tasks.h"
@@ -13,6 +14,11 @@ absl::Status RunRecognize(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Recognize>());
   if (!params.scores || recognition::NeedsNeuralLm(params.search)) return job.PassTo("cairn-torch");
   return recognition::RecognizeStoredScores(job, params, /*load_neural=*/nullptr);
+}
+
+absl::Status RunMergeShards(job::Job& job) {
+  CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::MergeShards>());
+  return recognition::Merge(std::vector<fs::path>(params.found.begin(), params.found.end()));
 }
 
 }  // namespace cairn::tasks

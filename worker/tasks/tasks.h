@@ -11,6 +11,7 @@ absl::Status RunFeatures(job::Job& job);
 absl::Status RunNgram(job::Job& job);
 absl::Status RunPerplexity(job::Job& job);
 absl::Status RunRecognize(job::Job& job);
+absl::Status RunMergeShards(job::Job& job);
 absl::Status RunBestEpoch(job::Job& job);
 absl::Status RunBestCheckpoint(job::Job& job);
 absl::Status RunAverageCheckpoints(job::Job& job);

@@ -14,6 +14,7 @@ cairn_library(cairn_train_plan
 find_package(onnxruntime CONFIG REQUIRED)
 add_library(cairn_trainer_base INTERFACE)
 target_link_libraries(cairn_trainer_base INTERFACE
-  cairn_train_plan cairn_layers cairn_kinds cairn_subwords $<LINK_ONLY:cairn_export> onnxruntime::onnxruntime)
+  cairn_train_plan cairn_layers cairn_kinds cairn_scoring cairn_subwords
+  $<LINK_ONLY:cairn_export> onnxruntime::onnxruntime)
 
 include(Trainer.cmake)

@@ -10,6 +10,7 @@ set(sources
   optimizers/built_in_rules optimizers/optimizer optimizers/python_rule python/bridge python/live_module
   forward front_end_graph front_end_step onnx_check onnx_session scorer users_transform
   align long_audio/windows
+  evaluation/evaluator evaluation/word_error_rate
   neural_lm perplexity
   losses/attention
   losses/attention_recognition

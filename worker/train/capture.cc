@@ -16,13 +16,10 @@ namespace {
 
 // The lengths and labels of a few sequences from the middle, which take little memory.
 absl::StatusOr<Json> ExampleSequences(const TrainData& data) {
-  std::vector<data::Piece> all = data.train.pieces, chosen;
+  std::vector<data::Piece> all = data.mixture->Draw(/*seed=*/0, /*pass=*/0), chosen;
   std::ranges::stable_sort(all, {}, &data::Piece::frames);
   for (const size_t tenths : {6, 5, 4}) chosen.push_back(all[all.size() * tenths / 10]);
-  const data::Targets transcripts(data.description->vocabulary);
-  const data::Loader loader(data.train.dataset.get(),
-                            data.train.targets ? &*data.train.targets : &transcripts);
-  CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, loader.Load(chosen));
+  CAIRN_ASSIGN_OR_RETURN(const data::Batch batch, data.TrainingLoader().Load(chosen));
   Json examples;
   for (int64_t row = 0; row < batch.size(); ++row) {
     examples.push_back(
@@ -45,7 +42,7 @@ absl::Status RunCapture(job::Job& job) {
                   {"input_classes", description.input.classes},
                   {"waveform", description.input.is_waveform()},
                   {"encodes", !description.loss_type().adds_output_layer},
-                  {"has_dev", params.dev.has_value()},
+                  {"has_dev", !data->dev_sets.empty()},
                   {"loss", params::ToJson(params.loss)},
                   {"outputs", description.OutputNames().size()}};
   const auto* framewise = std::get_if<params::CrossEntropyLoss>(&params.loss);
@@ -54,11 +51,13 @@ absl::Status RunCapture(job::Job& job) {
     shortest = std::min<int64_t>(shortest, piece.frames);
     longest = std::max<int64_t>(longest, piece.frames);
   };
-  std::ranges::for_each(data->dev.pieces, include);
-  for (const data::Piece& piece : data->train.pieces) {
-    include(piece);
-    for (const int32_t speed : data->speeds)
-      include(data->train.dataset->waveforms()->AtSpeed(piece.sequence, speed));
+  for (const DataSplit& set : data->dev_sets) std::ranges::for_each(set.pieces, include);
+  for (const DataSplit& set : data->train_sets) {
+    for (const data::Piece& piece : set.pieces) {
+      include(piece);
+      for (const int32_t speed : data->speeds)
+        include(set.dataset->waveforms()->AtSpeed(piece.sequence, speed));
+    }
   }
   request["frames"] = {std::max<int64_t>(shortest, 1), longest};
   CAIRN_ASSIGN_OR_RETURN(request["examples"], ExampleSequences(*data));

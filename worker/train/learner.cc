@@ -39,6 +39,8 @@ void CatchTermination() {
   std::signal(SIGTERM, [](int) { asked_to_stop = true; });
 }
 
+bool IsAskedToStop() { return asked_to_stop; }
+
 Learner::Learner(const params::Train& params, const Model& model, Gang& gang, int cpus)
     : params_(params),
       model_(model),

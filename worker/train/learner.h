@@ -18,6 +18,8 @@ namespace cairn::train {
 
 // Makes SIGTERM a request to stop, which the ranks then agree on through Totals::stopping.
 void CatchTermination();
+// Whether this rank has had that request.
+bool IsAskedToStop();
 
 struct Update {
   int64_t step = 1;  // Counts from 1 over the whole training.

@@ -82,7 +82,7 @@ std::set<int64_t> Retention::Kept(const LearningRates& scores) const {
     if (from_last++ < keep_last || wanted.all || Publishes(epoch)) kept.insert(epoch);
   }
   for (const auto& score : saved.rbegin()->second.scores) {
-    if (score.first == formats::kTrainLeftOut || score.first == formats::kDevLeftOut) continue;
+    if (formats::CountsLeftOut(score.first)) continue;
     const auto ranked = formats::RankEpochs(saved, score.first).value_or(std::vector<int64_t>());
     kept.insert(ranked.begin(),
                 ranked.begin() + std::min(std::max(keep_best, wanted.best), std::ssize(ranked)));

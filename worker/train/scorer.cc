@@ -13,15 +13,13 @@
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
-namespace {
 
-// Fixed, since a batch's size changes results by rounding.
-data::BatchOptions BatchingFor(const data::InputType& input) {
+data::BatchPlan PlanScoring(const data::Dataset& dataset) {
   constexpr int64_t kFrames = 20'000, kSamples = 160 * kFrames;
-  return {.max_sequences = 64, .max_frames = input.is_waveform() ? kSamples : kFrames};
+  return data::PlanByLength(
+      data::WholeSequences(dataset),
+      {.max_sequences = 64, .max_frames = dataset.type().is_waveform() ? kSamples : kFrames});
 }
-
-}  // namespace
 
 absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                     const std::optional<std::string>& onnx_model,
@@ -125,8 +123,7 @@ ModelOutput Scorer::Score(const data::Batch& batch) const {
 
 absl::Status Scorer::ForEachBatch(const data::Dataset& dataset, Shard shard,
                                   const data::Targets* targets, const Visitor& visit) const {
-  data::BatchPlan all =
-      data::PlanByLength(data::WholeSequences(dataset), BatchingFor(dataset.type()));
+  data::BatchPlan all = PlanScoring(dataset);
   data::BatchPlan plan;
   int64_t sequences = 0;
   for (int64_t i = shard.index; i < std::ssize(all); i += shard.count)

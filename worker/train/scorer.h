@@ -15,6 +15,10 @@ struct ScoredData {
   std::optional<std::string> scores;  // A `forward` job's, for a prior.
 };
 
+// The batches in which a model is applied. They are fixed, since a batch's size changes results by
+// rounding.
+data::BatchPlan PlanScoring(const data::Dataset& dataset);
+
 class Scorer {
  public:
   // Gets a batch with its place in the dataset, and scores [sequence, time, output] on the CPU.

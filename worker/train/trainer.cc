@@ -10,6 +10,7 @@
 #include "worker/job/progress_meter.h"
 #include "worker/train/captured_network.h"
 #include "worker/train/early_stopping.h"
+#include "worker/train/evaluation/evaluator.h"
 #include "worker/train/jobs.h"
 #include "worker/train/learner.h"
 #include "worker/train/python/trust.h"
@@ -56,6 +57,7 @@ class Trainer {
         gang_(gang),
         model_(*data.description, data.network, device),
         learner_(params, model_, gang, job.cpus()),
+        evaluator_(data, model_, learner_, gang, params),
         usage_(UsageMeterFor(data.description->input, device)),
         curves_(job),
         saver_(job, model_, learner_.optimizer(), gang, RetentionFrom(params)) {}
@@ -63,10 +65,12 @@ class Trainer {
   absl::Status Run() {
     // At once, so that the other ranks need not wait for this one's last save.
     const absl::Cleanup on_failure = [&] { gang_.Abandon(); };
-    CAIRN_ASSIGN_OR_RETURN(schedule_, Schedule::Create(params_, ScoreKeys()));
+    CAIRN_RETURN_IF_ERROR(evaluator_.Prepare());
+    const std::vector<std::string> keys = evaluator_.Keys();
+    CAIRN_ASSIGN_OR_RETURN(schedule_, Schedule::Create(params_, keys));
     std::optional<EarlyStopping> stopping;
     if (params_.early_stopping) {
-      CAIRN_ASSIGN_OR_RETURN(stopping, EarlyStopping::Create(*params_.early_stopping, ScoreKeys()));
+      CAIRN_ASSIGN_OR_RETURN(stopping, EarlyStopping::Create(*params_.early_stopping, keys));
     }
     if (gang_.leads()) CAIRN_RETURN_IF_ERROR(Start());
     CAIRN_RETURN_IF_ERROR(saver_.FollowLeader(at_));
@@ -86,23 +90,19 @@ class Trainer {
   }
 
  private:
-  std::vector<std::string> ScoreKeys() {
-    const Objective& objective = learner_.objective();
-    std::vector<std::string> keys;
-    const auto add = [&](const std::string& prefix) {
-      std::map<std::string, double> means;
-      for (const std::string& name : objective.LossNames()) {
-        keys.push_back(prefix + "loss_" + name);
-        means[name] = 0;
-      }
-      for (const auto& [name, score] : objective.DerivedScores(means))
-        keys.push_back(prefix + name);
+  void IntroduceSets() const {
+    double all_frames = 0;
+    const auto frames_of = [](const DataSplit& set) {
+      return set.weight * static_cast<double>(data::CountFrames(set.pieces));
     };
-    if (data_.dev.dataset) add("dev_");
-    if (data_.dev.dataset && !objective.ErrorName().empty())
-      keys.push_back("dev_error_" + objective.ErrorName());
-    add("train_");
-    return keys;
+    for (const DataSplit& set : data_.train_sets) all_frames += frames_of(set);
+    for (const DataSplit& set : data_.train_sets) {
+      if (!params_.train_sets) break;
+      absl::PrintF("%s: %d sequences of weight %g, which make %.1f%% of the frames\n", set.name,
+                   set.dataset->size(), set.weight, 100 * frames_of(set) / all_frames);
+    }
+    if (params_.dev_sets.empty()) return;
+    absl::PrintF("without a `key`, a schedule and early stopping watch %s\n", evaluator_.Keys()[0]);
   }
 
   void Introduce() const {
@@ -128,6 +128,7 @@ class Trainer {
 
   absl::Status Start() {
     Introduce();
+    IntroduceSets();
     if (data_.description->has_live_module()) NoteAsTrusted(data_.description->live);
     CAIRN_ASSIGN_OR_RETURN(const std::optional<Position> saved,
                            saver_.Resume(learner_.objective().LossNames().at(0)));
@@ -153,27 +154,18 @@ class Trainer {
     return share;
   }
 
-  // A step need not give each loss in each epoch, but the first is always there for schedules.
-  void AddLosses(const std::string& prefix, const Totals& totals, formats::EpochScores& result) {
-    std::map<std::string, double> means;
-    for (const auto& [name, sum] : totals.losses) {
-      if (sum.count > 0 || name == learner_.objective().LossNames()[0])
-        result.scores[prefix + "loss_" + name] = means[name] = sum.total / sum.count;
-    }
-    for (const auto& [name, score] : learner_.objective().DerivedScores(means))
-      result.scores[prefix + name] = score;
-  }
-
   formats::EpochScores TrainingScores() {
     const Totals& totals = at_.totals;
+    double left_out = totals.too_short + totals.in_skipped;
+    for (const DataSplit& set : data_.train_sets)
+      left_out += set.weight > 0 ? static_cast<double>(set.unaligned.size()) : 0;
     formats::EpochScores result{
         .learning_rate = at_.learning_rate,
-        .scores = {{formats::kTrainLeftOut, totals.too_short + totals.in_skipped +
-                                                static_cast<double>(data_.train.unaligned.size())}},
+        .scores = {{formats::kTrainLeftOut, left_out}},
         .meta = {{"epoch_num_train_steps", absl::StrCat(at_.step_in_epoch)},
                  {"global_train_step", absl::StrCat(at_.step - at_.step_in_epoch)},
                  {"global_train_step_end", absl::StrCat(at_.step)}}};
-    AddLosses("train_", totals, result);
+    AddLosses(learner_.objective(), "train_", totals, result.scores);
     if (totals.too_short > 0)
       result.meta["sequences_too_short"] = absl::StrFormat("%.0f", totals.too_short);
     if (totals.skipped > 0) result.meta["steps_skipped"] = absl::StrFormat("%.0f", totals.skipped);
@@ -195,7 +187,7 @@ class Trainer {
     }
     formats::EpochScores result = TrainingScores();
     const std::string state_before_dev = saver_.PythonState();
-    if (data_.dev.dataset) CAIRN_RETURN_IF_ERROR(Evaluate(state_before_dev, result));
+    if (!data_.dev_sets.empty()) CAIRN_RETURN_IF_ERROR(Evaluate(state_before_dev, result));
     at_.scores[epoch] = result;
     at_.step_in_epoch = 0;
     at_.totals = {};
@@ -206,7 +198,7 @@ class Trainer {
     if (!gang_.leads()) return absl::OkStatus();
     std::string line = absl::StrFormat("epoch %d/%d:", epoch, params_.num_epochs);
     for (const auto& [key, score] : result.scores) {
-      const bool is_count = key == formats::kTrainLeftOut || key == formats::kDevLeftOut;
+      const bool is_count = formats::CountsLeftOut(key);
       if (!is_count || score > 0)
         absl::StrAppendFormat(&line, " %s %.*f,", key, is_count ? 0 : 4, score);
     }
@@ -241,8 +233,8 @@ class Trainer {
         std::span(plan).subspan(std::min(at_.step_in_epoch * accumulate, std::ssize(plan)));
     std::optional<data::Masking> masking;
     if (data_.spec_augment) masking = {*data_.spec_augment, params_.seed, epoch};
-    const auto feeder = learner_.Feed({data_.train.dataset.get(), &*data_.train.targets, masking},
-                                      OwnShare(rest), /*training=*/true);
+    const auto feeder =
+        learner_.Feed(data_.TrainingLoader(masking), OwnShare(rest), /*training=*/true);
     schedule_->StartEpoch(epoch, at_.scores);
     curves_.StartEpoch(steps);
     const auto progress = [&] {
@@ -303,43 +295,16 @@ class Trainer {
     return meter_->Advance(epochs, frames, [&] { return usage_.Measure(); });
   }
 
-  absl::StatusOr<Totals> SumDevBatches() {
-    const auto feeder = learner_.Feed(
-        {data_.dev.dataset.get(), &*data_.dev.targets},
-        OwnShare(data::PlanByLength(data_.dev.pieces, data_.batching)), /*training=*/false);
-    learner_.StartEvaluation(at_.step, at_.epoch());
-    Totals totals;
-    const int64_t subsampling = std::max<int64_t>(data_.network.subsampling, 1);
-    for (const data::Piece& piece : data_.dev.unaligned) {
-      const int64_t outputs = (piece.frames + subsampling - 1) / subsampling;
-      totals.errors = totals.error_units += static_cast<double>(outputs);
-    }
-    while (!feeder->done() && totals.stopping == 0) {
-      CAIRN_ASSIGN_OR_RETURN(const Totals batch, learner_.Evaluate(*feeder));
-      totals += batch;
-    }
-    return totals;
-  }
-
   absl::Status Evaluate(const std::string& earlier_state, formats::EpochScores& result) {
     gang_.Broadcast(model_.buffers());  // The running statistics that will be saved.
     // A module may count these calls too, and after a stop they are all made again.
     const at::Tensor earlier_buffers = model_.changing_buffers().clone();
-    absl::StatusOr<Totals> dev;
-    learner_.optimizer().WithAveragedWeights([&] { dev = SumDevBatches(); });
-    CAIRN_RETURN_IF_ERROR(WithContext(dev.status(), absl::StrCat("epoch ", at_.epoch(), ", dev")));
-    if (dev->stopping > 0) {
-      model_.changing_buffers().copy_(earlier_buffers);
-      return Stop(earlier_state);
-    }
-    if (dev->minimised.count == 0 && dev->skipped == 0 && learner_.objective().has_one_count())
-      return Invalid("dev: every sequence is too short for its labels; subsample less");
-    AddLosses("dev_", *dev, result);
-    if (const std::string name = learner_.objective().ErrorName(); !name.empty())
-      result.scores["dev_error_" + name] = dev->errors / dev->error_units;
-    result.scores[formats::kDevLeftOut] =
-        dev->too_short + dev->skipped + static_cast<double>(data_.dev.unaligned.size());
-    return absl::OkStatus();
+    absl::StatusOr<bool> is_complete;
+    learner_.optimizer().WithAveragedWeights(
+        [&] { is_complete = evaluator_.Evaluate(at_.step, at_.epoch(), result.scores); });
+    if (!is_complete.ok() || *is_complete) return is_complete.status();
+    model_.changing_buffers().copy_(earlier_buffers);
+    return Stop(earlier_state);
   }
 
   // Returns only if saving fails.
@@ -368,6 +333,7 @@ class Trainer {
   Gang& gang_;
   Model model_;
   Learner learner_;
+  Evaluator evaluator_;
   UsageMeter usage_;
   StepCurves curves_;
   std::optional<Schedule> schedule_;

@@ -141,6 +141,17 @@ class RecognizeJob(Job):
     """Each utterance's best texts, with their scores."""
 
 
+class MergeShardsJob(Job):
+    kind = "merge_shards"
+    _forms = MappingProxyType({"hypotheses": File, "ctm": File, "nbest": File})
+    hypotheses: File
+    """Each utterance's id and text."""
+    ctm: File
+    """Each word's time and confidence."""
+    nbest: File
+    """Each utterance's best texts, with their scores."""
+
+
 class AlignJob(Job):
     kind = "align"
     _forms = MappingProxyType({"alignments": File, "ctm": File, "left_out": Value})
@@ -693,6 +704,7 @@ class Kinds:
         prior_scores: PathParam | None = None,
         search: params.RecognizeSearch | None = None,
         frame_seconds: FloatParam | None = None,
+        shards: IntParam = 1,
         shard: params.RecognizeShard | None = None,
         **options: Unpack[Options],
     ) -> RecognizeJob:
@@ -712,7 +724,8 @@ class Kinds:
         search: How the labels are found.
         frame_seconds: For word times, if an HDF file does not say: from one of its frames to
             the next; by default 0.01.
-        shard: Search only a part of the data.
+        shards: Spread the data over so many jobs, which gives the same outputs.
+        shard: Search only a part of the data; `shards` adds such jobs.
         """
         return self._add(
             RecognizeJob,
@@ -730,10 +743,20 @@ class Kinds:
                 "prior_scores": prior_scores,
                 "search": search,
                 "frame_seconds": frame_seconds,
+                "shards": shards,
                 "shard": shard,
             },
             options,
         )
+
+    def merge_shards(
+        self, name: str = "merge_shards", *, found: Sequence[PathParam], **options: Unpack[Options]
+    ) -> MergeShardsJob:
+        """Put together what the shards of a `recognize` job found; `shards` adds this job.
+
+        found: That output of every shard.
+        """
+        return self._add(MergeShardsJob, name, {"found": found}, options)
 
     def align(
         self,
@@ -933,8 +956,11 @@ class Kinds:
         self,
         name: str = "train",
         *,
-        train: PathParam,
+        train: PathParam | None = None,
         dev: PathParam | None = None,
+        train_sets: Sequence[params.TrainTrainSet] | None = None,
+        dev_sets: Sequence[params.TrainDevSet] | None = None,
+        dev_wer: BoolParam = False,
         model: params.TrainModel | None = None,
         start_from: params.TrainStartFrom | None = None,
         front_end: params.TrainFrontEnd | None = None,
@@ -969,6 +995,9 @@ class Kinds:
         train: What to learn from: features, a RETURNN HDF file or, with a front_end, a
             corpus.
         dev: The same, to evaluate on after each epoch.
+        train_sets: In place of `train`, several sets that are mixed.
+        dev_sets: Beside `dev` or in its place, sets with scores of their own.
+        dev_wer: Also score each dev set's word error rate, with a greedy search.
         model: The network: built-in layers, or a PyTorch module.
         start_from: Start from another training's weights.
         front_end: What the model gets of a corpus's audio.
@@ -1008,6 +1037,9 @@ class Kinds:
             {
                 "train": train,
                 "dev": dev,
+                "train_sets": train_sets,
+                "dev_sets": dev_sets,
+                "dev_wer": dev_wer,
                 "model": model,
                 "start_from": start_from,
                 "front_end": front_end,
@@ -1044,8 +1076,10 @@ class Kinds:
         name: str = "capture",
         *,
         model: params.CaptureModel | None = None,
-        train: PathParam,
+        train: PathParam | None = None,
         dev: PathParam | None = None,
+        train_sets: Sequence[params.CaptureTrainSet] | None = None,
+        dev_sets: Sequence[params.CaptureDevSet] | None = None,
         front_end: params.CaptureFrontEnd | None = None,
         speed_perturbation: Sequence[FloatParam] | None = None,
         labels: params.CaptureLabels | None = None,
@@ -1058,6 +1092,8 @@ class Kinds:
         model: The module.
         train: The training's data, which decides the sizes and the labels.
         dev: Its dev data.
+        train_sets: In place of `train`, several sets that are mixed.
+        dev_sets: Beside `dev` or in its place, sets with scores of their own.
         front_end: What the model gets of a corpus's audio.
         speed_perturbation: In each epoch, each training utterance is played at one of these
             speeds.
@@ -1072,6 +1108,8 @@ class Kinds:
                 "model": model,
                 "train": train,
                 "dev": dev,
+                "train_sets": train_sets,
+                "dev_sets": dev_sets,
                 "front_end": front_end,
                 "speed_perturbation": speed_perturbation,
                 "labels": labels,

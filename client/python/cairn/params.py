@@ -136,7 +136,7 @@ class NgramLabelsAlignments(TypedDict):
     """
 
     type: Literal["alignments"]
-    train: PathParam
+    train: NotRequired[PathParam | None]
     dev: NotRequired[PathParam | None]
 
 
@@ -235,7 +235,7 @@ class PerplexityLabelsAlignments(TypedDict):
     """
 
     type: Literal["alignments"]
-    train: PathParam
+    train: NotRequired[PathParam | None]
     dev: NotRequired[PathParam | None]
 
 
@@ -328,7 +328,7 @@ RecognizeSearch: TypeAlias = RecognizeSearchGreedy | RecognizeSearchBeam
 
 
 class RecognizeShard(TypedDict):
-    """Search only a part of the data.
+    """Search only a part of the data; `shards` adds such jobs.
 
     index: Which, from 0.
     count: Of how many.
@@ -349,6 +349,28 @@ class ForwardTransform(TypedDict):
     python: TextParam
     args: NotRequired[Mapping[str, Any] | None]
     folder: NotRequired[TextParam | None]
+
+
+class TrainTrainSet(TypedDict):
+    """data: What `train` takes.
+    weight: How often an epoch sees it; 0.5 is one half after the other.
+    alignments: Its HDF file of classes, for labels of the type `alignments`.
+    """
+
+    data: PathParam
+    weight: NotRequired[FloatParam | None]
+    alignments: NotRequired[PathParam | None]
+
+
+class TrainDevSet(TypedDict):
+    """name: With `clean`, its scores are dev_clean_loss_ctc and so on.
+    data: What `dev` takes.
+    alignments: Its HDF file of classes, for labels of the type `alignments`.
+    """
+
+    name: TextParam
+    data: PathParam
+    alignments: NotRequired[PathParam | None]
 
 
 class TrainModelLayerNormalize(TypedDict):
@@ -653,7 +675,7 @@ class TrainLabelsAlignments(TypedDict):
     """
 
     type: Literal["alignments"]
-    train: PathParam
+    train: NotRequired[PathParam | None]
     dev: NotRequired[PathParam | None]
 
 
@@ -1238,6 +1260,28 @@ class CaptureModel(TypedDict):
     folder: NotRequired[TextParam | None]
 
 
+class CaptureTrainSet(TypedDict):
+    """data: What `train` takes.
+    weight: How often an epoch sees it; 0.5 is one half after the other.
+    alignments: Its HDF file of classes, for labels of the type `alignments`.
+    """
+
+    data: PathParam
+    weight: NotRequired[FloatParam | None]
+    alignments: NotRequired[PathParam | None]
+
+
+class CaptureDevSet(TypedDict):
+    """name: With `clean`, its scores are dev_clean_loss_ctc and so on.
+    data: What `dev` takes.
+    alignments: Its HDF file of classes, for labels of the type `alignments`.
+    """
+
+    name: TextParam
+    data: PathParam
+    alignments: NotRequired[PathParam | None]
+
+
 class CaptureFrontEndLogMel(TypedDict):
     """The frames that `features` computes.
 
@@ -1360,7 +1404,7 @@ class CaptureLabelsAlignments(TypedDict):
     """
 
     type: Literal["alignments"]
-    train: PathParam
+    train: NotRequired[PathParam | None]
     dev: NotRequired[PathParam | None]
 
 

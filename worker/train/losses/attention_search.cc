@@ -149,7 +149,7 @@ class AttentionSearch {
     std::vector<search::LabelSearchResult> found =
         search::SearchLabels(sequences, options, std::ref(steps));
     TORCH_CHECK(!steps.has_met_nan(), kHoldsNan);
-    for (size_t i = 0; i < parts.size(); ++i) {
+    for (size_t i = 0; inputs_.warns_of_limits && i < parts.size(); ++i) {
       if (std::ssize(found[i].labels) < sequences[i].max_length) continue;
       absl::PrintF("warning: '%s' has reached max_length, which is %d labels\n",
                    inputs_.ids[parts[i].row], sequences[i].max_length);

@@ -38,6 +38,7 @@ struct SearchInputs {
   int threads;
   std::span<const double> seconds;   // Each sequence's duration.
   std::span<const std::string> ids;  // For messages.
+  bool warns_of_limits = true;       // A model early in its training reaches them all the time.
 };
 
 struct ExportInputs {

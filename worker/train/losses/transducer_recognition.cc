@@ -122,7 +122,7 @@ std::vector<recognition::Heard> SearchTransducer(const SearchInputs& inputs) {
       found.push_back({std::move(best)});
   }
   const auto cut = std::ranges::count_if(found, [](auto& all) { return all[0].was_cut_short; });
-  if (cut > 0) {
+  if (cut > 0 && inputs.warns_of_limits) {
     absl::PrintF(
         "warning: in %d utterances of a batch, the model has more labels for a frame than "
         "max_labels_per_frame, which is %d\n",

@@ -1,0 +1,23 @@
+// A model's word error rate during its training.
+#pragma once
+
+#include <optional>
+
+#include "worker/scoring/transcripts.h"
+#include "worker/train/gang.h"
+#include "worker/train/model.h"
+
+namespace cairn::train {
+
+// Each sequence's id and transcript. Fails if they could not give an error rate.
+absl::StatusOr<scoring::Transcripts> ReadReferences(const data::Dataset& dataset);
+
+// In percent, as `score` finds it for what a greedy `recognize` makes of these weights. The ranks
+// take turns with whole batches of that job's, since a batch's make-up changes results by rounding.
+// Gives nothing if a rank was asked to stop.
+absl::StatusOr<std::optional<double>> MeasureWordErrorRate(const Model& model,
+                                                           const data::Dataset& dataset,
+                                                           const scoring::Transcripts& references,
+                                                           Gang& gang);
+
+}  // namespace cairn::train
