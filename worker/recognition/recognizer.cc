@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "proto/spec/struct_json.h"
 #include "storage/formats/text_file.h"
+#include "worker/data/labels/label_text.h"
 
 namespace cairn::recognition {
 namespace {
@@ -234,39 +235,28 @@ std::string Recognizer::TextOf(const search::Transcript& transcript) const {
   return absl::StrJoin(words, " ");
 }
 
-std::vector<HeardWord> Recognizer::WordsOf(const search::Transcript& transcript) const {
-  const std::vector<data::LabelText>& label_texts = labels_.LabelTexts();
-  const bool has_lexicon = words_.rules.lexicon != nullptr;
-  std::vector<HeardWord> words;
-  std::vector<int32_t> labels;  // Of the word that has begun.
-  std::optional<HeardWord> begun;
-  const auto end_word = [&](const std::string& text) {
-    // The words of a lexicon's phrase share its frames.
-    const std::vector<std::string_view> parts = formats::SplitWords(text);
-    for (size_t i = 0; begun && i < parts.size(); ++i) {
-      const double length = (begun->end - begun->start) / static_cast<double>(parts.size());
-      const double start = begun->start + static_cast<double>(i) * length;
-      words.push_back({std::string(parts[i]), start, start + length, begun->confidence});
-    }
-    labels.clear();
-    begun.reset();
-  };
-  for (size_t i = 0; i < transcript.labels.size(); ++i) {
-    const search::Mark& mark = transcript.marks[i];
-    const data::LabelText& piece = label_texts[transcript.labels[i]];
-    if (!has_lexicon && piece.breaks_before) end_word(labels_.Decode(labels));
-    labels.push_back(transcript.labels[i]);
+std::vector<TimedWord> Recognizer::WordsOf(const search::Transcript& transcript) const {
+  const std::span<const search::Mark> marks = transcript.marks;
+  std::vector<data::SpeltWord> spelt;
+  if (words_.rules.lexicon == nullptr)
+    spelt = data::WordsOfLabels(transcript.labels, labels_.LabelTexts());
+  std::optional<data::SpeltWord> begun;
+  for (int64_t i = 0; words_.rules.lexicon != nullptr && i < std::ssize(marks); ++i) {
     // A space may lie anywhere in a pause, so it is no part of a word's time.
-    if (!piece.text.empty() || !piece.breaks_before) {
-      if (!begun)
-        begun = HeardWord{.start = static_cast<double>(mark.first_frame), .confidence = 1};
-      begun->end = mark.last_frame + 1;
-      begun->confidence = std::min(begun->confidence, mark.probability);
-    }
-    if (mark.word != search::kNoWord) end_word(words_.words[mark.word]);
-    if (!has_lexicon && piece.breaks_after) end_word(labels_.Decode(labels));
+    const data::LabelText& piece = labels_.LabelTexts()[transcript.labels[i]];
+    if (!piece.text.empty() || !piece.breaks_before)
+      begun = data::SpeltWord{.first = begun ? begun->first : i, .last = i};
+    if (marks[i].word == search::kNoWord) continue;
+    spelt.push_back(std::exchange(begun, {}).value_or(data::SpeltWord{.first = i, .last = i}));
+    spelt.back().text = words_.words[marks[i].word];
   }
-  if (!has_lexicon) end_word(labels_.Decode(labels));
+  std::vector<TimedWord> words;
+  words.reserve(spelt.size());
+  for (auto& [text, first, last] : spelt) {
+    const auto own = marks.subspan(first, last + 1 - first);
+    words.push_back({std::move(text), own.front().first_frame, own.back().last_frame,
+                     std::ranges::min(own, {}, &search::Mark::probability).probability});
+  }
   return words;
 }
 

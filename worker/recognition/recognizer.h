@@ -72,7 +72,7 @@ class Recognizer {
   absl::Status OpenRescoring(const fs::path& path, const WordOptions& words,
                              const NeuralLmLoader& load_neural);
   std::string TextOf(const search::Transcript& transcript) const;
-  std::vector<HeardWord> WordsOf(const search::Transcript& transcript) const;
+  std::vector<TimedWord> WordsOf(const search::Transcript& transcript) const;
 
   params::Search search_;
   const data::Vocabulary& labels_;

@@ -3,17 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "storage/formats/corpora/origin.h"
 
 namespace cairn::recognition {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Found::TimedLine, start, line)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Found, index, hypothesis, nbest, recording, channel, ctm)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CtmLine, recording, channel, start, rest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Found, index, hypothesis, nbest, has_times, ctm)
 
 namespace {
 
@@ -24,26 +22,12 @@ std::string JsonLine(const nlohmann::json& json) {
 // The search adds in single precision, so further digits mean nothing.
 double Rounded(double score) { return std::round(score * 1e4) / 1e4; }
 
-// sclite wants the words sorted by recording, channel and time.
-std::string CtmOf(const std::vector<Found>& all) {
-  std::vector<std::pair<const Found*, const Found::TimedLine*>> words;
-  for (const Found& found : all) {
-    for (const Found::TimedLine& word : found.ctm) words.emplace_back(&found, &word);
-  }
-  std::ranges::stable_sort(words, {}, [](const auto& it) {
-    return std::tie(it.first->recording, it.first->channel, it.second->start);
-  });
-  std::string text;
-  for (const auto& [found, word] : words) text += word->line;
-  return text;
-}
-
 }  // namespace
 
 void Heard::Append(Heard part, int64_t first_frame) {
-  for (HeardWord& word : part.words) {
-    word.start += static_cast<double>(first_frame);
-    word.end += static_cast<double>(first_frame);
+  for (TimedWord& word : part.words) {
+    word.first_frame += first_frame;
+    word.last_frame += first_frame;
     words.push_back(std::move(word));
   }
   if (texts.empty()) {
@@ -57,9 +41,8 @@ void Heard::Append(Heard part, int64_t first_frame) {
   texts[0].acoustic_score += more.acoustic_score;
 }
 
-Found Found::Of(int64_t index, const formats::Utterance& utterance, double seconds_per_frame,
-                const Heard& heard) {
-  const formats::Origin origin = formats::NistOrigin(utterance);
+Found Found::Of(int64_t index, const formats::Utterance& utterance,
+                std::optional<double> frame_seconds, const Heard& heard) {
   nlohmann::json texts = nlohmann::json::array();
   for (const HeardText& it : heard.texts) {
     texts.push_back({{"text", it.text},
@@ -69,28 +52,25 @@ Found Found::Of(int64_t index, const formats::Utterance& utterance, double secon
   Found found{.index = index,
               .hypothesis = JsonLine({{"id", utterance.id}, {"text", heard.texts[0].text}}),
               .nbest = JsonLine({{"id", utterance.id}, {"nbest", texts}}),
-              .recording = origin.recording,
-              .channel = origin.channel};
-  for (const HeardWord& word : heard.words) {
-    const double start = origin.start + word.start * seconds_per_frame;
-    found.ctm.push_back(
-        {start,
-         absl::StrFormat("%s %s %.3f %.3f %s %.4f\n", found.recording, found.channel, start,
-                         (word.end - word.start) * seconds_per_frame, word.text, word.confidence)});
-  }
+              .has_times = frame_seconds.has_value()};
+  if (frame_seconds) AddCtmLines(utterance, heard.words, *frame_seconds, found.ctm);
   return found;
 }
 
 absl::Status WriteResults(std::vector<Found> found, bool is_shard) {
   std::ranges::sort(found, {}, &Found::index);
   std::string hypotheses, nbest, all;
-  for (const Found& it : found) {
+  std::vector<CtmLine> ctm;
+  for (Found& it : found) {
     hypotheses += it.hypothesis;
     nbest += it.nbest;
     if (is_shard) all += JsonLine(it);
+    std::ranges::move(it.ctm, std::back_inserter(ctm));
   }
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically("hypotheses.jsonl", hypotheses));
-  CAIRN_RETURN_IF_ERROR(WriteFileAtomically("hypotheses.ctm", CtmOf(found)));
+  const bool has_times = std::ranges::all_of(found, &Found::has_times);
+  CAIRN_RETURN_IF_ERROR(WriteFileAtomically(
+      "hypotheses.ctm", has_times ? CtmText(std::move(ctm)) : kCtmWithoutTimes));
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically("nbest.jsonl", nbest));
   absl::PrintF("recognised %d utterances\n", found.size());
   return is_shard ? WriteFileAtomically("found.jsonl", all) : absl::OkStatus();

@@ -174,9 +174,10 @@ absl::StatusOr<std::string> DescribeUtterances(const data::Dataset& dataset) {
   return described.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-absl::StatusOr<double> FrameSeconds(std::optional<double> known, std::optional<double> given) {
+absl::StatusOr<std::optional<double>> FrameSeconds(std::optional<double> known,
+                                                   std::optional<double> given) {
   if (known && given) return Invalid("frame_seconds: this data says it itself; leave it out");
-  return known.value_or(given.value_or(0.01));
+  return known ? known : given;
 }
 
 absl::Status RecognizeStoredScores(job::Job& job, const params::Recognize& params,
@@ -184,7 +185,7 @@ absl::Status RecognizeStoredScores(job::Job& job, const params::Recognize& param
   if (job.gpus() > 0 && !NeedsNeuralLm(params.search))
     return Invalid("scores: they are searched on the CPU; set needs.gpu to 0");
   CAIRN_ASSIGN_OR_RETURN(const StoredScores scores, StoredScores::Open(params.scores.value()));
-  CAIRN_ASSIGN_OR_RETURN(const double frame_seconds,
+  CAIRN_ASSIGN_OR_RETURN(const std::optional<double> frame_seconds,
                          FrameSeconds(scores.frame_seconds(), params.frame_seconds));
   std::vector<float> prior;
   if (params.prior_scores) {
@@ -211,9 +212,10 @@ absl::Status RecognizeStoredScores(job::Job& job, const params::Recognize& param
           std::transform(frame, frame + prior.size(), prior.begin(), frame, std::minus());
         }
         const auto frames = static_cast<double>(scores.frames(index));
+        std::optional<double> own_seconds = frame_seconds;
+        if (own_seconds) *own_seconds *= static_cast<double>(sequence.input_frames) / frames;
         Found own = Found::Of(
-            index, sequence.utterance,
-            frame_seconds * static_cast<double>(sequence.input_frames) / frames,
+            index, sequence.utterance, own_seconds,
             recognizer->SearchFrames({sequence.scores, scores.outputs()}, scores.topology));
         const std::scoped_lock lock(mutex);
         found.push_back(std::move(own));

@@ -13,8 +13,9 @@ namespace cairn::recognition {
 // What stored scores keep of the data, for a ctm: each utterance's origin and duration.
 absl::StatusOr<std::string> DescribeUtterances(const data::Dataset& dataset);
 
-// From one of the data's frames to the next: what the data says, or else `given`, or else 10 ms.
-absl::StatusOr<double> FrameSeconds(std::optional<double> known, std::optional<double> given);
+// From one of the data's frames to the next: what the data says, or else `given`.
+absl::StatusOr<std::optional<double>> FrameSeconds(std::optional<double> known,
+                                                   std::optional<double> given);
 
 // The logarithm of each output's mean probability in a file of scores, times `scale`; empty if that
 // is 0. The file must be of a model with these labels and so many outputs.

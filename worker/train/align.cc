@@ -2,14 +2,12 @@
 #include "proto/params/align.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "storage/formats/corpora/origin.h"
 #include "storage/formats/hdf.h"
-#include "storage/formats/text_file.h"
 #include "worker/data/labels/label_text.h"
+#include "worker/recognition/ctm.h"
 #include "worker/train/jobs.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/paths.h"
@@ -19,11 +17,11 @@ namespace cairn::train {
 namespace {
 
 // The transcript's words, each with the first and the last of its frames on the path.
-std::vector<data::SpeltWord> WordsOnPath(const data::Vocabulary& vocabulary,
-                                         const data::Batch& batch, int64_t row,
-                                         const PathGraph& graph,
-                                         std::span<const int32_t> positions) {
-  std::vector<data::SpeltWord> words;  // At first they count the graph's units.
+std::vector<recognition::TimedWord> WordsOnPath(const data::Vocabulary& vocabulary,
+                                                const data::Batch& batch, int64_t row,
+                                                const PathGraph& graph,
+                                                std::span<const int32_t> positions) {
+  std::vector<data::SpeltWord> words;  // They count the graph's units.
   if (vocabulary.lexicon() == nullptr) {
     words = data::WordsOfLabels(batch.targets[row], vocabulary.LabelTexts());
   } else {
@@ -37,43 +35,13 @@ std::vector<data::SpeltWord> WordsOnPath(const data::Vocabulary& vocabulary,
     frames_of_units.resize(unit + 1, {frame, frame});
     frames_of_units[unit].second = frame;
   }
-  for (data::SpeltWord& word : words) {
-    word.first = frames_of_units.at(word.first).first;
-    word.last = frames_of_units.at(word.last).second;
-  }
-  return words;
+  std::vector<recognition::TimedWord> timed;
+  timed.reserve(words.size());
+  for (auto& [text, first, last] : words)
+    timed.push_back(
+        {std::move(text), frames_of_units.at(first).first, frames_of_units.at(last).second});
+  return timed;
 }
-
-class WordTimes {
- public:
-  void Add(const formats::Utterance& utterance, std::span<const data::SpeltWord> words,
-           double frame_seconds) {
-    const formats::Origin origin = formats::NistOrigin(utterance);
-    for (const auto& [text, first, last] : words) {
-      // The words of a lexicon's phrase share its time.
-      const std::vector<std::string_view> parts = formats::SplitWords(text);
-      const double duration = frame_seconds * (last + 1 - first) / parts.size();
-      for (size_t i = 0; i < parts.size(); ++i) {
-        lines_.emplace_back(origin.recording, origin.channel,
-                            origin.start + frame_seconds * first + duration * i, duration,
-                            parts[i]);
-      }
-    }
-  }
-
-  // In the order that sclite needs.
-  std::string AsCtm() && {
-    std::ranges::sort(lines_);
-    std::string text;
-    for (const auto& [recording, channel, start, duration, word] : lines_)
-      absl::StrAppendFormat(&text, "%s %s %.3f %.3f %s\n", recording, channel, start, duration,
-                            word);
-    return text;
-  }
-
- private:
-  std::vector<std::tuple<std::string, std::string, double, double, std::string>> lines_;
-};
 
 class Aligner {
  public:
@@ -122,8 +90,9 @@ class Aligner {
       const std::optional<double> input_seconds = description_.input.frame_seconds();
       if (!input_seconds) continue;
       CAIRN_ASSIGN_OR_RETURN(const auto utterance, dataset_.ReadUtterance(pieces[row].sequence));
-      times_.Add(utterance, WordsOnPath(vocabulary, batch, row, graphs[row], found.positions),
-                 *input_seconds * batch.lengths[row] / output.lengths[row]);
+      recognition::AddCtmLines(utterance,
+                               WordsOnPath(vocabulary, batch, row, graphs[row], found.positions),
+                               *input_seconds * batch.lengths[row] / output.lengths[row], times_);
     }
     return absl::OkStatus();
   }
@@ -131,8 +100,8 @@ class Aligner {
   int64_t left_out() const { return left_out_; }
 
   std::string TakeCtm() {
-    if (description_.input.frame_seconds()) return std::move(times_).AsCtm();
-    return ";; There are no times, since the model's features do not say how long a frame lasts.\n";
+    return description_.input.frame_seconds() ? recognition::CtmText(std::move(times_))
+                                              : recognition::kCtmWithoutTimes;
   }
 
  private:
@@ -141,7 +110,7 @@ class Aligner {
   const Topology topology_;
   formats::HdfWriter& file_;
   PathLimits limits_;
-  WordTimes times_;
+  std::vector<recognition::CtmLine> times_;
   int64_t left_out_ = 0;
 };
 

@@ -13,6 +13,8 @@
 namespace cairn::train {
 namespace {
 
+constexpr double kUsualHop = 0.01;  // For telling long speech from short, if nothing says more.
+
 recognition::NeuralLmLoader NeuralLmLoaderFor(at::Device device, bool trust_code) {
   return [=](const fs::path& path) -> absl::StatusOr<recognition::NeuralLm> {
     CAIRN_ASSIGN_OR_RETURN(const auto lm, NeuralLm::Load(path, device, trust_code));
@@ -38,7 +40,7 @@ absl::Status RunRecognize(job::Job& job) {
   const LossType& loss = description.loss_type();
   if (loss.search == nullptr) return recognition::CannotRecognize(description.loss_name());
   CAIRN_ASSIGN_OR_RETURN(
-      const double frame_seconds,
+      const std::optional<double> frame_seconds,
       recognition::FrameSeconds(scorer.dataset().type().frame_seconds(), params.frame_seconds));
   const at::Device device = scorer.model() != nullptr ? scorer.model()->device() : at::kCPU;
   CAIRN_ASSIGN_OR_RETURN(const auto recognizer, recognition::Recognizer::Open(
@@ -53,14 +55,17 @@ absl::Status RunRecognize(job::Job& job) {
       nullptr,
       [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) -> absl::Status {
         std::vector<double> seconds(pieces.size());
-        std::ranges::transform(pieces, seconds.begin(),
-                               [&](const data::Piece& it) { return frame_seconds * it.frames; });
+        std::ranges::transform(pieces, seconds.begin(), [&](const data::Piece& it) {
+          return frame_seconds.value_or(kUsualHop) * it.frames;
+        });
         const std::vector<recognition::Heard> heard =
             loss.search({description, scorer.model(), scorer.exported(), output, *recognizer,
                          job.cpus(), seconds, batch.ids});
         for (int64_t row = 0; row < batch.size(); ++row) {
           const int64_t index = pieces[row].sequence;
           CAIRN_ASSIGN_OR_RETURN(const auto utterance, scorer.dataset().ReadUtterance(index));
+          std::optional<double> own_seconds;
+          if (frame_seconds) own_seconds = seconds[row] / static_cast<double>(output.lengths[row]);
           found.push_back(recognition::Found::Of(
               index, utterance, seconds[row] / static_cast<double>(output.lengths[row]),
               heard[row]));
