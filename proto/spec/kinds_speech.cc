@@ -166,7 +166,7 @@ Kind RecognizeKind() {
                .Default({{"type", "greedy"}}),
            Float("frame_seconds",
                  "For word times, if an HDF file does not say: from one of its frames to the "
-                 "next; by default 0.01")
+                 "next")
                .AtLeast(1e-6)
                .Optional(),
            Int("shards", "Spread the data over so many jobs, which gives the same outputs")

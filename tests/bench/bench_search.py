@@ -24,6 +24,13 @@ AN4 = Path(os.environ.get("CAIRN_PUBLIC_DATA", ROOT.parent / "shared/data")) / "
 LETTERS = " abcdefghijklmnopqrstuvwxyz"
 TARGET = 3
 RUNS = 3  # The fastest counts.
+MEASURE = """
+import os, sys
+_, status, used = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[2], sys.argv[2:]), 0)
+with open(sys.argv[1], "w") as file:
+    print(used.ru_utime + used.ru_stime, used.ru_maxrss / 1024, file=file)
+sys.exit(status != 0)
+"""
 
 
 def prepare_an4(folder):
@@ -94,12 +101,10 @@ def prepare_large(folder):
 
 
 def measured(command, **options):
-    """Its output, CPU seconds and peak MiB. A new process would start with this one's peak."""
+    """Its output, CPU seconds and peak MiB. A small Python starts it, or ours would count."""
     usage = FOLDER / "usage"
-    wrapper = "import os,sys; u=os.wait4(os.spawnv(os.P_NOWAIT,sys.argv[2],sys.argv[2:]),0);"
-    wrapper += "print(u[2][0]+u[2][1],u[2].ru_maxrss/1024,file=open(sys.argv[1],'w')); exit(u[1]>0)"
     done = subprocess.run(
-        [sys.executable, "-S", "-c", wrapper, usage, *command],
+        [sys.executable, "-S", "-c", MEASURE, usage, *command],
         capture_output=True,
         text=True,
         check=False,

@@ -1,4 +1,4 @@
-// libFuzzer's entry for the readers of corpora. Its seeds are in corpus_seeds.
+// libFuzzer's entry for the readers of corpora. Its seeds are in corpora-seeds.
 #include <unistd.h>
 
 #include <cstdlib>

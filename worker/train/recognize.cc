@@ -66,9 +66,7 @@ absl::Status RunRecognize(job::Job& job) {
           CAIRN_ASSIGN_OR_RETURN(const auto utterance, scorer.dataset().ReadUtterance(index));
           std::optional<double> own_seconds;
           if (frame_seconds) own_seconds = seconds[row] / static_cast<double>(output.lengths[row]);
-          found.push_back(recognition::Found::Of(
-              index, utterance, seconds[row] / static_cast<double>(output.lengths[row]),
-              heard[row]));
+          found.push_back(recognition::Found::Of(index, utterance, own_seconds, heard[row]));
         }
         return absl::OkStatus();
       }));

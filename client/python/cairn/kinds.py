@@ -723,7 +723,7 @@ class Kinds:
         prior_scores: The prior is their mean; they too are a `forward` job's.
         search: How the labels are found.
         frame_seconds: For word times, if an HDF file does not say: from one of its frames to
-            the next; by default 0.01.
+            the next.
         shards: Spread the data over so many jobs, which gives the same outputs.
         shard: Search only a part of the data; `shards` adds such jobs.
         """
