@@ -68,13 +68,15 @@ def test_jobs_of_the_built_in_kinds_are_valid(cairn):
     for name in ("model.py", "net.py", "data"):
         cairn.write(name, "")
     inputs = dict.fromkeys(("pieces", "lexicon", "weights", "config"), "data")
+    stand_ins = {"dev_corpus": stand_in("corpus"), "lm": stand_in("arpa")}
     parts = ("train", "more", "dev", "clean", "test")
     others = {f"{part}_features": stand_in("features") for part in parts}
-    others |= {"train": stand_in("checkpoint"), "dump": stand_in("hdf")}
+    others |= {"train": stand_in("checkpoint"), "dump": stand_in("hdf")} | stand_ins
     returnn = "r:\n  kind: returnn_training\n" + textwrap.indent(blocks("returnn", "yaml")[0], "  ")
     for block in [
         *blocks("training", "yaml"),
         *blocks("labels", "yaml"),
+        *blocks("search", "yaml"),
         *blocks("modules", "yaml"),
         *blocks("capture", "yaml"),
         returnn,

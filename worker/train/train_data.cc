@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "proto/spec/struct_json.h"
 #include "storage/formats/hdf.h"
+#include "worker/data/labels/given_labels.h"
 #include "worker/data/sentences.h"
 #include "worker/data/waveforms.h"
 #include "worker/train/captured_network.h"
@@ -125,21 +126,10 @@ absl::Status Mix(TrainData& all) {
 absl::StatusOr<data::Vocabulary> MakeVocabulary(const params::Labels& labels,
                                                 const DataSplit& train) {
   if (train.targets) return data::Vocabulary::FromClassNames(train.targets->class_names());
-  absl::StatusOr<data::Vocabulary> given;
-  if (const auto* pieces = std::get_if<params::SentencepieceLabels>(&labels)) {
-    given = data::Vocabulary::FromSentencePiece(pieces->model);
-  } else if (const auto* pairs = std::get_if<params::SubwordNmtLabels>(&labels)) {
-    given = data::Vocabulary::FromSubwordNmt(*pairs);
-  } else if (const auto* phonemes = std::get_if<params::PhonemesLabels>(&labels)) {
-    given = data::Vocabulary::FromLexicon(*phonemes);
-  } else if (const auto* list = std::get_if<params::ListLabels>(&labels)) {
-    given = data::Vocabulary::FromList(*list);
-  } else {
-    return data::Vocabulary::Collect(std::string(params::TypeOf(labels)), *train.dataset);
-  }
-  CAIRN_RETURN_IF_ERROR(WithContext(given.status(), "labels"));
+  CAIRN_ASSIGN_OR_RETURN(std::optional<data::Vocabulary> given, data::ReadGivenLabels(labels));
+  if (!given) return data::Vocabulary::Collect(std::string(params::TypeOf(labels)), *train.dataset);
   CAIRN_RETURN_IF_ERROR(WithContext(given->CheckSpells(*train.dataset), "train"));
-  return given;
+  return *std::move(given);
 }
 
 // Sentences have frames only once there are labels.
