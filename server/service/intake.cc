@@ -158,14 +158,19 @@ Lacking FindLacking(const Ledger& ledger, const Intake& intake) {
   return lacking;
 }
 
-// Ahead of the other notes, of which only the first few are shown.
+// One for each sweep, and ahead of the other notes, of which only the first few are shown.
 void NoteLacking(const Lacking& lacking, Intake& intake) {
-  std::vector<std::string> notes;
+  std::map<std::string, std::vector<uint32_t>> by_sweep;
   for (const auto& [job, output] : lacking) {
     if (intake.outdated.contains(job) || !intake.standings[job].lost.empty()) continue;
     const std::string& name = intake.experiment.jobs[job].name;
+    by_sweep[name.substr(0, name.find('['))].push_back(job);
+  }
+  std::vector<std::string> notes;
+  for (const auto& [sweep, jobs] : by_sweep) {
+    const std::string& name = jobs.size() > 1 ? sweep : intake.experiment.jobs[jobs[0]].name;
     notes.push_back(
-        absl::StrCat("what needs ", name, ".", output, " is blocked: ",
+        absl::StrCat("what needs ", name, ".", lacking.at(jobs[0]), " is blocked: ",
                      ExplainOlderResult(name, absl::StrCat(intake.experiment.name, "/", name))));
   }
   intake.notes.insert(intake.notes.begin(), notes.begin(), notes.end());

@@ -57,10 +57,11 @@ class Aligner {
                    const ModelOutput& output) {
     const data::Vocabulary& vocabulary = description_.vocabulary;
     if (!batch.unknown_labels.empty()) {
-      return Invalid("the transcript of '", batch.ids[batch.targets_with_unknowns.begin()->first],
-                     "' has '", batch.unknown_labels[0], "', for which the model has no ",
-                     vocabulary.lexicon() == nullptr ? "output" : "pronunciation",
-                     "; exclude such utterances from the corpus");
+      return Invalid("a transcript has '", batch.unknown_labels[0],
+                     "', for which the model has no ",
+                     vocabulary.lexicon() == nullptr ? "output" : "pronunciation", "; exclude '",
+                     batch.ids[batch.targets_with_unknowns.begin()->first],
+                     "' and such utterances from the corpus");
     }
     const std::vector<PathGraph> graphs = GraphsOf(topology_, vocabulary, batch);
     // The operator's way with ties is that of the alignments that people have stored.

@@ -6,7 +6,7 @@ import signal
 import pytest
 import torch
 from by_hand import PROGRAMS, Attempts, Job, read_scores, toy_speech, write_features
-from harness import eventually
+from harness import ROOT, eventually
 from toy_audio import LOG_MEL, TRAINING, toy_corpus
 from toy_models import COMMON, LAYERS
 
@@ -136,6 +136,42 @@ def test_each_set_has_its_own_alignments(tmp_path, sets):
     job = Job(tmp_path / "train", "train", **params | {"learning_rate": 0}).ok()
     scores = read_scores(job / "learning_rates")[1]
     assert scores["train_loss_ce"] == pytest.approx(scores["dev_c_loss_ce"], rel=1e-5)
+
+
+def test_a_step_of_ones_own_and_a_choice_by_word_errors(cairn, sets):
+    cairn.write("parts.py", (ROOT / "tests/plain_loop.py").read_text())
+    training = SMALL | {"dev_wer": True, "num_epochs": 20}
+    training["loss"] = {"type": "python", "step": "parts.py:ctc_step"}
+    training["train_sets"] = [{"data": "$a"}, {"data": "$b", "weight": 1.5}]
+    training["dev_sets"] = [{"name": "c", "data": "$c"}]
+    training |= {"keep_epochs": [], "keep_last": 1, "keep_best": 0}
+    files = {name: f"$train.{name}" for name in ("model_dir", "learning_rates")}
+    jobs = {
+        "train": {"kind": "train", "with": training},
+        "best": {"kind": "best_checkpoint", "with": files | {"key": "dev_c_wer"}},
+        "heard": {
+            "kind": "recognize",
+            "with": {"checkpoint": "$best.checkpoint", "features": "$c"},
+        },
+        "score": {"kind": "score", "with": {"reference": "$c", "hypotheses": "$heard.hypotheses"}},
+    }
+    cairn("run", cairn.experiment(jobs, inputs={name: str(it) for name, it in sets.items()}))
+    rates = [it["dev_c_wer"] for it in read_scores(cairn.path("train.learning_rates")).values()]
+    assert float(cairn.get("score.wer")) == min(rates) < max(rates)
+
+
+def test_a_dev_loss_is_ranked_by_what_its_own_set_leaves_out(tmp_path):
+    scores = {1: (0.5, 0, 1), 2: (0.9, 1, 0)}
+    names = ("dev_b_loss_ctc", "dev_left_out", "dev_b_left_out")
+    lines = [
+        f"{epoch}: EpochData(learningRate=1, error={dict(zip(names, it, strict=True))}),\n"
+        for epoch, it in scores.items()
+    ]
+    (tmp_path / "scores").write_text("{\n" + "".join(lines) + "}\n")
+    for epoch in scores:
+        (tmp_path / f"epoch.00{epoch}.pt").touch()
+    given = {"model_dir": tmp_path, "learning_rates": tmp_path / "scores", "key": names[0]}
+    assert Job(tmp_path / "job", "best_epoch", **given).ok().value("epoch") == 2
 
 
 def test_other_feature_settings_are_refused(tmp_path, sets):
