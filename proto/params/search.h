@@ -34,7 +34,7 @@ struct BeamSearch {
   std::optional<double> lm_scale;
   std::optional<LmUnit> lm_unit;
   double word_bonus = 0.0;
-  double internal_lm_scale = 0.0;
+  std::optional<double> internal_lm_scale;
   std::optional<std::string> internal_lm;
   int64_t nbest = 10;
   std::optional<Rescoring> rescoring;

@@ -113,8 +113,9 @@ Param BeamSearch() {
        Float("word_bonus", "Is added for each word").Default(0.0),
        Float("internal_lm_scale",
              "The language model that the speech model has learnt is taken away with this factor")
-           .Default(0.0)
-           .AtLeast(0),
+
+           .AtLeast(0)
+           .Optional(),
        Path("internal_lm",
             "A model of the training transcripts' labels that stands for it; by default a "
             "transducer or decoder that hears nothing")
@@ -143,6 +144,8 @@ absl::Status CheckRecognize(const Json& params) {
       return Invalid("search.lm_scale: it needs an `lm`");
     if (CountGiven(search, {"lm_unit"}) > 0) return Invalid("search.lm_unit: it needs an `lm`");
   }
+  if (CountGiven(search, {"internal_lm"}) > CountGiven(search, {"internal_lm_scale"}))
+    return Invalid("search.internal_lm: it needs an internal_lm_scale");
   if (CountGiven(search, {"rescoring"}) > 0 && search["nbest"] == 1)
     return Invalid("search.nbest: `rescoring` needs several texts to choose from");
   if (shard.is_object() && shard["index"] >= shard["count"])

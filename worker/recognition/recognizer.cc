@@ -28,7 +28,7 @@ absl::Status CheckApplies(const params::Search& search, const SearchAbilities& a
                    "`; leave it out");
   }
   const auto* beam = std::get_if<params::BeamSearch>(&search);
-  if (beam == nullptr || beam->internal_lm_scale == 0 || beam->internal_lm ||
+  if (beam == nullptr || beam->internal_lm_scale.value_or(0) == 0 || beam->internal_lm ||
       abilities.has_internal_lm)
     return absl::OkStatus();
   return Invalid("a model with the loss `", abilities.loss_name,
@@ -144,7 +144,9 @@ absl::Status Recognizer::OpenRescoring(const fs::path& path, const WordOptions& 
 }
 
 float Recognizer::own_internal_lm_scale() const {
-  return beam() == nullptr || internal_lm_ ? 0 : static_cast<float>(beam()->internal_lm_scale);
+  return beam() == nullptr || internal_lm_
+             ? 0
+             : static_cast<float>(beam()->internal_lm_scale.value_or(0));
 }
 
 absl::Status Recognizer::OnThreads(int64_t count, int threads,
@@ -173,7 +175,7 @@ search::TextScorer Recognizer::NewScorer() const {
                            : search::ScaledModel();
   };
   return {words_.rules, scaled(lm_, label_lm_scale_),
-          scaled(internal_lm_, beam() != nullptr ? beam()->internal_lm_scale : 0)};
+          scaled(internal_lm_, beam() != nullptr ? beam()->internal_lm_scale.value_or(0) : 0)};
 }
 
 Heard Recognizer::SearchFrames(const search::FrameScores& scores,

@@ -59,6 +59,8 @@ struct TextState {
   uint32_t words = 0;              // The states of the three language models.
   LanguageModel::State labels = 0;
   LanguageModel::State internal = 0;
+
+  auto operator<=>(const TextState&) const = default;
 };
 
 // One way to go on. A label may have several: it may end one of a few words, or go on to others.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -85,6 +86,7 @@ class TransducerBeam {
     std::vector<Paths> best = BestClosed();
     open_ = is_last_round ? std::vector<Paths>() : Extensions(scores, internal, outputs, best);
     if (!open_.empty()) return;
+    if (closed_.size() > size_ && !prefixes_.text.is_plain()) DropOldVariants(best);
     open_ = std::move(best);
     closed_.clear();
     round_ = 0;
@@ -141,6 +143,23 @@ class TransducerBeam {
     std::ranges::stable_sort(best, std::greater<>(), &Paths::score);
     best.resize(std::min(size_, best.size()));
     return best;
+  }
+
+  // Prefixes that differ only far back have the same future, and would fill the beam of a long
+  // utterance. The others stay for the list of the best transcripts.
+  void DropOldVariants(std::vector<Paths>& best) const {
+    constexpr size_t kRecentLabels = 32;  // More than a predictor sees.
+    std::set<std::pair<TextState, std::array<int32_t, kRecentLabels>>> futures;
+    std::vector<Paths> kept;
+    for (const Paths& paths : best) {
+      std::array<int32_t, kRecentLabels> recent{};
+      for (int32_t prefix = paths.prefix; int32_t& label : recent) {
+        label = prefixes_.tree.last_label(prefix);
+        if (prefix != PrefixTree::kEmpty) prefix = prefixes_.tree.parent(prefix);
+      }
+      if (recent.back() < 0 || futures.emplace(paths.text, recent).second) kept.push_back(paths);
+    }
+    best = std::move(kept);
   }
 
   // The open paths with one more label, as far as they can still change the `best` closed ones.

@@ -13,8 +13,6 @@
 namespace cairn::train {
 namespace {
 
-constexpr double kUsualHop = 0.01;  // For telling long speech from short, if nothing says more.
-
 recognition::NeuralLmLoader NeuralLmLoaderFor(at::Device device, bool trust_code) {
   return [=](const fs::path& path) -> absl::StatusOr<recognition::NeuralLm> {
     CAIRN_ASSIGN_OR_RETURN(const auto lm, NeuralLm::Load(path, device, trust_code));
@@ -56,7 +54,7 @@ absl::Status RunRecognize(job::Job& job) {
       [&](const auto& pieces, const data::Batch& batch, const ModelOutput& output) -> absl::Status {
         std::vector<double> seconds(pieces.size());
         std::ranges::transform(pieces, seconds.begin(), [&](const data::Piece& it) {
-          return frame_seconds.value_or(kUsualHop) * it.frames;
+          return frame_seconds.value_or(kUsualFrameSeconds) * it.frames;
         });
         const std::vector<recognition::Heard> heard =
             loss.search({description, scorer.model(), scorer.exported(), output, *recognizer,

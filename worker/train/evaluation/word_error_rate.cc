@@ -3,7 +3,6 @@
 #include "base/status.h"
 #include "storage/formats/text_file.h"
 #include "worker/recognition/recognizer.h"
-#include "worker/recognition/stored_scores.h"
 #include "worker/scoring/scores.h"
 #include "worker/train/learner.h"
 #include "worker/train/long_audio/windows.h"
@@ -69,8 +68,7 @@ absl::StatusOr<std::optional<double>> MeasureWordErrorRate(const Model& model,
                          recognition::Recognizer::Open(
                              params::GreedySearch{}, description.vocabulary,
                              description.loss_type().search_abilities(description), nullptr));
-  CAIRN_ASSIGN_OR_RETURN(const double frame_seconds,
-                         recognition::FrameSeconds(dataset.type().frame_seconds(), std::nullopt));
+  const double frame_seconds = dataset.type().frame_seconds().value_or(kUsualFrameSeconds);
   const data::BatchPlan plan = PlanScoring(dataset);
   const size_t ranks = gang.size(), rounds = (plan.size() + ranks - 1) / ranks;
   data::Prefetcher<absl::StatusOr<data::Batch>> batches(

@@ -27,6 +27,9 @@ class Objective;
 class OnnxModel;
 struct ModelOutput;
 
+// For telling long speech from short, where the data does not say how long a frame lasts.
+inline constexpr double kUsualFrameSeconds = 0.01;
+
 struct SearchInputs {
   const Description& description;
   const Model* model;  // One of these two.

@@ -116,6 +116,35 @@ TEST(TransducerSearch, AnUnlikelyPathAddsToAPrefixInTheBeam) {
   EXPECT_NEAR(std::exp(beam[0].score), 0.55, 1e-6);
 }
 
+TEST(TransducerSearch, OldDoubtsLeaveRoomForAWordThatStartsBadly) {
+  WordTree::Builder words;
+  const std::vector<Labels> spellings = {{1}, {2}, {3}, {4, 4}, {5, 5}};
+  for (int32_t i = 0; i < std::ssize(spellings); ++i) words.Add(spellings[i], {.number = i}, 0);
+  const WordTree tree = std::move(words).Build();
+  // One label on each frame: 1 or 2 three times, 3 for long, rather 4 than 5, and then 5.
+  constexpr int64_t kFrames = 60;
+  const Model model = [](int64_t, int64_t frame, const Labels& labels) {
+    std::vector<double> shares(6, 1e-6);
+    if (std::ssize(labels) > frame) {
+      shares[0] = 1;
+    } else if (frame < 3) {
+      shares[1] = shares[2] = 0.5;
+    } else if (frame == kFrames - 2) {
+      shares[4] = 0.9;
+      shares[5] = 0.1;
+    } else {
+      shares[frame == kFrames - 1 ? 5 : 3] = 1;
+    }
+    return shares;
+  };
+  TextScorer text({.lexicon = &tree}, {}, {});
+  const auto found =
+      TransducerBeamSearch(std::vector{kFrames}, ScorerOf(model),
+                           {.blank = 0, .max_labels_per_frame = 1, .text = &text}, 4);
+  EXPECT_EQ(found[0][0].labels.back(), 5);
+  EXPECT_NEAR(found[0][0].score, std::log(0.125 * 0.1), 1e-3);
+}
+
 TEST(TransducerSearch, GreedySearchFollowsTheBestOutputWithOneCallForAllSequences) {
   const std::vector<int64_t> frames = {7, 0, 12, 1};
   for (int seed = 0; seed < 20; ++seed) {
