@@ -6,6 +6,10 @@
 namespace cairn::spec {
 namespace {
 
+bool IsEmptyText(const Json& value) {
+  return value.is_string() && value.get<std::string>().empty();
+}
+
 absl::Status CheckHoldOut(const Json& hold_out) {
   const auto given = [&](const char* name) { return !hold_out[name].is_null(); };
   if (given("share") + given("count") + given("names") != 1)
@@ -36,7 +40,7 @@ absl::Status CheckCorpus(const Json& params) {
       params["min_duration"] > params["max_duration"]) {
     return Invalid("min_duration: is more than `max_duration`");
   }
-  if (params["normalize"]["keep"] != "" && params["normalize"]["punctuation"] == "keep")
+  if (!IsEmptyText(params["normalize"]["keep"]) && params["normalize"]["punctuation"] == "keep")
     return Invalid("normalize.keep: applies only with `punctuation: remove`");
   return given("hold_out") ? CheckHoldOut(params["hold_out"]) : absl::OkStatus();
 }
@@ -134,8 +138,8 @@ Kind CorpusKind() {
 absl::Status CheckExportCorpus(const Json& params) {
   if (!params["corpus_name"].is_null() && params["format"] != "bliss")
     return Invalid("corpus_name: only a Bliss corpus has one");
-  if (params["corpus_name"] == "") return Invalid("corpus_name: is empty");
-  if (params["path_prefix"] != "" && params["format"] == "stm")
+  if (IsEmptyText(params["corpus_name"])) return Invalid("corpus_name: is empty");
+  if (!IsEmptyText(params["path_prefix"]) && params["format"] == "stm")
     return Invalid("path_prefix: an stm file has no paths");
   if (!params["format"].is_string())
     return Invalid("format: decides the file's name, and so cannot be a job's output");

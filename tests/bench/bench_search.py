@@ -148,7 +148,7 @@ def compare(name, prepare, search):
     met = ratio >= TARGET and errors(texts) <= errors(peer["texts"]) and memory <= peer_memory
     print(
         f"{name}, {sum(len(it.split()) for it in references)} words:\n"
-        f"  cairn       {errors(texts)} errors, {memory:.0f} MiB, {seconds:.3f} s for the whole job\n"
+        f"  cairn       {errors(texts)} errors, {memory:.0f} MiB, {seconds:.3f} s in all\n"
         f"  flashlight  {errors(peer['texts'])} errors, {peer_memory:.0f} MiB, "
         f"{peer['searching']:.3f} s decoding, {peer['preparing']:.2f} s for its tree, "
         f"{peer_whole:.1f} s in all\n"

@@ -29,6 +29,11 @@ def text_of(labels):
     return " ".join("".join(labels).split())
 
 
+def as_written(sums):
+    """The texts with their scores, by the labels that spell them as a transcript does."""
+    return [(text_of(it), sums[it]) for it in sums if "".join(it) == text_of(it)]
+
+
 def write(path, text):
     path.write_text(text)
     return path
@@ -51,7 +56,7 @@ def test_a_lexicon_and_a_word_model(tmp_path, letter_scores, scale, bonus):
     search["lexicon"] = write(tmp_path / "words", "\n".join(WORDS))
     job = Job(tmp_path, "recognize", **letter_scores, search=search, cpu=2)
     for found, sums in zip(nbest_of(job), SUMS, strict=True):
-        allowed = [(text_of(it), sums[it]) for it in sums if {*text_of(it).split()} <= {*WORDS}]
+        allowed = [it for it in as_written(sums) if {*it[0].split()} <= {*WORDS}]
         added = {it: scale * lm.score(it.split()) + bonus * len(it.split()) for it, _ in allowed}
         assert_ranks(found, [(text, score + added[text]) for text, score in allowed])
         for it in found:
@@ -69,8 +74,23 @@ def test_without_a_lexicon_an_unknown_word_pays_for_its_spelling(tmp_path, lette
     search = WIDE | {"lm": lm.path, "lm_scale": 0.2, "word_bonus": 0.5}
     lists = nbest_of(Job(tmp_path, "recognize", **letter_scores, search=search))
     for found, sums in zip(lists, SUMS, strict=True):
-        assert_ranks(found, [(text_of(it), sums[it] + added(text_of(it).split())) for it in sums])
+        assert_ranks(
+            found, [(text, score + added(text.split())) for text, score in as_written(sums)]
+        )
     assert {word for it in lists for one in it[:4] for word in one["text"].split()} - {*WORDS}
+
+
+def test_a_given_lists_word_boundary_may_stand_anywhere(tmp_path):
+    given = passing_model(
+        tmp_path, SCORES, "a b", labels={"type": "list", "labels": ["|", "a", "b"]}
+    )
+    search = WIDE | {"lexicon": write(tmp_path / "words", "\n".join(WORDS))}
+    for found, sums in zip(
+        nbest_of(Job(tmp_path, "recognize", **given, search=search)), SUMS, strict=True
+    ):
+        assert_ranks(
+            found, [(text_of(it), sums[it]) for it in sums if {*text_of(it).split()} <= {*WORDS}]
+        )
 
 
 def test_models_of_labels_are_added_and_taken_away(tmp_path, letter_scores):
@@ -338,6 +358,8 @@ def test_minutes_of_speech_are_followed_to_their_end(tmp_path, label_model):
         ),
         (None, ["AB", "BA"], {}, r"can spell hardly any of the words of .*lm.arpa"),
         (None, ["▁ab", "▁a", "ba"], {}, "is a model of pieces"),
+        ("ab\nba\n", ["▁ab", "ab", "ba"], {}, "is a model of pieces"),
+        (None, ["▁", *"abcdefg"], {}, "is a model of pieces or characters"),
         (None, WORDS, {"lm_unit": "labels"}, "is not a model of this model's labels"),
         (None, None, {"internal_lm_scale": 0.3}, "as `internal_lm`, or use `prior_scale`"),
         (None, None, {"max_length": 3}, "does not apply to a model with the loss `ctc`"),

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <deque>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
@@ -97,9 +98,9 @@ bool ListsUtterances(const fs::path& path) {
   if (std::error_code ignored; fs::is_directory(path, ignored)) return true;
   fs::path name = absl::AsciiStrToLower(path.filename().native());
   if (name.extension() == ".gz") name = name.stem();
-  return std::ranges::any_of(
-      std::array{".jsonl", ".json", ".csv", ".tsv", ".xml", ".stm", ".fileids", ".trn"},
-      [&](const char* ending) { return name.extension() == ending; });
+  return std::ranges::any_of(std::array{".jsonl", ".json", ".csv", ".tsv", ".xml", ".stm",
+                                        ".fileids", ".transcription", ".trn"},
+                             [&](const char* ending) { return name.extension() == ending; });
 }
 
 absl::Status ForEachTranscript(const fs::path& path, const SentenceVisitor& visit) {
@@ -112,10 +113,25 @@ absl::Status ForEachTranscript(const fs::path& path, const SentenceVisitor& visi
   return absl::OkStatus();
 }
 
+bool LooksLikeAnId(std::string_view word) {
+  return std::ranges::any_of(word, absl::ascii_isdigit) &&
+         (word.find_first_of("-_") != word.npos || word.starts_with("utt"));
+}
+
 absl::Status ForEachLineOfText(const fs::path& path, const SentenceVisitor& visit) {
+  constexpr int64_t kLinesWithIds = 10;
+  std::set<std::string> ids;
   return formats::ForEachTextLine(
       path, kMaxSentenceBytes, [&](int64_t number, std::string_view line) {
-        return visit(absl::StrCat("line ", number), formats::CollapseSpaces(line));
+        const std::string text = formats::CollapseSpaces(line);
+        if (const std::string_view first = std::string_view(text).substr(0, text.find(' '));
+            number <= kLinesWithIds && LooksLikeAnId(first)) {
+          ids.emplace(first);
+        }
+        if (std::ssize(ids) < kLinesWithIds) return visit(absl::StrCat("line ", number), text);
+        return Invalid(
+            "the lines of ", path.native(), " start with ids such as '", *ids.begin(),
+            "', which would count as words; give Kaldi's folder or a corpus, or cut them off");
       });
 }
 

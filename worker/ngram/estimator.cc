@@ -285,6 +285,7 @@ absl::StatusOr<std::vector<OrderSummary>> Estimator::WriteArpa(
     std::optional<DiscountedOrder> next;
     if (order < options_.order)
       next = Discount(std::move(adjusted[order]), summaries[order], scratch_);
+    // NOLINTNEXTLINE(bugprone-use-after-move): without a next order, this is the last round.
     Tape written = next ? std::exchange(ngrams, std::move(next->ngrams)) : std::move(ngrams);
     lower = WriteOrder(std::move(written), std::move(lower), next ? &next->contexts : nullptr,
                        words_.words(), file, scratch_);

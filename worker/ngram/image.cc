@@ -67,12 +67,13 @@ absl::StatusOr<Image> Image::Map(const fs::path& path) {
     sections[i] = rest.substr(0, start.section_bytes[i]);
     rest.remove_prefix(sections[i].size());
   }
-  return Image{start.header,
-               {sections[kWordText], ArrayOfBytes<uint64_t>(sections[kWordStarts]),
-                ArrayOfBytes<int32_t>(sections[kWordSlots])},
-               {RecordLayout(start.header.widths), sections[kInnerRecords].data(),
-                sections[kLeafRecords].data(), start.header.inner_count},
-               std::make_shared<Pages>(std::move(pages))};
+  return Image{
+      start.header,
+      {sections[kWordText], ArrayOfBytes<uint64_t>(sections[kWordStarts]),
+       ArrayOfBytes<int32_t>(sections[kWordSlots])},
+      {RecordLayout(start.header.widths), ArrayOfBytes<char>(sections[kInnerRecords]).data(),
+       ArrayOfBytes<char>(sections[kLeafRecords]).data(), start.header.inner_count},
+      std::make_shared<Pages>(std::move(pages))};
 }
 
 }  // namespace cairn::ngram

@@ -80,7 +80,8 @@ class ImageBuilder : public ArpaVisitor {
     for (int order = 1; order <= header_.order; ++order) {
       const uint64_t added = order == 1 ? 1 : added_[order].size() / order;
       most_.push_back(counts[order - 1] + added);
-      if (most_[order] > kMaxNgrams || (all += most_[order]) > kMaxNgrams || most_[1] > kMaxWords) {
+      all += most_[order];
+      if (most_[order] > kMaxNgrams || all > kMaxNgrams || most_[1] > kMaxWords) {
         return Invalid("a model can have ", kMaxNgrams, " n-grams and ", kMaxWords,
                        " words at most; prune this one");
       }

@@ -51,7 +51,8 @@ class Tape {
     // Null at the end. It is good until Advance.
     const Cell* record() const { return at_ < block_.size() ? &block_[at_] : nullptr; }
     void Advance() {
-      if ((at_ += tape_->cells_) >= block_.size()) ReadBlock();
+      at_ += tape_->cells_;
+      if (at_ >= block_.size()) ReadBlock();
     }
 
    private:

@@ -110,7 +110,12 @@ double LmFile::ShareOfLabels() const {
 absl::Status LmFile::CheckScoresLabels() const {
   if (ngrams_) {
     constexpr double kLeastShare = 0.5;
-    if (ShareOfLabels() >= kLeastShare) return absl::OkStatus();
+    // Phonemes with word ends have two labels for each, of which a model without them knows one.
+    const bool lacks_word_ends =
+        labels_->lexicon() != nullptr && labels_->labels().back().ends_with('#') &&
+        std::all_of(tokens_.begin() + std::ssize(tokens_) / 2, tokens_.end(),
+                    [](int32_t it) { return it == kNoToken; });
+    if (ShareOfLabels() >= kLeastShare && !lacks_word_ends) return absl::OkStatus();
     return Invalid(path_.native(), " is not a model of this model's labels: it has ",
                    SomeWordsOf(*ngrams_), "; make one with the `labels` of an `ngram` job");
   }

@@ -138,7 +138,7 @@ absl::Status Recognizer::OpenRescoring(const fs::path& path, const WordOptions& 
   CAIRN_ASSIGN_OR_RETURN(rescoring_lm_, LmFile::Open(path, labels_, load_neural));
   if (rescoring_lm_->ngrams() == nullptr) return rescoring_lm_->CheckSpells(words_.words);
   rescores_labels_ = IsOverLabels(*rescoring_lm_, words.lexicon);
-  if (rescores_labels_) return absl::OkStatus();
+  if (rescores_labels_) return rescoring_lm_->CheckScoresLabels();
   return words.lexicon != nullptr ? CheckOverlap(*rescoring_lm_, words_.words, words.lexicon_name)
                                   : CheckSpellable(*rescoring_lm_, labels_);
 }

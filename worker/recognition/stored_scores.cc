@@ -75,11 +75,16 @@ class StoredScores {
     CAIRN_RETURN_IF_ERROR(file_->Read(formats::kHdfInputs, index, 0, read.scores));
     if (std::ranges::any_of(read.scores, [](float it) { return !(it < INFINITY); }))
       return Invalid("the scores of '", read.utterance.id, "' hold NaN or infinity");
-    if (const std::span first = std::span(read.scores).first(read.scores.empty() ? 0 : outputs());
-        std::ranges::all_of(first, [](float it) { return it >= 0; }) &&
-        std::abs(std::accumulate(first.begin(), first.end(), 0.0) - 1) < 1e-4) {
+    const std::span first = std::span(read.scores).first(read.scores.empty() ? 0 : outputs());
+    double sum = 0, sum_as_costs = 0;
+    for (const float score : first) {
+      sum += score;
+      sum_as_costs += std::exp(-score);
+    }
+    if (std::ranges::all_of(first, [](float it) { return it >= 0; }) &&
+        std::min(std::abs(sum - 1), std::abs(sum_as_costs - 1)) < 1e-4) {
       return Invalid("the scores of '", read.utterance.id,
-                     "' are probabilities; store their logarithms");
+                     "' are probabilities, or minus their logarithms; store the logarithms");
     }
     return read;
   }

@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "worker/ngram/pieces.h"
 
 namespace cairn::recognition {
 namespace {
@@ -60,6 +61,13 @@ search::WordTree TreeOfKnownWords(const search::WordRules& rules) {
   return std::move(tree).Build();
 }
 
+absl::Status CheckIsOverWords(const LmFile& lm) {
+  if (!ngram::HasPieces(*lm.ngrams())) return absl::OkStatus();
+  return Invalid(
+      lm.path().native(), " is a model of pieces or characters such as ", SomeWordsOf(*lm.ngrams()),
+      ", which are not this model's labels; make it with the same `labels`, or of words");
+}
+
 }  // namespace
 
 absl::StatusOr<WordKnowledge> WordKnowledge::Gather(const data::Vocabulary& labels,
@@ -71,8 +79,13 @@ absl::StatusOr<WordKnowledge> WordKnowledge::Gather(const data::Vocabulary& labe
     rules.lm = options.lm->ngrams();
     rules.lm_scale = options.lm_scale;
   }
+  rules.separator = SeparatorOf(labels);
+  // A model from elsewhere, whose labels are a given list, may have learnt to end each word with
+  // one.
+  rules.has_single_separators =
+      rules.separator >= 0 && labels.type() == "characters" &&
+      (options.lexicon != nullptr || rules.lm != nullptr || rules.bonus != 0);
   if (options.lexicon != nullptr) {
-    rules.separator = SeparatorOf(labels);
     CAIRN_ASSIGN_OR_RETURN(search::WordTree tree,
                            TreeOfLexicon(labels, options, rules, known.words));
     known.tree = std::make_unique<search::WordTree>(std::move(tree));
@@ -107,7 +120,8 @@ double ShareInLexicon(const ngram::Model& model, const data::Lexicon& lexicon) {
 absl::Status CheckSpellable(const LmFile& lm, const data::Vocabulary& labels) {
   constexpr int32_t kSampled = 1000;
   const ngram::Model& model = *lm.ngrams();
-  int64_t tried = 0, spelt = 0, pieces = 0;
+  CAIRN_RETURN_IF_ERROR(CheckIsOverWords(lm));
+  int64_t tried = 0, spelt = 0;
   for (int32_t word = 0; word < model.word_count(); word += model.word_count() / kSampled + 1) {
     if (!IsOrdinaryWord(model, word)) continue;
     const std::string_view text = model.Word(word);
@@ -115,20 +129,14 @@ absl::Status CheckSpellable(const LmFile& lm, const data::Vocabulary& labels) {
     labels.Encode(text, unknown);
     ++tried;
     spelt += unknown.empty() ? 1 : 0;
-    pieces += text.starts_with("▁") || text.ends_with("@@") ? 1 : 0;
-  }
-  const auto share = [&](int64_t count) {
-    return static_cast<double>(count) / static_cast<double>(std::max<int64_t>(tried, 1));
-  };
-  if (share(pieces) >= kLeastCommonShare) {
-    return Invalid(lm.path().native(), " is a model of pieces such as ", SomeWordsOf(model),
-                   ", which are not this model's labels; make it with the same `labels`");
   }
   // A few whole words as labels may well be served by a model of many.
   const bool has_the_labels = std::ranges::count_if(labels.labels(), [&](const std::string& label) {
                                 return label.size() > 1 && model.Find(label);
                               }) > labels.size() / 2;
-  if (has_the_labels || share(spelt) >= kLeastShareAsWritten) return absl::OkStatus();
+  if (has_the_labels ||
+      static_cast<double>(spelt) >= kLeastShareAsWritten * static_cast<double>(tried))
+    return absl::OkStatus();
   return Invalid("the labels can spell hardly any of the words of ", lm.path().native(),
                  ", such as ", SomeWordsOf(model),
                  "; give a language model in the case and alphabet of the transcripts");
@@ -137,6 +145,7 @@ absl::Status CheckSpellable(const LmFile& lm, const data::Vocabulary& labels) {
 absl::Status CheckOverlap(const LmFile& lm, std::span<const std::string> words,
                           std::string_view lexicon_name) {
   const ngram::Model& model = *lm.ngrams();
+  CAIRN_RETURN_IF_ERROR(CheckIsOverWords(lm));
   const auto is_missing = [&](const std::string& word) { return !model.Find(word); };
   const int64_t missing = std::ranges::count_if(words, is_missing);
   if (missing == 0) return absl::OkStatus();

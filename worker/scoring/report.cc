@@ -157,7 +157,7 @@ std::string AlignmentLines(const Scores& scores, const Counts& characters,
     std::string marks;
     std::vector<std::string_view> right, heard;
     for (const AlignedWord& word : scored.alignment) {
-      marks += word.mark;
+      marks += static_cast<char>(word.mark);
       right.push_back(word.reference);
       heard.push_back(word.hypothesis);
     }

@@ -13,7 +13,7 @@ std::array<double, 2> BootstrapInterval(std::vector<Unit> units) {
   const size_t samples = std::clamp<size_t>(30'000'000 / units.size(), 1'000, 10'000);
   const bool has_other = std::ranges::any_of(units, &Unit::other_length);
   // The standard fixes this generator's numbers, but not those of its distributions.
-  std::mt19937 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): results must repeat.
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): results must repeat.
   std::vector<double> rates;
   while (rates.size() < samples) {
     Unit sum;

@@ -155,9 +155,18 @@ absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcr
                                      const Reading& reading, std::vector<std::string>& notes) {
   std::map<ChannelName, std::vector<size_t>> by_channel;
   std::map<std::string, size_t> by_id;
+  std::map<std::string, std::string_view> spellings;
   for (size_t place = 0; place < reference.utterances.size(); ++place) {
     const Transcript& utterance = reference.utterances[place];
     const formats::Origin& origin = utterance.origin;
+    const std::string& written = origin.recording.empty() ? utterance.id : origin.recording;
+    const std::string_view earlier =
+        spellings.try_emplace(reading.Name(formats::AsOneWord(written)), written).first->second;
+    if (earlier != written && reference.form != formats::NistForm::kStm) {
+      return Invalid("a ctm file cannot tell the recordings '", earlier, "' and '", written,
+                     "' apart; score the hypotheses by their ids, or set `case_sensitive: true` if "
+                     "they differ in case");
+    }
     by_channel[{reading.Name(origin.recording), reading.Name(origin.channel)}].push_back(place);
     by_id.emplace(reading.Name(formats::AsOneWord(utterance.id)), place);
   }

@@ -34,7 +34,8 @@ TextScorer::TextScorer(const WordRules& words, ScaledModel label_lm, ScaledModel
 }
 
 TextState TextScorer::Start() {
-  return {.words = words_.lm != nullptr ? words_.lm->start() : 0,
+  return {.node = words_.has_single_separators ? kAtStart : WordTree::kRoot,
+          .words = words_.lm != nullptr ? words_.lm->start() : 0,
           .labels = label_lm_.model ? label_lm_.model->Start() : 0,
           .internal = internal_lm_.model ? internal_lm_.model->Start() : 0};
 }
@@ -61,9 +62,9 @@ float TextScorer::ScoreWord(uint32_t& state, int32_t word) {
   return cached.score;
 }
 
-void TextScorer::Expand(const TextState& state, LabelScores& scores, float least,
-                        std::vector<Arc>& arcs) {
+void TextScorer::Expand(TextState state, LabelScores& scores, float least, std::vector<Arc>& arcs) {
   arcs.clear();
+  if (state.node == kAtStart) state.node = WordTree::kRoot;
   const float least_for_words = least + internal_lm_.scale * kLeastInternalScore;
   if (words_.lexicon != nullptr) {
     ExpandInLexicon(state, scores, least_for_words, arcs);
@@ -72,6 +73,9 @@ void TextScorer::Expand(const TextState& state, LabelScores& scores, float least
     const float most_gain = 2 * std::max(words_.bonus, 0.0F) - FreeLookAhead(state.node);
     for (const int32_t label : scores.Above(least_for_words - most_gain)) {
       if (scores[label] + most_gain <= least_for_words) continue;
+      if (words_.has_single_separators && label == words_.separator &&
+          state.node == WordTree::kRoot)
+        continue;
       const Arc arc = has_words() ? SpellFreely(state, label) : Arc{label, kNoWord, 0, state};
       if (scores[label] + arc.score > least_for_words) arcs.push_back(arc);
     }
@@ -95,7 +99,9 @@ void TextScorer::AddLabelModels(const LabelScores& scores, float least, std::vec
   std::erase_if(arcs, [&](const Arc& arc) { return scores[arc.label] + arc.score <= least; });
 }
 
-Ending TextScorer::End(const TextState& state) {
+Ending TextScorer::End(TextState state) {
+  if (words_.has_single_separators && state.node == WordTree::kRoot) return {kImpossible};
+  if (state.node == kAtStart) state.node = WordTree::kRoot;
   Ending ending;
   if (words_.lexicon != nullptr) {
     ending = EndInLexicon(state);
@@ -128,8 +134,8 @@ void TextScorer::ExpandInLexicon(const TextState& state, LabelScores& scores, fl
       if (score > needed) arcs.push_back({label, word.number, score, next});
     }
   };
-  // Models put spaces at the start of an utterance, and several into a pause.
-  if (state.node == WordTree::kRoot && words_.separator >= 0 && scores[words_.separator] > least)
+  if (state.node == WordTree::kRoot && !words_.has_single_separators && words_.separator >= 0 &&
+      scores[words_.separator] > least)
     arcs.push_back({words_.separator, kNoWord, 0, state});
   // With subwords a node may have thousands of children, and few labels have a chance.
   constexpr size_t kManyChildren = 64, kCostOfALookUp = 8;

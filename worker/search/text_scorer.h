@@ -36,6 +36,9 @@ struct WordRules {
   const WordTree* lexicon = nullptr;
   // The label between words, or -1. The lexicon's spellings end with it.
   int32_t separator = -1;
+  // Whether it may stand only there, and only once. Otherwise a search could drop a doubtful word
+  // and keep the separators around it, which no transcript of the training does.
+  bool has_single_separators = false;
 
   // Without a lexicon, any labels may follow, and these say where their words end.
   const std::vector<data::LabelText>* label_texts = nullptr;
@@ -72,7 +75,7 @@ struct Arc {
 };
 
 struct Ending {
-  float score = 0;  // kImpossible in the middle of a lexicon's word.
+  float score = 0;  // kImpossible in the middle of a lexicon's word, or after a single separator.
   int32_t word = kNoWord;
 };
 
@@ -92,12 +95,15 @@ class TextScorer {
   // As LanguageModel::Prepare. Only a scorer that has label models needs it.
   void Prepare(std::span<const TextState> states);
   // Sets `arcs` to those whose score, with their label's, is above `least`.
-  void Expand(const TextState& state, LabelScores& scores, float least, std::vector<Arc>& arcs);
-  Ending End(const TextState& state);
+  void Expand(TextState state, LabelScores& scores, float least, std::vector<Arc>& arcs);
+  Ending End(TextState state);
 
  private:
   // Of the word that has begun, once it has left `known_words`.
   static constexpr int32_t kUnknownWord = WordTree::kAbsent;
+
+  // The root before any label, where that matters.
+  static constexpr int32_t kAtStart = -2;
 
   // A search asks for the same few words frame after frame.
   struct CachedWord {

@@ -60,6 +60,29 @@ absl::Status CheckHasAudio(const UtteranceList& list, const std::string& source)
   return absl::OkStatus();
 }
 
+// A ctm file names only the recording, so two of one name would be scored as one. Parts of one
+// corpus may share a recording, each in a copy of its own, and its length tells that.
+class FirstOfRecordings {
+ public:
+  absl::Status Add(const Utterance& utterance, size_t source) {
+    const std::string& name = utterance.origin.recording;
+    if (name.empty()) return absl::OkStatus();
+    const Utterance whole{.id = name, .audio = utterance.audio, .member = utterance.member};
+    auto& [first, checked] = by_name_.try_emplace(name, whole, source).first->second;
+    if (std::exchange(checked, source) == source) return absl::OkStatus();
+    CAIRN_ASSIGN_OR_RETURN(const auto earlier, reader_.Measure(first));
+    CAIRN_ASSIGN_OR_RETURN(const auto own, reader_.Measure(whole));
+    if (earlier.seconds == own.seconds) return absl::OkStatus();
+    return Invalid("join[", source, "] and an earlier entry have different recordings called '",
+                   name, "'; tell them apart with `prefixes`");
+  }
+
+ private:
+  data::AudioReader reader_;
+  // With the last source that had it.
+  std::unordered_map<std::string, std::pair<Utterance, size_t>> by_name_;
+};
+
 // The utterances of all sources that `include` and `exclude` leave.
 absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params) {
   CAIRN_ASSIGN_OR_RETURN(const auto include, Pattern("include", params.include));
@@ -70,6 +93,7 @@ absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params)
     return Invalid("prefixes: give one for each entry of `join`");
   std::vector<Utterance> all;
   std::unordered_map<std::string, size_t> source_by_id;
+  FirstOfRecordings firsts;
   std::string example;
   size_t dropped = 0;
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -95,6 +119,7 @@ absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params)
         return Invalid("join[", first->second, "] and join[", i, "] both have the id '",
                        utterance.id, "'; tell them apart with `prefixes`");
       }
+      if (params.join) CAIRN_RETURN_IF_ERROR(firsts.Add(utterance, i));
       all.push_back(std::move(utterance));
     }
   }

@@ -15,6 +15,7 @@
 #include "worker/ngram/estimator.h"
 #include "worker/ngram/model.h"
 #include "worker/ngram/perplexity.h"
+#include "worker/ngram/pieces.h"
 #include "worker/tasks/tasks.h"
 
 namespace cairn::tasks {
@@ -188,9 +189,11 @@ absl::Status RunPerplexity(job::Job& job) {
 
   ngram::PerplexityTotals totals;
   std::string first_unknown;
+  bool has_marks = false;  // The text may be split into pieces already.
   CAIRN_RETURN_IF_ERROR(tokenizer.ForEachSentence(params.text, [&](const TokenSentence& sentence) {
     ngram::Model::State state = model->start();
     for (const std::string_view token : sentence.tokens) {
+      has_marks |= token.starts_with("▁") || token.ends_with("@@") || token == "<space>";
       const int32_t word = model->Find(token).value_or(model->unknown());
       const ngram::Model::Step step = model->Score(state, word);
       const bool is_known = word != model->unknown();
@@ -206,6 +209,12 @@ absl::Status RunPerplexity(job::Job& job) {
     return absl::OkStatus();
   }));
   totals.scored_unknown = totals.unknown;
+  if (std::holds_alternative<params::WordsLabels>(params.labels) && !has_marks &&
+      ngram::HasPieces(*model)) {
+    return Invalid(
+        "lm: it is a model of pieces or characters, and the text has words; give the `labels` that "
+        "it was made with");
+  }
   if (totals.unknown > totals.known) {
     absl::PrintF(
         "warning: the model lacks most of the text's tokens, such as %s; see that both have the "

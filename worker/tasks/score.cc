@@ -1,6 +1,8 @@
 // The `score` and `compare` jobs.
 #include "proto/params/score.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -32,7 +34,12 @@ scoring::Rules RulesOf(const Params& params, std::initializer_list<const Transcr
                           .split_hyphens = params.split_hyphens.value_or(params.glm.has_value()),
                           .speaker_from_id = params.speaker_from_id};
   const auto is_nist = [](const Transcripts* side) {
-    return side->form != formats::NistForm::kNone;
+    // A corpus that was made of an stm file keeps its alternatives.
+    static const RE2 alternatives(R"((^| )\{ .* / .* \}( |$))");
+    return side->form != formats::NistForm::kNone ||
+           std::ranges::any_of(side->utterances, [](const auto& it) {
+             return RE2::PartialMatch(it.text, alternatives);
+           });
   };
   rules.as_sclite = params.rules == Params::Rules::kAuto
                         ? std::ranges::any_of(sides, is_nist) || params.optional_words ||

@@ -32,6 +32,7 @@ void ForEachBatchOfLabels(
     const std::function<void(std::span<const data::Piece>, const at::Tensor&)>& visit) {
   constexpr int64_t kMostLogits = 1 << 25, kMostLabels = 1 << 13, kMostRows = 512;
   std::vector<data::Piece> pieces;
+  pieces.reserve(rows.size());
   for (int32_t i = 0; i < std::ssize(rows); ++i)
     pieces.push_back({.sequence = i, .frames = static_cast<int32_t>(rows[i].size() + 1)});
   const int64_t labels = std::min(kMostLabels, kMostLogits / model.description().input.classes);

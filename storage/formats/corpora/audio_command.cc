@@ -43,10 +43,12 @@ absl::StatusOr<std::vector<Words>> SplitPipeline(std::string_view command) {
   };
   for (size_t i = 0; i < command.size(); ++i) {
     const char c = command[i];
-    if (quote != 0 && c == quote) {
-      quote = 0;
-    } else if (quote != 0) {
-      word() += c;
+    if (quote != 0) {
+      if (c == quote) {
+        quote = 0;
+      } else {
+        word() += c;
+      }
     } else if (c == '\'' || c == '"') {
       quote = c;
       word();

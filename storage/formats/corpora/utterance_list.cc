@@ -20,7 +20,7 @@ std::string_view WithoutPlaceholder(std::string_view path) {
 }  // namespace
 
 absl::Status UtteranceList::Add(Utterance utterance, std::string place) {
-  const auto [first, is_new] = places.try_emplace(utterance.id, std::move(place));
+  const auto [first, is_new] = places.emplace(utterance.id, std::move(place));
   if (!is_new) {
     return Invalid("the id '", utterance.id, "' is also that of ", first->second,
                    "; give each utterance a name of its own");

@@ -25,7 +25,7 @@ constexpr size_t kMaxPartBytes = 4000;
 constexpr int64_t kSpecialPieces = 3;
 
 // An even sample of a text, and all of the text's characters.
-class TextSample {
+class TextSample {  // NOLINT(bugprone-random-generator-seed): results must repeat.
  public:
   absl::Status Add(std::string_view sentence) {
     for (const std::string_view character : formats::SplitCharacters(sentence)) {

@@ -121,15 +121,13 @@ std::vector<std::string_view> FirstAlternatives(const std::vector<std::string_vi
   for (const std::string_view word : words) {
     if (word == "{") {
       is_later.push_back(false);
-    } else if (is_later.empty()) {
-      kept.push_back(word);
-    } else if (word == "/") {
+    } else if (word == "/" && !is_later.empty()) {
       later_count += !is_later.back();
       is_later.back() = true;
-    } else if (word == "}") {
+    } else if (word == "}" && !is_later.empty()) {
       later_count -= is_later.back();
       is_later.pop_back();
-    } else if (later_count == 0 && word != "@") {
+    } else if (is_later.empty() || (later_count == 0 && word != "@")) {
       kept.push_back(word);
     }
   }

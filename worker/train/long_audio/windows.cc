@@ -107,7 +107,7 @@ std::optional<at::Tensor> Windows::ScoreInWindows(const Sequence& sequence, int6
   // The last window comes first, since it tells how long the whole is.
   const at::Tensor end = RunOn(sequence, last * stride, sequence.length() - last * stride);
   if (end.size(0) < context) return std::nullopt;
-  const at::Tensor all = at::zeros({last + end.size(0), end.size(1)}, end.options());
+  at::Tensor all = at::zeros({last + end.size(0), end.size(1)}, end.options());
   all.slice(0, last).copy_(end);
   std::optional<int64_t> usual;
   for (int64_t start = 0; start < last; start += step) {
