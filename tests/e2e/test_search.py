@@ -292,7 +292,10 @@ def label_model(request, tmp_path_factory):
 def test_transducers_and_decoders_take_lexica_and_language_models(tmp_path, label_model):
     loss, checkpoint = label_model
     speech = toy_speech(6, seed=2)
-    given = {"checkpoint": checkpoint, "features": write_features(tmp_path / "dev", speech)}
+    given = {
+        "checkpoint": checkpoint,
+        "features": write_features(tmp_path / "dev", speech, {"hop": 0.01}),
+    }
     words = ["ab", "ba", "cab", "c"]
     lm = Bigrams(tmp_path / "lm.arpa", words, seed=1)
     search = {"type": "beam", "size": 24} | ({"length_exponent": 0} if loss == "attention" else {})

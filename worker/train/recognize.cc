@@ -27,7 +27,7 @@ absl::Status RunRecognize(job::Job& job) {
   CAIRN_ASSIGN_OR_RETURN(const auto params, job.Params<params::Recognize>());
   if (params.scores) {
     // The threads each search an utterance.
-    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(/*threads=*/1, job.gpus()));
+    CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(/*cpus=*/1, job.gpus()));
     return recognition::RecognizeStoredScores(job, params,
                                               NeuralLmLoaderFor(device, params.trust_code));
   }

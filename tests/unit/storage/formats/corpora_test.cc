@@ -137,7 +137,7 @@ TEST_F(CorpusFilesTest, ADamagedFileGivesUtterancesOrNamesItself) {
       {"a.trn", "<s> a(2) </s> (u)\n"},
       {"a.fileids", "s/u\ns/v\n"},
   };
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (const auto& [name, whole] : files) {
     ASSERT_TRUE(ReadManifest(Put(name, whole)).ok()) << name;
     for (int trial = 0; trial < 200; ++trial) {

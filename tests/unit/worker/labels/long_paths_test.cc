@@ -17,6 +17,7 @@ constexpr double kNone = -std::numeric_limits<double>::infinity();
 // The best score of all paths, or of those that `allows` lets pass.
 double PlainViterbi(const PathGraph& graph, const PathScores& scores, const auto& allows) {
   std::vector<double> best;
+  best.reserve(graph.positions.size());
   for (const auto& position : graph.positions) best.push_back(position.start_weight);
   for (int64_t frame = 0; frame < scores.frames(); ++frame) {
     std::vector<double> next = best;
@@ -56,6 +57,7 @@ TEST(LongPaths, TheWayBackFindsTheBestPathInAnyCorridor) {
     for (float& value : values) value = -static_cast<float>(random() % 1000) / 100;
     const PathScores scores{values, kLetters + 1};
     std::vector<int32_t> middle;
+    middle.reserve(scores.frames());
     for (int64_t frame = 0; frame < scores.frames(); ++frame)
       middle.push_back(static_cast<int32_t>(frame * std::ssize(graph.positions) / scores.frames()));
     const int64_t reach = seed % 5 == 0 ? 1000 : 2 + seed % 20;

@@ -163,7 +163,7 @@ TEST_F(ModelTest, FaultsAreNamedWithTheirLines) {
 }
 
 TEST_F(ModelTest, ADamagedFileGivesAModelOrNamesItself) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   for (int i = 0; i < 1500; ++i) {
     std::string text(kSmallArpa);
     const std::string piece = text.substr(random() % text.size(), random() % 4);

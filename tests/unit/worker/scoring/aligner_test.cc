@@ -98,7 +98,7 @@ TEST(Aligner, LongTextsHaveTheFewestEdits) {
 }
 
 TEST(Aligner, TheCorridorGrowsWithTheLengthAlone) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   Text right(20'000), heard;
   for (int32_t& word : right) word = static_cast<int32_t>(random() % 30);
   for (const int32_t word : right)
