@@ -83,7 +83,7 @@ def test_jobs_of_the_built_in_kinds_are_valid(cairn):
     ]:
         jobs = yaml.safe_load(block)
         planned = cairn.json("plan", cairn.experiment(others | jobs, inputs=inputs))["jobs"]
-        assert set(jobs) <= {job["name"] for job in planned}
+        assert set(jobs) <= {job["name"].partition("[")[0] for job in planned}
 
 
 def test_the_site_file(cairn):
