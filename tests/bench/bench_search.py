@@ -1,6 +1,8 @@
 """Measures the search beside flashlight-text with KenLM: ./dev bench search [an4|large]...
 
-Both decode the same stored scores on one thread, with the same beam, threshold and scales.
+Both decode the same stored scores on one thread, with the same threshold and scales. A place in
+cairn's beam holds what takes two in flashlight's, a prefix with and without a last blank, so cairn
+gets half as many.
 AN4 is in CAIRN_PUBLIC_DATA/an4. What is trained and generated stays in build/bench-search.
 """
 
@@ -136,7 +138,9 @@ def compare(name, prepare, search):
         pairs = zip(references, texts, strict=True)
         return sum(Levenshtein.distance(a.split(), b.split()) for a, b in pairs)
 
-    texts, seconds, memory = run_cairn(folder / "job", params)
+    texts, seconds, memory = run_cairn(
+        folder / "job", params | {"search": search | {"size": search["size"] // 2}}
+    )
     command = [sys.executable, Path(__file__).with_name("flashlight_search.py")]
     runs = [
         measured(command, input=json.dumps(params)) for _ in range(RUNS if name == "an4" else 1)
