@@ -58,6 +58,11 @@ bool IsOrdinaryWord(const ngram::Model& model, int32_t word) {
   return word != model.unknown() && word != model.sentence_start() && word != model.sentence_end();
 }
 
+int64_t CountOrdinaryWords(const ngram::Model& model) {
+  constexpr int32_t kMarks = 3;
+  return std::max(model.word_count() - kMarks, 1);
+}
+
 std::string SomeWordsOf(const ngram::Model& model) {
   constexpr int32_t kShown = 4;
   std::vector<std::string_view> words;
@@ -103,8 +108,7 @@ double LmFile::ShareOfLabels() const {
   if (separator >= 0 && tokens_[separator] == kNoToken) return 0;
   const auto known = std::ranges::count_if(
       tokens_, [&](int32_t token) { return token != kNoToken && IsOrdinaryWord(*ngrams_, token); });
-  constexpr int32_t kMarks = 3;
-  return static_cast<double>(known) / std::max(ngrams_->word_count() - kMarks, 1);
+  return static_cast<double>(known) / static_cast<double>(CountOrdinaryWords(*ngrams_));
 }
 
 absl::Status LmFile::CheckScoresLabels() const {

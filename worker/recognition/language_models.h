@@ -68,6 +68,9 @@ int32_t SeparatorOf(const data::Vocabulary& labels);
 // Whether it is one of the model's own words, and no mark such as <s>.
 bool IsOrdinaryWord(const ngram::Model& model, int32_t word);
 
+// How many of those it has, but at least 1, so that a share can be taken.
+int64_t CountOrdinaryWords(const ngram::Model& model);
+
 // A few of them in quotes, for a message.
 std::string SomeWordsOf(const ngram::Model& model);
 

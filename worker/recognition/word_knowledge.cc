@@ -151,8 +151,7 @@ absl::Status CheckOverlap(const LmFile& lm, std::span<const std::string> words,
   if (missing == 0) return absl::OkStatus();
   const std::string& example = *std::ranges::find_if(words, is_missing);
   const int64_t common = std::ssize(words) - missing;
-  constexpr int64_t kMarks = 3;
-  const int64_t fewer = std::min(std::ssize(words), std::max(model.word_count() - kMarks, 1L));
+  const int64_t fewer = std::min(std::ssize(words), CountOrdinaryWords(model));
   if (static_cast<double>(common) < kLeastCommonShare * static_cast<double>(fewer)) {
     return Invalid(lm.path().native(), " has only ", common, " of the ", words.size(), " words of ",
                    lexicon_name, ": it lacks '", example, "', and has ", SomeWordsOf(model),
