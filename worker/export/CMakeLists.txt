@@ -1,6 +1,7 @@
 find_package(ONNX CONFIG REQUIRED)
 
-set(converters activations arithmetic attention complex control_flow convolutions creation indexing
+set(converters activations arithmetic attention complex control_flow convolutions counted_loop
+               creation indexing
                normalization pooling products recurrent reductions resampling scatters sizes
                spectral table views)
 list(TRANSFORM converters REPLACE ".+" "converters/\\0.cc")
@@ -12,7 +13,8 @@ target_compile_options(cairn_export_converters PRIVATE -O0)
 set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
 
 cairn_library(cairn_export
-  SOURCES builder.cc call.cc convert.cc model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
+  SOURCES branches.cc builder.cc call.cc convert.cc walk.cc
+          model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
           $<TARGET_OBJECTS:cairn_export_converters>
   DEPS cairn_graph absl::cord)
 target_link_libraries(cairn_export PRIVATE ONNX::onnx protobuf::libprotobuf)

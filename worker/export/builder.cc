@@ -192,23 +192,32 @@ void Builder::Require(Tensor condition, const std::string& message) {
   requirements.push_back(message);
 }
 
+Tensor Builder::AfterChecks(Tensor x) {
+  const auto found = checks_.find(current);
+  if (found == checks_.end()) return x;
+  std::vector<Tensor>& zeros = found->second;
+  Tensor zero = zeros[0];
+  for (size_t i = 1; i < zeros.size(); ++i) zero = zero + zeros[i];
+  zeros = {zero};
+  const Tensor sizes = Op("Shape", {x}) + zero;
+  const Tensor checked = Add({.op = "Reshape",
+                              .inputs = {x.value, sizes.value},
+                              .attributes = {{"allowzero", 1}},
+                              .verbatim = true},
+                             1)[0];
+  checked->shape = x->shape;
+  return checked;
+}
+
 void Builder::SetOutputs(std::vector<Tensor> outputs) {
   // An output depends on the checks, so that no optimiser drops them. The least costs least to
   // copy.
-  if (const auto checks = checks_.extract(current); checks && !outputs.empty()) {
+  if (!outputs.empty()) {
     const auto rank = [](Tensor it) { return it->shape ? it.rank() : kSmall; };
     Tensor& least = *std::ranges::min_element(outputs, {}, rank);
-    Tensor zero = checks.mapped()[0];
-    for (size_t i = 1; i < checks.mapped().size(); ++i) zero = zero + checks.mapped()[i];
-    const Tensor sizes = Op("Shape", {least}) + zero;
-    const Tensor checked = Add({.op = "Reshape",
-                                .inputs = {least.value, sizes.value},
-                                .attributes = {{"allowzero", 1}},
-                                .verbatim = true},
-                               1)[0];
-    checked->shape = least->shape;
-    least = checked;
+    least = AfterChecks(least);
   }
+  checks_.erase(current);
   for (const Tensor output : outputs) current->outputs.push_back(output.operator->());
 }
 

@@ -46,6 +46,8 @@ class Builder : public std::enable_shared_from_this<Builder> {
                   const std::function<std::vector<Tensor>()>& body);
   // Makes a run fail, with `message` in the error, unless the scalar `condition` is true.
   void Require(Tensor condition, const std::string& message);
+  // `x`, but not before the current graph's requirements so far have been met.
+  Tensor AfterChecks(Tensor x);
   // Ends the current graph.
   void SetOutputs(std::vector<Tensor> outputs);
 

@@ -1,415 +1,67 @@
-// Walks a model graph and calls a converter for each node.
+// The steps from a program to a finished model.
 #include <algorithm>
 #include <chrono>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "worker/export/call.h"
-#include "worker/export/converters/converters.h"
+#include "worker/export/branches.h"
 #include "worker/export/export.h"
 #include "worker/export/passes.h"
-#include "worker/graph/size_expression.h"
+#include "worker/export/walk.h"
 
 namespace cairn::exporter {
 namespace {
 
-using graph::SizeExpression;
-using graph::ValueInfo;
-using Kind = ValueInfo::Kind;
-
-constexpr char kModuleDomain[] = "modules";
-
-const ValueInfo& InfoOf(const graph::Graph& graph, graph::Value value) {
-  static const ValueInfo unknown;
-  return value.id < std::ssize(graph.infos) ? graph.infos[value.id] : unknown;
+// Returns the names of the outputs. No other value can then take one of them, or an input's.
+absl::StatusOr<std::vector<std::string>> ReserveNames(const graph::Graph& graph,
+                                                      const Options& options, Builder& builder) {
+  for (const auto& [names, count, what] :
+       {std::tuple{&options.input_names, graph.inputs.size(), "input"},
+        std::tuple{&options.output_names, graph.outputs.size(), "output"}}) {
+    if (names->empty() || names->size() == count) continue;
+    return Invalid(what, "_names has ", names->size(), " names, but the model has ", count, " ",
+                   what, count == 1 ? "" : "s", "; give one for each tensor, in order");
+  }
+  std::vector<std::string> output_names = options.output_names;
+  for (size_t i = output_names.size(); i < graph.outputs.size(); ++i) {
+    output_names.push_back(absl::StrCat("output_", i));
+  }
+  for (const auto* names : {&options.input_names, &std::as_const(output_names)}) {
+    for (const std::string& name : *names) {
+      if (!name.empty() && builder.UniqueName(name) == name) continue;
+      return Invalid("each input and output needs a name of its own, which '", name, "' is not");
+    }
+  }
+  return output_names;
 }
 
-void MarkUsed(const graph::Argument& argument, std::vector<bool>& used) {
-  if (const auto* value = std::get_if<graph::Value>(&argument.content)) used[value->id] = true;
-  if (const auto* items = std::get_if<graph::Argument::List>(&argument.content)) {
-    for (const graph::Argument& item : *items) MarkUsed(item, used);
-  }
-}
-
-std::vector<bool> UsedValues(const graph::Graph& graph) {
-  std::vector<bool> used(graph.value_count);
-  for (const graph::Node& node : graph.nodes) {
-    for (const graph::Argument& argument : node.arguments) MarkUsed(argument, used);
-    for (const graph::Keyword& keyword : node.keywords) MarkUsed(keyword.argument, used);
-  }
-  for (const graph::Value output : graph.outputs) {
-    if (output.id >= 0) used[output.id] = true;
-  }
-  return used;
-}
-
-Argument Resolve(const graph::Argument& argument, const Tensors& values) {
-  const auto resolve = [&]<typename T>(const T& content) -> Argument {
-    if constexpr (std::is_same_v<T, graph::Value>) {
-      return values[content.id] ? Argument{values[content.id]} : Argument();
-    } else if constexpr (std::is_same_v<T, graph::Argument::List>) {
-      Argument::List items;
-      for (const graph::Argument& item : content) items.push_back(Resolve(item, values));
-      return {std::move(items)};
-    } else if constexpr (std::is_empty_v<T>) {
-      return {};
-    } else {
-      return {content};
-    }
-  };
-  return std::visit(resolve, argument.content);
-}
-
-std::string PlaceOf(const graph::Node& node) {
-  std::string place = node.scope.empty() ? "the model itself" : node.scope;
-  if (!node.origin.modules.empty())
-    absl::StrAppend(&place, " (", node.origin.modules.back().type, ")");
-  return absl::StrCat("in ", place, node.origin.line.empty() ? "" : " at ", node.origin.line);
-}
-
-class Conversion : public Context {
- public:
-  Conversion(const graph::Program& program, const Options& options, Builder& builder,
-             Report& report)
-      : program_(program), options_(options), builder_(builder), report_(report) {}
-
-  absl::Status Run() {
-    const graph::Graph& graph = program_.graph;
-    Tensors values(graph.value_count);
-    CAIRN_RETURN_IF_ERROR(AddInputs(values));
-    AddWeights(values);
-    for (const std::string& guard : options_.guards.value_or(program_.guards)) AddGuard(guard);
-    Tensors outputs = Walk(graph, std::move(values));
-    if (!problems_.empty()) return Problems();
-    builder_.group = nullptr;
-    builder_.stem = "output";
-    for (Tensor& output : outputs) {
-      if (output.imaginary) output = ToPairs(output);
-      if ((!output->dtype || !output->shape) && !options_.allow_untyped_output) {
-        return Invalid("the type or rank of the output '", output->name,
-                       "' is not known; have its converter set them, or set allow_untyped_output");
-      }
-    }
-    builder_.SetOutputs(outputs);
-    for (const graph::Update& update : graph.updates) {
-      report_.dropped_updates.push_back(InfoOf(graph, update.target).name);
-    }
-    return absl::OkStatus();
-  }
-
-  const std::vector<std::string>& output_names() const { return output_names_; }
-
-  Tensors Inline(const graph::Graph& function, const Tensors& inputs) override {
-    if (inputs.size() != function.inputs.size()) Refuse("its function takes other arguments");
-    const absl::Cleanup restore = [this, outer = symbols_] {
-      symbols_ = outer;
-      --depth_;
-    };
-    ++depth_;
-    Tensors values(function.value_count);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      Tensor& value = values[function.inputs[i].id] = inputs[i];
-      const ValueInfo& info = InfoOf(function, function.inputs[i]);
-      if (info.kind != Kind::kUnknown) value.is_number = info.kind == Kind::kNumber;
-    }
-    return Walk(function, std::move(values));
-  }
-
-  Tensor Compute(const graph::Size& size) override {
-    if (size.expression.empty()) return builder_.Scalar(DType::kInt64, size.fixed);
-    return Compute(size.expression);
-  }
-
- private:
-  struct Source {
-    Tensor tensor;
-    int axis = -1;  // If negative, the tensor is the number itself.
-  };
-
-  absl::Status AddInputs(Tensors& values) {
-    const graph::Graph& graph = program_.graph;
-    for (const auto& [names, count, what] :
-         {std::tuple{&options_.input_names, graph.inputs.size(), "input"},
-          std::tuple{&options_.output_names, graph.outputs.size(), "output"}}) {
-      if (names->empty() || names->size() == count) continue;
-      return Invalid(what, "_names has ", names->size(), " names, but the model has ", count, " ",
-                     what, count == 1 ? "" : "s", "; give one for each tensor, in order");
-    }
-    std::vector<std::string> input_names = options_.input_names;
-    output_names_ = options_.output_names;
-    for (size_t i = output_names_.size(); i < graph.outputs.size(); ++i) {
-      output_names_.push_back(absl::StrCat("output_", i));
-    }
-    for (const auto* names : {&input_names, &output_names_}) {
-      for (const std::string& name : *names) {
-        if (!name.empty() && builder_.UniqueName(name) == name) continue;
-        return Invalid("each input and output needs a name of its own, which '", name, "' is not");
-      }
-    }
-    for (size_t i = 0; i < graph.inputs.size(); ++i) {
-      const ValueInfo& info = InfoOf(graph, graph.inputs[i]);
-      values[graph.inputs[i].id] = inputs_[info.name] = AddInput(info);
-      if (i < input_names.size()) builder_.main.inputs.back()->name = input_names[i];
-      builder_.Announce(builder_.main.inputs.back()->name);
-      if (i >= options_.input_axes.size()) continue;
-      for (const auto& [axis, name] : options_.input_axes[i]) {
-        if (axis >= std::ssize(info.shape) || info.shape[axis].fixed >= 0) continue;
-        builder_.axis_names.try_emplace(info.shape[axis].expression, name);
-        declared_[absl::StrCat(info.name, ".shape[", axis, "]")] = name;
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  Tensor AddInput(const ValueInfo& info) {
-    Shape shape = info.shape;
-    if (IsComplex(info.dtype)) shape.push_back({2});
-    Tensor input = builder_.NewValue(info.name, RealType(info.dtype), shape);
-    builder_.main.inputs.push_back(input.value);
-    if (IsComplex(info.dtype)) input = FromPairs(input);
-    input.is_number = info.kind == Kind::kNumber;
-    NoteSymbols(input, info);
-    return input;
-  }
-
-  void AddWeights(Tensors& values) {
-    for (size_t i = 0; i < program_.graph.weights.size(); ++i) {
-      const graph::Weight& weight = program_.graph.weights[i];
-      Tensor& value = values[weight.value.id];
-      builder_.Announce(InfoOf(program_.graph, weight.value).name);
-      if (!program_.weights.at(i)) {
-        value = AddInput(InfoOf(program_.graph, weight.value));
-        continue;
-      }
-      Ints shape = weight.shape;
-      if (IsComplex(weight.dtype)) shape.push_back(2);
-      value = builder_.Constant(RealType(weight.dtype), shape, program_.weights[i], weight.name);
-      value->is_weight = true;
-      if (IsComplex(weight.dtype)) value = FromPairs(value);
-    }
-  }
-
-  void AddGuard(const std::string& guard) {
-    // Two axes of one name are equal by the model's signature.
-    if (const size_t place = guard.find(" == "); place != std::string::npos) {
-      const auto a = declared_.find(guard.substr(0, place));
-      const auto b = declared_.find(guard.substr(place + 4));
-      if (a != declared_.end() && b != declared_.end() && a->second == b->second) return;
-    }
-    builder_.stem = "guard";
-    try {
-      builder_.Require(Compute(guard), guard);
-    } catch (const ConversionError& error) {
-      Refuse("the model holds only if ", guard, ", which cannot be enforced: ", error.what());
-    }
-  }
-
-  Tensor Compute(const std::string& text) {
-    const absl::StatusOr<SizeExpression> parsed = SizeExpression::Parse(text);
-    if (!parsed.ok()) Refuse(parsed.status().message());
-    return Compute(*parsed);
-  }
-
-  Tensor Compute(const SizeExpression& e) {
-    if (e.op == "number") {
-      constexpr DType kTypes[] = {DType::kBool, DType::kInt64, DType::kFloat64};
-      return builder_.Scalar(kTypes[e.number.index()],
-                             std::visit([](auto it) { return static_cast<Real>(it); }, e.number));
-    }
-    if (e.op == "axis" || e.op == "symbol") {
-      if (const auto input = inputs_.find(e.name); input != inputs_.end()) {
-        return Item(e.op == "axis" ? Size(input->second, std::get<int64_t>(e.number))
-                                   : input->second);
-      }
-      if (!symbols_.contains(e.name)) Refuse("the size ", e.ToText(), " is not known");
-      const auto [tensor, axis] = symbols_[e.name];
-      return axis < 0 ? tensor : Item(Size(tensor, axis));
-    }
-    Tensors operands;
-    for (const SizeExpression& operand : e.operands) operands.push_back(Compute(operand));
-    return SizeOperator(e.op, operands);
-  }
-
-  void NoteSymbols(Tensor tensor, const ValueInfo& info) {
-    if (!info.expression.empty()) symbols_.try_emplace(info.expression, tensor, -1);
-    for (int axis = 0; axis < std::ssize(info.shape); ++axis) {
-      if (info.shape[axis].fixed < 0)
-        symbols_.try_emplace(info.shape[axis].expression, tensor, axis);
-    }
-  }
-
-  Tensors Walk(const graph::Graph& graph, Tensors values) {
-    const std::vector<bool> used = UsedValues(graph);
-    for (size_t i = 0; i < graph.nodes.size(); ++i) {
-      const graph::Node& node = graph.nodes[i];
-      if (depth_ == 0 && options_.on_node) options_.on_node(i, graph.nodes.size(), node);
-      Call call{builder_, *this, graph, node};
-      for (const graph::Argument& it : node.arguments)
-        call.arguments.push_back(Resolve(it, values));
-      for (const auto& [name, it] : node.keywords) call.keywords[name] = Resolve(it, values);
-      for (const graph::Value result : node.results) call.wanted.push_back(used[result.id]);
-      const Tensors results = ConvertOrNote(call);
-      for (size_t j = 0; j < results.size(); ++j) values[node.results[j].id] = results[j];
-    }
-    Tensors outputs;
-    for (const graph::Value output : graph.outputs) {
-      if (output.id >= 0 && values[output.id]) outputs.push_back(values[output.id]);
-    }
-    return outputs;
-  }
-
-  // Goes on after a failure with stand-ins for the results, so that one error lists all.
-  Tensors ConvertOrNote(Call& call) {
-    std::string reason;
-    try {
-      return ConvertCall(call);
-    } catch (const ConversionError& error) {
-      reason = error.what();
-    } catch (const std::logic_error& error) {
-      reason = absl::StrCat("its arguments are not as expected (", error.what(), ")");
-    }
-    problems_[{call.node.op, reason}].push_back(PlaceOf(call.node));
-    Tensors results;
-    for (const graph::Value result : call.node.results) {
-      const ValueInfo& info = InfoOf(call.graph, result);
-      Tensor& it =
-          results.emplace_back(builder_.NewValue(info.name, RealType(info.dtype), info.shape));
-      if (IsComplex(info.dtype)) it.imaginary = it.value;
-    }
-    return results;
-  }
-
-  Tensors ConvertCall(Call& call) {
-    const graph::Node& node = call.node;
-    const ValueInfo* first = call.ResultInfo(0);
-    builder_.stem = first ? first->name : node.scope.empty() ? "value" : node.scope;
-    if (depth_ == 0) builder_.group = GroupOf(node);
-    Converter converter = options_.dispatcher ? options_.dispatcher->Find(node.op) : Converter();
-    if (!converter) converter = BuiltInConverters().Find(node.op);
-    if (options_.dispatcher) converter = options_.dispatcher->Fallback(call, converter);
-    if (!converter) Refuse("it has no converter");
-    const size_t first_new = builder_.value_count();
-    Tensors results = converter(call).tensors;
-    results.resize(node.results.size());
-    for (size_t i = 0; i < results.size(); ++i) {
-      const ValueInfo* info = call.ResultInfo(i);
-      if (!results[i] && info && call.Wants(i)) Refuse("its result ", i, " is not supported");
-      if (results[i] && info) results[i] = Conform(results[i], *info, first_new);
-    }
-    ++report_.operators[node.op];
-    return results;
-  }
-
-  // Gives a result the type, sizes and name that capture recorded.
-  Tensor Conform(Tensor result, const ValueInfo& info, size_t first_new) {
-    if (!result->dtype) result->dtype = RealType(info.dtype);
-    if (!result->shape) result->shape = info.shape;
-    result = Cast(IsComplex(info.dtype) ? result : RealPart(result), RealType(info.dtype));
-    if (IsComplex(info.dtype)) result.imaginary = ImaginaryPart(result).value;
-    for (Value* part : {result.value, result.imaginary}) {
-      if (part == nullptr) continue;
-      if (part->shape->size() != info.shape.size()) {
-        Refuse("its converter gave ", part->shape->size(), " axes instead of ", info.shape.size());
-      }
-      if (part->id < first_new) continue;
-      for (size_t axis = 0; axis < info.shape.size(); ++axis) {
-        if ((*part->shape)[axis].fixed < 0) (*part->shape)[axis] = info.shape[axis];
-      }
-    }
-    if (result->id >= first_new) {
-      const bool is_size = info.dtype == DType::kInt64 && !info.expression.empty();
-      if (is_size && !result->sizes) result->sizes = Shape{{-1, info.expression}};
-      if (result->name != info.name) builder_.Rename(result, info.name);
-    }
-    builder_.Announce(info.name);
-    result.is_number = info.kind == Kind::kNumber;
-    NoteSymbols(result, info);
-    return result;
-  }
-
-  const Group* GroupOf(const graph::Node& node) {
-    const auto chosen = [](const std::set<std::string>& names, const std::string& name) {
-      return names.contains("*") || names.contains(name);
-    };
-    const Group* group = nullptr;
-    for (const graph::ModuleCall& module : node.origin.modules) {
-      if (!chosen(options_.module_functions, module.type)) continue;
-      const Group*& known = groups_[{group, module.id}];
-      const std::string name = module.type.substr(module.type.rfind('.') + 1);
-      if (known == nullptr) known = builder_.NewGroup({group, kModuleDomain, name});
-      group = known;
-    }
-    const size_t colons = node.op.find("::");
-    const std::string space = node.op.substr(0, colons);
-    if (space != "size" && space != "higher_order" &&
-        chosen(options_.operator_functions, node.op)) {
-      std::string name = space + "_" + node.op.substr(colons + 2);
-      std::ranges::replace(name, '.', '_');
-      group = builder_.NewGroup({group, "aten", name});
-    }
-    return group;
-  }
-
-  absl::Status Problems() const {
-    constexpr size_t kPlacesShown = 5;
-    std::string text = "these operators cannot be converted to ONNX:\n";
-    std::set<std::string> names;
-    for (const auto& [problem, places] : problems_) {
-      names.insert(problem.first);
-      absl::StrAppend(&text, "  ", problem.first, ": ", problem.second, "\n");
-      for (size_t i = 0; i < std::min(places.size(), kPlacesShown); ++i) {
-        absl::StrAppend(&text, "    ", places[i], "\n");
-      }
-      if (places.size() > kPlacesShown) {
-        absl::StrAppend(&text, "    and in ", places.size() - kPlacesShown, " more places\n");
-      }
-    }
-    absl::Status status = absl::UnimplementedError(
-        text + "Write them with other operators, or give converters for them in a Dispatcher.");
-    status.SetPayload(kUnsupportedPayload, absl::Cord(absl::StrJoin(names, "\n")));
-    return status;
-  }
-
-  const graph::Program& program_;
-  const Options& options_;
-  Builder& builder_;
-  Report& report_;
-  std::vector<std::string> output_names_;
-  std::map<std::string, Tensor> inputs_;         // By the graph's names.
-  std::map<std::string, std::string> declared_;  // The names of axes, by "x.shape[0]".
-  std::map<std::string, Source> symbols_;
-  std::map<std::pair<const Group*, std::string>, const Group*> groups_;
-  std::map<std::pair<std::string, std::string>, std::vector<std::string>> problems_;
-  int depth_ = 0;
-};
-
-absl::StatusOr<Exported> ConvertOrThrow(const graph::Program& program, const Options& options) {
+// Converts and optimises the program as the model's main graph, and adds to the report.
+absl::Status FillMainGraph(const graph::Program& program, const Options& options, Exported& model) {
   using Clock = std::chrono::steady_clock;
+  Report& report = model.report;
   const auto started = Clock::now();
-  Exported model{.builder = std::make_shared<Builder>(options.opset),
-                 .functions = options.functions};
-  Builder& builder = *model.builder;
-  builder.opsets.insert(options.other_opsets.begin(), options.other_opsets.end());
-  builder.metadata = options.metadata;
-  builder.stop_at = options.stop_at;
-  Conversion conversion(program, options, builder, model.report);
-  CAIRN_RETURN_IF_ERROR(conversion.Run());
+  CAIRN_RETURN_IF_ERROR(ConvertGraph(program, options, *model.builder, report));
   const auto converted = Clock::now();
-  if (options.optimize) model.report.passes = Optimize(builder, options.passes);
-  NameOutputs(builder, conversion.output_names(), options.output_axes);
-  model.report.nodes = CountNodes(builder.main);
-  OutlineFunctions(builder, options.functions.embed_below);
-  model.report.guards = builder.requirements;
-  model.report.convert_seconds = std::chrono::duration<double>(converted - started).count();
-  model.report.optimize_seconds = std::chrono::duration<double>(Clock::now() - converted).count();
-  return model;
+  if (options.optimize) {
+    std::ranges::move(Optimize(*model.builder, options.passes), std::back_inserter(report.passes));
+  }
+  report.convert_seconds += std::chrono::duration<double>(converted - started).count();
+  report.optimize_seconds += std::chrono::duration<double>(Clock::now() - converted).count();
+  return absl::OkStatus();
 }
 
-}  // namespace
+// Has the program use the bytes of equal weights that are `known` by name, and adds its others.
+void ShareBytes(graph::Program& program, std::map<std::string, graph::Bytes>& known) {
+  for (size_t i = 0; i < program.weights.size(); ++i) {
+    graph::Bytes& own = program.weights[i];
+    const graph::Bytes& first = known.try_emplace(program.graph.weights[i].name, own).first->second;
+    if (own && first && *own == *first) own = first;
+  }
+}
 
-absl::StatusOr<Exported> Convert(const graph::Program& program, const Options& options) {
+// Makes an empty model for `fill`, and turns what that throws into a status.
+absl::StatusOr<Exported> MakeModel(const Options& options,
+                                   const std::function<absl::Status(Exported&)>& fill) {
   if (options.opset < kOldestOpset || options.opset > kNewestOpset) {
     return Invalid("the opset must be from ", kOldestOpset, " to ", kNewestOpset, ", not ",
                    options.opset);
@@ -419,13 +71,73 @@ absl::StatusOr<Exported> Convert(const graph::Program& program, const Options& o
     if (std::ranges::count(known, name) > 0) continue;
     return Invalid("there is no pattern '", name, "'; choose from ", absl::StrJoin(known, ", "));
   }
+  Exported model{.builder = std::make_shared<Builder>(options.opset),
+                 .functions = options.functions};
+  Builder& builder = *model.builder;
+  builder.opsets.insert(options.other_opsets.begin(), options.other_opsets.end());
+  builder.metadata = options.metadata;
+  builder.stop_at = options.stop_at;
   try {
-    return ConvertOrThrow(program, options);
+    CAIRN_RETURN_IF_ERROR(fill(model));
   } catch (const Stopped& stopped) {
     return absl::AbortedError(stopped.what());
   } catch (const ConversionError& error) {
     return Invalid(error.what());
   }
+  // Branches repeat each other's.
+  const auto each_once = [](std::vector<std::string> all) {
+    std::set<std::string> seen;
+    std::erase_if(all, [&](const std::string& it) { return !seen.insert(it).second; });
+    return all;
+  };
+  model.report.guards = each_once(builder.requirements);
+  model.report.dropped_updates = each_once(model.report.dropped_updates);
+  return model;
+}
+
+}  // namespace
+
+absl::StatusOr<Exported> Convert(const graph::Program& program, const Options& options) {
+  return MakeModel(options, [&](Exported& model) -> absl::Status {
+    Builder& builder = *model.builder;
+    CAIRN_ASSIGN_OR_RETURN(const auto output_names, ReserveNames(program.graph, options, builder));
+    CAIRN_RETURN_IF_ERROR(FillMainGraph(program, options, model));
+    NameOutputs(builder, output_names, options.output_axes);
+    model.report.nodes = CountNodes(builder.main);
+    OutlineFunctions(builder, options.functions.embed_below);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<Exported> ConvertBranches(const std::vector<Branch>& branches,
+                                         const std::vector<Requirement>& requirements,
+                                         const Options& options) {
+  if (branches.size() < 2) return Invalid("a choice needs at least two branches");
+  // The conditions stand for the guards, and the model's own inputs get the names.
+  Options of_branch = options;
+  of_branch.guards.emplace();
+  of_branch.input_names.clear();
+  of_branch.input_axes.clear();
+  return MakeModel(options, [&](Exported& model) -> absl::Status {
+    Builder& builder = *model.builder;
+    BranchJoiner joiner(builder, options);
+    std::vector<std::string> output_names;
+    std::map<std::string, graph::Bytes> weights;
+    for (const Branch& branch : branches) {
+      CAIRN_ASSIGN_OR_RETURN(graph::Program program, branch.read());
+      ShareBytes(program, weights);
+      if (&branch == &branches.front()) {
+        CAIRN_ASSIGN_OR_RETURN(output_names, ReserveNames(program.graph, options, builder));
+      }
+      CAIRN_RETURN_IF_ERROR(FillMainGraph(program, of_branch, model));
+      OutlineFunctions(builder, options.functions.embed_below);
+      joiner.Take(program.graph, branch.condition);
+    }
+    joiner.Join(requirements);
+    NameOutputs(builder, output_names, options.output_axes);
+    model.report.nodes = CountNodes(builder.main);
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace cairn::exporter

@@ -96,6 +96,26 @@ struct Exported {
 absl::StatusOr<Exported> Convert(const graph::Program& program, const Options& options);
 inline constexpr char kUnsupportedPayload[] = "cairn/unsupported-operators";
 
+// One of a module's programs, which is right at some sizes of the inputs. Conditions are written as
+// a program's guards are.
+struct Branch {
+  // Programs are read one at a time, since each has a copy of the weights.
+  std::function<absl::StatusOr<graph::Program>()> read;
+  std::string condition;
+};
+
+struct Requirement {
+  std::string condition;
+  std::string message;  // It follows "the model requires".
+};
+
+// A model that runs the first branch whose condition holds, or else the last. It fails where one of
+// the requirements is false. The first branch has all the inputs, and `options.input_axes` names
+// each of their varying axes. All give outputs of the same types and ranks.
+absl::StatusOr<Exported> ConvertBranches(const std::vector<Branch>& branches,
+                                         const std::vector<Requirement>& requirements,
+                                         const Options& options);
+
 // Writes the model, once ONNX's checker has accepted it. Tensors of `external_threshold` bytes or
 // more go to PATH.data; with no threshold, that happens only to a model too large for one file.
 absl::Status Save(const Exported& model, const std::filesystem::path& path,

@@ -180,8 +180,8 @@ Options ReadOptions(const Dict& given) {
   return options;
 }
 
-Exported ConvertFile(const std::string& path, const Object& choose, const Object& on_node,
-                     const Dict& settings) {
+Exported ConvertWith(const Object& choose, const Object& on_node, const Dict& settings,
+                     const std::function<absl::StatusOr<Exported>(const Options&)>& convert) {
   Options options = ReadOptions(settings);
   const PythonDispatcher dispatcher(choose);
   if (!choose.is_none()) options.dispatcher = &dispatcher;
@@ -190,7 +190,30 @@ Exported ConvertFile(const std::string& path, const Object& choose, const Object
       python::Invoke(on_node, done, total, node.op, node.scope);
     };
   }
-  return Checked(Convert(Checked(graph::ReadPt2(path)), options));
+  return Checked(convert(options));
+}
+
+Exported ConvertFile(const std::string& path, const Object& choose, const Object& on_node,
+                     const Dict& settings) {
+  return ConvertWith(choose, on_node, settings, [&](const Options& options) {
+    return Convert(Checked(graph::ReadPt2(path)), options);
+  });
+}
+
+// Each of `files` is a path and its condition, and each of `required` a condition and its message.
+Exported ConvertFiles(const std::vector<std::vector<std::string>>& files,
+                      const std::vector<std::vector<std::string>>& required, const Object& choose,
+                      const Object& on_node, const Dict& settings) {
+  std::vector<Branch> branches;
+  branches.reserve(files.size());
+  for (const auto& it : files)
+    branches.push_back({[&it] { return graph::ReadPt2(it.at(0)); }, it.at(1)});
+  std::vector<Requirement> requirements;
+  requirements.reserve(required.size());
+  for (const auto& it : required) requirements.push_back({it.at(0), it.at(1)});
+  return ConvertWith(choose, on_node, settings, [&](const Options& options) {
+    return ConvertBranches(branches, requirements, options);
+  });
 }
 
 Dict ReportObject(const Report& report) {
@@ -329,6 +352,7 @@ Object NewModule() {
   BindExported(module);
   module.Set("Refusal", Object::Borrowed(refusal))
       .Set("convert", python::Function("convert", ConvertFile))
+      .Set("convert_branches", python::Function("convert_branches", ConvertFiles))
       .Set("OPERATORS", Object(PyFrozenSet_New(ToPython(BuiltInConverters().Operators()).get())))
       .Set("PATTERNS", PatternNames())
       .Set("OPSETS", Tuple(kOldestOpset, Options().opset, kNewestOpset));

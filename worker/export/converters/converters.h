@@ -10,6 +10,7 @@ void AddArithmetic(Dispatcher& table);
 void AddAttention(Dispatcher& table);
 void AddControlFlow(Dispatcher& table);
 void AddConvolutions(Dispatcher& table);
+void AddCountedLoop(Dispatcher& table);
 void AddCreation(Dispatcher& table);
 void AddIndexing(Dispatcher& table);
 void AddNormalization(Dispatcher& table);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "worker/export/converters/converters.h"
 
 namespace cairn::exporter {
@@ -65,12 +66,14 @@ Tensor IsContiguous(Call& c) {
   return AsNumber(result);
 }
 
-// PyTorch words it as "Runtime assertion failed for expression u0 >= 1 on node 'ge'".
+// What follows "the model requires". PyTorch words its own as "Runtime assertion failed for
+// expression u0 >= 1 on node 'ge'".
 std::string Assertion(std::string_view message) {
-  constexpr std::string_view kStart = "Runtime assertion failed for expression ";
-  if (!message.starts_with(kStart)) return std::string(message.empty() ? "an assertion" : message);
-  message.remove_prefix(kStart.size());
-  return std::string(message.substr(0, message.rfind(" on node ")));
+  if (absl::ConsumePrefix(&message, "Runtime assertion failed for expression ")) {
+    return std::string(message.substr(0, message.rfind(" on node ")));
+  }
+  absl::ConsumePrefix(&message, "the model was captured only for ");
+  return std::string(message.empty() ? "an assertion" : message);
 }
 
 }  // namespace
@@ -117,6 +120,10 @@ void AddSizes(Dispatcher& t) {
   t.Add("item _local_scalar_dense", "self", [](Call& c) { return AsNumber(Item(c.Self())); });
   t.Add("is_nonzero", "self", [](Call& c) { return AsNumber(Item(c.Get("self", DType::kBool))); });
 
+  t.Add("_is_all_true", "self", [](Call& c) {
+    const Tensor wrong = Cast(Not(c.Self()), DType::kFloat32);
+    return Equal(Reduce("Sum", wrong, Iota(0, wrong.rank())), 0);
+  });
   t.Add("_assert_scalar _assert_async _assert_async.msg", "self assert_msg", [](Call& c) {
     c.builder.Require(c.Get("self", DType::kBool), Assertion(c.Text("assert_msg")));
     return Results();

@@ -6,9 +6,10 @@ const Dispatcher& BuiltInConverters() {
   static const Dispatcher table = [] {
     Dispatcher all;
     for (const auto add :
-         {AddActivations, AddArithmetic, AddAttention, AddControlFlow, AddConvolutions, AddCreation,
-          AddIndexing, AddNormalization, AddPooling, AddProducts, AddRecurrent, AddReductions,
-          AddResampling, AddScatters, AddSizes, AddSpectral, AddViews, AddComplex}) {
+         {AddActivations, AddArithmetic, AddAttention, AddControlFlow, AddConvolutions,
+          AddCountedLoop, AddCreation, AddIndexing, AddNormalization, AddPooling, AddProducts,
+          AddRecurrent, AddReductions, AddResampling, AddScatters, AddSizes, AddSpectral, AddViews,
+          AddComplex}) {
       add(all);
     }
     return all;
