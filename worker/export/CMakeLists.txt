@@ -15,11 +15,11 @@ set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD_BATCH_SIZE 
 cairn_library(cairn_export
   SOURCES branches.cc builder.cc call.cc convert.cc walk.cc
           model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
-          $<TARGET_OBJECTS:cairn_export_converters>
+          rounding.cc small_weights.cc $<TARGET_OBJECTS:cairn_export_converters>
   DEPS cairn_graph absl::cord)
 target_link_libraries(cairn_export PRIVATE ONNX::onnx protobuf::libprotobuf)
 target_compile_options(cairn_export PRIVATE -Og)
-set_source_files_properties(constants.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(constants.cc rounding.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # What cairn.export loads.
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)

@@ -4,6 +4,7 @@
 #include "worker/export/call.h"
 #include "worker/export/export.h"
 #include "worker/export/python_functions.h"
+#include "worker/export/small_weights.h"
 
 namespace cairn::exporter {
 namespace {
@@ -244,6 +245,13 @@ Object SerializedObject(const Serialized& serialized) {
   return Tuple(Bytes{serialized.model}, tensors);
 }
 
+// (bytes before, bytes after, integer products, {weight: why it stays})
+Object Shrink(Exported model, const std::string& type, const std::vector<std::string>& kept,
+              const std::vector<std::string>& tables) {
+  const ShrinkReport it = Checked(ShrinkWeights(model, {DTypeNamed(type), kept, tables}));
+  return Tuple(it.bytes_before, it.bytes_after, it.integer_products, it.unfit);
+}
+
 void BindValue(const python::Scope& module) {
   module.NewClass<HeldTensor>("_cairn_export.Value")
       .Property("name", [](const HeldTensor& x) { return x->name; })
@@ -327,6 +335,7 @@ void BindExported(const python::Scope& module) {
   module.NewClass<Exported>("_cairn_export.Exported")
       .Property("builder", [](const Exported& it) { return it.builder; })
       .Property("report", [](const Exported& it) { return ReportObject(it.report); })
+      .Method("shrink", Shrink)
       .Method("serialize",
               [](const Exported& it, std::optional<int64_t> threshold) {
                 return SerializedObject(Checked(Serialize(it, threshold)));
@@ -354,6 +363,7 @@ Object NewModule() {
       .Set("convert", python::Function("convert", ConvertFile))
       .Set("convert_branches", python::Function("convert_branches", ConvertFiles))
       .Set("OPERATORS", Object(PyFrozenSet_New(ToPython(BuiltInConverters().Operators()).get())))
+      .Set("TOLERANCES", Tuple(UsualTolerance(DType::kFloat16), UsualTolerance(DType::kInt8)))
       .Set("PATTERNS", PatternNames())
       .Set("OPSETS", Tuple(kOldestOpset, Options().opset, kNewestOpset));
   return object;

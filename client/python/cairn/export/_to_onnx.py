@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from ._errors import ExportError, VerificationError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
 from ._options import ExportOptions
+from ._small_weights import SmallWeights
 
 _EVERYTHING = 2**62
 _FUNCTION_DOMAIN = "modules"
@@ -57,6 +59,9 @@ def to_onnx(
     *,
     output_names: Sequence[str] | None = None,
     verify: bool | float = True,
+    weights: str | torch.dtype | None = None,
+    keep_weights: Iterable[str] | None = None,
+    weights_tolerance: float | None = None,
 ) -> Any:
     """Exports a module to ONNX. docs/export.md describes the parameters.
 
@@ -70,6 +75,7 @@ def to_onnx(
     functions = function_options or FunctionOptions()
     functions = replace(functions, export_as_function=as_function or functions.export_as_function)
     _check_combination(functions, large_model, filename)
+    small = SmallWeights(mod, weights, keep_weights, weights_tolerance)
     inline = inline or functions.inline
     modules = _conversion.module_functions(mod, export_modules_as_functions)
     settings = {
@@ -108,6 +114,11 @@ def to_onnx(
             captured, dispatcher, shown, operator_functions=chosen, **settings
         )
 
+    def model_of(exported: Any) -> Any:
+        if functions.export_as_function:
+            return _function(exported, functions, type(mod).__name__)
+        return _container(exported, threshold) if large_model else _proto(exported)
+
     try:
         start = time.perf_counter()
         captured, exported = _conversion.convert_or_decompose(captured_for, converted, dispatcher)
@@ -116,19 +127,22 @@ def to_onnx(
         while True:
             built = time.perf_counter()
             report = exported.report
-            if functions.export_as_function:
-                model = _function(exported, functions, type(mod).__name__)
-            else:
-                model = _container(exported, threshold) if large_model else _proto(exported)
+            model = model_of(exported)
             written = time.perf_counter()
             try:
                 report["verification"] = _check_and_save(
-                    captured, exported, model, verify, filename, threshold
+                    captured, exported, model, verify, None if small.type else filename, threshold
                 )
                 break
             except _verify.WrongWhenEmptyError as error:
                 captured.exclude(error.sizes, "ONNX Runtime treats size 0 differently")
                 exported = converted(captured)
+        if small.type:
+            report["weights"] = small.shrink(captured, exported)
+            model = model_of(exported)
+            check = partial(small.check, captured, report["verification"])
+            errors = _check_and_save(captured, exported, model, check, filename, threshold)
+            report["weights"].update(errors or {})
     except native.Refusal as refusal:
         raise ExportError(refusal.args[0]) from None
     report["time_export_graph_module"] = captured.seconds
@@ -213,7 +227,7 @@ def _check_and_save(
     captured: Captured,
     exported: Any,
     model: Any,
-    verify: bool | float,
+    verify: bool | float | Callable[[Any], dict[str, Any] | None],
     filename: str | os.PathLike[str] | None,
     threshold: int | None,
 ) -> dict[str, Any] | None:
@@ -222,6 +236,8 @@ def _check_and_save(
     def check(it: Any) -> dict[str, Any] | None:
         if verify is False:
             return None
+        if callable(verify):
+            return verify(it)
         try:
             return _verify.verify(captured, it, None if verify is True else float(verify))
         except VerificationError as error:

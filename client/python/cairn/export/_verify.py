@@ -94,7 +94,12 @@ def _trials(captured: Captured) -> Iterator[_probes.Probe]:
         yield _probes.probe(mod, example, sizes, seed)
 
 
-def verify(captured: Captured, model: Model, tolerance: float | None = None) -> dict[str, Any]:
+def verify(
+    captured: Captured,
+    model: Model,
+    tolerance: float | None = None,
+    comparison: _running.Comparison | None = None,
+) -> dict[str, Any]:
     """Raises VerificationError unless the model is valid and does what the module does.
 
     `tolerance` is the largest absolute difference allowed. By default it follows from the outputs'
@@ -102,7 +107,7 @@ def verify(captured: Captured, model: Model, tolerance: float | None = None) -> 
     """
     session = _Session(model)
     needed, example = captured.guards.needed, captured.example
-    comparison = _running.Comparison(captured.module, tolerance)
+    comparison = comparison or _running.Comparison(captured.module, tolerance)
     checked: list[Inputs] = []
     refused: list[Inputs] = []
     with unset_fake_temporarily(), contextlib.ExitStack() as stack:
