@@ -1,9 +1,8 @@
 find_package(ONNX CONFIG REQUIRED)
 
 set(converters activations arithmetic attention complex control_flow convolutions counted_loop
-               creation indexing
-               normalization pooling products recurrent reductions resampling scatters sizes
-               spectral table views)
+               creation formulas indexing normalization ordering pooling products recurrent
+               reductions resampling scatters sizes spectral table views)
 list(TRANSFORM converters REPLACE ".+" "converters/\\0.cc")
 
 # Converters and patterns never touch the weights, and optimising them would triple that time.
@@ -12,10 +11,24 @@ target_link_libraries(cairn_export_converters PRIVATE cairn_graph)
 target_compile_options(cairn_export_converters PRIVATE -O0)
 set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
 
+# The operators that ONNX has nothing like, in batches of their own.
+set(algorithms linalg/factorizations linalg/matrices linalg/singular_values linalg/solvers
+               special/bessel special/error_functions special/floats special/gamma
+               special/polynomials special/special
+               sequences/automata sequences/cells sequences/chunks sequences/ctc
+               sequences/edit_distances sequences/sequences sequences/topologies
+               sequences/transducers)
+list(TRANSFORM algorithms REPLACE ".+" "converters/\\0.cc")
+add_library(cairn_export_algorithms OBJECT ${algorithms} loops.cc)
+target_link_libraries(cairn_export_algorithms PRIVATE cairn_graph)
+target_compile_options(cairn_export_algorithms PRIVATE -O0)
+set_target_properties(cairn_export_algorithms PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
+
 cairn_library(cairn_export
   SOURCES branches.cc builder.cc call.cc convert.cc walk.cc
           model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
           rounding.cc small_weights.cc $<TARGET_OBJECTS:cairn_export_converters>
+          $<TARGET_OBJECTS:cairn_export_algorithms>
   DEPS cairn_graph absl::cord)
 target_link_libraries(cairn_export PRIVATE ONNX::onnx protobuf::libprotobuf)
 target_compile_options(cairn_export PRIVATE -Og)

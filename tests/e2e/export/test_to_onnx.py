@@ -201,10 +201,10 @@ twice.register_fake(torch.empty_like)
 
 
 def test_unsupported_operators_are_listed_at_once():
-    inner = Lambda(lambda x: twice(x).lgamma())
+    inner = Lambda(lambda x: torch.linalg.ldl_factor_ex(twice(x)[..., :3]).LD)
     with pytest.raises(UnsupportedOperatorError) as caught:
         to_onnx(nn.Sequential(nn.ReLU(), inner), (X,))
-    assert caught.value.operators == ["aten::lgamma", "export_test::twice"]
+    assert caught.value.operators == ["aten::linalg_ldl_factor_ex", "export_test::twice"]
     assert str(caught.value).count("in 1 (") == 2
     assert "running.py:" in str(caught.value)
 

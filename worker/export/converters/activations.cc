@@ -1,8 +1,10 @@
 // Activation functions, softmax and dropout.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <set>
 
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -22,6 +24,11 @@ Tensor Softplus(Tensor x) { return Max(x, 0) + Log1p(Op("Exp", {-Op("Abs", {x})}
 Tensor Softmax(const Call& c, const char* op) {
   const Tensor x = c.Get("self", c.ResultType(c.Self().dtype()));
   if (x.rank() == 0) return Item(Op(op, {Unsqueeze(x, {0})}));
+  if (x.dtype() == DType::kFloat64 && std::string_view(op) == "LogSoftmax") {
+    // ONNX Runtime's turns NaN into numbers.
+    const Tensor shifted = x - Reduce("Max", x, {c.Axis("dim")}, true);
+    return shifted - Log(Reduce("Sum", Exp(shifted), {c.Axis("dim")}, true));
+  }
   return Op(op, {x}, {{"axis", c.Axis("dim")}});
 }
 
@@ -34,7 +41,53 @@ Tensors Dropout(Call& c) {
   return {x, c.Wants(1) ? Full(c.builder, {ShapeOf(x)}, DType::kBool, 1) : Tensor()};
 }
 
+// Computes it as PyTorch does, where the node stands, so that its other users share the result.
+void SpellOutSigmoid(Node& node) {
+  Builder& builder = node.out().builder();
+  for (Graph* home : {builder.current, &builder.main}) {
+    std::vector<Node*>& nodes = home->nodes;
+    const auto place = std::ranges::find(nodes, &node) - nodes.begin(), end = std::ssize(nodes);
+    if (place == end) continue;
+    Graph* const current = std::exchange(builder.current, home);
+    const Group* const group = std::exchange(builder.group, node.group);
+    const Tensor exact = Op("Reciprocal", {Exp(-Widened(node.in(0))) + 1});
+    node.inputs = {Cast(exact, node.out().dtype()).value};
+    node.op = "Identity";
+    std::rotate(nodes.begin() + place, nodes.begin() + end, nodes.end());
+    builder.current = current;
+    builder.group = group;
+    return;
+  }
+}
+
+// Whether the relative error of a small operand is of no account in the result.
+bool HidesSmallValues(const Node& node) {
+  static const std::set<std::string_view> ops = {"Conv",  "ConvTranspose", "Einsum",     "Exp",
+                                                 "Gemm",  "Log",           "LogSoftmax", "MatMul",
+                                                 "Shape", "Softmax",       "Tanh"};
+  return ops.contains(node.op) || node.op.ends_with("Normalization");
+}
+
 }  // namespace
+
+Tensor WithExactSigmoids(Tensor x, bool also_under_roots) {
+  std::set<const Node*> seen;
+  for (std::vector<Value*> pending = {x.value}; !pending.empty();) {
+    Node* node = pending.back() && pending.back()->dtype && IsFloat(*pending.back()->dtype)
+                     ? pending.back()->producer
+                     : nullptr;
+    pending.pop_back();
+    if (!node || node->verbatim || HidesSmallValues(*node) || !seen.insert(node).second) continue;
+    // A written-out normalisation divides by a root, and must not slow down the gates before it.
+    if (!also_under_roots && (node->op == "Sqrt" || node->op == "ReduceL2")) continue;
+    if (node->op == "Sigmoid") {
+      SpellOutSigmoid(*node);
+    } else {
+      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    }
+  }
+  return x;
+}
 
 void AddActivations(Dispatcher& t) {
   t.Add("relu", "self", [](Call& c) {

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "absl/strings/ascii.h"
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -13,8 +13,6 @@ using Binary = std::function<Tensor(Tensor, Tensor)>;
 
 constexpr double kPi = std::numbers::pi;
 
-Tensor IsNan(Tensor x) { return IsFloat(x.dtype()) ? Op("IsNaN", {x}) : Not(Equal(x, x)); }
-Tensor IsInfinite(Tensor x) { return Op("IsInf", {Widened(x)}); }
 Tensor IsNegative(Tensor x) { return Or(Less(x, 0), Less(1 / x, 0)); }  // Also -0.
 Tensor Truncate(Tensor x) { return Where(Less(x, 0), Op("Ceil", {x}), Op("Floor", {x})); }
 
@@ -59,6 +57,7 @@ Tensor Divide(Call& c) {
     return c.Get("self", DType::kFloat32) / c.Get("other", DType::kFloat32);
   }
   const Tensors in = Operands2(c);
+  WithExactSigmoids(in[1], false);
   if (mode == "floor") return FloorDivide(in[0], in[1]);
   return mode == "trunc" && IsFloat(in[0].dtype()) ? Truncate(in[0] / in[1]) : in[0] / in[1];
 }
@@ -78,18 +77,18 @@ void AddUnary(Dispatcher& t) {
   const auto real = [&](std::string_view names, const Unary& f) {
     t.Add(names, "self", [f](Call& c) { return f(ToFloat(c.Self())); });
   };
-  for (const std::string op :
-       {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log",
-        "Reciprocal", "Sigmoid", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"}) {
+  for (const std::string op : {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh",
+                               "Exp", "Sigmoid", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"}) {
     real(absl::AsciiStrToLower(op), [op](Tensor x) { return Op(op, {x}); });
   }
   real("rsqrt", [](Tensor x) { return Op("Reciprocal", {Op("Sqrt", {x})}); });
-  real("log2", [](Tensor x) { return Op("Log", {x}) / std::numbers::ln2; });
-  real("log10", [](Tensor x) { return Op("Log", {x}) / std::numbers::ln10; });
-  real("log1p", Log1p);
+  real("reciprocal", [](Tensor x) { return Op("Reciprocal", {WithExactSigmoids(x, false)}); });
+  real("log", [](Tensor x) { return Log(WithExactSigmoids(x)); });
+  real("log2", [](Tensor x) { return Log(WithExactSigmoids(x)) / std::numbers::ln2; });
+  real("log10", [](Tensor x) { return Log(WithExactSigmoids(x)) / std::numbers::ln10; });
+  real("log1p", [](Tensor x) { return Log1p(WithExactSigmoids(x)); });
   real("expm1", Expm1);
   real("exp2", PowerOfTwo);
-  real("erfc", [](Tensor x) { return 1 - Op("Erf", {x}); });
   real("frac", [](Tensor x) { return x - Truncate(x); });
 
   const std::pair<const char*, Unary> roundings[] = {
@@ -108,7 +107,9 @@ void AddUnary(Dispatcher& t) {
   });
   t.Add("abs", "self", [](Call& c) { return Op("Abs", {c.Self()}); });
   t.Add("neg _neg_view", "self", [](Call& c) { return -c.Self(); });
-  t.Add("sign sgn", "self", [](Call& c) { return Sign(c.Self()); });
+  t.Add("sign sgn", "self", [](Call& c) {
+    return IsFloat(c.Self().dtype()) ? Where(IsNan(c.Self()), 0, Sign(c.Self())) : Sign(c.Self());
+  });
   t.Add("square", "self", [](Call& c) { return c.Self() * c.Self(); });
   t.Add("signbit", "self", [](Call& c) { return IsNegative(ToFloat(c.Self())); });
   t.Add("isnan", "self", [](Call& c) { return IsNan(c.Self()); });
@@ -247,7 +248,12 @@ void AddArithmetic(Dispatcher& t) {
         "self scale zero_point axis quant_min quant_max", fake_quantize);
   t.Add("lerp.Scalar lerp.Tensor", "self end weight", [](Call& c) {
     const Tensors in = Promoted({c.Self(), c.Get("end"), c.Get("weight")});
-    return in[0] + (in[1] - in[0]) * in[2];
+    // From the nearer end, so that a weight of 1 gives that end exactly.
+    const Tensor gap = in[1] - in[0], is_early = Less(Abs(in[2]), 0.5);
+    if (const std::optional<Real> early = in[2].rank() == 0 ? Known(is_early) : std::nullopt) {
+      return *early != 0 ? in[0] + gap * in[2] : in[1] - gap * (1 - in[2]);
+    }
+    return Where(is_early, in[0] + gap * in[2], in[1] - gap * (1 - in[2]));
   });
 }
 

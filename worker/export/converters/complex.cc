@@ -1,8 +1,9 @@
 // Operators on complex numbers, as operators on their real and imaginary parts.
+#include <numbers>
 #include <set>
 
 #include "absl/strings/str_split.h"
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -143,7 +144,11 @@ void AddComplex(Dispatcher& t) {
   t.Add("imag", "self", [](Call& c) { return ImaginaryPart(c.Self()); });
   t.Add("conj _conj conj_physical _conj_physical", "self",
         [](Call& c) { return Conjugate(c.Self()); });
-  t.Add("angle", "self", [](Call& c) { return Angle(ToFloat(c.Self())); });
+  t.Add("angle", "self", [](Call& c) {
+    const Tensor x = ToFloat(c.Self());
+    if (x.imaginary) return Angle(x);
+    return Where(IsNan(x), x, Cast(Less(x, 0), x.dtype()) * std::numbers::pi);
+  });
   t.Add("polar", "abs angle", [](Call& c) { return Polar(c.Get("abs"), c.Get("angle")); });
   t.Add("complex", "real imag", [](Call& c) {
     const Tensor real = c.Get("real"), imaginary = c.Get("imag");

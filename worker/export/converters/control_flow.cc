@@ -87,10 +87,12 @@ void AddControlFlow(Dispatcher& t) {
   t.Add("higher_order::associative_scan", "step xs additional", AssociativeScan);
   t.Add("higher_order::wrap_with_set_grad_enabled higher_order::invoke_subgraph", "",
         [](Call& c) { return Region(c, 2); });
-  // The result is a token that orders such calls. _linalg_check_errors is dropped, since the
-  // linalg operator before it is reported as unsupported.
+  // The result is a token that orders such calls.
   t.Add("higher_order::with_effects", "token op", [](Call& c) {
     if (c.Text("op") != "aten::_linalg_check_errors") Refuse(c.Text("op"), " has side effects");
+    Call check = c;
+    check.arguments.erase(check.arguments.begin(), check.arguments.begin() + 2);
+    BuiltInConverters().Find(c.Text("op"))(check);
     return c.builder.Numbers(DType::kFloat32, {0}, {});
   });
   t.Add("higher_order::wrap_with_autocast", "device dtype enabled", [](Call& c) {

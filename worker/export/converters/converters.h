@@ -14,6 +14,7 @@ void AddCountedLoop(Dispatcher& table);
 void AddCreation(Dispatcher& table);
 void AddIndexing(Dispatcher& table);
 void AddNormalization(Dispatcher& table);
+void AddOrdering(Dispatcher& table);
 void AddPooling(Dispatcher& table);
 void AddProducts(Dispatcher& table);
 void AddRecurrent(Dispatcher& table);
@@ -23,6 +24,24 @@ void AddScatters(Dispatcher& table);
 void AddSizes(Dispatcher& table);
 void AddSpectral(Dispatcher& table);
 void AddViews(Dispatcher& table);
+// In linalg/.
+void AddFactorizations(Dispatcher& table);
+void AddSingularValues(Dispatcher& table);
+void AddSolvers(Dispatcher& table);
+// In sequences/.
+void AddAutomata(Dispatcher& table);
+void AddCells(Dispatcher& table);
+void AddChunks(Dispatcher& table);
+void AddCtc(Dispatcher& table);
+void AddEditDistances(Dispatcher& table);
+void AddTopologies(Dispatcher& table);
+void AddTransducers(Dispatcher& table);
+// In special/.
+void AddBesselFunctions(Dispatcher& table);
+void AddErrorFunctions(Dispatcher& table);
+void AddFloatParts(Dispatcher& table);
+void AddGammaFunctions(Dispatcher& table);
+void AddPolynomials(Dispatcher& table);
 // Last, since it wraps the others.
 void AddComplex(Dispatcher& table);
 
@@ -32,6 +51,10 @@ Tensor Atan2(Tensor y, Tensor x);
 Tensor Log1p(Tensor x);
 Tensor Expm1(Tensor x);
 Tensor LogAddExp(Tensor a, Tensor b);
+// Returns `x`, after making the sigmoids that it is made of exact near 0, as a logarithm or a
+// division by it needs. ONNX Runtime's own is faster, but only its absolute error is small.
+Tensor WithExactSigmoids(Tensor x, bool also_under_roots = true);
+Tensor ScaledBesselI(Tensor x, int order);  // exp(-|x|) I(x) in float64, of the order 0 or 1.
 Tensor Conjugate(Tensor z);
 Tensor MatMul(Tensor a, Tensor b);
 Tensor Norm(Tensor x, double order, const Ints& axes, bool keep);

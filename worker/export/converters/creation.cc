@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -53,19 +53,11 @@ Tensor WindowPlaces(const Call& c) {
   return Where(Equal(length, 1), 0, Cast(Range(length), DType::kFloat64) * 2 / period - 1);
 }
 
-// The modified Bessel function I0, by its series, for arguments up to `largest`.
-Tensor BesselI0(Tensor x, double largest) {
-  const Tensor quarter = x * x / 4;
-  Tensor sum = FullLike(x, 1);
-  for (int k = 15 + static_cast<int>(largest); k > 0; --k) sum = sum * quarter / (k * k) + 1;
-  return sum;
-}
-
 Tensor KaiserWindow(Call& c) {
   const double beta = std::abs(c.Float("beta", 12));
   const Tensor places = WindowPlaces(c);
-  return BesselI0(Op("Sqrt", {Max(1 - places * places, 0)}) * beta, beta) /
-         std::cyl_bessel_i(0.0, beta);
+  const Tensor x = Sqrt(Max(1 - places * places, 0)) * beta;
+  return ScaledBesselI(x, 0) * Exp(x - beta) / ScaledBesselI(c.builder.Scalar(x.dtype(), beta), 0);
 }
 
 Tensor Random(const char* op, Tensor sizes) {

@@ -1,7 +1,7 @@
 // Operators that read by index, and those that find indices.
 #include <algorithm>
 
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -26,7 +26,8 @@ Tensor Index(Call& c) {
 Tensor SearchSorted(Tensor sorted, Tensor values, bool right) {
   const Tensors in = Promoted({sorted, values});
   const Tensor rows = sorted.rank() == 1 ? in[0] : Unsqueeze(in[0], {-2});
-  const Tensor below = Op(right ? "LessOrEqual" : "Less", {rows, Unsqueeze(in[1], {-1})});
+  // Negated, so that NaN comes after everything.
+  const Tensor below = Not(Op(right ? "Less" : "LessOrEqual", {Unsqueeze(in[1], {-1}), rows}));
   return Reduce("Sum", Cast(below, DType::kInt64), {-1});
 }
 
@@ -90,15 +91,19 @@ Tensors Unique(Call& c) {
 }
 
 Tensors UniqueConsecutive(Call& c) {
-  if (c.Has("dim") && c.Self().rank() > 1) Refuse("it is supported only without `dim`");
-  const Tensor x = Flatten(c.Self()), size = Size(x, 0);
-  const Tensor changes = Not(Equal(Slice(x, 0, 1, kEnd), Slice(x, 0, 0, -1)));
+  const bool flat = !c.Has("dim") || c.Self().rank() == 0;
+  const Tensor x = flat ? Flatten(c.Self()) : MoveAxis(c.Self(), c.Axis("dim"), 0),
+               size = Size(x, 0);
+  const Tensor changes =
+      AnyAlong(Not(Equal(Slice(x, 0, 1, kEnd), Slice(x, 0, 0, -1))), Iota(1, x.rank()));
   const Tensor first = Slice(Pad(changes, {1}, {0}, 1), 0, 0, size);
   const Tensor starts = Select(NonZero(first), 0, 0), none = c.builder.Vector({});
   const Tensor inverse = Op("CumSum", {Cast(first, DType::kInt64), 0}) - 1;
+  const Tensor counts = Slice(Concat({starts, size}, 0), 0, 1, kEnd) - starts;
+  if (!flat) return {Gather(c.Self(), starts, c.Axis("dim")), inverse, counts};
   return {Gather(x, starts, 0),
           c.Flag("return_inverse") ? Reshape(inverse, {ShapeOf(c.Self())}) : none,
-          c.Flag("return_counts") ? Slice(Concat({starts, size}, 0), 0, 1, kEnd) - starts : none};
+          c.Flag("return_counts") ? counts : none};
 }
 
 }  // namespace
@@ -148,6 +153,8 @@ void AddIndexing(Dispatcher& t) {
   });
   t.Add("gather", "self dim index", [](Call& c) {
     const Tensor x = c.Self(), index = c.Get("index");
+    // An index without elements may have any type and rank.
+    if (std::ranges::count(index.shape(), 0, &Dim::fixed) > 0) return FullLike(index, 0);
     if (x.rank() > 0 && index.rank() > 0) {
       return Op("GatherElements", {x, index}, {{"axis", c.Axis("dim")}});
     }
@@ -162,6 +169,13 @@ void AddIndexing(Dispatcher& t) {
   t.Add("nonzero argwhere", "self", [](Call& c) {
     if (c.Self().rank() > 0) return SwapAxes(NonZero(c.Self()), 0, 1);
     return Full(c.builder, {Cast(c.Get("self", DType::kBool), DType::kInt64), 0}, DType::kInt64, 0);
+  });
+  t.Add("nonzero_static", "self", [](Call& c) {
+    const Tensor size = c.Get("size");
+    if (c.Self().rank() == 0) return Full(c.builder, {size, 0}, DType::kInt64, 0);
+    const Tensor filler =
+        Full(c.builder, {c.Self().rank(), size}, DType::kInt64, c.Int("fill_value", -1));
+    return SwapAxes(Slice(Concat({NonZero(c.Self()), filler}, 1), 1, 0, size), 0, 1);
   });
   t.Add("one_hot", "self num_classes", [](Call& c) {
     const Tensor x = c.Self();

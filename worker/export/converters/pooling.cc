@@ -1,8 +1,9 @@
 // Pooling over windows, fixed or adaptive.
 #include <algorithm>
+#include <set>
 
 #include "worker/export/constants.h"
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -53,21 +54,54 @@ Tensor KeepingPad(Tensor x) {
   return pad && pad->op == "Pad" && Known(pad->in(2)) == 0 ? Max(x, Lowest(x.dtype())) : x;
 }
 
-Tensors MaxPool(const Call& c, int axes) {
-  const Pool pool(c, axes);
+bool FollowsConvolution(Tensor x) {
+  std::set<const Node*> seen;
+  for (std::vector<const Value*> pending = {x.value}; !pending.empty();) {
+    const Node* node = pending.back() ? pending.back()->producer : nullptr;
+    pending.pop_back();
+    if (!node || node->op == "Shape" || !seen.insert(node).second) continue;
+    if (node->op == "Conv" || node->op == "ConvTranspose") return true;
+    pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+  }
+  return false;
+}
+
+// The maxima, and their places within a channel if they are wanted.
+Tensors PlainMaxPool(const Pool& pool, Tensor given, bool with_places) {
   Attributes attributes = pool.Window(true);
   attributes.push_back({"dilations", pool.dilation});
-  const Tensor x = KeepingPad(pool.Extended(pool.x, Lowest(pool.x.dtype())));
-  const Tensors pooled = Ops("MaxPool", {x}, attributes, c.Wants(1) ? 2 : 1);
-  if (!c.Wants(1)) return {pool.Unbatched(pooled[0])};
+  const Tensor x = KeepingPad(pool.Extended(given, Lowest(given.dtype())));
+  const Tensors pooled = Ops("MaxPool", {x}, attributes, with_places ? 2 : 1);
+  if (!with_places) return {pool.Unbatched(pooled[0])};
   // ONNX counts through the whole extended tensor, and PyTorch through one channel.
   Tensor rest = pooled[1], index;
-  for (int axis = axes + 1; axis >= 2; --axis) {
-    const Tensor term = Remainder(rest, Size(x, axis)) * Count(pool.x, Iota(axis + 1, axes + 2));
+  for (int axis = pool.axes + 1; axis >= 2; --axis) {
+    const Tensor term =
+        Remainder(rest, Size(x, axis)) * Count(given, Iota(axis + 1, pool.axes + 2));
     index = index ? index + term : term;
     rest = rest / Size(x, axis);
   }
   return {pool.Unbatched(pooled[0]), pool.Unbatched(index)};
+}
+
+// ONNX Runtime's MaxPool may skip NaN, and gives no minus infinity. A second one, of marks, finds
+// the windows with either. That would slow down convolutional nets, which go without it.
+Tensors MaxPool(const Call& c, int axes) {
+  const Pool pool(c, axes);
+  const Tensor x = pool.x;
+  Tensors results = PlainMaxPool(pool, x, c.Wants(1));
+  if (!IsFloat(x.dtype()) || (!c.Wants(1) && FollowsConvolution(x))) return results;
+  // 0 marks minus infinity, 1 a number, and more NaN, of which PyTorch gives the last one's place.
+  Tensor marks = Cast(IsNan(x), DType::kFloat32) * 2;
+  if (c.Wants(1)) {
+    marks =
+        Doubles(marks) * Doubles(Reshape(Range(Count(x, Iota(2, axes + 2))), {ShapeOf(x, 2)}) + 1);
+  }
+  const Tensors found =
+      PlainMaxPool(pool, marks + Cast(Less(-kInfinity, x), marks.dtype()), c.Wants(1));
+  results[0] = Where(Less(1, found[0]), kNan, Where(Less(found[0], 1), -kInfinity, results[0]));
+  if (c.Wants(1)) results[1] = Where(Equal(found[0], 1), results[1], found[1]);
+  return results;
 }
 
 // What each window's mean over its whole kernel must be divided by.
@@ -135,6 +169,19 @@ Tensors OutputSizes(const Call& c, int axes) {
   return sizes;
 }
 
+// Sums each window by itself. A product with the shares would spread a NaN over all of them.
+Tensor AdaptiveMeans(Tensor x, int axis, Tensor count) {
+  const Tensor size = Size(x, axis);
+  const auto [start, end] = AdaptiveBounds(size, count);
+  const Tensor places = AsColumn(Range((size + count - 1) / count + 1)) + start;
+  Operands after(x.rank() - axis, 0);
+  const Operands before = after;
+  after[0] = 1;
+  const Tensor windows =
+      Gather(Pad(x, before, after), Where(Less(places, end), places, size), axis);
+  return Reduce("Sum", windows, {axis}) / AlongAxis(Cast(end - start, x.dtype()), axis, x.rank());
+}
+
 Tensor AdaptiveAverage(const Call& c, int axes) {
   Tensor x = c.Self();
   const Tensors counts = OutputSizes(c, axes);
@@ -146,7 +193,7 @@ Tensor AdaptiveAverage(const Call& c, int axes) {
   for (int i = 0; i < axes; ++i) {
     const int axis = x.rank() - axes + i;
     if (Known(counts[i]) == x.dim(axis).fixed || counts[i]->sizes == Shape{x.dim(axis)}) continue;
-    x = AlongByMatrix(x, axis, AdaptiveShares(Size(x, axis), counts[i], x.dtype()));
+    if (Known(counts[i]) != 1) x = AdaptiveMeans(Widened(x), axis, counts[i]);
   }
   return x;
 }
@@ -164,9 +211,9 @@ Tensors AdaptiveMax(const Call& c, int axes) {
     const Tensor longest = (Size(x, axis) + counts[i] - 1) / counts[i] + 1;
     const Tensor places = Min(Unsqueeze(start, {1}) + Range(longest), Unsqueeze(end - 1, {1}));
     const Tensor windows = Gather(x, places, axis);
-    x = Reduce("Max", windows, {axis + 1});
+    x = ExtremeOrNan("Max", windows, {axis + 1}, false);
     if (!index) continue;
-    const Tensor best = Op("ArgMax", {windows}, {{"axis", axis + 1}});
+    const Tensor best = PlaceOfExtreme("Max", windows, axis + 1, true, /*last_nan=*/true);
     index = Squeeze(Op("GatherElements", {Gather(index, places, axis), best}, {{"axis", axis + 1}}),
                     {axis + 1});
   }

@@ -102,7 +102,6 @@ void AddProducts(Dispatcher& t) {
     const Tensor y = Squeeze(MatMul(halfway, Unsqueeze(c.Get("input2"), {-1})), {-1});
     return c.Has("bias") ? y + c.Get("bias") : y;
   });
-  t.Add("det linalg_det _linalg_det", "self", [](Call& c) { return Op("Det", {c.Self()}); });
   t.Add("cdist _cdist_forward _euclidean_dist", "x1 x2 p",
         [](Call& c) { return Distances(c.Get("x1"), c.Get("x2"), c.Float("p", 2)); });
   t.Add("pdist _pdist_forward", "self p", [](Call& c) {

@@ -1,8 +1,8 @@
-// Reductions, running reductions and sorting.
+// Reductions and running reductions.
 #include <algorithm>
 #include <cmath>
 
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -18,12 +18,8 @@ Tensor Over(const Call& c, const std::string& op, Tensor x) {
   return Reduce(op, x, c.Axes("dim"), c.Flag("keepdim"));
 }
 
-// ONNX Runtime's largest element skips NaN, and PyTorch's is NaN.
 Tensor Extreme(const Call& c, const std::string& op) {
-  const Tensor x = c.Self(), extreme = Over(c, op, x);
-  if (!IsFloat(x.dtype()) || x.rank() == 0) return extreme;
-  const Tensor magnitude = Over(c, "L1", x);
-  return Where(Op("IsNaN", {magnitude}), magnitude, extreme);
+  return ExtremeOrNan(op, c.Self(), c.Axes("dim"), c.Flag("keepdim"));
 }
 
 Tensor AnyOrAll(const Call& c, bool all) {
@@ -35,10 +31,8 @@ Tensor AnyOrAll(const Call& c, bool all) {
 
 Tensor ArgExtreme(const Call& c, const std::string& op) {
   const Tensor x = c.Self();
-  if (c.Has("dim") && x.rank() > 0) {
-    return Op("Arg" + op, {x}, {{"axis", c.Axis("dim")}, {"keepdims", c.Int("keepdim", 0)}});
-  }
-  const Tensor place = Op("Arg" + op, {Flatten(x)}, {{"keepdims", 0}});
+  if (c.Has("dim") && x.rank() > 0) return PlaceOfExtreme(op, x, c.Axis("dim"), c.Flag("keepdim"));
+  const Tensor place = PlaceOfExtreme(op, Flatten(x), 0, false);
   return Unsqueeze(place, Iota(0, c.Flag("keepdim") ? x.rank() : 0));
 }
 
@@ -61,33 +55,6 @@ Tensor LogSumExp(Call& c) {
   const Tensor result =
       Op("Log", {Reduce("Sum", Op("Exp", {x - shift}), c.Axes("dim"), true)}) + shift;
   return c.Flag("keepdim") ? result : Squeeze(result, c.Axes("dim"));
-}
-
-Tensors TopK(Tensor x, int axis, Tensor count, bool largest) {
-  if (x.rank() == 0) return {x, x.builder().Scalar(DType::kInt64, 0)};
-  const Tensors top = Ops("TopK", {x, Pack(x.builder(), {count})},
-                          {{"axis", axis}, {"largest", int64_t{largest}}}, 2);
-  for (const Tensor it : top) {
-    if (it->shape && it.dim(axis).fixed >= 0) continue;
-    it->shape = x.shape();
-    (*it->shape)[axis] = x.builder().UnknownDim();
-  }
-  return top;
-}
-
-Tensors Sort(const Call& c) {
-  const Tensor x = c.Self();
-  const int axis = c.Axis("dim", -1);
-  return TopK(x, axis, x.rank() == 0 ? Tensor() : Size(x, axis), c.Flag("descending"));
-}
-
-// The k-th smallest, counted from 1, and its index.
-Tensors Kth(Tensor x, int axis, Tensor k, bool keep) {
-  Tensors top = TopK(x, axis, k, false);
-  for (Tensor& it : top) {
-    if (x.rank() > 0) it = keep ? Slice(it, axis, -1, kEnd) : Select(it, axis, -1);
-  }
-  return top;
 }
 
 // `step` gives the new states from the old ones, a slice of `x` and its position.
@@ -126,6 +93,34 @@ Tensor Total(const Call& c, const std::string& op) {
   return c.Flag("keepdim") ? x : Squeeze(x, c.Axes("dim"));
 }
 
+// All segments take their first element, then their second, and so on.
+Tensor ReduceSegments(Call& c) {
+  const std::string kind = c.Text("reduce");
+  const int axis = c.Axis("axis");
+  const Tensor x = Widened(c.Self()),
+               given = Longs(c.Get(c.Has("lengths") ? "lengths" : "offsets"));
+  const Tensor ends = c.Has("lengths") ? RunningSum(given, -1) : Slice(given, -1, 1, kEnd);
+  const Tensor lengths = c.Has("lengths") ? given : ends - Slice(given, -1, 0, -1);
+  RequireAll(And(AtMost(0, Min(lengths, ends - lengths)), AtMost(ends, Size(x, axis))),
+             "segments that lie within their data");
+  const auto spread = [&](Tensor it) {
+    return Expand(Unsqueeze(it, Iota(axis + 1, x.rank())), {ShapeOf(x, axis + 1)});
+  };
+  const Tensor starts = spread(ends - lengths), counts = spread(lengths);
+  const std::string op = kind == "max"    ? "Max"
+                         : kind == "min"  ? "Min"
+                         : kind == "prod" ? "Mul"
+                                          : "Add";
+  const double neutral = op == "Max" ? -kInfinity : op == "Min" ? kInfinity : op == "Mul";
+  const Tensor start = Full(c.builder, {ShapeOf(counts)}, x.dtype(), c.Float("initial", neutral));
+  const Tensor total = Loop(LargestCount(lengths), {start}, [&](Tensor k, const Tensors& now) {
+    const Tensor is_inside = Less(k, counts),
+                 next = TakeAlong(x, Where(is_inside, starts + k, 0), axis);
+    return Tensors{Where(is_inside, Op(op, {now[0], next}), now[0])};
+  })[0];
+  return kind == "mean" ? total / Cast(Max(counts, c.Has("initial")), x.dtype()) : total;
+}
+
 void AddRunning(Dispatcher& t) {
   t.Add("cumsum", "self dim", [](Call& c) {
     const Tensor x = Summands(c);
@@ -139,11 +134,12 @@ void AddRunning(Dispatcher& t) {
   for (const bool max : {false, true}) {
     t.Add(max ? "cummax" : "cummin", "self dim", [max](Call& c) {
       const DType dtype = c.Self().dtype();
-      return Running(
-          c.Self(), c.Axis("dim"), max ? Lowest(dtype) : Highest(dtype), [&](const Tensors& in) {
-            const Tensor better = Op(max ? "GreaterOrEqual" : "LessOrEqual", {in[2], in[0]});
-            return Tensors{Where(better, in[2], in[0]), Where(better, in[3], in[1])};
-          });
+      return Running(c.Self(), c.Axis("dim"), max ? Lowest(dtype) : Highest(dtype),
+                     [&](const Tensors& in) {
+                       const Tensor better =
+                           Or(IsNan(in[2]), max ? AtMost(in[0], in[2]) : AtMost(in[2], in[0]));
+                       return Tensors{Where(better, in[2], in[0]), Where(better, in[3], in[1])};
+                     });
     });
   }
 }
@@ -159,18 +155,7 @@ void AddStatistics(Dispatcher& t) {
     return Norm(Summands(c), c.Float("ord", 2), c.Axes("dim"), c.Flag("keepdim"));
   });
   t.Add("logsumexp", "self dim keepdim", LogSumExp);
-  t.Add("topk", "self k dim largest", [](Call& c) {
-    return TopK(c.Self(), c.Axis("dim", -1), c.Get("k"), c.Flag("largest", true));
-  });
-  t.Add("sort sort.stable", "self dim descending", Sort);
-  t.Add("argsort argsort.stable", "self dim descending", [](Call& c) { return Sort(c)[1]; });
-  t.Add("kthvalue", "self k dim keepdim",
-        [](Call& c) { return Kth(c.Self(), c.Axis("dim", -1), c.Get("k"), c.Flag("keepdim")); });
-  t.Add("median median.dim", "self dim keepdim", [](Call& c) {
-    const Tensor x = c.Has("dim") && c.Self().rank() > 0 ? c.Self() : Flatten(c.Self());
-    const bool keep = c.Flag("keepdim") && c.Self().rank() > 0;
-    return Kth(x, c.Axis("dim"), (Size(x, c.Axis("dim")) + 1) / 2, keep);
-  });
+  t.Add("segment_reduce", "self reduce", ReduceSegments);
 }
 
 }  // namespace
@@ -179,7 +164,7 @@ Tensor Norm(Tensor x, double order, const Ints& axes, bool keep) {
   if (order == 2 && !axes.empty()) return Reduce("L2", x, axes, keep);
   if (order == 0) return Reduce("Sum", Cast(Cast(x, DType::kBool), x.dtype()), axes, keep);
   const Tensor size = Op("Abs", {x});
-  if (std::isinf(order)) return Reduce(order > 0 ? "Max" : "Min", size, axes, keep);
+  if (std::isinf(order)) return ExtremeOrNan(order > 0 ? "Max" : "Min", size, axes, keep);
   if (order == 1) return Reduce("Sum", size, axes, keep);
   return Op("Pow", {Reduce("Sum", Op("Pow", {size, order}), axes, keep), 1 / order});
 }

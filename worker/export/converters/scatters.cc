@@ -1,7 +1,7 @@
 // Operators that write by index. Functionalisation turns writes through views into these.
 #include <algorithm>
 
-#include "worker/export/converters/converters.h"
+#include "worker/export/converters/formulas.h"
 
 namespace cairn::exporter {
 namespace {
@@ -27,6 +27,11 @@ Tensor Scatter(Tensor x, int axis, Tensor index, Tensor updates, const std::stri
     x = apply(x, FullLike(updates, neutral), "none");
   }
   Tensor result = apply(x, updates, op);
+  if (IsFloat(x.dtype()) && (op == "max" || op == "min")) {
+    // ONNX Runtime's comparisons skip NaN, and PyTorch's keep it.
+    const Tensor marks = apply(Cast(IsNan(x), x.dtype()), Cast(IsNan(updates), x.dtype()), "max");
+    result = Where(Less(0, marks), kNan, result);
+  }
   if (reduction == "mean") {
     const Tensor counts = Max(apply(FullLike(x, include_self), FullLike(updates, 1), "add"), 1);
     result = IsFloat(x.dtype()) ? result / counts : FloorDivide(result, counts);

@@ -6,10 +6,16 @@ const Dispatcher& BuiltInConverters() {
   static const Dispatcher table = [] {
     Dispatcher all;
     for (const auto add :
-         {AddActivations, AddArithmetic, AddAttention, AddControlFlow, AddConvolutions,
-          AddCountedLoop, AddCreation, AddIndexing, AddNormalization, AddPooling, AddProducts,
-          AddRecurrent, AddReductions, AddResampling, AddScatters, AddSizes, AddSpectral, AddViews,
-          AddComplex}) {
+         {AddAutomata, AddBesselFunctions, AddCells, AddChunks, AddCtc, AddEditDistances,
+          AddErrorFunctions, AddFactorizations, AddFloatParts, AddGammaFunctions, AddPolynomials,
+          AddSingularValues, AddSolvers, AddTopologies, AddTransducers}) {
+      add(all);
+    }
+    for (const auto add :
+         {AddActivations, AddArithmetic, AddAttention, AddControlFlow,   AddConvolutions,
+          AddCountedLoop, AddCreation,   AddIndexing,  AddNormalization, AddOrdering,
+          AddPooling,     AddProducts,   AddRecurrent, AddReductions,    AddResampling,
+          AddScatters,    AddSizes,      AddSpectral,  AddViews,         AddComplex}) {
       add(all);
     }
     return all;

@@ -121,15 +121,12 @@ def unique_shape_rule() -> Patch:
     return patch.object(torch._subclasses.fake_impls, "_unique", corrected)
 
 
-def slice_shape_rule(rule: Callable[..., torch.Tensor]) -> Patch:
-    """`rule` gets PyTorch's own, and then the arguments of the slice."""
-    rules, operator = (
-        torch._subclasses.fake_impls.op_implementations_dict,
-        torch.ops.aten.slice.Tensor,
-    )
-    usual = rules[operator]
+def shape_rule(operator: OpOverload, rule: Callable[..., Any]) -> Patch:
+    """`rule` gets PyTorch's own, which may only refuse, and then the operator's arguments."""
+    rules = torch._subclasses.fake_impls.op_implementations_dict
+    usual = rules.get(operator, torch._subclasses.fake_impls.dyn_shape)
 
-    def replaced(mode: FakeTensorMode, func: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+    def replaced(mode: FakeTensorMode, func: Any, *args: Any, **kwargs: Any) -> Any:
         return rule(functools.partial(usual, mode, func), *args, **kwargs)
 
     return patch.dict(rules, {operator: replaced})

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import _pooling, _private_torch, _rnn, _slicing
+from . import _private_torch, _rnn, _shape_rules, _slicing
 from ._private_torch import HigherOrderOperator, OpOverload, schema
 
 aten = torch.ops.aten
@@ -21,7 +21,12 @@ Table = dict[Any, Callable[..., Any]]
 _NORMS = (aten.batch_norm.default, aten.instance_norm.default)
 _TRANSPOSES = (aten.transpose.int, aten.permute.default, aten.t.default)
 _GIVES_BOOL = re.compile(r"(eq|ne|[lg][te]|logical_\w+)_")
-_ASSERTIONS = (aten._assert_scalar.default, aten._assert_async.default, aten._assert_async.msg)
+_ASSERTIONS = (
+    aten._assert_scalar.default,
+    aten._assert_async.default,
+    aten._assert_async.msg,
+    aten._linalg_check_errors.default,
+)
 
 
 def graph_modules(root: GraphModule) -> list[GraphModule]:
@@ -56,7 +61,7 @@ def writes(node: Node) -> bool:
 
 def default_table() -> Table:
     """PyTorch's decompositions into Core ATen, less those that unroll a recurrent layer."""
-    table = torch.export.default_decompositions().materialize()
+    table = torch.export.default_decompositions().materialize() | _shape_rules.COMPOSITES
     return {op: rule for op, rule in table.items() if op not in _rnn.WHOLE}
 
 
@@ -82,7 +87,7 @@ def apply_decompositions(
     with (
         _private_torch.size_oblivious(bool(backed_size_oblivious)),
         _rnn.rnn_shape_rules(),
-        _pooling.pooling_shape_rules(),
+        _shape_rules.mended(),
         _slicing.slice_shape_rule(),
         _private_torch.unique_shape_rule(),
         warnings.catch_warnings(),

@@ -79,4 +79,4 @@ def _rule(
 
 
 def slice_shape_rule() -> contextlib.AbstractContextManager[Any]:
-    return _private_torch.slice_shape_rule(_rule)
+    return _private_torch.shape_rule(torch.ops.aten.slice.Tensor, _rule)

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from . import _pooling, _private_torch, _python, _rewrite, _rnn, _running, _slicing
+from . import _private_torch, _python, _rewrite, _rnn, _running, _shape_rules, _slicing
 from ._axes import Inputs
 from ._errors import CaptureError, explain, is_users
 from ._guards import GuardLog, input_nodes
@@ -93,7 +93,7 @@ def _capturing() -> Iterator[None]:
     with (
         _without_logs(),
         _rnn.whole_rnns(),
-        _pooling.pooling_shape_rules(),
+        _shape_rules.mended(),
         _slicing.slice_shape_rule(),
         _private_torch.unique_shape_rule(),
         _running.without_fast_attention(),

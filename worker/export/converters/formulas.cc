@@ -1,0 +1,84 @@
+#include "worker/export/converters/formulas.h"
+
+namespace cairn::exporter {
+
+Tensor IsNan(Tensor x) { return IsFloat(x.dtype()) ? Op("IsNaN", {x}) : Not(Equal(x, x)); }
+Tensor IsInfinite(Tensor x) { return Op("IsInf", {Widened(x)}); }
+
+Tensor AnyAlong(Tensor mask, const Ints& axes, bool keep) {
+  return Less(0, Reduce("Sum", Cast(mask, DType::kFloat32), axes, keep));
+}
+
+Tensor AnyOf(Tensor mask) { return AnyAlong(mask, Iota(0, mask.rank())); }
+
+void RequireAll(Tensor mask, const std::string& message) {
+  mask.builder().Require(Not(AnyOf(Not(mask))), message);
+}
+
+Tensor LargestCount(Tensor counts) {
+  return Longs(Max(Reduce("Max", Doubles(counts), Iota(0, counts.rank())), 0));
+}
+
+Tensor RunningSum(Tensor x, int64_t axis) {
+  return Op("CumSum", {x, x.builder().Scalar(DType::kInt64, x.Axis(axis))});
+}
+
+Tensor PlaceOfMax(Tensor x, int64_t axis, bool keep) {
+  return Op("ArgMax", {x}, {{"axis", x.Axis(axis)}, {"keepdims", int64_t{keep}}});
+}
+
+Tensor TakeAlong(Tensor x, Tensor places, int64_t axis) {
+  return Op("GatherElements", {x, places}, {{"axis", x.Axis(axis)}});
+}
+
+Tensor Collect(const Operand& size, Real start, Tensor places, Tensor values,
+               const char* reduction) {
+  const Tensor empty = Full(values.builder(), {size}, values.dtype(), start);
+  return Op("ScatterElements", {empty, places, values}, {{"reduction", reduction}});
+}
+
+Tensor ExtremeOrNan(const std::string& op, Tensor x, const Ints& axes, bool keep) {
+  const Tensor extreme = Reduce(op, x, axes, keep);
+  if (!IsFloat(x.dtype()) || axes.empty()) return extreme;
+  const Tensor magnitude = Reduce("L1", x, axes, keep);
+  return Where(IsNan(magnitude), magnitude, extreme);
+}
+
+Tensor PlaceOfExtreme(const std::string& op, Tensor x, int axis, bool keep, bool last_nan) {
+  Attributes attributes = {{"axis", axis}, {"keepdims", int64_t{keep}}};
+  const Tensor place = Op("Arg" + op, {x}, attributes);
+  if (!IsFloat(x.dtype())) return place;
+  attributes.push_back({"select_last_index", int64_t{last_nan}});
+  const Tensor of_nan = Op("ArgMax", {Cast(IsNan(x), DType::kFloat32)}, attributes);
+  return Where(IsNan(Reduce("L1", x, {axis}, keep)), of_nan, place);
+}
+
+Tensors Ranked(Tensor x, int axis, Tensor count, bool largest) {
+  Builder& builder = x.builder();
+  if (x.rank() == 0) return {x, builder.Scalar(DType::kInt64, 0)};
+  // ONNX Runtime's order is undefined with NaN, so infinity makes room for it.
+  const bool is_float = IsFloat(x.dtype());
+  const Tensor keys =
+      is_float ? Where(IsNan(x), kInfinity, Min(Doubles(x), std::numeric_limits<double>::max()))
+               : x;
+  // It also ends the process if it has no rows but is to find something in each.
+  Ints others = Iota(0, x.rank());
+  std::erase(others, axis);
+  const Tensor wanted = Pack(builder, {count}), has_rows = Min(Count(x, others), 1);
+  Tensors top = Ops("TopK", {keys, Known(has_rows) == 1 ? wanted : wanted * has_rows},
+                    {{"axis", axis}, {"largest", int64_t{largest}}}, 2);
+  Operands after(x.rank() - axis, 0);
+  const Operands before = after;
+  if (Known(has_rows) != 1) after[0] = wanted - wanted * has_rows;
+  for (Tensor& it : top) {
+    it->shape = x.shape();
+    it->shape->at(axis) = builder.UnknownDim();
+    it = Pad(it, before, after);
+    it->shape = x.shape();
+    it->shape->at(axis) =
+        Known(wanted) ? Dim{static_cast<int64_t>(*Known(wanted))} : builder.UnknownDim();
+  }
+  return {is_float ? TakeAlong(x, top[1], axis) : top[0], top[1]};
+}
+
+}  // namespace cairn::exporter
