@@ -222,7 +222,10 @@ Tensor Flatten(Tensor x, int from, int to) {
 }
 
 Tensor Expand(Tensor x, const Operands& sizes) {
-  return Op("Expand", {x, Pack(x.builder(), sizes)});
+  const Tensor expanded = Op("Expand", {x, Pack(x.builder(), sizes)});
+  // ONNX Runtime drops an Expand whose only work is to turn a size of 1 into 0.
+  const std::optional<Ints> shape = FixedShape(*expanded.value);
+  return shape && Product(*shape) == 0 ? x.builder().Numbers(x.dtype(), *shape, {}) : expanded;
 }
 
 Tensor Unsqueeze(Tensor x, const Ints& axes) {

@@ -135,13 +135,28 @@ def test_the_model_fails_where_pytorch_does(function, bad, message):
 
 def test_functions_that_report_faults_do_not_fail():
     def reported(a):
-        infos = linalg.inv_ex(a).info, linalg.cholesky_ex(a).info, linalg.lu_factor_ex(a).info
+        infos = linalg.inv_ex(a).info, linalg.lu_factor_ex(a).info, linalg.cholesky_ex(a)
         return {"info": infos, "slogdet": linalg.slogdet(a), "det": a.double().det()}
 
     faulty = torch.tensor(
         [[[2.0, 0], [0, 1]], [[1, 2], [2, 4]], [[0, 0], [0, 1]], [[1, 2], [2, 1]]]
     )
-    Formulas(reported, (torch.eye(2).repeat(4, 1, 1),), verify=False).compare(faulty)
+    Formulas(reported, (torch.eye(2).repeat(4, 1, 1),)).compare(faulty)
+
+
+def test_matrices_that_are_always_empty():
+    def results(a):
+        return {"inv": linalg.inv(a), "det": a.det(), "qr": linalg.qr(a), "pinv": linalg.pinv(a)}
+
+    (a,) = matrices((2, 0, 0), dtype=torch.float64)
+    Formulas(results, (a,)).compare(a)
+
+
+def test_an_infinity_or_nan_gives_no_plausible_inverse():
+    formulas = Formulas(lambda a: {"pinv": linalg.pinv(a)}, matrices((3, 3)))
+    assert formulas(torch.tensor([1, torch.inf, 1]).diag())["pinv"].isnan().all()
+    formulas = Formulas(lambda a: {"inv": linalg.inv(a)}, matrices((3, 3)))
+    assert formulas(torch.tensor([1, torch.nan, 1]).diag())["inv"].isnan().all()
 
 
 @pytest.mark.parametrize("function", [linalg.svd, linalg.eigh])

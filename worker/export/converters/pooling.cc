@@ -173,7 +173,7 @@ Tensors OutputSizes(const Call& c, int axes) {
 Tensor AdaptiveMeans(Tensor x, int axis, Tensor count) {
   const Tensor size = Size(x, axis);
   const auto [start, end] = AdaptiveBounds(size, count);
-  const Tensor places = AsColumn(Range((size + count - 1) / count + 1)) + start;
+  const Tensor places = AsColumn(Range(LargestCount(end - start))) + start;
   Operands after(x.rank() - axis, 0);
   const Operands before = after;
   after[0] = 1;

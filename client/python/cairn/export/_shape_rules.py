@@ -1,7 +1,7 @@
 """Lets capture through operators whose own shape rules are missing, wrong, or fix every size."""
 
 import contextlib
-import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -49,9 +49,13 @@ def _covariance(
 
 def _combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """PyTorch's own selects by a mask, and so loses the count."""
-    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
-    places = torch.tensor([*choose(range(len(x)), r)], dtype=torch.int64, device=x.device)
-    return x[places.reshape(len(places), r)] if r else x.new_empty(0)
+    if r == 0:
+        return x.new_empty(0)
+    size, least_step = len(x), 0 if with_replacement else 1
+    grids = torch.meshgrid([torch.arange(size, device=x.device)] * r, indexing="ij")
+    rises = (torch.stack(grids).diff(dim=0) >= least_step).all(0)
+    count = math.comb(size + (r - 1) * with_replacement, r)
+    return x[torch.nonzero_static(rises, size=count)]
 
 
 def _masked_select(usual: Callable[..., Tensor], x: Tensor, mask: Tensor) -> Tensor:

@@ -45,16 +45,22 @@ Tensors SignAndLogDeterminant(Call& c) {
   return {ProductOfLast(signs) * sign, Reduce("Sum", Log(Abs(diagonal)), {-1})};
 }
 
+// Column by column. Like LAPACK, it stops at a pivot that is not positive, and leaves that in
+// place.
 Tensors Cholesky(const Call& c, bool checks) {
   const auto oriented = [&](Tensor it) { return c.Flag("upper") ? Transposed(it) : it; };
   const Tensor a = oriented(Doubles(c.Self())), columns = Places(a, -1);
-  const Tensor lower = Loop(Size(a, -1), {a}, [&](Tensor k, const Tensors& now) {
-    const Tensor column = Gather(now[0], k, -1);
-    const Tensor scaled = column / Sqrt(AsColumn(Gather(column, k, -1)));
-    const Tensor done = Where(Equal(columns, k), AsColumn(scaled), now[0]);
-    return Tensors{Where(Less(k, columns), now[0] - AsColumn(scaled) * AsRow(scaled), done)};
+  const Tensor rows = AsColumn(columns);
+  const Tensors start = {a, Full(c.builder, {ShapeOf(a, 0, -2), 1, 1}, DType::kBool, 1)};
+  const Tensor lower = Loop(Size(a, -1), start, [&](Tensor k, const Tensors& now) {
+    const Tensor x = now[0], place = Unsqueeze(k, {0}), given = Gather(x, place, -1);
+    const Tensor rest =
+        given - Reduce("Sum", Where(Less(columns, k), x * Gather(x, place, -2), 0), {-1}, true);
+    const Tensor pivot = Gather(rest, place, -2), goes_on = And(now[1], Less(0, pivot));
+    const Tensor column =
+        Where(goes_on, rest / Sqrt(pivot), Where(And(now[1], Equal(rows, k)), pivot, given));
+    return Tensors{Where(Equal(columns, k), column, x), goes_on};
   })[0];
-  // A pivot that is not positive leaves NaN on the diagonal.
   const Tensor info = FirstFault(Not(Less(0, DiagonalOf(lower))));
   if (checks) RequireAll(Equal(info, 0), "a positive definite matrix, for cholesky");
   return {oriented(Triangle(lower, false)), info};

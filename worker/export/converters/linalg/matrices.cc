@@ -55,7 +55,10 @@ Lu Lu::Of(Tensor a) {
   const Tensor batch = ShapeOf(a, 0, -2), numbers = Range(steps);
   const Tensors start = {a, Expand(numbers, {batch, 1}), Expand(rows, {batch, 1})};
   const Tensors end = Loop(steps, start, [&](Tensor k, const Tensors& now) -> Tensors {
-    const Tensor best = PlaceOfMax(Where(Less(rows, k), -1, Abs(Gather(now[0], k, -1))), -1);
+    // A NaN becomes the pivot, so that it shows in all results.
+    const Tensor sizes = Abs(Gather(now[0], k, -1));
+    const Tensor best =
+        PlaceOfMax(Where(Less(rows, k), -1, Where(IsNan(sizes), kInfinity, sizes)), -1);
     const Tensor swap = Swapped(rows, k, best), place = Unsqueeze(k, {0});
     const Tensor x = TakeRows(now[0], swap), row = Gather(x, place, -2);
     const Tensor pivot = Gather(row, place, -1);

@@ -32,9 +32,10 @@ Tensors RotatePairs(const Tensors& states) {
   return turned;
 }
 
-Tensor LargestElement(Tensor a) {
+// What to divide a matrix by so that no square overflows. An infinity makes every result NaN.
+Tensor ScaleOf(Tensor a) {
   const Tensor largest = Reduce("Max", Abs(a), {-2, -1}, true);
-  return Where(Less(0, largest), largest, 1);
+  return Where(Equal(largest, kInfinity), kNan, Where(Less(0, largest), largest, 1));
 }
 
 // One-sided Jacobi. The matrix, or its transpose if that has fewer rows, is
@@ -42,7 +43,7 @@ Tensor LargestElement(Tensor a) {
 class Spectrum {
  public:
   Spectrum(Tensor a, bool with_vectors)
-      : is_tall_(Less(Size(a, -1), Size(a, -2))), scale_(LargestElement(a)) {
+      : is_tall_(Less(Size(a, -1), Size(a, -2))), scale_(ScaleOf(a)) {
     constexpr int kMostSweeps = 100;  // About ten are usual.
     Builder& builder = a.builder();
     RequireAll(Not(IsNan(a)), "a matrix without NaN, for its singular values or eigenvalues");
