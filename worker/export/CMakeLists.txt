@@ -5,8 +5,8 @@ set(converters activations arithmetic attention complex control_flow convolution
                reductions resampling scatters sizes spectral table views)
 list(TRANSFORM converters REPLACE ".+" "converters/\\0.cc")
 
-# Converters and patterns never touch the weights, and optimising them would triple that time.
-add_library(cairn_export_converters OBJECT ${converters} clean_up.cc functions.cc fusions.cc)
+# Converters and patterns hardly touch the weights, and optimising them would triple that time.
+add_library(cairn_export_converters OBJECT ${converters} functions.cc)
 target_link_libraries(cairn_export_converters PRIVATE cairn_graph)
 target_compile_options(cairn_export_converters PRIVATE -O0)
 set_target_properties(cairn_export_converters PROPERTIES UNITY_BUILD_BATCH_SIZE 11)
@@ -24,11 +24,17 @@ target_link_libraries(cairn_export_algorithms PRIVATE cairn_graph)
 target_compile_options(cairn_export_algorithms PRIVATE -O0)
 set_target_properties(cairn_export_algorithms PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
 
+set(patterns attention clean_up fusions layers loops matching positions)
+list(TRANSFORM patterns REPLACE ".+" "patterns/\\0.cc")
+add_library(cairn_export_patterns OBJECT ${patterns})
+target_link_libraries(cairn_export_patterns PRIVATE cairn_graph)
+target_compile_options(cairn_export_patterns PRIVATE -O0)
+
 cairn_library(cairn_export
   SOURCES branches.cc builder.cc call.cc convert.cc walk.cc
           model.cc ops.cc passes.cc onnx_types.cc write.cc constants.cc
           rounding.cc small_weights.cc $<TARGET_OBJECTS:cairn_export_converters>
-          $<TARGET_OBJECTS:cairn_export_algorithms>
+          $<TARGET_OBJECTS:cairn_export_algorithms> $<TARGET_OBJECTS:cairn_export_patterns>
   DEPS cairn_graph absl::cord)
 target_link_libraries(cairn_export PRIVATE ONNX::onnx protobuf::libprotobuf)
 target_compile_options(cairn_export PRIVATE -Og)

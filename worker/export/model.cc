@@ -13,16 +13,18 @@ constexpr std::pair<DType, int> kOnnxTypes[] = {
     {DType::kFloat64, 11}, {DType::kBFloat16, 16},
 };
 
-void ForEachMention(const Graph& graph, const std::function<void(Value&, bool is_use)>& visit) {
-  for (Value* input : graph.inputs) visit(*input, false);
+enum class Mention { kDefinition, kUse, kShapeUse };
+
+void ForEachMention(const Graph& graph, const std::function<void(Value&, Mention)>& visit) {
+  for (Value* input : graph.inputs) visit(*input, Mention::kDefinition);
   for (const Node* node : graph.nodes) {
     for (Value* input : node->inputs) {
-      if (input != nullptr) visit(*input, true);
+      if (input != nullptr) visit(*input, node->op == "Shape" ? Mention::kShapeUse : Mention::kUse);
     }
     for (const Graph* inner : node->Subgraphs()) ForEachMention(*inner, visit);
-    for (Value* output : node->outputs) visit(*output, false);
+    for (Value* output : node->outputs) visit(*output, Mention::kDefinition);
   }
-  for (Value* output : graph.outputs) visit(*output, true);
+  for (Value* output : graph.outputs) visit(*output, Mention::kUse);
 }
 
 std::string Names(const std::vector<Value*>& values, bool with_types) {
@@ -62,6 +64,8 @@ std::vector<Graph*> Node::Subgraphs() const {
   return graphs;
 }
 
+bool IsRandom(const Node& node) { return node.op.starts_with("Random") || node.op == "Dropout"; }
+
 int CountNodes(const Graph& graph) {
   int count = static_cast<int>(graph.nodes.size());
   for (const Node* node : graph.nodes) {
@@ -71,8 +75,11 @@ int CountNodes(const Graph& graph) {
 }
 
 void CountUses(const Graph& graph) {
-  ForEachMention(graph, [](Value& value, bool) { value.uses = 0; });
-  ForEachMention(graph, [](Value& value, bool is_use) { value.uses += is_use; });
+  ForEachMention(graph, [](Value& value, Mention) { value.uses = value.shape_uses = 0; });
+  ForEachMention(graph, [](Value& value, Mention mention) {
+    value.uses += mention != Mention::kDefinition;
+    value.shape_uses += mention == Mention::kShapeUse;
+  });
 }
 
 std::string ToText(const Graph& graph, int indent) {

@@ -62,6 +62,7 @@ struct Value {
 
   // For the passes.
   int uses = 0;
+  int shape_uses = 0;  // Those of the uses that read only its sizes.
   Value* replacement = nullptr;
 };
 
@@ -141,8 +142,9 @@ struct Graph {
   std::vector<Value*> outputs;
 };
 
+bool IsRandom(const Node& node);
 int CountNodes(const Graph& graph);
-// Sets Value::uses for all that the graph and its subgraphs mention.
+// Counts the uses of all that the graph and its subgraphs mention.
 void CountUses(const Graph& graph);
 std::string ToText(const Graph& graph, int indent = 0);
 

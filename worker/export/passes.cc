@@ -7,12 +7,15 @@
 
 #include "absl/strings/str_join.h"
 #include "worker/export/constants.h"
+#include "worker/export/patterns/patterns.h"
 
 namespace cairn::exporter {
 namespace {
 
 // Folding may add a constant of this many bytes; a larger one must replace as much.
 constexpr size_t kFreeBytes = 1024;
+constexpr std::string_view kLoopInvariant = "LoopInvariant";
+constexpr std::string_view kEarlyCheck = "EarlyCheck";
 
 void Follow(Value*& value) {
   while (value != nullptr && value->replacement != nullptr) value = value->replacement;
@@ -68,7 +71,7 @@ Tensor FoldConstant(const Node& node) {
 
 // Equal for nodes that compute the same. Empty if that cannot be told.
 std::string KeyOf(const Node& node) {
-  if (node.verbatim || node.op.starts_with("Random") || node.op == "Dropout") return "";
+  if (node.verbatim || IsRandom(node)) return "";
   std::string key = absl::StrCat(node.op, " ", reinterpret_cast<uintptr_t>(node.group));
   if (node.op == "Shape" && node.out()->sizes) {
     for (const Dim& dim : *node.out()->sizes) absl::StrAppend(&key, ",", dim.fixed, dim.expression);
@@ -97,21 +100,36 @@ class Optimizer {
   Optimizer(Builder& builder, const PassOptions& options) : builder_(builder), options_(options) {}
 
   std::vector<PassRecord> Run() && {
-    for (bool changed = true; changed && iteration_ < options_.max_iterations; ++iteration_) {
-      changed = Tidy();
-      for (const auto patterns : {CleanUpPatterns(), FusionPatterns()}) {
-        for (const auto& [name, rewrite] : patterns) {
-          if (options_.patterns && std::ranges::count(*options_.patterns, name) == 0) continue;
-          changed |= Sweep(name, rewrite, /*is_pattern=*/true);
-        }
-      }
+    Repeat({CleanUpPatterns(), FusionPatterns()});
+    Repeat({CleanUpPatterns(), PositionPatterns(), AttentionPatterns(), LayerPatterns()});
+    if (IsChosen(kLoopInvariant)) {
+      Record(kLoopInvariant, [&](PassRecord& it) { it.matches = HoistInvariants(builder_.main); });
     }
     Tidy();
+    bool changed = Sweep("allow_empty_attention", AllowEmptyAttention);
+    if (IsChosen(kEarlyCheck)) changed |= Sweep(kEarlyCheck, CheckBeforeLastLayer);
+    if (changed) Tidy();
     return std::move(records_);
   }
 
  private:
   using Rewrite = std::function<Tensor(const Node&)>;
+
+  bool IsChosen(std::string_view name) const {
+    return !options_.patterns || std::ranges::count(*options_.patterns, name) > 0;
+  }
+
+  void Repeat(std::initializer_list<Patterns> families) {
+    bool changed = true;
+    for (int i = 0; changed && i < options_.max_iterations; ++i, ++iteration_) {
+      changed = Tidy();
+      for (const Patterns patterns : families) {
+        for (const auto& [name, rewrite] : patterns) {
+          if (IsChosen(name)) changed |= Sweep(name, rewrite, /*is_pattern=*/true);
+        }
+      }
+    }
+  }
 
   bool Tidy() {
     bool changed = false;
@@ -237,6 +255,26 @@ class Optimizer {
   bool uses_are_stale_ = true;
 };
 
+// ONNX Runtime uses its fast convolutions only with weights of the same graph. What it computes
+// from constants in a branch or a loop counts as such.
+void OwnFilters(Builder& builder, Graph& graph) {
+  for (Node* node : std::exchange(graph.nodes, {})) {
+    for (Graph* inner : node->Subgraphs()) OwnFilters(builder, *inner);
+    builder.current = &graph;
+    builder.group = node->group;
+    const bool needs_them = &graph != &builder.main && node->op == "Conv" && !node->verbatim &&
+                            IsFloat32(node->in(1), 4);
+    for (size_t i = 1; needs_them && i < node->inputs.size(); ++i) {
+      if (!node->in(i)->data) continue;
+      const Node same{.op = "Reshape",
+                      .inputs = {node->inputs[i], ShapeOf(node->in(i)).value},
+                      .verbatim = true};
+      node->inputs[i] = builder.Add(same, 1)[0].value;
+    }
+    graph.nodes.push_back(node);
+  }
+}
+
 void OwnOutputs(Builder& builder, Graph& graph) {
   std::unordered_set<const Value*> own;
   for (const Node* node : graph.nodes) {
@@ -254,17 +292,13 @@ void OwnOutputs(Builder& builder, Graph& graph) {
 
 }  // namespace
 
-const Node* MadeBy(Tensor x, std::string_view op) {
-  const Node* node = x ? x->producer : nullptr;
-  const bool fits = node && node->op == op && !node->verbatim && node->group == x.builder().group;
-  return fits ? node : nullptr;
-}
-
 std::vector<std::string> PatternNames() {
   std::vector<std::string> names;
-  for (const auto patterns : {CleanUpPatterns(), FusionPatterns()}) {
+  for (const Patterns patterns : {CleanUpPatterns(), FusionPatterns(), PositionPatterns(),
+                                  AttentionPatterns(), LayerPatterns()}) {
     for (const Pattern& pattern : patterns) names.emplace_back(pattern.name);
   }
+  for (const std::string_view name : {kLoopInvariant, kEarlyCheck}) names.emplace_back(name);
   return names;
 }
 
@@ -274,6 +308,8 @@ std::vector<PassRecord> Optimize(Builder& builder, const PassOptions& options) {
 
 void NameOutputs(Builder& builder, const std::vector<std::string>& names,
                  const std::vector<std::map<int, std::string>>& axes) {
+  builder.stem = "filter";
+  OwnFilters(builder, builder.main);
   builder.group = nullptr;
   builder.stem = "output";
   OwnOutputs(builder, builder.main);

@@ -43,8 +43,8 @@ CASES = [
     ("NeedlessExpand", Lambda(lambda x: x + x[:1].expand_as(x)), ["Slice", "Add"]),
     ("Gelu", Lambda(lambda x: x * 0.5 * (1 + torch.erf(x / math.sqrt(2)))), ["Gelu"]),
     ("Gelu", Lambda(tanh_gelu), ["Gelu"]),
-    ("LayerNorm", HandWrittenNorm(), ["LayerNormalization"]),
-    ("NormAffine", HandWrittenNorm(), ["LayerNormalization"]),
+    ("LayerNorm", HandWrittenNorm(), ["ReduceMean", "Sub", "LayerNormalization"]),
+    ("NormAffine", HandWrittenNorm(), ["ReduceMean", "Sub", "LayerNormalization"]),
     (
         "RmsNorm",
         Lambda(lambda x: x * (x.square().mean(-1, True) + 1e-3).rsqrt()),

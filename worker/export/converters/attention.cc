@@ -33,7 +33,11 @@ Tensor Attention(const Call& c, bool shares_heads) {
         as_bias(Op("LessOrEqual", {Range(Size(key, -2)), Unsqueeze(Range(Size(query, -2)), {1})}));
     bias = bias ? bias + causal : causal;
   }
-  if (bias) scores = scores + bias;
+  if (bias) {
+    const Shape shape = scores.shape();
+    scores = scores + bias;
+    scores->shape = shape;  // PyTorch lets no mask enlarge the scores.
+  }
   Tensor weights = Op("Softmax", {scores}, {{"axis", -1}});
   if (c.Float("dropout_p", 0) > 0) {
     weights = Op("Dropout",

@@ -64,23 +64,39 @@ Tensors BatchNorm(const Call& c, bool training) {
   return results;
 }
 
-// Over the last axis of [N, groups, elements].
-Tensor NormalizeGroups(Tensor grouped, double epsilon) {
-  if (grouped.dtype() == DType::kFloat64) return Moments(grouped, {2}, epsilon).normalized;
-  const Tensor groups = Size(grouped, 1);
-  Builder& builder = grouped.builder();
-  return Op("InstanceNormalization",
-            {grouped, Full(builder, {groups}, grouped.dtype(), 1),
-             Full(builder, {groups}, grouped.dtype(), 0)},
-            {{"epsilon", epsilon}});
+// ONNX Runtime's kernels lose their digits where the mean is large against the spread: its layer
+// norm subtracts the squared mean from the mean square, and gives NaN at a ratio of 10,000. A
+// normalisation is the same after any shift, so they get an input whose mean is about zero.
+Tensor Centred(Tensor x, const Ints& axes) { return Op("Sub", {x, Op("ReduceMean", {x, axes})}); }
+
+// `grouped` is the input as [N, groups, elements].
+Tensor NormalizeGroups(const Call& c, Tensor grouped, double epsilon) {
+  const Tensor x = c.Get("input");
+  const auto ungrouped = [&](Tensor it) { return Reshape(it, {ShapeOf(x)}); };
+  if (x.dtype() == DType::kFloat64) {
+    return ChannelAffine(c, ungrouped(Moments(grouped, {2}, epsilon).normalized));
+  }
+  // The operator has a scale and a shift for each group.
+  const bool is_per_channel = grouped.dim(1) == x.dim(1);
+  const auto per_group = [&](const char* name, Real neutral) {
+    return is_per_channel ? OrFilled(c, name, Size(grouped, 1), x.dtype(), neutral)
+                          : Full(c.builder, {Size(grouped, 1)}, x.dtype(), neutral);
+  };
+  const Tensor y =
+      ungrouped(Op("InstanceNormalization",
+                   {Centred(grouped, {2}), per_group("weight", 1), per_group("bias", 0)},
+                   {{"epsilon", epsilon}}));
+  return is_per_channel ? y : ChannelAffine(c, y);
 }
 
-Tensor Grouped(Tensor x, int64_t groups) { return Reshape(x, {Size(x, 0), groups, -1}); }
+Tensor Grouped(Tensor x, int64_t groups) {
+  return x.rank() == 3 && x.dim(1).fixed == groups ? x : Reshape(x, {Size(x, 0), groups, -1});
+}
 
 Tensors GroupNorm(Call& c) {
   const Tensor x = c.Get("input"), grouped = Grouped(x, c.Int("groups"));
   const double epsilon = c.Float("eps", 1e-5);
-  const Tensor y = ChannelAffine(c, Reshape(NormalizeGroups(grouped, epsilon), {ShapeOf(x)}));
+  const Tensor y = NormalizeGroups(c, grouped, epsilon);
   if (!c.Wants(1) && !c.Wants(2)) return {y};
   const Moments moments(Widened(grouped), {2}, epsilon);
   return {y, Squeeze(moments.mean, {2}), Squeeze(moments.inverse_deviation, {2})};
@@ -88,8 +104,7 @@ Tensors GroupNorm(Call& c) {
 
 Tensor InstanceNorm(Call& c) {
   if (!c.Flag("use_input_stats")) return BatchNorm(c, false)[0];
-  const Tensor x = c.Get("input");
-  return ChannelAffine(c, Reshape(NormalizeGroups(Flatten(x, 2), c.Float("eps")), {ShapeOf(x)}));
+  return NormalizeGroups(c, Flatten(c.Get("input"), 2), c.Float("eps"));
 }
 
 int FirstNormalizedAxis(const Call& c) {
@@ -102,7 +117,8 @@ Tensors LayerNorm(Call& c) {
   const double epsilon = c.Float("eps", 1e-5);
   const Tensor y =
       Op("LayerNormalization",
-         {x, OrFilled(c, "weight", ShapeOf(x, axis), x.dtype(), 1), c.Get("bias", x.dtype())},
+         {Centred(x, Iota(axis, x.rank())), OrFilled(c, "weight", ShapeOf(x, axis), x.dtype(), 1),
+          c.Get("bias", x.dtype())},
          {{"axis", axis - x.rank()}, {"epsilon", epsilon}});
   if (!c.Wants(1) && !c.Wants(2)) return {y};
   const Moments moments(Widened(x), Iota(axis, x.rank()), epsilon);

@@ -90,9 +90,11 @@ Layer RunLayer(const std::string& mode, const Layer& in, Tensor lengths,
            biases.empty() ? Tensor() : Stack(biases, 0), Cast(lengths, DType::kInt32),
            IsZeros(in.h) ? Tensor() : in.h, IsZeros(in.c) ? Tensor() : in.c},
           attributes, mode == "LSTM" ? 3 : 2);
-  const Tensor y =
-      directions == 1 ? Squeeze(out[0], {1}) : Flatten(Permute(out[0], {0, 2, 1, 3}), 2);
-  return {y, out[1], mode == "LSTM" ? out[2] : Tensor()};
+  // ONNX Runtime splits and joins the directions faster than it transposes them.
+  const Tensor y = directions == 1
+                       ? out[0]
+                       : Concat(Ops("Split", {out[0]}, {{"axis", 1}, {"num_outputs", 2}}, 2), 3);
+  return {Squeeze(y, {1}), out[1], mode == "LSTM" ? out[2] : Tensor()};
 }
 
 std::vector<Cell> CellsOf(const Tensors& weights, int64_t count, bool has_biases) {

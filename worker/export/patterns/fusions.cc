@@ -3,14 +3,14 @@
 #include <numbers>
 
 #include "worker/export/constants.h"
-#include "worker/export/passes.h"
+#include "worker/export/patterns/patterns.h"
 
 namespace cairn::exporter {
 namespace {
 
 bool IsAbout(Tensor x, double number) {
-  const std::optional<Real> known = Known(x);
-  return known && x.rank() == 0 && std::abs(*known - number) <= 1e-6 * std::abs(number);
+  const std::optional<Real> known = ScalarIn(x);
+  return known && std::abs(*known - number) <= 1e-6 * std::abs(number);
 }
 
 // If `x` is the commutative `op` of `number` and something, that something.
@@ -79,14 +79,6 @@ Tensor Gelu(const Node& node) {
   return {};
 }
 
-// If `x` is the mean of something over its last axis, that something.
-Tensor Averaged(Tensor x) {
-  const Node* mean = MadeBy(x, "ReduceMean");
-  const bool last = mean && mean->Get<int64_t>("keepdims", 1) == 1 &&
-                    Known(mean->in(1)) == mean->in(0).rank() - 1;
-  return last ? mean->in(0) : Tensor();
-}
-
 struct Normalized {
   Tensor x;
   double epsilon;
@@ -116,9 +108,9 @@ Tensor Normalization(const char* op, Tensor x, double epsilon) {
 
 Tensor LayerNorm(const Node& node) {
   const std::optional<Normalized> match = MatchNormalized(node);
-  const Node* centred = match ? MadeBy(match->x, "Sub") : nullptr;
-  if (centred == nullptr || Averaged(centred->in(1)).value != centred->inputs[0]) return {};
-  return Normalization("LayerNormalization", centred->in(0), match->epsilon);
+  if (!match || !Uncentred(match->x)) return {};
+  // The operator gets the centred input, for the reason that the converter of layer_norm gives.
+  return Normalization("LayerNormalization", match->x, match->epsilon);
 }
 
 Tensor RmsNorm(const Node& node) {
@@ -192,7 +184,7 @@ Tensor Gemm(const Node& node) {
 
 }  // namespace
 
-std::span<const Pattern> FusionPatterns() {
+Patterns FusionPatterns() {
   static constexpr Pattern kPatterns[] = {{"Gelu", Gelu},       {"LayerNorm", LayerNorm},
                                           {"RmsNorm", RmsNorm}, {"NormAffine", NormAffine},
                                           {"Gemm", Gemm},       {"BatchNorm", BatchNorm}};
