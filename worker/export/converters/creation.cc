@@ -23,6 +23,8 @@ Tensor Arange(Call& c) {
   const bool real = IsFloat(Promote(in));
   const DType dtype = c.ResultType(real ? DType::kFloat32 : DType::kInt64);
   for (Tensor& it : in) it = Cast(it, real && IsFloat(dtype) ? DType::kFloat64 : DType::kInt64);
+  // Such a range is known to be as long as the size that it ends at.
+  if (in[1]->sizes && Known(in[0]) == 0 && Known(in[2]) == 1) return Cast(Range(in[1]), dtype);
   if (!IsFloat(in[0].dtype())) return Cast(Op("Range", {in[0], in[1], in[2]}), dtype);
   // Range would add up the steps' rounding errors.
   const Tensor count = Cast(Op("Ceil", {(in[1] - in[0]) / in[2]}), DType::kInt64);

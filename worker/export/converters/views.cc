@@ -69,7 +69,11 @@ Tensor Narrow(Call& c) {
   const Tensor size = Size(c.Self(), c.Axis("dim"));
   Tensor start = Pack(c.builder, c.Sizes("start"));
   if (Known(start).value_or(-1) < 0) start = Where(Less(start, 0), start + size, start);
-  return Slice(c.Self(), c.Axis("dim"), start, c.Get("length") + start);
+  const Tensor length = c.Get("length"),
+               part = Slice(c.Self(), c.Axis("dim"), start, length + start);
+  if (length->sizes && part.value != c.Self().value)
+    part->shape->at(c.Axis("dim")) = length->sizes->at(0);
+  return part;
 }
 
 Tensor Roll(Call& c) {

@@ -2,7 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+#include <nlohmann/json.hpp>
+
 #include "worker/export/call.h"
+#include "worker/export/constants.h"
+#include "worker/graph/network.h"
 #include "worker/graph/size_expression.h"
 
 namespace cairn::exporter {
@@ -40,6 +45,39 @@ TEST(ExportTest, AGuardThatCannotBeEnforcedIsAnError) {
   EXPECT_EQ(Convert(program, {})->report.guards, program.guards);
   program.guards = {"other.shape[0] > 4"};
   EXPECT_EQ(Convert(program, {}).status().code(), absl::StatusCode::kInvalidArgument);
+}
+
+// One block of built-in layers, after a subsampling that leaves the time axis without a name.
+graph::Program BuiltInBlock(const std::string& settings) {
+  const auto layers = nlohmann::json::parse(absl::StrCat(
+      R"([{"type": "conv_subsampling", "units": 32}, {"blocks": 1, "heads": 2, )", settings, "}]"));
+  graph::Program program{graph::BuildNetwork(layers, {.input_dim = 8, .outputs = 5})->portable};
+  const graph::Size batch{.expression = "batch"}, time{.expression = "time"};
+  constexpr auto kTensor = graph::ValueInfo::Kind::kTensor;
+  program.graph.infos = {{"features", kTensor, DType::kFloat32, {batch, time, {8}}},
+                         {"lengths", kTensor, DType::kInt64, {batch}}};
+  int count = 0;
+  for (const graph::Weight& weight : program.graph.weights) {
+    program.weights.push_back(Encode(weight.dtype, Product(weight.shape),
+                                     [&](int64_t) { return std::sin(++count * 100) / 5; }));
+  }
+  return program;
+}
+
+TEST(ExportTest, BuiltInLayersGetTheOperatorsOfOpset23) {
+  const std::tuple<const char*, int> cases[] = {
+      {R"("type": "conformer")", 0},
+      {R"("type": "conformer", "positions": "rotary")", 2},
+      {R"("type": "transformer", "positions": "rotary", "causal": true)", 2}};
+  for (const auto& [settings, rotations] : cases) {
+    const absl::StatusOr<Exported> model = Convert(BuiltInBlock(settings), {.opset = 23});
+    ASSERT_TRUE(model.ok()) << model.status();
+    std::map<std::string, int> matches;
+    for (const PassRecord& record : model->report.passes) matches[record.name] += record.matches;
+    EXPECT_EQ(matches["Attention"], 1) << settings;
+    EXPECT_EQ(matches["Rotary"], rotations) << settings;
+    EXPECT_EQ(Serialize(*model).status(), absl::OkStatus());
+  }
 }
 
 TEST(SizeExpressionTest, ReadsSympyAndPythonWithPythonsMeaning) {
