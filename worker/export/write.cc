@@ -95,8 +95,10 @@ class Writer {
   void WriteInfo(const Value& value, Scope& scope, onnx::ValueInfoProto& info) {
     info.set_name(scope.NameOf(&value));
     if (!value.dtype && !value.shape) return;  // Such as a sequence, whose type ONNX infers.
-    // A function may be called with other sizes.
-    const Value typed{.dtype = value.dtype, .shape = scope.numbered ? std::nullopt : value.shape};
+    // A function may be called with other sizes. ONNX Runtime must know a loop's counter for a
+    // scalar.
+    const bool has_shape = !scope.numbered || value.shape == Shape();
+    const Value typed{.dtype = value.dtype, .shape = has_shape ? value.shape : std::nullopt};
     WriteType(typed, [&](const Dim& dim) { return NameOf(dim); }, *info.mutable_type());
   }
 

@@ -106,10 +106,13 @@ def test_modes_selections_and_segments():
     def inputs(rows, columns):
         return noise(rows, columns).round(), noise(rows) > 0
 
+    formulas = Formulas(chosen, inputs(5, 6), "mn m")
+    for rows, columns in [(2, 3), (13, 4), (6, 15)]:
+        formulas.compare(*inputs(rows, columns))
+
+
+def test_combinations():
     def triples(x):
         return {"distinct": torch.combinations(x, 3), "repeating": torch.combinations(x, 2, True)}
 
     Formulas(triples, (noise(5),)).compare(noise(5).flip(0))
-    formulas = Formulas(chosen, inputs(5, 6), "mn m")
-    for rows, columns in [(2, 3), (13, 4), (6, 15)]:
-        formulas.compare(*inputs(rows, columns))

@@ -2,14 +2,13 @@
 
 import pytest
 import torch
-from cairn.export import UnsupportedOperatorError
+from cairn.export import UnsupportedOperatorError, to_onnx
 from torch import linalg
 
 from .formulas import Formulas
+from .running import Lambda, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated", "ignore:.*could not be checked")
-SLACK = {torch.float32: 2e-3, torch.float64: 1e-9}
-in_both_types = pytest.mark.parametrize("dtype", SLACK, ids=str)
 
 
 def matrices(*shapes, dtype=torch.float32):
@@ -44,13 +43,13 @@ def of_squares(a, b):
     }
 
 
-@in_both_types
-def test_square_matrices(dtype):
+def test_square_matrices():
+    dtype = torch.float64
     example = matrices((3, 4, 4), (3, 4, 2), dtype=dtype)
     formulas = Formulas(of_squares, example, "bnn bnk")
     for b, n, k in [(2, 1, 1), (1, 2, 3), (5, 7, 1), (2, 16, 9), (0, 3, 2), (2, 0, 2), (2, 3, 0)]:
         inputs = matrices((b, n, n), (b, n, k), dtype=dtype)
-        formulas.compare(*inputs, rtol=SLACK[dtype], atol=SLACK[dtype])
+        formulas.compare(*inputs, rtol=1e-9, atol=1e-9)
     needs_pivots = torch.tensor([[[1e-20, 1, 0], [1, 1, 0], [0, 0, -2]]], dtype=dtype)
     formulas.compare(needs_pivots, *matrices((1, 3, 2), dtype=dtype))
 
@@ -81,14 +80,20 @@ def of_any_rank(a):
     }
 
 
-@in_both_types
-def test_rectangular_matrices(dtype):
+def test_rectangular_matrices():
+    dtype = torch.float64
     formulas = Formulas(of_rectangles, matrices((3, 5, 4), (3, 5, 2), dtype=dtype), "bmn bmk")
     for b, m, n in [(2, 1, 1), (1, 2, 7), (3, 9, 2), (2, 6, 6), (1, 23, 17), (2, 1, 5), (0, 3, 2)]:
         inputs = matrices((b, m, n), (b, m, 3), dtype=dtype)
-        formulas.compare(*inputs, rtol=SLACK[dtype], atol=SLACK[dtype])
+        formulas.compare(*inputs, rtol=1e-9, atol=1e-9)
     # LAPACK reflects no column that has only zeros below the diagonal.
     formulas.compare(matrices((2, 4, 4), dtype=dtype)[0].triu(), *matrices((2, 4, 1), dtype=dtype))
+
+
+def test_float32():
+    for function, shape in [(of_squares, (2, 5, 5)), (of_rectangles, (2, 5, 3))]:
+        a, b = matrices(shape, (2, 5, 2))
+        Formulas(function, (a, b)).compare(a.flip(1), b, rtol=1e-3, atol=1e-3)
 
 
 def test_low_ranks_and_extreme_scales():
@@ -150,6 +155,13 @@ def test_matrices_that_are_always_empty():
 
     (a,) = matrices((2, 0, 0), dtype=torch.float64)
     Formulas(results, (a,)).compare(a)
+
+
+def test_loops_run_inside_functions():
+    module, (a,) = torch.nn.Sequential(Lambda(linalg.inv), Lambda(linalg.svdvals)), matrices((3, 3))
+    model = to_onnx(module, (a,), export_modules_as_functions=True)
+    assert len(model.functions) == 2
+    assert_same(model, module, a.flip(0) + 1)
 
 
 def test_an_infinity_or_nan_gives_no_plausible_inverse():

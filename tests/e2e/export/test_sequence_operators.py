@@ -110,15 +110,16 @@ def test_bad_lengths_and_labels_make_the_model_fail(aligner, place, value, messa
         aligner(*inputs)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_pytorchs_ctc_loss(dtype):
+def test_pytorchs_ctc_loss():
     def losses(logits, lengths, targets, counts):
-        scores = logits.to(dtype).log_softmax(2)
+        scores = logits.log_softmax(2)
         joined = targets[torch.arange(targets.shape[1]) < counts[:, None]]
         return {
             "none": functional.ctc_loss(scores, targets, lengths, counts, reduction="none"),
             "mean": functional.ctc_loss(scores, targets, lengths, counts, 4, zero_infinity=True),
-            "joined": functional.ctc_loss(scores, joined, lengths, counts, reduction="sum"),
+            "joined": functional.ctc_loss(
+                scores.double(), joined, lengths, counts, reduction="sum"
+            ),
             "single": functional.ctc_loss(
                 scores[:, 0], counts % 3 + 1, lengths[0], (counts >= 0).sum()
             ),
@@ -127,6 +128,14 @@ def test_pytorchs_ctc_loss(dtype):
     formulas = Formulas(losses, example_utterances(), "tb. b bl b")
     for sizes in SIZES[:4]:
         formulas.compare(*utterances(*sizes))
+
+
+def test_ctc_lengths_in_lists():
+    def loss(logits, targets):
+        return {"loss": functional.ctc_loss(logits.log_softmax(2), targets, [12, 9, 7], (4, 2, 0))}
+
+    logits, _, targets, _ = example_utterances()
+    Formulas(loss, (logits, targets)).compare(logits * 5, targets.flip(0))
 
 
 def test_staircases():

@@ -58,6 +58,22 @@ def _combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tens
     return x[torch.nonzero_static(rises, size=count)]
 
 
+def _ctc_loss_of_lists(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Sequence[int],
+    target_lengths: Sequence[int],
+    *options: Any,
+    **named: Any,
+) -> Tensor:
+    """PyTorch's own makes real tensors of the lists, and writes to fake ones in doing so."""
+    lengths = (
+        torch.stack([torch.full((), n) for n in it]) for it in (input_lengths, target_lengths)
+    )
+    loss: Tensor = aten.ctc_loss.Tensor(log_probs, targets, *lengths, *options, **named)
+    return loss
+
+
 def _masked_select(usual: Callable[..., Tensor], x: Tensor, mask: Tensor) -> Tensor:
     """PyTorch's bound on the count forgets that the mask may have more elements."""
     return usual(*torch.broadcast_tensors(x, mask))
@@ -98,6 +114,7 @@ COMPOSITES: dict[Any, Callable[..., Tensor]] = {
     aten.max_pool1d.default: _max_pool_as_image,
     aten.cov.default: _covariance,
     aten.combinations.default: _combinations,
+    aten.ctc_loss.IntList: _ctc_loss_of_lists,
 }
 _RULES: dict[Any, Callable[..., Any]] = {
     aten.masked_select.default: _masked_select,
