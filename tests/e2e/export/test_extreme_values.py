@@ -111,6 +111,19 @@ def test_modes_selections_and_segments():
         formulas.compare(*inputs(rows, columns))
 
 
+def test_searches_in_sequences_that_vary():
+    def found(rows, x):
+        return {
+            "rows": torch.searchsorted(rows.sort(1).values, x, right=True),
+            "sorter": torch.searchsorted(rows[0], x, sorter=rows[0].argsort()),
+            "as given": torch.bucketize(x, rows[1]),
+        }
+
+    formulas = Formulas(found, (noise(2, 6), noise(2, 4)), ".n .m")
+    for size in (1, 2, 37):
+        formulas.compare(noise(2, size).round(), sprinkled(noise(2, 30).round(), math.nan))
+
+
 def test_combinations():
     def triples(x):
         return {"distinct": torch.combinations(x, 3), "repeating": torch.combinations(x, 2, True)}

@@ -22,13 +22,26 @@ Tensor Index(Call& c) {
   return Permute(found, order);
 }
 
-// For each of `values`, how many of the last axis of `sorted` are below it.
+// For each of `values`, how many of the last axis of `sorted` are below it. NaN is above them all.
 Tensor SearchSorted(Tensor sorted, Tensor values, bool right) {
   const Tensors in = Promoted({sorted, values});
-  const Tensor rows = sorted.rank() == 1 ? in[0] : Unsqueeze(in[0], {-2});
-  // Negated, so that NaN comes after everything.
-  const Tensor below = Not(Op(right ? "Less" : "LessOrEqual", {Unsqueeze(in[1], {-1}), rows}));
-  return Reduce("Sum", Cast(below, DType::kInt64), {-1});
+  const auto is_above = [&](Tensor value, Tensor bound) {
+    return Not(right ? Less(value, bound) : AtMost(value, bound));
+  };
+  // Fixed boundaries are mostly few, and counting them needs no loop.
+  if (sorted->data && sorted.rank() == 1) {
+    return Reduce("Sum", Longs(is_above(AsColumn(in[1]), in[0])), {-1});
+  }
+  // It bisects as PyTorch does, and so agrees with it even where the order is broken.
+  const Tensor size = Item(Size(sorted, -1)),
+               zeros = Full(size.builder(), {ShapeOf(values)}, DType::kInt64, 0);
+  const auto is_open = [](const Tensors& now) { return AnyOf(Less(now[0], now[1])); };
+  return LoopWhile(size, {zeros, zeros + size}, is_open, [&](Tensor, const Tensors& now) {
+    const Tensor middle = (now[0] + now[1]) / 2, place = Min(middle, size - 1);
+    const Tensor bound = sorted.rank() == 1 ? Gather(in[0], place, 0) : TakeAlong(in[0], place, -1);
+    const Tensor rises = And(Less(now[0], now[1]), is_above(in[1], bound));
+    return Tensors{Where(rises, middle + 1, now[0]), Where(rises, now[1], middle)};
+  })[0];
 }
 
 // For each of `total` places, the number of the last run that starts at or before it.
@@ -190,8 +203,8 @@ void AddIndexing(Dispatcher& t) {
   t.Add("bucketize.Tensor bucketize.Scalar", "self boundaries",
         [](Call& c) { return SearchSorted(c.Get("boundaries"), c.Self(), c.Flag("right")); });
   t.Add("searchsorted.Tensor searchsorted.Scalar", "sorted_sequence self", [](Call& c) {
-    // Counting needs no order, so `sorter` changes nothing.
-    return SearchSorted(c.Get("sorted_sequence"), c.Self(),
+    const Tensor given = c.Get("sorted_sequence");
+    return SearchSorted(c.Has("sorter") ? TakeAlong(given, c.Get("sorter"), -1) : given, c.Self(),
                         c.Flag("right") || c.Text("side") == "right");
   });
   t.Add("_unique _unique2", "self sorted return_inverse return_counts", Unique);
