@@ -773,9 +773,15 @@ void Walk(Fields& fields, Input& value) {
   fields.Field("classes", value.classes);
 }
 
+std::string_view NameOf(SherpaOnnx::Type value) { return ChoiceAt(value, {"transducer", "ctc"}); }
+
 void Walk(Fields& fields, SherpaOnnx& value) {
+  fields.Field("type", value.type);
   fields.Field("max_labels_per_frame", value.max_labels_per_frame);
+  fields.Field("chunk_frames", value.chunk_frames);
 }
+
+std::string_view NameOf(OnnxExport::Weights value) { return ChoiceAt(value, {"float16", "int8"}); }
 
 std::string_view NameOf(OnnxExport::Device value) { return ChoiceAt(value, {"cpu", "gpu"}); }
 
@@ -788,6 +794,13 @@ void Walk(Fields& fields, OnnxExport& value) {
   fields.Field("trust_code", value.trust_code);
   fields.Field("opset", value.opset);
   fields.Field("tolerance", value.tolerance);
+  fields.Field("streaming", value.streaming);
+  fields.Field("weights", value.weights);
+  fields.Field("keep_weights", value.keep_weights);
+  fields.Field("dev_features", value.dev_features);
+  fields.Field("dev_corpus", value.dev_corpus);
+  fields.Field("max_wer_increase", value.max_wer_increase);
+  fields.Field("weights_tolerance", value.weights_tolerance);
   fields.Field("sherpa_onnx", value.sherpa_onnx);
   fields.Field("python_prolog", value.python_prolog);
   fields.Field("returnn_config", value.returnn_config);

@@ -17,6 +17,7 @@ namespace cairn::params {
 struct OnnxExport {
   static constexpr std::string_view kKind = "onnx_export";
 
+  enum class Weights { kFloat16, kInt8 };
   enum class Device { kCpu, kGpu };
 
   std::string checkpoint;
@@ -27,6 +28,13 @@ struct OnnxExport {
   bool trust_code = false;
   int64_t opset = 21;
   std::optional<double> tolerance;
+  bool streaming = false;
+  std::optional<Weights> weights;
+  std::optional<std::vector<std::string>> keep_weights;
+  std::optional<std::string> dev_features;
+  std::optional<std::string> dev_corpus;
+  std::optional<double> max_wer_increase;
+  std::optional<double> weights_tolerance;
   std::optional<SherpaOnnx> sherpa_onnx;
   std::optional<std::string> python_prolog;
   std::optional<std::string> returnn_config;
@@ -39,6 +47,7 @@ struct OnnxExport {
 
   bool operator==(const OnnxExport&) const = default;
 };
+std::string_view NameOf(OnnxExport::Weights value);
 std::string_view NameOf(OnnxExport::Device value);
 
 }  // namespace cairn::params

@@ -23,6 +23,41 @@ Param Inputs() {
       .Optional();
 }
 
+// `is_own` says that the checkpoint is a `train` job's, which knows its labels and its layers.
+absl::Status CheckDeployment(const Json& params, bool is_own) {
+  const auto has = [&](const char* name) { return !params[name].is_null(); };
+  const bool streams = params["streaming"] != false;
+  for (const char* name : {"sherpa_onnx", "dev_features", "dev_corpus"}) {
+    if (!is_own && has(name)) return Invalid(name, ": is only for a `train` job's checkpoint");
+  }
+  if (!is_own && streams) {
+    return Invalid(
+        "streaming: is only for built-in layers; export a module with caches by "
+        "cairn.export.to_streaming_onnx");
+  }
+  for (const char* name :
+       {"dev_features", "dev_corpus", "max_wer_increase", "weights_tolerance", "keep_weights"}) {
+    if (has(name) && !has("weights")) return Invalid(name, ": needs `weights: float16` or `int8`");
+  }
+  const bool has_dev = has("dev_features") || has("dev_corpus");
+  if (has("dev_features") && has("dev_corpus"))
+    return Invalid("dev_features: give either this or `dev_corpus`");
+  if (has("max_wer_increase") && !has_dev)
+    return Invalid("max_wer_increase: needs `dev_corpus` or `dev_features`");
+  if (is_own && params["weights"] == "int8" && !has_dev && !has("weights_tolerance")) {
+    return Invalid(
+        "weights: int8 can cost words, so give `dev_corpus` or `dev_features` to measure that; or "
+        "give `weights_tolerance`, such as 0.1, to compare only the outputs for noise");
+  }
+  if (!has("sherpa_onnx")) return absl::OkStatus();
+  const Json& sherpa = params["sherpa_onnx"];
+  if (sherpa["type"] == "ctc" && !sherpa["max_labels_per_frame"].is_null())
+    return Invalid("sherpa_onnx: max_labels_per_frame is only for a transducer");
+  if (!streams && !sherpa["chunk_frames"].is_null())
+    return Invalid("sherpa_onnx: chunk_frames needs `streaming: true`");
+  return absl::OkStatus();
+}
+
 absl::Status CheckExport(const Json& params) {
   const bool is_module = !params["model"].is_null();
   const bool is_returnn = HasReturnnConfig(params);
@@ -30,9 +65,7 @@ absl::Status CheckExport(const Json& params) {
   if (is_module == params["inputs"].is_null()) {
     return Invalid("inputs: describes the arguments of `model`, so give both or neither");
   }
-  if ((is_module || is_returnn) && !params["sherpa_onnx"].is_null()) {
-    return Invalid("sherpa_onnx: is only for a transducer from a `train` job");
-  }
+  CAIRN_RETURN_IF_ERROR(CheckDeployment(params, !is_module && !is_returnn));
   if (is_returnn) return CheckReturnnConfig(params);
   for (const char* name : {"returnn_python_exe", "returnn_root", "device"}) {
     if (!params[name].is_null()) return Invalid(name, ": is only for a RETURNN config");
@@ -44,12 +77,46 @@ absl::Status CheckExport(const Json& params) {
   return absl::OkStatus();
 }
 
-std::vector<Output> SherpaOutputs(const Json& params) {
-  if (params.value("sherpa_onnx", Json()).is_null()) return {};
-  return {FileOutput("encoder", "encoder.onnx", "On sherpa-onnx's own frames"),
-          FileOutput("predictor", "predictor.onnx", "What sherpa-onnx calls the decoder"),
-          FileOutput("joiner", "joiner.onnx", "With the blank as output 0"),
-          FileOutput("tokens", "tokens.txt", "Each output's text")};
+std::vector<Output> DeploymentOutputs(const Json& params) {
+  std::vector<Output> outputs;
+  const bool streams = params.value("streaming", Json()) == true;
+  if (streams)
+    outputs.push_back(FileOutput("streaming", "streaming.onnx", "With states in and out"));
+  const Json sherpa = params.value("sherpa_onnx", Json());
+  if (sherpa.is_null()) return outputs;
+  outputs.push_back(FileOutput("encoder", "encoder.onnx", "On sherpa-onnx's own frames"));
+  outputs.push_back(FileOutput("tokens", "tokens.txt", "Each output's text"));
+  if (streams) {
+    outputs.push_back(FileOutput("streaming_encoder", "streaming_encoder.onnx",
+                                 "For sherpa-onnx's online recogniser"));
+  }
+  if (sherpa.value("type", Json()) == "ctc") return outputs;
+  outputs.push_back(
+      FileOutput("predictor", "predictor.onnx", "What sherpa-onnx calls the decoder"));
+  outputs.push_back(FileOutput("joiner", "joiner.onnx", "With the blank as output 0"));
+  return outputs;
+}
+
+Param SherpaOnnx() {
+  return Record("sherpa_onnx",
+                "Fail unless sherpa-onnx can run this model, and add the outputs encoder and "
+                "tokens; with `streaming`, also streaming_encoder",
+                {Choice("type",
+                        "The kind of model; a transducer adds the outputs predictor and joiner",
+                        {"transducer", "ctc"})
+                     .Default("transducer"),
+                 Int("max_labels_per_frame",
+                     "The most that a transducer finds on one frame; by default as in `recognize`")
+                     .AtLeast(1)
+                     .AtMost(1000)
+                     .Optional(),
+                 Int("chunk_frames",
+                     "The frames of 10 ms that it streams at a time; by default the fewest from 16 "
+                     "on that the layers allow")
+                     .AtLeast(1)
+                     .AtMost(1000)
+                     .Optional()})
+      .Optional();
 }
 
 Kind ExportKind() {
@@ -69,15 +136,23 @@ Kind ExportKind() {
           .AtLeast(0)
           .Optional()
           .Unhashed(),
-      Record("sherpa_onnx",
-             "Fail unless sherpa-onnx can run this transducer, and add the outputs encoder, "
-             "predictor, joiner and tokens; {} takes the defaults",
-             {Int("max_labels_per_frame",
-                  "The most that it finds on one frame; by default as in `recognize`")
-                  .AtLeast(1)
-                  .AtMost(1000)
-                  .Optional()})
+      Bool("streaming",
+           "Add the output `streaming`, a model that takes an utterance chunk by chunk")
+          .Default(false),
+      Choice("weights", "Store the weights in this smaller type", {"float16", "int8"}).Optional(),
+      List("keep_weights", "Weights or layers that keep their type", String("", "")).Optional(),
+      Path("dev_features", "The word error rate on these is measured with full and small weights")
           .Optional(),
+      Manifest("dev_corpus", "Or on this").Optional(),
+      Float("max_wer_increase", "How far that rate may rise, in points of percent; by default 0.5")
+          .AtLeast(0)
+          .Optional(),
+      Float("weights_tolerance",
+            "The relative error that small weights may cause in an output; without dev data, by "
+            "default 0.01 for float16, and for a module 0.1 for int8")
+          .AtLeast(0)
+          .Optional(),
+      SherpaOnnx(),
   };
   for (Param& param : ReturnnConfigParams({
            Choice("device",
@@ -105,7 +180,7 @@ Kind ExportKind() {
       .uses_gpus = true,
       .takes_python_model = true,
       .check = CheckExport,
-      .more_outputs = SherpaOutputs,
+      .more_outputs = DeploymentOutputs,
   };
 }
 

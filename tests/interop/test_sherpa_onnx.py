@@ -1,4 +1,4 @@
-"""The real sherpa-onnx runs an exported transducer, on features that are really Kaldi's."""
+"""The real sherpa-onnx runs exported models, on features that are really Kaldi's."""
 
 import subprocess
 import sys
@@ -58,8 +58,7 @@ def test_it_finds_the_same_words(tmp_path, stack, more):
     job = Job(tmp_path / "train", "train", **params, train=corpus, front_end=front_end).ok()
     checkpoint = job / "checkpoint.pt"
     export = Job(tmp_path / "export", "onnx_export", checkpoint=checkpoint, sherpa_onnx={}).ok()
-    own = Job(tmp_path / "own", "recognize", model=export / "model.onnx", corpus=corpus).ok()
-    texts = [line["text"] for line in read_lines(own / "hypotheses.jsonl")]
+    texts = own_texts(tmp_path / "own", export, corpus)
     rows = read_lines(tmp_path / "audio/list.jsonl")
     assert sum(text == row["text"] for text, row in zip(texts, rows, strict=True)) >= 10
 
@@ -73,6 +72,100 @@ def test_it_finds_the_same_words(tmp_path, stack, more):
         stream.accept_waveform(8000, samples_of(tmp_path / "audio" / row["audio"]))
     recognizer.decode_streams(streams)
     assert [" ".join(stream.result.text.split()) for stream in streams] == texts
+
+
+def own_texts(folder, export, corpus):
+    own = Job(folder, "recognize", model=export / "model.onnx", corpus=corpus).ok()
+    return [line["text"] for line in read_lines(own / "hypotheses.jsonl")]
+
+
+STREAMING_LAYERS = [
+    {"type": "normalize"},
+    {"type": "conv_subsampling", "units": 16, "channels": 4},
+    {"type": "conformer", "heads": 2, "kernel_size": 3, "chunk_size": 2, "left_context": 4},
+    {"type": "lstm", "units": 16, "bidirectional": False},
+]
+
+
+@pytest.mark.parametrize(
+    ("type", "labels", "more"),
+    [
+        ("ctc", {"type": "words"}, {"weights": "int8", "weights_tolerance": 0.1}),
+        # sherpa-onnx would drop a token SIL, and its graphs need the blank first.
+        ("ctc", {"type": "list", "labels": ["a", "|", "<pad>", "SIL", "c"]}, {}),
+        ("transducer", {"type": "characters"}, {}),
+    ],
+)
+def test_its_offline_and_online_recognisers_find_the_same_words(tmp_path, type, labels, more):
+    toy_corpus(tmp_path / "audio", 16, seed=1)
+    rows = read_lines(tmp_path / "audio/list.jsonl")
+    audio = [samples_of(tmp_path / "audio" / row["audio"]) for row in rows]
+    # The online recogniser takes only whole chunks of 8 frames, and one frame must follow the last.
+    audio = [np.concatenate([it, it[:300], it[:300]]) for it in audio]
+    audio = [it[: len(it) // 640 * 640] for it in audio]
+    for row, samples in zip(rows, audio, strict=True):
+        write_wav(tmp_path / "audio" / row["audio"], samples)
+        row["text"] = row["text"].replace("b", "SIL" if labels["type"] == "list" else "b")
+    corpus = write_lines(tmp_path / "audio/list.jsonl", rows)
+    params = TRAINING | {"model": {"layers": STREAMING_LAYERS}, "labels": labels, "train": corpus}
+    params |= {"loss": LOSS if type == "transducer" else {"type": type}, "learning_rate": 0.01}
+    params |= {"front_end": {"type": "log_mel"} | FOR_SHERPA, "num_epochs": 40, "save_interval": 40}
+    checkpoint = Job(tmp_path / "train", "train", **params).ok() / "checkpoint.pt"
+    given = {"streaming": True, "sherpa_onnx": {"type": type, "chunk_frames": 8}} | more
+    export = Job(tmp_path / "export", "onnx_export", checkpoint=checkpoint, **given).ok()
+    texts = own_texts(tmp_path / "own", export, corpus)
+    assert sum(text == row["text"] for text, row in zip(texts, rows, strict=True)) >= 10
+
+    files = export.value("report")["sherpa_onnx"] | {"tokens": str(export / "tokens.txt")}
+    offline, online = str(export / "encoder.onnx"), str(export / "streaming_encoder.onnx")
+    if type == "ctc":
+        offline = sherpa_onnx.OfflineRecognizer.from_zipformer_ctc(model=offline, **files)
+        online = sherpa_onnx.OnlineRecognizer.from_zipformer2_ctc(model=online, **files)
+    else:
+        files |= {"decoder": str(export / "predictor.onnx"), "joiner": str(export / "joiner.onnx")}
+        offline = sherpa_onnx.OfflineRecognizer.from_transducer(encoder=offline, **files)
+        online = sherpa_onnx.OnlineRecognizer.from_transducer(encoder=online, **files)
+    streams = [offline.create_stream() for _ in rows]
+    for stream, samples in zip(streams, audio, strict=True):
+        stream.accept_waveform(8000, samples)
+    offline.decode_streams(streams)
+    assert [" ".join(stream.result.text.split()) for stream in streams] == texts
+
+    streams = [online.create_stream() for _ in rows]
+    for stream, samples in zip(streams, audio, strict=True):
+        # Mirrored, as Kaldi's last frames are, so that all frames are the same as ours.
+        stream.accept_waveform(8000, np.concatenate([samples, samples[:-161:-1]]))
+        stream.input_finished()
+    online.decode_stream(streams[0])  # So that a batch has streams at different places.
+    while ready := [stream for stream in streams if online.is_ready(stream)]:
+        online.decode_streams(ready)
+    assert [" ".join(online.get_result(stream).split()) for stream in streams] == texts
+
+
+def test_what_it_cannot_run_is_refused(tmp_path):
+    corpus = toy_corpus(tmp_path / "audio", 4, seed=1)
+    layers = [{"type": "stack", "frames": 3}, {"type": "transformer", "heads": 2, "causal": True}]
+    params = TRAINING | {"model": {"layers": layers}, "train": corpus}
+    params["front_end"] = {"type": "log_mel"} | FOR_SHERPA
+    checkpoint = Job(tmp_path / "train", "train", **params).ok() / "checkpoint.pt"
+    for name, sherpa, says in [
+        ("type", {}, "write `sherpa_onnx: {type: ctc}`"),
+        ("chunks", {"type": "ctc", "chunk_frames": 16}, "must be a multiple of 3"),
+        ("growth", {"type": "ctc"}, "'layers.1.blocks.0.attention.keys' grows"),
+    ]:
+        given = {"checkpoint": checkpoint, "streaming": True, "sherpa_onnx": sherpa}
+        assert says in Job(tmp_path / name, "onnx_export", **given).error()
+
+    (tmp_path / "codes").write_text("#version: 0.2\na b</w>\n")
+    (tmp_path / "vocab").write_text("a 3\nb 2\nc 1\n")
+    labels = {"type": "subword_nmt", "codes": tmp_path / "codes", "vocab": tmp_path / "vocab"}
+    checkpoint = (
+        Job(tmp_path / "bpe", "train", **params | {"labels": labels}).ok() / "checkpoint.pt"
+    )
+    job = Job(
+        tmp_path / "pieces", "onnx_export", checkpoint=checkpoint, sherpa_onnx={"type": "ctc"}
+    )
+    assert "cannot join pieces that end in @@" in job.error()
 
 
 DECODE = """

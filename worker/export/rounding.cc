@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <unordered_map>
 
 #include "base/status.h"
 #include "worker/export/constants.h"
@@ -84,6 +85,23 @@ absl::StatusOr<Rounded> ToInt8(const Value& constant, ChannelAxes axes, bool for
     bytes[i] = static_cast<char>(std::lrint(floats[i] / scales[channel]));
   });
   return Rounded{std::make_shared<const std::string>(std::move(bytes)), std::move(scales)};
+}
+
+std::optional<Palette> ToPalette(const Value& constant) {
+  const std::string_view data = *constant.data;
+  const size_t size = formats::InfoOf(*constant.dtype).size;
+  std::unordered_map<std::string_view, int16_t> known;
+  std::string values, places;
+  for (size_t start = 0; start < data.size(); start += size) {
+    if (known.size() > std::numeric_limits<int16_t>::max()) return std::nullopt;
+    const auto [entry, is_new] =
+        known.try_emplace(data.substr(start, size), static_cast<int16_t>(known.size()));
+    if (is_new) values += entry->first;
+    places.append(reinterpret_cast<const char*>(&entry->second), sizeof(int16_t));
+  }
+  if (2 * (values.size() + places.size()) >= data.size()) return std::nullopt;
+  return Palette{std::make_shared<const std::string>(std::move(values)),
+                 std::make_shared<const std::string>(std::move(places))};
 }
 
 }  // namespace cairn::exporter

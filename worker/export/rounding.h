@@ -1,6 +1,7 @@
-// Rounds one float constant to a smaller type.
+// The smaller forms of one float constant.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,5 +27,13 @@ double LargestMagnitude(const Value& constant);  // Infinite if an element is no
 absl::StatusOr<Rounded> ToFloat16(const Value& constant);
 // `for_products` leaves the room that an integer product needs on any processor.
 absl::StatusOr<Rounded> ToInt8(const Value& constant, ChannelAxes axes, bool for_products);
+
+// A float64 constant without any loss: each element is one of the `values`, at its int16 place.
+struct Palette {
+  graph::Bytes values;
+  graph::Bytes places;
+};
+// Nothing unless that saves more than half, as it does for the matrix of a Fourier transform.
+std::optional<Palette> ToPalette(const Value& constant);
 
 }  // namespace cairn::exporter

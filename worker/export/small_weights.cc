@@ -126,6 +126,7 @@ class Shrinker {
       weight->data.reset();
       weight->is_weight = false;
     }
+    for (Value* table : wide_tables_) LookUp(*table);
     builder_.main.nodes.insert(builder_.main.nodes.end(), others.begin(), others.end());
     UpdateCalls(builder_.main);
     return std::move(report_);
@@ -162,8 +163,13 @@ class Shrinker {
       }
       for (size_t i = 0; i < node->inputs.size(); ++i) {
         const Tensor x = node->in(i);
-        if (x && x->data && x->is_weight)
+        if (!x || !x->data) continue;
+        if (x->is_weight) {
           PlanOf(x.value, x.rank() < 2 ? ChannelAxes() : ChannelsAt(*node, i));
+        } else if (x.dtype() == DType::kFloat64 &&
+                   Product(*FixedShape(*x.value)) >= kFewestElements) {
+          wide_tables_.push_back(x.value);
+        }
       }
     }
   }
@@ -224,6 +230,17 @@ class Shrinker {
     const Tensor scales = Scales(weight, shape, {plan.scales.begin(), plan.scales.end()});
     Define(weight,
            Cast(Op("Mul", {CastNode(plan.numbers, DType::kFloat32), scales}), *weight.dtype));
+  }
+
+  // A front end's Fourier transform must stay exact, and would outweigh a small model.
+  void LookUp(Value& table) {
+    const std::optional<Palette> palette = table.data ? ToPalette(table) : std::nullopt;
+    if (!palette) return;
+    const int64_t count = std::ssize(*palette->values) / int64_t{sizeof(double)};
+    const Tensor values = builder_.Constant(DType::kFloat64, {count}, palette->values);
+    const Tensor places = builder_.Constant(DType::kInt16, *FixedShape(table), palette->places);
+    Define(table, Op("Gather", {values, CastNode(places, DType::kInt32)}));
+    table.data.reset();
   }
 
   void UseIntegers(Graph& graph) {
@@ -304,7 +321,8 @@ class Shrinker {
   const int64_t embed_below_;
   const ShrinkOptions& options_;
   std::unordered_map<const Value*, Plan> plans_;
-  std::vector<Value*> in_order_;  // Their keys, so that equal models are written equally.
+  std::vector<Value*> in_order_;     // Their keys, so that equal models are written equally.
+  std::vector<Value*> wide_tables_;  // In float64, and no weights.
   const Tensor zero_point_ = builder_.Scalar(DType::kUInt8, 128);
   const Tensor step_ = builder_.Scalar(DType::kFloat32, 1 / 127.0);
   const Tensor zero_ = builder_.Scalar(DType::kFloat32, 0);

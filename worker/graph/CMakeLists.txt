@@ -5,6 +5,7 @@ set(layers
   decoder.cc
   functions.cc
   network.cc
+  stream.cc
   transducer.cc
   transformer.cc)
 cairn_library(cairn_graph

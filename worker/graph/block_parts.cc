@@ -13,6 +13,11 @@ Value Angles(Builder& b, Value positions, int64_t dim) {
   return b.Call("aten::mul.Tensor", {b.Call("aten::unsqueeze", {positions, -1}), frequencies});
 }
 
+// Counted from the first query.
+Value KeyPlaces(Builder& b, Value time, const Past& past, formats::DType dtype) {
+  return b.Range(b.Call("size::neg", {past.frames}), time, 1, dtype);
+}
+
 }  // namespace
 
 int64_t BlockOptions::WidthStep() const { return rotary ? 2 * heads : std::lcm(2, heads); }
@@ -23,14 +28,23 @@ std::string BlockOptions::WidthRule() const {
                 : "even and divisible by its " + count + " heads";
 }
 
-Value HiddenKeys(Builder& b, const Window& window, Value lengths, Value time) {
+Value HiddenKeys(Builder& b, const Window& window, Value lengths, Value time,
+                 const std::optional<Past>& past) {
   const Value batch = b.Size(lengths, 0);
   // A row that pads the batch has no frames.
   const Value padding = b.PaddingMask(b.Call("aten::clamp_min", {lengths, 1}), time);
-  const Value padded_keys = b.Reshape(padding, {batch, 1, 1, time});
+  Value padded_keys = b.Reshape(padding, {batch, 1, 1, time});
   if (!window.is_limited()) return padded_keys;
-  const Value keys = b.Range(0, time, 1, formats::DType::kInt64);
-  const Value chunks = b.Call("aten::div.Scalar_mode", {keys, window.chunk, "floor"});
+  const Value queries = b.Range(0, time, 1, formats::DType::kInt64);
+  const Value keys = past ? KeyPlaces(b, time, *past, formats::DType::kInt64) : queries;
+  if (past) {
+    const auto by_row = [&](Value it) { return b.Reshape(it, {-1, 1, 1, 1}); };
+    padded_keys = b.Call(
+        "aten::logical_or",
+        {b.Call("aten::lt.Tensor", {keys, by_row(b.Call("aten::neg", {past->real}))}),
+         b.Call("aten::ge.Tensor", {keys, by_row(b.Call("aten::clamp_min", {lengths, 1}))})});
+  }
+  const Value chunks = b.Call("aten::div.Scalar_mode", {queries, window.chunk, "floor"});
   const Value starts = b.Call("aten::mul.Scalar", {chunks, window.chunk});
   const Value from_start =
       b.Call("aten::sub.Tensor", {keys, b.Call("aten::unsqueeze", {starts, 1})});
@@ -62,6 +76,10 @@ Value Rotation::Turn(Value x) const {
   const Value partners = b_.Call("aten::roll", {x, List{size_ / 2}, List{-1}});
   return b_.Add(b_.Call("aten::mul.Tensor", {x, cosines_}),
                 b_.Call("aten::mul.Tensor", {partners, signed_sines_}));
+}
+
+Rotation Rotation::ForKeys(Value time, const std::optional<Past>& past) const {
+  return past ? Rotation(b_, KeyPlaces(b_, time, *past, formats::DType::kFloat32), size_) : *this;
 }
 
 Value AddBranch(Builder& b, Value x, Value branch, double share, double dropout) {

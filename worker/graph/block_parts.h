@@ -49,9 +49,16 @@ BlockOptions BlockOptionsOf(const Params& it, int64_t dim, Window window) {
 // Gets a block's number and its output, which is [batch, time, dim] or [batch * time, dim].
 using AfterBlock = std::function<void(int64_t block, Value x)>;
 
-// [batch, 1, 1 or time, time]: true where a query may not see a key. Each query keeps at least one
+// In a stream, the keys start with frames of earlier chunks.
+struct Past {
+  Argument frames;  // How many, as a size.
+  Value real;       // [batch]: no more than the last so many exist.
+};
+
+// [batch, 1, 1 or time, keys]: true where a query may not see a key. Each query keeps at least one
 // key, also in the padding, so that its softmax is finite.
-Value HiddenKeys(Builder& b, const Window& window, Value lengths, Value time);
+Value HiddenKeys(Builder& b, const Window& window, Value lengths, Value time,
+                 const std::optional<Past>& past = std::nullopt);
 
 // For float `positions` of any shape: their sines and then their cosines, along a new last axis.
 Value Sinusoids(Builder& b, Value positions, int64_t dim);
@@ -63,6 +70,9 @@ class Rotation {
   Rotation(Builder& b, Value positions, int64_t size);
 
   Value Turn(Value x) const;
+  // This being the one of `time` queries from the position 0 on, that of their keys. Only distances
+  // matter, so a stream counts from its chunk's start, and its angles stay small and exact.
+  Rotation ForKeys(Value time, const std::optional<Past>& past) const;
 
  private:
   Builder& b_;

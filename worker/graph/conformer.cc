@@ -8,9 +8,9 @@ namespace {
 
 constexpr double kNever = -std::numeric_limits<double>::infinity();
 
-// Sinusoids for the distances from time - 1 down to -time: [2 time, dim].
-Value RelativePositions(Builder& b, Value time, int64_t dim) {
-  const Value distances = b.Range(b.Call("size::sub", {time, 1}), b.Call("size::sub", {-1, time}),
+// Sinusoids for the distances from keys - 1 down to -time: [keys + time, dim].
+Value RelativePositions(Builder& b, Value time, Value keys, int64_t dim) {
+  const Value distances = b.Range(b.Call("size::sub", {keys, 1}), b.Call("size::sub", {-1, time}),
                                   -1, formats::DType::kFloat32);
   return Sinusoids(b, distances, dim);
 }
@@ -19,21 +19,26 @@ Value RelativePositions(Builder& b, Value time, int64_t dim) {
 // spares each linear layer its changes of shape.
 class Blocks {
  public:
-  Blocks(Builder& builder, const ConformerOptions& options, Value lengths, Value padding)
+  Blocks(Builder& builder, const ConformerOptions& options, Value lengths, Value padding,
+         Stream* stream)
       : b_(builder),
         options_(options),
+        stream_(stream),
+        past_(stream ? std::optional(stream->PastOf(options.window)) : std::nullopt),
         dim_(options.dim),
         is_portable_(builder.form() == Form::kPortable),
         lengths_(lengths),
         padding_(padding),
         batch_(b_.Size(padding, 0)),
         time_(b_.Size(padding, 1)),
+        keys_(past_ ? b_.Call("size::add", {time_, past_->frames}) : time_),
         frame_padding_(b_.Call("aten::unsqueeze", {padding, 2})),
-        hidden_keys_(HiddenKeys(b_, options.window, lengths, time_)) {
+        hidden_keys_(HiddenKeys(b_, options.window, lengths, time_, past_)) {
     if (options.rotary) {
       rotation_.emplace(b_, b_.Range(0, time_, 1, formats::DType::kFloat32), options.head_size());
+      key_rotation_.emplace(rotation_->ForKeys(time_, past_));
     } else {
-      positions_ = RelativePositions(b_, time_, dim_);
+      positions_ = RelativePositions(b_, time_, keys_, dim_);
     }
     key_bias_ =
         b_.Call("aten::masked_fill.Scalar", {b_.ToFloat(hidden_keys_), hidden_keys_, kNever});
@@ -50,10 +55,12 @@ class Blocks {
 
  private:
   using Start = Weight::Start;
+  enum Part { kQueries, kKeys, kValues };
 
   struct AttentionWeights {
+    std::string name;
     std::vector<List> projections;  // Of the queries, keys and values.
-    Value distances;                // [2 time, dim]
+    Value distances;                // [keys + time, dim]
     Value content_bias;
     Value position_bias;
   };
@@ -71,7 +78,7 @@ class Blocks {
 
   Value Attention(const std::string& name, Value x) {
     x = b_.LayerNorm(name + "norm.", x, dim_);
-    AttentionWeights weights;
+    AttentionWeights weights{name};
     for (const char* part : {"query.", "key.", "value."})
       weights.projections.push_back(b_.LinearWeights(name + part, dim_, dim_));
     if (rotation_) return b_.Linear(name + "output.", RotaryAttention(weights, x), dim_, dim_);
@@ -83,18 +90,24 @@ class Blocks {
     return b_.Linear(name + "output.", x, dim_, dim_);
   }
 
-  // [batch, heads, time, size]
-  Value ProjectToHeads(const List& projection, Value x) {
-    const Value projected = b_.Call("aten::linear", {x, projection[0], projection[1]});
-    return b_.Transpose(
-        b_.Reshape(projected, {batch_, time_, options_.heads, options_.head_size()}), 1, 2);
+  // [batch, heads, time or keys, size]
+  Value ProjectToHeads(const AttentionWeights& weights, Part part, Value x) {
+    const List& projection = weights.projections[part];
+    x = b_.Call("aten::linear", {x, projection[0], projection[1]});
+    if (stream_ != nullptr && part != kQueries) {
+      x = stream_->WithPast(weights.name + (part == kKeys ? "keys" : "values"), x, dim_,
+                            options_.window.left_context);
+    }
+    const Value count = part == kQueries ? time_ : keys_;
+    return b_.Transpose(b_.Reshape(x, {batch_, count, options_.heads, options_.head_size()}), 1, 2);
   }
 
   Value RotaryAttention(const AttentionWeights& weights, Value x) {
-    const auto part = [&](size_t i) { return ProjectToHeads(weights.projections[i], x); };
-    const Value mixed = b_.Call("aten::scaled_dot_product_attention",
-                                {rotation_->Turn(part(0)), rotation_->Turn(part(1)), part(2),
-                                 key_bias_, b_.InTraining(options_.attention_dropout)});
+    const auto part = [&](Part it) { return ProjectToHeads(weights, it, x); };
+    const Value mixed =
+        b_.Call("aten::scaled_dot_product_attention",
+                {rotation_->Turn(part(kQueries)), key_rotation_->Turn(part(kKeys)), part(kValues),
+                 key_bias_, b_.InTraining(options_.attention_dropout)});
     return b_.Call("aten::reshape_as", {b_.Transpose(mixed, 1, 2), x});
   }
 
@@ -115,8 +128,8 @@ class Blocks {
 
   Value PortableAttention(const AttentionWeights& weights, Value x) {
     const int64_t heads = options_.heads, size = dim_ / heads;
-    const Value query = ProjectToHeads(weights.projections[0], x);
-    const Value key = ProjectToHeads(weights.projections[1], x);
+    const Value query = ProjectToHeads(weights, kQueries, x);
+    const Value key = ProjectToHeads(weights, kKeys, x);
     const auto biased_query = [&](Value bias) {
       return b_.Call("aten::mul.Scalar", {b_.Add(query, bias), 1 / std::sqrt(size)});
     };
@@ -130,19 +143,19 @@ class Blocks {
         b_.Call("aten::masked_fill.Scalar",
                 {b_.Add(by_content, DistancesToKeys(by_distance)), hidden_keys_, kNever});
     const Value mixed = b_.Call("aten::matmul", {b_.Call("aten::softmax.int", {scores, -1}),
-                                                 ProjectToHeads(weights.projections[2], x)});
+                                                 ProjectToHeads(weights, kValues, x)});
     return b_.Reshape(b_.Transpose(mixed, 1, 2), {batch_, time_, dim_});
   }
 
-  // From a score for each query and distance, [batch, heads, time, 2 time], to one for each query
-  // and key. Reading the rows one element shorter shifts each against the one before.
+  // From a score for each query and distance, [batch, heads, time, keys + time], to one for each
+  // query and key. Reading the rows one element shorter shifts each against the one before.
   Value DistancesToKeys(Value scores) {
     const int64_t heads = options_.heads;
     const Value row = b_.Call("size::sub", {b_.Size(scores, 3), 1});
     const Value shifted = b_.Call(
         "aten::narrow", {b_.Reshape(scores, {batch_, heads, -1}), 2,
                          b_.Call("size::sub", {time_, 1}), b_.Call("size::mul", {time_, row})});
-    return b_.Call("aten::narrow", {b_.Reshape(shifted, {batch_, heads, time_, row}), 3, 0, time_});
+    return b_.Call("aten::narrow", {b_.Reshape(shifted, {batch_, heads, time_, row}), 3, 0, keys_});
   }
 
   Value Convolution(const std::string& name, Value x) {
@@ -155,7 +168,11 @@ class Blocks {
     const bool is_causal = options_.window.is_limited();
     if (is_portable_) {
       x = b_.Call("aten::masked_fill.Scalar", {b_.Call("aten::glu", {x, -1}), frame_padding_, 0});
-      if (is_causal) x = b_.Call("aten::constant_pad_nd", {x, List{0, 0, taps - 1, 0}});
+      if (stream_ != nullptr) {
+        x = stream_->Behind(name + "frames", x, dim_, taps - 1);
+      } else if (is_causal) {
+        x = b_.Call("aten::constant_pad_nd", {x, List{0, 0, taps - 1, 0}});
+      }
       x = b_.Call("aten::conv1d",
                   {b_.Transpose(x, 1, 2), weight, bias, /*stride=*/List{1},
                    /*padding=*/List{is_causal ? 0 : taps / 2}, /*dilation=*/List{1}, dim_});
@@ -170,24 +187,28 @@ class Blocks {
 
   Builder& b_;
   const ConformerOptions& options_;
+  Stream* const stream_;
+  const std::optional<Past> past_;
   const int64_t dim_;
   const bool is_portable_;
   const Value lengths_;
   const Value padding_;  // [batch, time]
   const Value batch_;
   const Value time_;
+  const Value keys_;           // How many.
   const Value frame_padding_;  // [batch, time, 1]
   const Value hidden_keys_;
   Value key_bias_;   // Minus infinity for those, and 0 for the others.
   Value positions_;  // One of these two.
   std::optional<Rotation> rotation_;
+  std::optional<Rotation> key_rotation_;
 };
 
 }  // namespace
 
 Value Conformer(Builder& builder, const ConformerOptions& options, Value x, Value lengths,
-                Value padding, const AfterBlock& after_block) {
-  return Blocks(builder, options, lengths, padding).Run(x, after_block);
+                Value padding, const AfterBlock& after_block, Stream* stream) {
+  return Blocks(builder, options, lengths, padding, stream).Run(x, after_block);
 }
 
 }  // namespace cairn::graph

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "worker/graph/block_parts.h"
+#include "worker/graph/stream.h"
 
 namespace cairn::graph {
 
@@ -12,8 +13,8 @@ struct ConformerOptions : BlockOptions {
   bool batch_norm = false;
 };
 
-// On x [batch, time, dim]. Its weights are named "blocks.I.".
+// On x [batch, time, dim]. Its weights are named "blocks.I.". With a `stream`, x is a chunk of it.
 Value Conformer(Builder& builder, const ConformerOptions& options, Value x, Value lengths,
-                Value padding, const AfterBlock& after_block);
+                Value padding, const AfterBlock& after_block, Stream* stream);
 
 }  // namespace cairn::graph

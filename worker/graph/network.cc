@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/status.h"
 #include "proto/params/layer.h"
@@ -72,38 +73,35 @@ class Stack {
   // See kLabelStep.
   absl::StatusOr<Graph> BuildStep(const std::vector<params::Layer>& layers) {
     b_.graph().inputs.clear();
-    x_ = b_.Reshape(AddStepInput("labels", {}, formats::DType::kInt64), {-1, 1, 1});
-    positions_ = AddStepInput("positions", {}, formats::DType::kInt64);
+    x_ = b_.Reshape(stream_.AddInput("labels", {}, formats::DType::kInt64), {-1, 1, 1});
+    positions_ = stream_.AddInput("positions", {}, formats::DType::kInt64);
     lengths_ = b_.Call("aten::ones_like", {*positions_});
     CAIRN_ASSIGN_OR_RETURN(b_.graph(), Build(layers));
-    next_states_.insert(next_states_.begin(), b_.Call("aten::squeeze.dim", {x_, 1}));
-    b_.graph().outputs = next_states_;
-    b_.graph().infos.resize(b_.graph().value_count);
-    return std::move(b_.graph());
+    return stream_.Finish({b_.Call("aten::squeeze.dim", {x_, 1})});
+  }
+
+  absl::StatusOr<ChunkNetwork> BuildChunks(const std::vector<params::Layer>& layers) {
+    b_.graph().inputs.clear();
+    x_ = stream_.AddInput("frames", {{.expression = "time"}, {dim_}});
+    lengths_ = stream_.AddInput("lengths", {}, formats::DType::kInt64);
+    positions_ = stream_.AddInput("position", {}, formats::DType::kInt64);
+    stream_.AddNext(b_.Add(*positions_, lengths_));
+    takes_chunks_ = true;
+    CAIRN_ASSIGN_OR_RETURN(b_.graph(), Build(layers));
+    return ChunkNetwork{stream_.Finish({x_, lengths_}), std::lcm(block_, subsampling_), reach_};
   }
 
  private:
-  // `shape` is that of a row.
-  Value AddStepInput(std::string name, std::vector<Size> shape,
-                     formats::DType dtype = formats::DType::kFloat32) {
-    Graph& graph = b_.graph();
-    graph.inputs.push_back(graph.NewValue());
-    shape.insert(shape.begin(), {.expression = "batch"});
-    graph.infos.resize(graph.value_count);
-    graph.infos.back() = {std::move(name), ValueInfo::Kind::kTensor, dtype, std::move(shape)};
-    return graph.inputs.back();
-  }
-
   void StepLstm(const List& weights, int64_t units) {
     const auto state = [&](const char* name) {
-      return b_.Call("aten::unsqueeze", {AddStepInput(LayerScope() + name, {{units}}), 0});
+      return b_.Call("aten::unsqueeze", {stream_.AddInput(LayerScope() + name, {{units}}), 0});
     };
     Become(b_.Call("cairn::lstm_layer_with_state",
                    {x_, lengths_, weights, /*bidirectional=*/false, state(".c"), state(".h")}),
            units);
     const Value c = b_.graph().NewValue(), h = b_.graph().NewValue();
     b_.graph().nodes.back().results = {x_, c, h};
-    for (const Value next : {c, h}) next_states_.push_back(b_.Call("aten::squeeze.dim", {next, 0}));
+    for (const Value next : {c, h}) stream_.AddNext(b_.Call("aten::squeeze.dim", {next, 0}));
   }
 
   void StepTransformer(const BlockOptions& options) {
@@ -111,12 +109,30 @@ class Stack {
     for (int64_t block = 0; block < options.blocks; ++block) {
       for (const char* name : {".keys", ".values"}) {
         cache.push_back(
-            AddStepInput(absl::StrCat(LayerScope(), ".blocks.", block, name),
-                         {{options.heads}, {.expression = "past"}, {options.head_size()}}));
+            stream_.AddInput(absl::StrCat(LayerScope(), ".blocks.", block, name),
+                             {{options.heads}, {.expression = "past"}, {options.head_size()}}));
       }
     }
     Become(TransformerStep(b_, options, x_, *positions_, nullptr, cache), dim_);
-    next_states_.insert(next_states_.end(), cache.begin(), cache.end());
+    for (const Value next : cache) stream_.AddNext(next);
+  }
+
+  // The stream as the current layer's frames see it, or null if whole sequences are taken.
+  Stream* StreamHere() {
+    if (!takes_chunks_) return nullptr;
+    stream_.Enter(layer_, lengths_,
+                  b_.Call("aten::div.Scalar_mode", {*positions_, subsampling_, "floor"}));
+    return &stream_;
+  }
+
+  // `taps` are those of the layer's convolution.
+  void FitChunksTo(const Window& window, int64_t taps) {
+    if (!takes_chunks_) return;
+    fault_.Update(CheckStreams(window));
+    if (!fault_.ok()) return;
+    block_ = std::lcm(block_, window.chunk * subsampling_);
+    const int64_t keys = std::min(window.left_context.value_or(0), kMostFixedFrames);
+    reach_ = std::max(reach_, std::max(keys, taps) * subsampling_);
   }
 
   std::string LayerScope() const { return absl::StrCat("layers.", layer_); }
@@ -209,12 +225,25 @@ class Stack {
   }
 
   void Add(const params::LstmLayer& layer) {
+    if (takes_chunks_ && layer.bidirectional) {
+      fault_ = Invalid("this LSTM also reads backwards; train it with `bidirectional: false`");
+      return;
+    }
     const List weights = b_.LstmWeights(dim_, layer.units, layer.bidirectional);
     SetTimeMajor(true);
     if (positions_) return StepLstm(weights, layer.units);
     Become(b_.Call("cairn::lstm_layer", {b_.ToFloat(x_), lengths_, weights, layer.bidirectional}),
            layer.bidirectional ? 2 * layer.units : layer.units);
     padded_with_zeros_ = true;
+  }
+
+  // Pads the time of an image [batch, channels, time, width] by one: at the front with the stream's
+  // previous frame, and at the end with zeros, which only an utterance's last frame reads.
+  Value WithFrameBefore(const std::string& name, Value image, int64_t channels, int64_t width) {
+    Value x = b_.Call("aten::flatten.using_ints", {b_.Transpose(image, 1, 2), 2});
+    x = StreamHere()->Behind(name, x, channels * width, 1);
+    x = b_.Call("aten::constant_pad_nd", {x, List{0, 0, 0, 1}});
+    return b_.Transpose(b_.Call("aten::unflatten.int", {x, 2, List{channels, width}}), 1, 2);
   }
 
   // Convolutions of 3 by 3 over time and features, each of which halves both.
@@ -234,8 +263,9 @@ class Stack {
       const Value padding = b_.Reshape(by_frame, {b_.Size(image, 0), 1, -1, 1});
       if (b_.form() == Form::kPortable) {
         image = b_.Call("aten::masked_fill.Scalar", {image, padding, 0});
-        image = b_.Call("aten::conv2d",
-                        {image, weight, bias, /*stride=*/List{2, 2}, /*padding=*/List{1, 1}});
+        if (takes_chunks_) image = WithFrameBefore(name + "frames", image, inputs, width);
+        image = b_.Call("aten::conv2d", {image, weight, bias, /*stride=*/List{2, 2},
+                                         /*padding=*/List{takes_chunks_ ? 0 : 1, 1}});
         image = b_.Call("aten::relu", {image});
       } else {
         image = b_.Call("fused::halving_convolution", {image, lengths_, padding, weight, bias});
@@ -252,17 +282,22 @@ class Stack {
                                    layer.conv_norm == params::ConformerLayer::ConvNorm::kBatch};
     fault_ = CheckWidth(options, "a Conformer");
     if (layer.kernel_size % 2 == 0) fault_.Update(Invalid("kernel_size must be odd"));
+    FitChunksTo(options.window, layer.kernel_size);
     if (!fault_.ok()) return;
     const Value padding = Padding();
     // The residual path stays exact under autocast.
-    Become(Conformer(b_, options, b_.ToFloat(x_), lengths_, padding, TapsOfBlocks()), dim_);
+    Become(Conformer(b_, options, b_.ToFloat(x_), lengths_, padding, TapsOfBlocks(), StreamHere()),
+           dim_);
   }
 
   void Add(const params::TransformerLayer& layer) {
     const BlockOptions options = BlockOptionsOf(layer, dim_, WindowOf(layer));
     fault_ = CheckWidth(options, "a Transformer");
+    FitChunksTo(options.window, /*taps=*/0);
     if (!fault_.ok()) return;
     SetTimeMajor(false);
+    if (takes_chunks_)
+      return Become(TransformerChunk(b_, options, x_, lengths_, *StreamHere()), dim_);
     if (positions_) return StepTransformer(options);
     Become(Transformer(b_, options, b_.ToFloat(x_), lengths_, nullptr, TapsOfBlocks()), dim_);
   }
@@ -275,8 +310,11 @@ class Stack {
   int64_t layer_ = 0;
   absl::Status fault_;              // Of that layer.
   std::vector<Value> tapped_;       // Each tap's logits and lengths.
-  std::optional<Value> positions_;  // Only in a step.
-  std::vector<Value> next_states_;
+  std::optional<Value> positions_;  // Only in a step or a chunk.
+  Stream stream_{b_};
+  bool takes_chunks_ = false;
+  int64_t block_ = 1;  // These two are as in ChunkNetwork.
+  int64_t reach_ = 0;
   int64_t subsampling_ = 1;
   bool time_major_ = false;
   bool padded_with_zeros_ = true;
@@ -298,6 +336,12 @@ absl::StatusOr<Network> BuildNetwork(const nlohmann::json& stored, const Network
   network.subsampling = stack.subsampling();
   network.output_dim = stack.dim();
   return network;
+}
+
+absl::StatusOr<ChunkNetwork> BuildChunkNetwork(const nlohmann::json& stored,
+                                               const NetworkShape& shape) {
+  CAIRN_ASSIGN_OR_RETURN(const auto layers, params::FromJson<std::vector<params::Layer>>(stored));
+  return Stack(shape, Form::kPortable).BuildChunks(layers);
 }
 
 absl::Status AddLabelStep(const nlohmann::json& stored, int64_t classes, Network& network) {

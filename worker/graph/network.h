@@ -53,6 +53,19 @@ struct Network {
 // `stored` is the `train` kind's model.layers, as checkpoints have it.
 absl::StatusOr<Network> BuildNetwork(const nlohmann::json& stored, const NetworkShape& shape);
 
+// The portable graph for a chunk of several streams: (frames, lengths, states...) gives logits,
+// their lengths and the next states. Its `infos` describe the inputs. States start as zeros, and
+// the first counts the frames so far. An axis of a state that varies, besides the batch, starts at
+// 0.
+struct ChunkNetwork {
+  Graph graph;
+  int64_t block;  // Each length must be a multiple of this, until the utterance ends.
+  int64_t reach;  // The most input frames that any one state of a fixed size remembers.
+};
+// If a layer looks ahead without bound, the error names it.
+absl::StatusOr<ChunkNetwork> BuildChunkNetwork(const nlohmann::json& stored,
+                                               const NetworkShape& shape);
+
 // A language model's function for one label at a time: (latest labels [batch], how many came
 // before each [batch], states...) gives logits [batch, classes] and the next states. Its graphs'
 // `infos` describe the inputs. States start as zeros, with a size of 0 on the axis "past". Rows

@@ -5,13 +5,15 @@ namespace {
 
 std::string BlockName(int64_t block) { return "blocks." + std::to_string(block) + "."; }
 
-// From [batch, time, inputs] to [batch, heads, time, head size].
+// From [batch, time, dim] to [batch, heads, time, head size].
+Value ToHeads(Builder& b, const BlockOptions& options, Value x) {
+  return b.Transpose(
+      b.Call("aten::unflatten.int", {x, 2, List{options.heads, options.head_size()}}), 1, 2);
+}
+
 Value ProjectToHeads(Builder& b, const BlockOptions& options, const std::string& name, Value x,
                      int64_t inputs) {
-  const Value projected = b.Linear(name, x, inputs, options.dim);
-  return b.Transpose(
-      b.Call("aten::unflatten.int", {projected, 2, List{options.heads, options.head_size()}}), 1,
-      2);
+  return ToHeads(b, options, b.Linear(name, x, inputs, options.dim));
 }
 
 class TransformerBlocks {
@@ -34,6 +36,21 @@ class TransformerBlocks {
     is_causal_ = options_.window.chunk == 1 && !options_.window.left_context;
     if (!is_causal_) visible_ = Visible(options_.window, lengths, b_.Size(x, 1));
     return Run(b_.Dropout(x, options_.dropout), after_block);
+  }
+
+  Value RunChunk(Value x, Value lengths, Stream& stream) {
+    stream_ = &stream;
+    const Value time = b_.Size(x, 1);
+    const Past past = stream.PastOf(options_.window);
+    if (options_.rotary) {
+      rotation_.emplace(b_, positions_, options_.head_size());
+      key_rotation_.emplace(rotation_->ForKeys(time, past));
+    } else {
+      const Value starts = b_.ToFloat(b_.Call("aten::unsqueeze", {past.real, 1}));
+      x = b_.Add(x, Sinusoids(b_, b_.Add(starts, positions_), options_.dim));
+    }
+    visible_ = b_.Call("aten::logical_not", {HiddenKeys(b_, options_.window, lengths, time, past)});
+    return Run(x, nullptr);
   }
 
   Value RunStep(Value x, std::vector<Value>& cache) {
@@ -76,6 +93,7 @@ class TransformerBlocks {
       return turns && rotation_ ? rotation_->Turn(heads) : heads;
     };
     const Value queries = project("query.", true);
+    if (stream_ != nullptr) return AttendInStream(name, queries, normed);
     Value keys = project("key.", true), values = project("value.", false);
     if (cache_ == nullptr) return Attend(name, queries, keys, values, visible_, is_causal_);
     const auto extend = [&](Value& earlier, Value latest) {
@@ -84,6 +102,18 @@ class TransformerBlocks {
     keys = extend(cache_->at(2 * block), keys);
     values = extend(cache_->at(2 * block + 1), values);
     return b_.Call("aten::reshape_as", {Attend(name, queries, keys, values, visible_, false), x});
+  }
+
+  Value AttendInStream(const std::string& name, Value queries, Value x) {
+    const auto with_past = [&](const char* part, const char* state) {
+      const Value own = b_.Linear(name + part, x, options_.dim, options_.dim);
+      return ToHeads(
+          b_, options_,
+          stream_->WithPast(name + state, own, options_.dim, options_.window.left_context));
+    };
+    const Value keys = with_past("key.", "keys"), values = with_past("value.", "values");
+    return Attend(name, queries, key_rotation_ ? key_rotation_->Turn(keys) : keys, values, visible_,
+                  false);
   }
 
   // In a step, the sequences of a row stand where its frames otherwise do. So they share the row's
@@ -109,7 +139,9 @@ class TransformerBlocks {
   const Value positions_;
   const Memory* const memory_;
   std::vector<Value>* cache_ = nullptr;
+  Stream* stream_ = nullptr;
   std::optional<Rotation> rotation_;
+  std::optional<Rotation> key_rotation_;  // Only in a stream.
   Argument visible_;
   Argument visible_memory_;
   bool is_causal_ = false;
@@ -132,6 +164,12 @@ Value Transformer(Builder& builder, const BlockOptions& options, Value x, Value 
                   const Memory* memory, const AfterBlock& after_block) {
   const Value positions = builder.Range(0, builder.Size(x, 1), 1, formats::DType::kFloat32);
   return TransformerBlocks(builder, options, positions, memory).RunWhole(x, lengths, after_block);
+}
+
+Value TransformerChunk(Builder& builder, const BlockOptions& options, Value x, Value lengths,
+                       Stream& stream) {
+  const Value positions = builder.Range(0, builder.Size(x, 1), 1, formats::DType::kFloat32);
+  return TransformerBlocks(builder, options, positions, nullptr).RunChunk(x, lengths, stream);
 }
 
 Value TransformerStep(Builder& builder, const BlockOptions& options, Value x, Value positions,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "worker/graph/block_parts.h"
+#include "worker/graph/stream.h"
 
 namespace cairn::graph {
 
@@ -23,6 +24,10 @@ Memory ProjectMemory(Builder& builder, const BlockOptions& options, Value frames
 // the window reaches past a frame, and `memory` may be null.
 Value Transformer(Builder& builder, const BlockOptions& options, Value x, Value lengths,
                   const Memory* memory, const AfterBlock& after_block);
+
+// The same on a chunk of a stream.
+Value TransformerChunk(Builder& builder, const BlockOptions& options, Value x, Value lengths,
+                       Stream& stream);
 
 // One more frame of causal blocks for `width` sequences of each row: x is [batch, width, dim], and
 // `positions` [batch * width] counts the frames before it. `cache` holds each block's keys and

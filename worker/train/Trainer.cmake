@@ -5,10 +5,10 @@ set(sources
   cpu_layers fused_operators gang gradients races
   host_twins interpreter own_operators recurrent runtime stored_tensors
   capture captured_network description train_data
-  entry feeder gpu_report learner model onnx_export onnx_model paths recognize replays
+  entry feeder gpu_report learner model onnx_model paths recognize replays
   start_from trainer problems saver weighing
   optimizers/built_in_rules optimizers/optimizer optimizers/python_rule python/bridge python/live_module
-  forward front_end_graph front_end_step onnx_check onnx_session scorer users_transform
+  forward front_end_graph front_end_step onnx_session scorer users_transform
   align long_audio/windows
   evaluation/evaluator evaluation/word_error_rate
   neural_lm perplexity
@@ -21,16 +21,15 @@ set(sources
   losses/frame_recognition
   losses/full_sum
   losses/intermediate_ctc
-  losses/label_exports
   losses/language_model
   losses/next_label
   losses/python_step
   losses/sequence_objective
-  losses/sherpa_onnx
   losses/table
   losses/transducer
-  losses/transducer_export
-  losses/transducer_recognition)
+  losses/transducer_recognition
+  export/check export/files export/job export/label_exports export/sherpa_encoders export/sherpa_onnx
+  export/small_model export/streaming export/streaming_graph export/transducer_export export/wrapper)
 list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
 add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})
 target_include_directories(cairn_trainer PUBLIC ${PROJECT_SOURCE_DIR})

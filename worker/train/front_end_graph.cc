@@ -11,6 +11,16 @@ namespace {
 constexpr char kSamplesName[] = "samples";
 constexpr char kSampleLengthsName[] = "sample_lengths";
 
+// [batch, time, sample]: each frame without its mean, less a share of each sample's predecessor.
+graph::Value Emphasised(graph::Builder& b, graph::Value x) {
+  using graph::List;
+  x = b.Call("aten::sub.Tensor", {x, b.Call("aten::mean.dim", {x, List{2}, /*keepdim=*/true})});
+  const auto until = [&](int end) { return b.Call("aten::slice.Tensor", {x, 2, 0, end}); };
+  const graph::Value before = b.Call("aten::cat", {List{until(1), until(-1)}, 2});
+  return b.Call("aten::sub.Tensor",
+                {x, b.Call("aten::mul.Scalar", {before, data::kKaldiPreemphasis})});
+}
+
 // Adds the front end's nodes ahead of those of a program.
 class FrontEndBuilder {
  public:
@@ -45,16 +55,6 @@ class FrontEndBuilder {
   }
 
  private:
-  Value Table(const std::string& name, std::vector<int64_t> shape, std::span<const double> values) {
-    const Value table = b_.AddWeight(name, std::move(shape), graph::Weight::Start::kCaptured, 0,
-                                     /*trainable=*/false);
-    b_.graph().weights.back().dtype = formats::DType::kFloat64;
-    b_.graph().weights.back().in_state_dict = false;
-    program_.weights.push_back(std::make_shared<const std::string>(
-        reinterpret_cast<const char*>(values.data()), values.size_bytes()));
-    return table;
-  }
-
   // The next four work on [batch, time, dim].
   Value WithoutPadding(Value x) {
     const Value padding = b_.PaddingMask(lengths_, b_.Size(x, 1));
@@ -85,51 +85,19 @@ class FrontEndBuilder {
   // [batch, sample]: from `start` on and longer by `more`, with each row mirrored at its own ends.
   Value Mirrored(Value x, int64_t start, int64_t more) {
     const Value end = b_.Call("size::add", {b_.Size(x, 1), start + more});
-    Value places = b_.Range(start, end, 1, formats::DType::kInt64);
-    places = b_.Call("aten::maximum", {places, b_.Call("aten::rsub.Scalar", {places, -1})});
-    const Value period = b_.Call(
-        "aten::mul.Scalar", {b_.Reshape(b_.Call("aten::clamp_min", {lengths_, 1}), {-1, 1}), 2});
-    places = b_.Call("aten::remainder.Tensor", {places, period});
-    const Value backwards =
-        b_.Call("aten::sub.Scalar", {b_.Call("aten::sub.Tensor", {period, places}), 1});
-    return b_.Call("aten::gather", {x, 1, b_.Call("aten::minimum", {places, backwards})});
-  }
-
-  // [batch, time, sample]: each frame without its mean, less a share of each sample's predecessor.
-  Value Emphasised(Value x) {
-    x = b_.Call("aten::sub.Tensor", {x, b_.Call("aten::mean.dim", {x, List{2}, /*keepdim=*/true})});
-    const auto until = [&](int end) { return b_.Call("aten::slice.Tensor", {x, 2, 0, end}); };
-    const Value before = b_.Call("aten::cat", {List{until(1), until(-1)}, 2});
-    return b_.Call("aten::sub.Tensor",
-                   {x, b_.Call("aten::mul.Scalar", {before, data::kKaldiPreemphasis})});
+    const Value places = b_.Range(start, end, 1, formats::DType::kInt64);
+    return b_.Call("aten::gather", {x, 1, MirroredPlaces(b_, places, lengths_)});
   }
 
   Value LogMel(Value x) {
-    const data::MelTables& tables = front_end_.log_mel()->tables();
-    const int64_t width = std::ssize(tables.window), dim = std::ssize(tables.filters);
-    const int64_t bins = std::ssize(tables.roots) + 1;
-    std::vector<double> filters(bins * dim);
-    for (int64_t column = 0; column < dim; ++column) {
-      size_t bin = tables.filters[column].first_bin;
-      for (const double weight : tables.filters[column].weights)
-        filters[bin++ * dim + column] = weight;
-    }
-    const int64_t first = front_end_.log_mel()->FirstFrameSamples();
+    const data::LogMel& log_mel = *front_end_.log_mel();
+    const data::MelTables& tables = log_mel.tables();
+    const int64_t first = log_mel.FirstFrameSamples();
     const Value lacking = b_.Call("size::max", {b_.Call("size::sub", {first, b_.Size(x, 1)}), 0});
     x = b_.Call("aten::constant_pad_nd", {b_.Call("aten::squeeze.dim", {x, 2}), List{0, lacking}});
-    if (tables.is_kaldi) x = Mirrored(x, tables.first_sample(), width - first);
-    x = b_.Call("aten::unfold", {x, 1, width, tables.hop});
-    if (tables.is_kaldi) x = Emphasised(x);
-    x = b_.Call("aten::mul.Tensor", {x, Table("window", {width}, tables.window)});
-    x = b_.Call("aten::abs", {b_.Call("aten::fft_rfft", {x, 2 * (bins - 1)})});
-    x = b_.Call("aten::matmul",
-                {b_.Call("aten::mul.Tensor", {x, x}), Table("filters", {bins, dim}, filters)});
-
-    // A row without samples has no frame, and any other has at least one.
-    const Value starts = b_.Call("aten::sub.Scalar", {lengths_, first - 1});
-    const Value frames = b_.DivideRoundingUp(b_.Call("aten::clamp_min", {starts, 1}), tables.hop);
-    lengths_ = b_.Call("aten::minimum", {lengths_, frames});
-    return b_.Call("aten::log", {b_.Call("aten::clamp_min", {x, tables.power_floor})});
+    if (tables.is_kaldi) x = Mirrored(x, tables.first_sample(), std::ssize(tables.window) - first);
+    lengths_ = LogMelLengths(b_, log_mel, lengths_);
+    return LogMelFrames(b_, program_.weights, log_mel, x);
   }
 
   const data::FrontEnd& front_end_;
@@ -148,6 +116,54 @@ void SubstituteAxes(const std::map<std::string, std::vector<std::string>>& axes,
 }
 
 }  // namespace
+
+graph::Value MirroredPlaces(graph::Builder& b, graph::Value places, graph::Value lengths) {
+  places = b.Call("aten::maximum", {places, b.Call("aten::rsub.Scalar", {places, -1})});
+  const graph::Value period =
+      b.Call("aten::mul.Scalar", {b.Reshape(b.Call("aten::clamp_min", {lengths, 1}), {-1, 1}), 2});
+  places = b.Call("aten::remainder.Tensor", {places, period});
+  const graph::Value backwards =
+      b.Call("aten::sub.Scalar", {b.Call("aten::sub.Tensor", {period, places}), 1});
+  return b.Call("aten::minimum", {places, backwards});
+}
+
+graph::Value LogMelLengths(graph::Builder& b, const data::LogMel& log_mel, graph::Value counts) {
+  // A row without samples has no frame, and any other has at least one.
+  const graph::Value starts = b.Call("aten::sub.Scalar", {counts, log_mel.FirstFrameSamples() - 1});
+  const graph::Value frames =
+      b.DivideRoundingUp(b.Call("aten::clamp_min", {starts, 1}), log_mel.tables().hop);
+  return b.Call("aten::minimum", {counts, frames});
+}
+
+graph::Value LogMelFrames(graph::Builder& b, std::vector<graph::Bytes>& weights,
+                          const data::LogMel& log_mel, graph::Value x) {
+  const auto table = [&](const char* name, std::vector<int64_t> shape,
+                         std::span<const double> values) {
+    const graph::Value value = b.AddWeight(name, std::move(shape), graph::Weight::Start::kCaptured,
+                                           0, /*trainable=*/false);
+    b.graph().weights.back().dtype = formats::DType::kFloat64;
+    b.graph().weights.back().in_state_dict = false;
+    weights.push_back(std::make_shared<const std::string>(
+        reinterpret_cast<const char*>(values.data()), values.size_bytes()));
+    return value;
+  };
+  const data::MelTables& tables = log_mel.tables();
+  const int64_t width = std::ssize(tables.window), dim = std::ssize(tables.filters);
+  const int64_t bins = std::ssize(tables.roots) + 1;
+  std::vector<double> filters(bins * dim);
+  for (int64_t column = 0; column < dim; ++column) {
+    size_t bin = tables.filters[column].first_bin;
+    for (const double weight : tables.filters[column].weights)
+      filters[bin++ * dim + column] = weight;
+  }
+  x = b.Call("aten::unfold", {x, 1, width, tables.hop});
+  if (tables.is_kaldi) x = Emphasised(b, x);
+  x = b.Call("aten::mul.Tensor", {x, table("window", {width}, tables.window)});
+  x = b.Call("aten::abs", {b.Call("aten::fft_rfft", {x, 2 * (bins - 1)})});
+  x = b.Call("aten::matmul",
+             {b.Call("aten::mul.Tensor", {x, x}), table("filters", {bins, dim}, filters)});
+  return b.Call("aten::log", {b.Call("aten::clamp_min", {x, tables.power_floor})});
+}
 
 graph::Program FrontEndProgram(const data::FrontEnd& front_end) {
   graph::Program program;

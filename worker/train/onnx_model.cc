@@ -5,10 +5,8 @@
 
 namespace cairn::train {
 
-namespace {
-
-// Samples if the model has a front end, and otherwise frames; and their lengths.
-std::pair<at::Tensor, at::Tensor> InputsOf(const data::Batch& batch, const data::InputType& input) {
+std::pair<at::Tensor, at::Tensor> OnnxModel::InputsOf(const data::Batch& batch,
+                                                      const data::InputType& input) {
   if (input.front_end.empty()) {
     const DeviceBatch placed = OnDevice(batch, {at::kCPU, input.dim});
     return {placed.tensors.frames, placed.host_lengths};
@@ -17,8 +15,6 @@ std::pair<at::Tensor, at::Tensor> InputsOf(const data::Batch& batch, const data:
       SampleTensors::Of(batch, {batch.size(), batch.max_length}, at::kCPU);
   return {tensors.samples, tensors.counts};
 }
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<OnnxModel>> OnnxModel::Open(const fs::path& path, int threads) {
   CAIRN_ASSIGN_OR_RETURN(auto session, OnnxSession::Open(path, threads));

@@ -16,6 +16,10 @@ class OnnxModel {
   // The file must be an export of a `train` job's checkpoint, whose description it then carries.
   static absl::StatusOr<std::unique_ptr<OnnxModel>> Open(const fs::path& path, int threads);
 
+  // Samples if the model has a front end, and otherwise frames; and their lengths.
+  static std::pair<at::Tensor, at::Tensor> InputsOf(const data::Batch& batch,
+                                                    const data::InputType& input);
+
   const Description& description() const { return description_; }
   // Failures are exceptions, like Model::Apply's.
   ModelOutput Forward(const data::Batch& batch) const;

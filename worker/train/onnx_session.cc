@@ -59,9 +59,11 @@ std::vector<at::Tensor> OnnxSession::Run(const std::vector<at::Tensor>& inputs) 
   std::vector<Ort::Value> views;
   for (at::Tensor& input : dense) {
     input = input.contiguous();
+    const auto type = input.is_floating_point()          ? kOnnxFloat
+                      : input.scalar_type() == at::kBool ? ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL
+                                                         : kOnnxInt64;
     views.push_back(Ort::Value::CreateTensor(memory, input.data_ptr(), input.nbytes(),
-                                             input.sizes().data(), input.dim(),
-                                             input.is_floating_point() ? kOnnxFloat : kOnnxInt64));
+                                             input.sizes().data(), input.dim(), type));
   }
   std::vector<at::Tensor> outputs;
   for (Ort::Value& value : session.Run({}, PointersTo(in).data(), views.data(), views.size(),

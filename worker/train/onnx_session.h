@@ -19,7 +19,8 @@ class OnnxSession {
   ~OnnxSession();
 
   std::optional<std::string> Metadata(const char* key) const;
-  // Inputs and outputs are float32 or int64, in the file's order. Failures are exceptions.
+  // Outputs are float32 or int64, and inputs may also be bool. They are in the file's order.
+  // Failures are exceptions.
   std::vector<at::Tensor> Run(const std::vector<at::Tensor>& inputs) const;
 
  private:

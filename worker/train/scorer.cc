@@ -23,7 +23,8 @@ data::BatchPlan PlanScoring(const data::Dataset& dataset) {
 
 absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                     const std::optional<std::string>& onnx_model,
-                                    const ScoredData& scored, bool trust_code) {
+                                    const ScoredData& scored, bool trust_code,
+                                    const std::string& prefix) {
   if (onnx_model && job.gpus() > 0)
     return Invalid("model: an ONNX model is run on the CPU; set needs.gpu to 0");
   CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), job.gpus()));
@@ -36,7 +37,7 @@ absl::StatusOr<Scorer> Scorer::Open(job::Job& job, const std::optional<std::stri
     CAIRN_ASSIGN_OR_RETURN(scorer.model_,
                            Model::Load(*checkpoint, device, {.trust_code = trust_code}));
   }
-  CAIRN_ASSIGN_OR_RETURN(scorer.dataset_, scorer.OpenData(scored, ""));
+  CAIRN_ASSIGN_OR_RETURN(scorer.dataset_, scorer.OpenData(scored, prefix));
   return scorer;
 }
 

@@ -25,9 +25,11 @@ class Scorer {
   using Visitor = std::function<absl::Status(const std::vector<data::Piece>&, const data::Batch&,
                                              const ModelOutput&)>;
 
+  // `prefix` is that of the data's parameters.
   static absl::StatusOr<Scorer> Open(job::Job& job, const std::optional<std::string>& checkpoint,
                                      const std::optional<std::string>& onnx_model,
-                                     const ScoredData& scored, bool trust_code);
+                                     const ScoredData& scored, bool trust_code,
+                                     const std::string& prefix = "");
   // From now on, a model that is only an encoder is scored by its output layer for CTC.
   absl::Status UseCtcOutput();
   // From now on, scores are divided by the outputs' mean on `data`, to the power `scale`.

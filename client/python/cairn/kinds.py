@@ -1233,6 +1233,13 @@ class Kinds:
         trust_code: BoolParam = False,
         opset: IntParam = 21,
         tolerance: FloatParam | None = None,
+        streaming: BoolParam = False,
+        weights: Literal["float16", "int8"] | Value | None = None,
+        keep_weights: Sequence[TextParam] | None = None,
+        dev_features: PathParam | None = None,
+        dev_corpus: PathParam | None = None,
+        max_wer_increase: FloatParam | None = None,
+        weights_tolerance: FloatParam | None = None,
         sherpa_onnx: params.OnnxExportSherpaOnnx | None = None,
         python_prolog: TextParam | None = None,
         returnn_config: PathParam | None = None,
@@ -1256,8 +1263,16 @@ class Kinds:
         opset: ONNX's version of the operators.
         tolerance: The largest difference allowed; by default, what rounding explains (not in
             the id).
-        sherpa_onnx: Fail unless sherpa-onnx can run this transducer, and add the outputs
-            encoder, predictor, joiner and tokens; {} takes the defaults.
+        streaming: Add the output `streaming`, a model that takes an utterance chunk by chunk.
+        weights: Store the weights in this smaller type.
+        keep_weights: Weights or layers that keep their type.
+        dev_features: The word error rate on these is measured with full and small weights.
+        dev_corpus: Or on this.
+        max_wer_increase: How far that rate may rise, in points of percent; by default 0.5.
+        weights_tolerance: The relative error that small weights may cause in an output;
+            without dev data, by default 0.01 for float16, and for a module 0.1 for int8.
+        sherpa_onnx: Fail unless sherpa-onnx can run this model, and add the outputs encoder
+            and tokens; with `streaming`, also streaming_encoder.
         python_prolog: Python code that the config starts with.
         returnn_config: A config file, which comes next.
         config: Then these settings; a value is a Python literal, or else a string.
@@ -1280,6 +1295,13 @@ class Kinds:
                 "trust_code": trust_code,
                 "opset": opset,
                 "tolerance": tolerance,
+                "streaming": streaming,
+                "weights": weights,
+                "keep_weights": keep_weights,
+                "dev_features": dev_features,
+                "dev_corpus": dev_corpus,
+                "max_wer_increase": max_wer_increase,
+                "weights_tolerance": weights_tolerance,
                 "sherpa_onnx": sherpa_onnx,
                 "python_prolog": python_prolog,
                 "returnn_config": returnn_config,

@@ -1633,10 +1633,16 @@ class OnnxExportInput(TypedDict):
 
 
 class OnnxExportSherpaOnnx(TypedDict):
-    """Fail unless sherpa-onnx can run this transducer, and add the outputs encoder, predictor,
-        joiner and tokens; {} takes the defaults.
+    """Fail unless sherpa-onnx can run this model, and add the outputs encoder and tokens; with
+        `streaming`, also streaming_encoder.
 
-    max_labels_per_frame: The most that it finds on one frame; by default as in `recognize`.
+    type: The kind of model; a transducer adds the outputs predictor and joiner.
+    max_labels_per_frame: The most that a transducer finds on one frame; by default as in
+        `recognize`.
+    chunk_frames: The frames of 10 ms that it streams at a time; by default the fewest from 16
+        on that the layers allow.
     """
 
+    type: NotRequired[Literal["transducer", "ctc"] | Value | None]
     max_labels_per_frame: NotRequired[IntParam | None]
+    chunk_frames: NotRequired[IntParam | None]

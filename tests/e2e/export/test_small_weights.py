@@ -179,6 +179,18 @@ def test_what_was_not_learnt_loses_no_more_than_it_can_bear():
     assert found == {"filters.float16": "float16", "angles": "float32"}
 
 
+class Spectrum(nn.Module):
+    def forward(self, x):
+        return torch.fft.rfft(x).abs()
+
+
+def test_a_front_end_stays_exact_in_less_room():
+    x = torch.randn(2, 256, dtype=torch.float64)
+    full, small = (to_onnx(Spectrum(), (x,), weights=it) for it in (None, "int8"))
+    assert small.ByteSize() < 0.3 * full.ByteSize()
+    np.testing.assert_array_equal(run(small, x), run(full, x))
+
+
 def test_a_model_that_rounding_ruins_is_not_written(tmp_path):
     module = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32, bias=False)).eval()
     with torch.no_grad():  # The first input is always zero, and its weights dwarf the others.

@@ -21,7 +21,8 @@ void AddLosses(const Objective& objective, const std::string& prefix, const Tota
 absl::Status Evaluator::Prepare() {
   if (!params_.dev_wer) return absl::OkStatus();
   for (const DataSplit& set : data_.dev_sets) {
-    absl::StatusOr<scoring::Transcripts> references = ReadReferences(*set.dataset);
+    absl::StatusOr<scoring::Transcripts> references =
+        ReadReferences(*set.dataset, "leave out `dev_wer`");
     CAIRN_RETURN_IF_ERROR(WithContext(references.status(), set.name));
     references_.push_back(*std::move(references));
   }

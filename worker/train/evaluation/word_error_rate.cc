@@ -6,7 +6,6 @@
 #include "worker/scoring/scores.h"
 #include "worker/train/learner.h"
 #include "worker/train/long_audio/windows.h"
-#include "worker/train/losses/loss_type.h"
 #include "worker/train/scorer.h"
 
 namespace cairn::train {
@@ -46,7 +45,8 @@ std::vector<std::string> Transcribe(const Model& model, const recognition::Recog
 
 }  // namespace
 
-absl::StatusOr<scoring::Transcripts> ReadReferences(const data::Dataset& dataset) {
+absl::StatusOr<scoring::Transcripts> ReadReferences(const data::Dataset& dataset,
+                                                    std::string_view remedy) {
   scoring::Transcripts references = {.path = dataset.path()};
   bool has_words = false;
   for (int64_t i = 0; i < dataset.size(); ++i) {
@@ -56,18 +56,21 @@ absl::StatusOr<scoring::Transcripts> ReadReferences(const data::Dataset& dataset
     references.utterances.push_back({.id = utterance.id, .text = *utterance.text});
   }
   if (has_words) return references;
-  return Invalid("its transcripts have no words, so there is no error rate; leave out `dev_wer`");
+  return Invalid("its transcripts have no words, so there is no error rate; ", remedy);
+}
+
+absl::StatusOr<std::unique_ptr<const recognition::Recognizer>> GreedyRecognizer(
+    const Description& description) {
+  return recognition::Recognizer::Open(params::GreedySearch{}, description.vocabulary,
+                                       description.loss_type().search_abilities(description),
+                                       nullptr);
 }
 
 absl::StatusOr<std::optional<double>> MeasureWordErrorRate(const Model& model,
                                                            const data::Dataset& dataset,
                                                            const scoring::Transcripts& references,
                                                            Gang& gang) {
-  const Description& description = model.description();
-  CAIRN_ASSIGN_OR_RETURN(const auto recognizer,
-                         recognition::Recognizer::Open(
-                             params::GreedySearch{}, description.vocabulary,
-                             description.loss_type().search_abilities(description), nullptr));
+  CAIRN_ASSIGN_OR_RETURN(const auto recognizer, GreedyRecognizer(model.description()));
   const double frame_seconds = dataset.type().frame_seconds().value_or(kUsualFrameSeconds);
   const data::BatchPlan plan = PlanScoring(dataset);
   const size_t ranks = gang.size(), rounds = (plan.size() + ranks - 1) / ranks;

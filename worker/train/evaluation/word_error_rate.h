@@ -5,12 +5,18 @@
 
 #include "worker/scoring/transcripts.h"
 #include "worker/train/gang.h"
+#include "worker/train/losses/loss_type.h"
 #include "worker/train/model.h"
 
 namespace cairn::train {
 
-// Each sequence's id and transcript. Fails if they could not give an error rate.
-absl::StatusOr<scoring::Transcripts> ReadReferences(const data::Dataset& dataset);
+// Each sequence's id and transcript. Fails if they could not give an error rate, and then names the
+// `remedy`.
+absl::StatusOr<scoring::Transcripts> ReadReferences(const data::Dataset& dataset,
+                                                    std::string_view remedy);
+
+absl::StatusOr<std::unique_ptr<const recognition::Recognizer>> GreedyRecognizer(
+    const Description& description);
 
 // In percent, as `score` finds it for what a greedy `recognize` makes of these weights. The ranks
 // take turns with whole batches of that job's, since a batch's make-up changes results by rounding.

@@ -5,11 +5,11 @@
 #include "ops/kernels/edit_distance.h"
 #include "worker/graph/decoder.h"
 #include "worker/graph/functions.h"
+#include "worker/train/export/label_exports.h"
 #include "worker/train/losses/attention_recognition.h"
 #include "worker/train/losses/attention_search.h"
 #include "worker/train/losses/ctc.h"
 #include "worker/train/losses/intermediate_ctc.h"
-#include "worker/train/losses/label_exports.h"
 #include "worker/train/losses/next_label.h"
 
 namespace cairn::train {

@@ -9,6 +9,7 @@
 #include "proto/params/loss.h"
 #include "proto/spec/struct_json.h"
 #include "worker/data/labels/phonemes.h"
+#include "worker/train/export/sherpa_onnx.h"
 #include "worker/train/host_twins.h"
 #include "worker/train/losses/frame_recognition.h"
 #include "worker/train/losses/intermediate_ctc.h"
@@ -117,7 +118,8 @@ LossType CtcLoss() {
       .taps = [](const Description& it) { return IntermediateCtcOf(it).taps(); },
       .search = SearchFrames,
       .search_abilities = FrameSearchAbilities,
-      .topology = CtcTopology};
+      .topology = CtcTopology,
+      .export_functions = ExportCtcForSherpa};
 }
 
 }  // namespace cairn::train

@@ -1,8 +1,8 @@
 // A language model: its frames are a start and a sentence's labels, and each gives the next.
 #include <cmath>
 
+#include "worker/train/export/label_exports.h"
 #include "worker/train/losses/causality.h"
-#include "worker/train/losses/label_exports.h"
 #include "worker/train/losses/loss_type.h"
 #include "worker/train/losses/next_label.h"
 

@@ -22,9 +22,11 @@ struct SearchAbilities;
 
 namespace cairn::train {
 
+class ExportFiles;
 class Model;
 class Objective;
 class OnnxModel;
+struct ChunkProgram;
 struct ModelOutput;
 
 // For telling long speech from short, where the data does not say how long a frame lasts.
@@ -48,13 +50,13 @@ struct ExportInputs {
   const Model& model;
   const formats::TensorFile& checkpoint;
   const graph::Program& main;  // Without the front end.
+  const ChunkProgram* chunks;  // Null unless the export streams.
   const params::OnnxExport& params;
-  int threads;
+  ExportFiles& files;
 };
 
 struct ExportedFunctions {
   std::vector<std::string> names;  // Each was written as NAME.onnx, for OnnxModel::Call.
-  double largest_difference = 0;   // From the checkpoint.
   Json report = Json::object();    // Joins the job's.
 };
 
@@ -80,7 +82,8 @@ struct LossType {
   recognition::SearchAbilities (*search_abilities)(const Description& description) = nullptr;
   // The paths that spell a transcript, for `align`.
   Topology (*topology)(const Description& description) = nullptr;
-  // Writes and checks the files that `search` needs beside the main graph's, for `onnx_export`.
+  // For `onnx_export`: writes and checks what `search` needs beside the main graph's file, and
+  // what sherpa-onnx does.
   absl::StatusOr<ExportedFunctions> (*export_functions)(const ExportInputs& inputs) = nullptr;
 };
 

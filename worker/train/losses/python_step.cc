@@ -80,7 +80,8 @@ LossType PythonLoss() {
           },
           .search = ctc.search,
           .search_abilities = ctc.search_abilities,
-          .topology = ctc.topology};
+          .topology = ctc.topology,
+          .export_functions = ctc.export_functions};
 }
 
 }  // namespace cairn::train

@@ -9,8 +9,8 @@
 
 #include "ops/kernels/edit_distance.h"
 #include "worker/graph/functions.h"
+#include "worker/train/export/transducer_export.h"
 #include "worker/train/losses/ctc.h"
-#include "worker/train/losses/transducer_export.h"
 #include "worker/train/losses/transducer_recognition.h"
 #include "worker/train/own_operators.h"
 

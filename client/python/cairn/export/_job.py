@@ -63,10 +63,12 @@ def _export(request: Request, module: torch.nn.Module, args: Any, **options: Any
         filename=_MODEL,
         verify=True if request["tolerance"] is None else request["tolerance"],
         return_optimize_report=True,
+        **{name: request[name] for name in ("weights", "keep_weights", "weights_tolerance")},
         **options,
     )
     names = {"inputs": model.graph.input, "outputs": model.graph.output}
-    return dict(report["verification"]) | {key: [it.name for it in names[key]] for key in names}
+    result = dict(report["verification"]) | {key: [it.name for it in names[key]] for key in names}
+    return result | ({"weights": report["weights"]} if request["weights"] else {})
 
 
 def _load(request: Request) -> dict[str, Any]:

@@ -1,19 +1,17 @@
-#include "worker/train/losses/transducer_export.h"
+#include "worker/train/export/transducer_export.h"
 
-#include <ATen/ops/arange.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
-#include <ATen/ops/tensor.h>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "proto/params/onnx_export.h"
-#include "worker/export/export.h"
 #include "worker/graph/transducer.h"
-#include "worker/train/losses/sherpa_onnx.h"
+#include "worker/train/export/files.h"
+#include "worker/train/export/sherpa_encoders.h"
+#include "worker/train/export/sherpa_onnx.h"
+#include "worker/train/export/wrapper.h"
 #include "worker/train/losses/transducer_recognition.h"
-#include "worker/train/onnx_check.h"
-#include "worker/train/onnx_session.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -31,7 +29,7 @@ class TransducerExport {
         numbers_(ExportedNumbers(description_)) {}
 
   absl::StatusOr<ExportedFunctions> Run() {
-    absl::StatusOr<Json> arguments = SherpaArguments(description_);
+    absl::StatusOr<Json> arguments = SherpaArguments(in_);
     if (in_.params.sherpa_onnx)
       CAIRN_RETURN_IF_ERROR(WithContext(arguments.status(), "sherpa_onnx"));
     SeedDevice(at::kCPU, 0);
@@ -39,12 +37,12 @@ class TransducerExport {
     // frames to the model's own encoder, which it cannot do to one that takes waveforms.
     CAIRN_RETURN_IF_ERROR(WritePredictor(arguments.ok() || !description_.input.front_end.empty()));
     CAIRN_RETURN_IF_ERROR(WriteJoiner());
-    std::string lines;
-    for (int number = 0; const std::string& token : TokensOf(description_))
-      absl::StrAppend(&lines, token, " ", number++, "\n");
-    CAIRN_RETURN_IF_ERROR(WriteFileAtomically("tokens.txt", lines));
+    CAIRN_RETURN_IF_ERROR(WriteTokens(description_));
+    Json report;
     if (arguments.ok()) {
-      CAIRN_RETURN_IF_ERROR(WriteSherpaEncoder());
+      const int64_t copies = in_.params.sherpa_onnx.value_or(params::SherpaOnnx())
+                                 .max_labels_per_frame.value_or(UsualLabelsPerFrame(options_));
+      CAIRN_ASSIGN_OR_RETURN(report, WriteSherpaEncoders(in_, copies));
       absl::PrintF(
           "give sherpa-onnx encoder.onnx, predictor.onnx, joiner.onnx, tokens.txt and %s\n",
           arguments->dump());
@@ -52,18 +50,13 @@ class TransducerExport {
       absl::PrintF("sherpa-onnx cannot run this model: %s\n", arguments.status().message());
       arguments = Json{{"refused", arguments.status().message()}};
     }
-    return ExportedFunctions{
-        {graph::kPredictor, graph::kJoiner}, largest_difference_, {{"sherpa_onnx", *arguments}}};
+    report["sherpa_onnx"] = *arguments;
+    return ExportedFunctions{{graph::kPredictor, graph::kJoiner}, report};
   }
 
  private:
-  using Session = absl::StatusOr<std::unique_ptr<OnnxSession>>;
-
   static graph::ValueInfo Rows(std::string name, formats::DType dtype, int64_t width) {
-    return {std::move(name),
-            graph::ValueInfo::Kind::kTensor,
-            dtype,
-            {{.expression = "batch"}, {width}}};
+    return Port(std::move(name), dtype, {{.expression = "batch"}, {width}});
   }
 
   // With the blank's row first in each weight that has a row for each output.
@@ -84,22 +77,6 @@ class TransducerExport {
     return program;
   }
 
-  Session Write(const std::string& name, const graph::Program& program,
-                exporter::Options options) const {
-    options.opset = static_cast<int>(in_.params.opset);
-    CAIRN_ASSIGN_OR_RETURN(const exporter::Exported exported, exporter::Convert(program, options));
-    CAIRN_RETURN_IF_ERROR(exporter::Save(exported, name + ".onnx"));
-    return OnnxSession::Open(name + ".onnx", in_.threads);
-  }
-
-  absl::Status Compare(std::string_view name, const ModelOutput& expected, const ModelOutput& got) {
-    const absl::StatusOr<double> difference = Difference(expected, got, in_.params.tolerance);
-    CAIRN_RETURN_IF_ERROR(
-        WithContext(difference.status(), absl::StrCat(name, ".onnx fails its check")));
-    largest_difference_ = std::max(largest_difference_, *difference);
-    return absl::OkStatus();
-  }
-
   static ModelOutput AsSequence(const at::Tensor& rows) {
     return {rows.unsqueeze(0), {rows.size(0)}};
   }
@@ -118,14 +95,14 @@ class TransducerExport {
       options.metadata = {{"context_size", absl::StrCat(context)},
                           {"vocab_size", absl::StrCat(numbers_.numel())}};
     }
-    CAIRN_ASSIGN_OR_RETURN(const auto session, Write(graph::kPredictor, program, options));
+    CAIRN_RETURN_IF_ERROR(in_.files.Write(graph::kPredictor, program, options));
     for (const int64_t queries : kCheckedQueries) {
       const at::Tensor contexts = at::randint(numbers_.numel(), {queries, context}, at::kLong);
       at::Tensor given = numbers_.take(contexts);
       if (queries % 2 == 0) given.masked_fill_(given.eq(0), -1);
-      CAIRN_RETURN_IF_ERROR(Compare(
+      CAIRN_RETURN_IF_ERROR(in_.files.Compare(
           graph::kPredictor, AsSequence(in_.model.Call(graph::kPredictor, {contexts}, {})[0]),
-          AsSequence(session->Run({given})[0])));
+          AsSequence(in_.files.Run(graph::kPredictor, {given})[0])));
     }
     return absl::OkStatus();
   }
@@ -136,62 +113,22 @@ class TransducerExport {
                            ProgramOf(in_.model.network().functions.at(graph::kJoiner).portable,
                                      {Rows("encoded", formats::DType::kFloat32, encoded),
                                       Rows("predicted", formats::DType::kFloat32, joined)}));
-    CAIRN_ASSIGN_OR_RETURN(const auto session,
-                           Write(graph::kJoiner, program,
-                                 {.output_names = {"logits"}, .output_axes = {{{0, "batch"}}}}));
+    CAIRN_RETURN_IF_ERROR(in_.files.Write(
+        graph::kJoiner, program, {.output_names = {"logits"}, .output_axes = {{{0, "batch"}}}}));
     for (const int64_t queries : kCheckedQueries) {
       const std::vector<at::Tensor> given = {at::randn({queries, encoded}),
                                              at::randn({queries, joined})};
-      CAIRN_RETURN_IF_ERROR(Compare(graph::kJoiner,
-                                    AsSequence(in_.model.Call(graph::kJoiner, given, {})[0]),
-                                    AsSequence(session->Run(given)[0].index_select(1, numbers_))));
+      CAIRN_RETURN_IF_ERROR(in_.files.Compare(
+          graph::kJoiner, AsSequence(in_.model.Call(graph::kJoiner, given, {})[0]),
+          AsSequence(in_.files.Run(graph::kJoiner, given)[0].index_select(1, numbers_))));
     }
     return absl::OkStatus();
-  }
-
-  absl::Status WriteSherpaEncoder() {
-    const int64_t copies = in_.params.sherpa_onnx.value_or(params::SherpaOnnx())
-                               .max_labels_per_frame.value_or(UsualLabelsPerFrame(options_));
-    CAIRN_ASSIGN_OR_RETURN(
-        const auto session,
-        Write("encoder", SherpaEncoder(in_.main, copies),
-              {.input_names = {"features", "lengths"},
-               .output_names = {"encoded", "encoded_lengths"},
-               .input_axes = {{{0, "batch"}, {1, "time"}}, {{0, "batch"}}},
-               .output_axes = {{{0, "batch"}, {1, "encoded_time"}}, {{0, "batch"}}},
-               // Its name for any transducer of this layout, whatever the encoder.
-               .metadata = {{"model_type", "conformer"}}}));
-    const data::InputType frames_type{.dim = description_.input.dim};
-    for (const auto& [sequences, frames] : kCheckedSizes) {
-      const data::Batch batch = MakeBatch(frames_type, sequences, frames);
-      const DeviceBatch placed = OnDevice(batch, {at::kCPU, frames_type.dim});
-      DeviceOutput own;
-      try {
-        own = in_.model.Forward(placed.tensors, placed, {});
-      } catch (const std::exception&) {
-        continue;  // A user's module need not take every size.
-      }
-      const at::Tensor lengths = at::tensor(batch.lengths);
-      const at::Tensor is_padding = at::arange(frames).ge(lengths.unsqueeze(1)).unsqueeze(2);
-      const std::vector<at::Tensor> got =
-          session->Run({placed.tensors.frames.masked_fill(is_padding, kSherpaPadding), lengths});
-      CAIRN_RETURN_IF_ERROR(Compare(
-          "encoder", OutputOf(own.logits.repeat_interleave(copies, 1), own.lengths.mul(copies)),
-          OutputOf(got[0], got[1])));
-    }
-    return absl::OkStatus();
-  }
-
-  static ModelOutput OutputOf(const at::Tensor& frames, const at::Tensor& lengths) {
-    const auto* first = lengths.const_data_ptr<int64_t>();
-    return {frames, {first, first + lengths.numel()}};
   }
 
   const ExportInputs& in_;
   const Description& description_;
   const params::TransducerLoss options_;
   const at::Tensor numbers_;
-  double largest_difference_ = 0;
 };
 
 }  // namespace

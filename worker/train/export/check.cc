@@ -1,15 +1,19 @@
-#include "worker/train/onnx_check.h"
+#include "worker/train/export/check.h"
+
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <random>
 
 #include "base/status.h"
 #include "worker/data/front_end.h"
+#include "worker/train/export/streaming_graph.h"
 
 namespace cairn::train {
 namespace {
 
 constexpr double kRelativeTolerance = 1e-4;
+constexpr double kMaskValue = 1e4;  // Values beyond this mask outputs, and are not typical.
 
 }  // namespace
 
@@ -37,6 +41,44 @@ data::Batch MakeBatch(const data::InputType& input, int64_t sequences, int64_t f
   return batch;
 }
 
+Tensors ZerosFor(std::span<const graph::ValueInfo> states, int64_t rows) {
+  Tensors zeros;
+  for (const graph::ValueInfo& state : states) {
+    std::vector<int64_t> shape;
+    shape.reserve(state.shape.size());
+    for (const graph::Size& size : state.shape)
+      shape.push_back(size.expression == "batch" ? rows : std::max<int64_t>(size.fixed, 0));
+    zeros.push_back(
+        at::zeros(shape, state.dtype == formats::DType::kInt64 ? at::kLong : at::kFloat));
+  }
+  return zeros;
+}
+
+int64_t CheckedStreamFrames(const ChunkProgram& chunks) {
+  constexpr int64_t kMore = 37;
+  return 2 * chunks.block + chunks.reach + kMore;
+}
+
+double RelativeError(std::span<const Tensors> expected, std::span<const Tensors> got) {
+  double largest = 0;
+  for (size_t output = 0; !expected.empty() && output < expected[0].size(); ++output) {
+    double squares = 0, squared_errors = 0;
+    for (size_t run = 0; run < expected.size(); ++run) {
+      const at::Tensor &wanted = expected[run][output], &given = got[run][output];
+      if (wanted.sizes() != given.sizes()) return INFINITY;
+      if (!wanted.is_floating_point() && !wanted.equal(given)) return INFINITY;
+      // A user's module may leave anything in the padding.
+      const at::Tensor counts = wanted.abs().lt(kMaskValue);
+      const at::Tensor values = wanted.masked_select(counts).to(at::kDouble);
+      squares += values.square().sum().item<double>();
+      squared_errors += given.masked_select(counts).sub(values).square().sum().item<double>();
+    }
+    if (std::isnan(squared_errors)) return INFINITY;
+    if (squared_errors > 0) largest = std::max(largest, std::sqrt(squared_errors / squares));
+  }
+  return largest;
+}
+
 absl::StatusOr<double> Difference(const ModelOutput& expected, const ModelOutput& got,
                                   std::optional<double> tolerance) {
   if (got.lengths != expected.lengths || got.logits.sizes() != expected.logits.sizes()) {
@@ -50,8 +92,9 @@ absl::StatusOr<double> Difference(const ModelOutput& expected, const ModelOutput
     if (wanted.isnan().any().item<bool>()) return Invalid("the checkpoint's own output is NaN");
     const at::Tensor gaps = wanted.sub(given).abs().masked_fill(wanted.eq(given), 0);
     difference = std::max(difference, gaps.nan_to_num(INFINITY).max().item<double>());
-    const at::Tensor sizes = wanted.abs();  // Huge ones mask outputs, and are not typical.
-    magnitude = std::max(magnitude, sizes.masked_fill(sizes.gt(1e4), 0).max().item<double>());
+    const at::Tensor sizes = wanted.abs();
+    magnitude =
+        std::max(magnitude, sizes.masked_fill(sizes.gt(kMaskValue), 0).max().item<double>());
   }
   const double allowed = tolerance.value_or(kRelativeTolerance * magnitude);
   if (difference <= allowed) return difference;

@@ -1,12 +1,14 @@
-#include "worker/train/losses/sherpa_onnx.h"
+#include "worker/train/export/sherpa_onnx.h"
 
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "worker/graph/builder.h"
+#include "proto/params/onnx_export.h"
+#include "worker/train/export/sherpa_encoders.h"
 
 namespace cairn::train {
 namespace {
@@ -29,8 +31,6 @@ absl::Status CheckSherpaReads(const std::vector<std::string>& tokens) {
       "between U+0180 and U+01BF; train on SentencePiece labels with a symbol beyond those");
 }
 
-}  // namespace
-
 std::vector<std::string> TokensOf(const Description& description) {
   std::vector<std::string> tokens = description.vocabulary.AsPieces();
   tokens.erase(tokens.begin() + description.blank());
@@ -38,7 +38,27 @@ std::vector<std::string> TokensOf(const Description& description) {
   return tokens;
 }
 
-absl::StatusOr<Json> SherpaArguments(const Description& description) {
+}  // namespace
+
+absl::Status WriteTokens(const Description& description) {
+  const std::vector<std::string> tokens = TokensOf(description);
+  std::string lines;
+  // Its CTC recogniser drops the first token that reads SIL, so that is one which no output has.
+  if (description.loss_type().adds_output_layer && std::ranges::count(tokens, "SIL") > 0)
+    absl::StrAppend(&lines, "SIL ", tokens.size(), "\n");
+  for (int number = 0; const std::string& token : tokens)
+    absl::StrAppend(&lines, token, " ", number++, "\n");
+  return WriteFileAtomically("tokens.txt", lines);
+}
+
+absl::StatusOr<Json> SherpaArguments(const ExportInputs& inputs) {
+  const Description& description = inputs.model.description();
+  const std::string_view type = description.loss_type().adds_output_layer ? "ctc" : "transducer";
+  if (inputs.params.sherpa_onnx && NameOf(inputs.params.sherpa_onnx->type) != type) {
+    return Invalid("this model's loss is `", description.loss_name(),
+                   "`, which has other files than a ", type == "ctc" ? "transducer" : "CTC model",
+                   "; write `sherpa_onnx: {type: ", type, "}`");
+  }
   if (description.vocabulary.type() == "subword_nmt") {
     return Invalid(
         "it cannot join pieces that end in @@ into words; train on the pieces of a `subwords` job");
@@ -67,26 +87,16 @@ absl::StatusOr<Json> SherpaArguments(const Description& description) {
   return Json{{"sample_rate", rate}, {"feature_dim", description.input.dim}};
 }
 
-graph::Program SherpaEncoder(graph::Program encoder, int64_t labels_per_frame) {
-  using graph::Value;
-  graph::Builder b(graph::Form::kPortable);
-  graph::Graph& whole = b.graph() = std::move(encoder.graph);
-  const std::vector<graph::Node> inner = std::exchange(whole.nodes, {});
-  // Our models count on zeros as padding.
-  const Value cleared = std::exchange(whole.inputs[0], whole.NewValue());
-  const Value frames = whole.inputs[0], lengths = whole.inputs[1];
-  const Value padding = b.Call("aten::unsqueeze", {b.PaddingMask(lengths, b.Size(frames, 1)), 2});
-  whole.nodes.push_back({"aten::masked_fill.Scalar", {frames, padding, 0}, {cleared}});
-  whole.nodes.insert(whole.nodes.end(), inner.begin(), inner.end());
-  const Value copies = b.Call("aten::repeat", {b.Call("aten::unsqueeze", {whole.outputs[0], 2}),
-                                               graph::List{1, 1, labels_per_frame, 1}});
-  whole.outputs = {b.Call("aten::flatten.using_ints", {copies, 1, 2}),
-                   b.Call("aten::mul.Scalar", {whole.outputs[1], labels_per_frame})};
-  whole.infos.resize(whole.value_count);
-  whole.infos[frames.id] = whole.infos[cleared.id];
-  whole.infos[cleared.id].name += "_cleared";
-  encoder.graph = std::move(whole);
-  return encoder;
+absl::StatusOr<ExportedFunctions> ExportCtcForSherpa(const ExportInputs& inputs) {
+  if (!inputs.params.sherpa_onnx) return ExportedFunctions();
+  const absl::StatusOr<Json> arguments = SherpaArguments(inputs);
+  CAIRN_RETURN_IF_ERROR(WithContext(arguments.status(), "sherpa_onnx"));
+  CAIRN_RETURN_IF_ERROR(WriteTokens(inputs.model.description()));
+  CAIRN_ASSIGN_OR_RETURN(Json report, WriteSherpaEncoders(inputs));
+  absl::PrintF("give sherpa-onnx's from_zipformer_ctc encoder.onnx, tokens.txt and %s\n",
+               arguments->dump());
+  report["sherpa_onnx"] = *arguments;
+  return ExportedFunctions{.report = std::move(report)};
 }
 
 }  // namespace cairn::train

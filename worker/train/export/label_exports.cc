@@ -1,4 +1,4 @@
-#include "worker/train/losses/label_exports.h"
+#include "worker/train/export/label_exports.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/full.h>
@@ -9,14 +9,12 @@
 #include <ATen/ops/zeros.h>
 
 #include "base/status.h"
-#include "proto/params/onnx_export.h"
-#include "worker/export/export.h"
 #include "worker/graph/decoder.h"
 #include "worker/graph/functions.h"
+#include "worker/train/export/check.h"
+#include "worker/train/export/files.h"
+#include "worker/train/export/wrapper.h"
 #include "worker/train/losses/attention_recognition.h"
-#include "worker/train/onnx_check.h"
-#include "worker/train/onnx_session.h"
-#include "worker/train/own_operators.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
@@ -27,13 +25,11 @@ using Ports = std::vector<graph::ValueInfo>;
 graph::Size Axis(std::string name) { return {.expression = std::move(name)}; }
 
 graph::ValueInfo Reals(std::string name, std::vector<graph::Size> shape) {
-  return {std::move(name), graph::ValueInfo::Kind::kTensor, formats::DType::kFloat32,
-          std::move(shape)};
+  return Port(std::move(name), formats::DType::kFloat32, std::move(shape));
 }
 
 graph::ValueInfo Integers(std::string name, std::vector<graph::Size> shape) {
-  return {std::move(name), graph::ValueInfo::Kind::kTensor, formats::DType::kInt64,
-          std::move(shape)};
+  return Port(std::move(name), formats::DType::kInt64, std::move(shape));
 }
 
 class FunctionFiles {
@@ -45,41 +41,32 @@ class FunctionFiles {
     CAIRN_ASSIGN_OR_RETURN(const graph::Program program,
                            graph::WithWeights(in_.model.network().functions.at(name).portable,
                                               inputs, in_.checkpoint));
-    exporter::Options options{.opset = static_cast<int>(in_.params.opset),
-                              .output_names = std::move(outputs)};
+    exporter::Options options{.output_names = std::move(outputs)};
     for (const graph::ValueInfo& input : inputs) {
       std::map<int, std::string>& axes = options.input_axes.emplace_back();
       for (int axis = 0; axis < std::ssize(input.shape); ++axis) {
         if (input.shape[axis].fixed < 0) axes[axis] = input.shape[axis].expression;
       }
     }
-    CAIRN_ASSIGN_OR_RETURN(const exporter::Exported exported, exporter::Convert(program, options));
-    CAIRN_RETURN_IF_ERROR(exporter::Save(exported, name + ".onnx"));
-    CAIRN_ASSIGN_OR_RETURN(sessions_[name], OnnxSession::Open(name + ".onnx", in_.threads));
     written_.names.push_back(name);
-    return absl::OkStatus();
+    return in_.files.Write(name, program, options);
   }
 
   Tensors Run(const std::string& name, const Tensors& inputs) const {
-    return sessions_.at(name)->Run(inputs);
+    return in_.files.Run(name, inputs);
   }
 
   // Both are [row, count, output].
-  absl::Status Compare(std::string_view name, const at::Tensor& expected, const at::Tensor& got) {
+  absl::Status Compare(std::string_view name, const at::Tensor& expected,
+                       const at::Tensor& got) const {
     const std::vector<int64_t> lengths(expected.size(0), expected.size(1));
-    const absl::StatusOr<double> difference =
-        Difference({expected, lengths}, {got, lengths}, in_.params.tolerance);
-    CAIRN_RETURN_IF_ERROR(
-        WithContext(difference.status(), absl::StrCat(name, ".onnx fails its check")));
-    written_.largest_difference = std::max(written_.largest_difference, *difference);
-    return absl::OkStatus();
+    return in_.files.Compare(name, {expected, lengths}, {got, lengths});
   }
 
   const ExportedFunctions& written() const { return written_; }
 
  private:
   const ExportInputs& in_;
-  std::map<std::string, std::unique_ptr<OnnxSession>> sessions_;
   ExportedFunctions written_;
 };
 
@@ -153,14 +140,7 @@ absl::Status CheckLabelStep(const Model& model, const Ports& ports, int64_t rows
   data::Batch batch = MakeBatch(model.description().input, rows, count);
   batch.lengths.assign(rows, count);
   const at::Tensor labels = at::tensor(batch.frames).view({rows, count}).to(at::kLong);
-  Tensors given(2), logits;
-  for (const graph::ValueInfo& state : std::span(ports).subspan(2)) {
-    std::vector<int64_t> shape;
-    shape.reserve(state.shape.size());
-    for (const graph::Size& size : state.shape)
-      shape.push_back(shape.empty() ? rows : std::max<int64_t>(size.fixed, 0));
-    given.push_back(at::zeros(shape));
-  }
+  Tensors given = ZerosFor(ports, rows), logits;
   for (int64_t position = 0; position < count; ++position) {
     given[0] = labels.select(1, position);
     given[1] = at::full({rows}, position, at::kLong);

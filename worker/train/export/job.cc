@@ -1,33 +1,36 @@
 // The job onnx_export.
-#include "proto/params/onnx_export.h"
-
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "storage/files/digest.h"
+#include "proto/params/onnx_export.h"
 #include "storage/formats/model_dir.h"
 #include "storage/formats/safetensors.h"
 #include "worker/data/front_end.h"
 #include "worker/export/export.h"
 #include "worker/returnn/config.h"
 #include "worker/train/ask_python.h"
+#include "worker/train/export/check.h"
+#include "worker/train/export/files.h"
+#include "worker/train/export/small_model.h"
+#include "worker/train/export/streaming.h"
+#include "worker/train/export/streaming_graph.h"
 #include "worker/train/front_end_graph.h"
 #include "worker/train/jobs.h"
 #include "worker/train/losses/loss_type.h"
-#include "worker/train/onnx_check.h"
 #include "worker/train/onnx_model.h"
 #include "worker/train/runtime.h"
 
 namespace cairn::train {
 namespace {
 
+constexpr char kModel[] = "model";
 constexpr char kModelFile[] = "model.onnx";
 constexpr char kWeightsForPython[] = "weights.pt";
 constexpr int64_t kSamplesPerCheckedFrame = 41;
 
 absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported,
-                            std::optional<double> tolerance) {
+                            std::optional<double> tolerance, ExportFiles& files) {
   Json report = {{"largest_difference", 0.0}, {"sizes", Json::array()}};
   std::string refusal;
   const data::InputType& input = model.description().input;
@@ -52,6 +55,8 @@ absl::StatusOr<Json> Verify(const Model& model, const OnnxModel& exported,
         absl::StrCat("the ONNX model fails its check on ", sequences, " x ", frames, " frames")));
     report["largest_difference"] =
         std::max(report["largest_difference"].get<double>(), *difference);
+    const auto [values, lengths] = OnnxModel::InputsOf(batch, input);
+    files.Remember(kModel, {values, lengths});
     Json& sizes = report["sizes"].emplace_back(Json{{"lengths", {sequences}}});
     if (batch.front_end) {
       sizes["samples"] = {sequences, batch.front_end->Samples(frames)};
@@ -87,7 +92,52 @@ absl::StatusOr<std::vector<std::string>> Names(const char* key,
   return Invalid(key, ": give two names, for ", usual[0], " and ", usual[1]);
 }
 
-absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExport& params) {
+absl::StatusOr<exporter::Options> ModelOptions(Description description,
+                                               const params::OnnxExport& params) {
+  description.captured.clear();
+  exporter::Options options{
+      .input_axes = {{{0, "batch"}, {1, "time"}}, {{0, "batch"}}},
+      .output_axes = {{{0, "batch"}, {1, "output_time"}}, {{0, "batch"}}},
+      .metadata = {{formats::kModelDescriptionKey, description.ToText()},
+                   {"cairn_outputs", Json(description.OutputNames()).dump()}}};
+  const char* input = description.input.front_end.empty() ? "features" : "samples";
+  const char* output = description.loss_type().adds_output_layer ? "logits" : "encoded";
+  CAIRN_ASSIGN_OR_RETURN(options.input_names,
+                         Names("input_names", params.input_names, {input, "lengths"}));
+  CAIRN_ASSIGN_OR_RETURN(options.output_names,
+                         Names("output_names", params.output_names, {output, "output_lengths"}));
+  return options;
+}
+
+// With the checkpoint's own weights. The result is the job's report.
+absl::StatusOr<Json> WriteAndCheck(const ExportInputs& in, int threads) {
+  const Description& description = in.model.description();
+  ExportedFunctions functions;
+  if (const auto export_functions = description.loss_type().export_functions) {
+    CAIRN_ASSIGN_OR_RETURN(functions, export_functions(in));
+  }
+  if (in.params.sherpa_onnx && !functions.report.contains("sherpa_onnx")) {
+    return Invalid(
+        "sherpa_onnx: is only for a transducer or a CTC model, and this model's loss is `",
+        description.loss_name(), "`");
+  }
+  CAIRN_ASSIGN_OR_RETURN(const graph::Program program, WithFrontEnd(description.input, in.main));
+  CAIRN_ASSIGN_OR_RETURN(const exporter::Options options, ModelOptions(description, in.params));
+  CAIRN_RETURN_IF_ERROR(in.files.Write(kModel, program, options, functions.names));
+  CAIRN_ASSIGN_OR_RETURN(const auto onnx, OnnxModel::Open(kModelFile, threads));
+  CAIRN_ASSIGN_OR_RETURN(Json report, Verify(in.model, *onnx, in.params.tolerance, in.files));
+  if (in.chunks != nullptr) {
+    CAIRN_ASSIGN_OR_RETURN(report["streaming"], ExportStreaming(in, options));
+  }
+  report["largest_difference"] =
+      std::max(report["largest_difference"].get<double>(), in.files.largest_difference());
+  report.update(functions.report);
+  report["inputs"] = options.input_names;
+  report["outputs"] = options.output_names;
+  return report;
+}
+
+absl::StatusOr<Json> ExportCheckpoint(job::Job& job, const params::OnnxExport& params) {
   const fs::path checkpoint = params.checkpoint;
   CAIRN_ASSIGN_OR_RETURN(const at::Device device, StartRuntime(job.cpus(), /*gpus=*/0));
   CAIRN_ASSIGN_OR_RETURN(const fs::path path, formats::LocateCheckpoint(checkpoint));
@@ -100,46 +150,19 @@ absl::StatusOr<Json> ExportCheckpoint(const job::Job& job, const params::OnnxExp
   CAIRN_ASSIGN_OR_RETURN(
       const auto model,
       Model::Load(checkpoint, device, {.trust_code = params.trust_code, .as_graph = true}));
-  CAIRN_ASSIGN_OR_RETURN(graph::Program program, ProgramOf(*model, *file));
-  Description description = model->description();
-  const LossType& loss = description.loss_type();
-  ExportedFunctions functions;
-  if (loss.export_functions != nullptr) {
-    CAIRN_ASSIGN_OR_RETURN(functions,
-                           loss.export_functions({*model, *file, program, params, job.cpus()}));
+  CAIRN_ASSIGN_OR_RETURN(const graph::Program program, ProgramOf(*model, *file));
+  std::optional<ChunkProgram> chunks;
+  if (params.streaming) {
+    absl::StatusOr<ChunkProgram> made = ChunkProgramOf(model->description(), *file);
+    CAIRN_RETURN_IF_ERROR(WithContext(made.status(), "streaming"));
+    chunks = *std::move(made);
   }
-  if (params.sherpa_onnx && !functions.report.contains("sherpa_onnx")) {
-    return Invalid("sherpa_onnx: is only for a transducer, and this model's loss is `",
-                   description.loss_name(), "`");
+  ExportFiles files(params, job.cpus());
+  const ExportInputs inputs{*model, *file, program, chunks ? &*chunks : nullptr, params, files};
+  CAIRN_ASSIGN_OR_RETURN(Json report, WriteAndCheck(inputs, job.cpus()));
+  if (params.weights) {
+    CAIRN_ASSIGN_OR_RETURN(report["weights"], ShrinkExport(job, inputs, kModelFile));
   }
-  CAIRN_ASSIGN_OR_RETURN(program, WithFrontEnd(description.input, std::move(program)));
-  const char* input = description.input.front_end.empty() ? "features" : "samples";
-  description.captured.clear();
-  exporter::Options options{
-      .opset = static_cast<int>(params.opset),
-      .input_axes = {{{0, "batch"}, {1, "time"}}, {{0, "batch"}}},
-      .output_axes = {{{0, "batch"}, {1, "output_time"}}, {{0, "batch"}}},
-      .metadata = {{formats::kModelDescriptionKey, description.ToText()},
-                   {"cairn_outputs", Json(description.OutputNames()).dump()}}};
-  Json digests;
-  for (const std::string& name : functions.names) {
-    CAIRN_ASSIGN_OR_RETURN(digests[name], DigestFile(name + ".onnx"));
-  }
-  if (!digests.empty()) options.metadata[OnnxModel::kFunctionsKey] = digests.dump();
-  const char* output = loss.adds_output_layer ? "logits" : "encoded";
-  CAIRN_ASSIGN_OR_RETURN(options.input_names,
-                         Names("input_names", params.input_names, {input, "lengths"}));
-  CAIRN_ASSIGN_OR_RETURN(options.output_names,
-                         Names("output_names", params.output_names, {output, "output_lengths"}));
-  CAIRN_ASSIGN_OR_RETURN(const exporter::Exported exported, exporter::Convert(program, options));
-  CAIRN_RETURN_IF_ERROR(exporter::Save(exported, kModelFile));
-  CAIRN_ASSIGN_OR_RETURN(const auto onnx, OnnxModel::Open(kModelFile, job.cpus()));
-  CAIRN_ASSIGN_OR_RETURN(Json report, Verify(*model, *onnx, params.tolerance));
-  report["largest_difference"] =
-      std::max(report["largest_difference"].get<double>(), functions.largest_difference);
-  report.update(functions.report);
-  report["inputs"] = options.input_names;
-  report["outputs"] = options.output_names;
   return report;
 }
 

@@ -5,8 +5,8 @@
 
 namespace cairn::train {
 
-// Writes and checks predictor.onnx, joiner.onnx and tokens.txt, and encoder.onnx if sherpa-onnx can
-// run the model.
+// Writes and checks predictor.onnx, joiner.onnx and tokens.txt, and sherpa-onnx's encoders if it
+// can run the model.
 absl::StatusOr<ExportedFunctions> ExportTransducer(const ExportInputs& inputs);
 
 }  // namespace cairn::train
