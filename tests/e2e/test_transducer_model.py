@@ -307,7 +307,7 @@ def test_a_transducer_starts_from_a_ctc_model_whose_jobs_refuse_its_options(tmp_
     job = Job(tmp_path / "a", "recognize", checkpoint=ctc, features=setting["dev"], search=search)
     assert "max_labels_per_frame" in job.error()
     assert (
-        "transducer" in Job(tmp_path / "b", "onnx_export", checkpoint=ctc, sherpa_onnx={}).error()
+        "type: ctc" in Job(tmp_path / "b", "onnx_export", checkpoint=ctc, sherpa_onnx={}).error()
     )
 
 
