@@ -76,8 +76,7 @@ def exactly(truth, *points):
 
 @pytest.fixture(scope="module")
 def in_float64():
-    # The export's check would hold PyTorch's own errors against it.
-    return Formulas(of_all, (doubles([0.2, 0.3, 0.6]),), "n", verify=False)
+    return Formulas(of_all, (doubles([0.2, 0.3, 0.6]),), "n")
 
 
 @pytest.mark.parametrize("name", TRUTHS)

@@ -76,7 +76,7 @@ def _ctc_loss_of_lists(
 
 def _masked_select(usual: Callable[..., Tensor], x: Tensor, mask: Tensor) -> Tensor:
     """PyTorch's bound on the count forgets that the mask may have more elements."""
-    return usual(*torch.broadcast_tensors(x, mask))
+    return usual(*torch.broadcast_tensors(x, mask))  # type: ignore[no-untyped-call]
 
 
 def _ctc_loss(_usual: Any, log_probs: Tensor, targets: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
