@@ -83,35 +83,40 @@ Tensor BranchJoiner::Test(const std::string& condition) {
   });
 }
 
-// The size of an output's axis, if the branches from `first` on agree on it.
-Dim BranchJoiner::CommonSize(size_t first, size_t output, int axis) const {
+// The size of an output's axis, if the branches agree on it.
+Dim BranchJoiner::CommonSize(std::span<const Taken> branches, size_t output, int axis) const {
   const auto in_all = [&](const auto& size_in) {
-    return std::all_of(taken_.begin() + first, taken_.end(), [&](const Taken& it) {
+    return std::ranges::all_of(branches, [&](const Taken& it) {
       return it.graph->outputs[output]->shape->at(axis) == size_in(it);
     });
   };
-  Dim size = taken_[first].graph->outputs[output]->shape->at(axis);
+  Dim size = branches[0].graph->outputs[output]->shape->at(axis);
   if (size.fixed >= 0 && in_all([&](const Taken&) { return size; })) return size;
-  for (const auto& entry : taken_[first].axes) {
+  for (const auto& entry : branches[0].axes) {
     if (in_all([&](const Taken& it) { return it.axes.at(entry.first); })) return {-1, entry.first};
   }
   return builder_.UnknownDim();
 }
 
-Tensors BranchJoiner::Choose(size_t first) {
-  Graph* const own = taken_[first].graph;
-  const Tensor condition = builder_.AfterChecks(Test(taken_[first].condition));
-  Graph* const others = first + 2 == taken_.size()
-                            ? taken_.back().graph
-                            : builder_.Subgraph({}, [&] { return Choose(first + 1); });
+// By halves, since the time that ONNX Runtime needs to load a model doubles with each nested If.
+Tensors BranchJoiner::Choose(std::span<const Taken> branches) {
+  const auto graph_of = [&](std::span<const Taken> half) {
+    return half.size() == 1 ? half[0].graph : builder_.Subgraph({}, [&] { return Choose(half); });
+  };
+  const std::span<const Taken> first = branches.first(branches.size() / 2);
+  Tensor condition = Test(first[0].condition);
+  for (const Taken& it : first.subspan(1)) condition = Or(condition, Test(it.condition));
+  condition = builder_.AfterChecks(condition);
+  Graph* const then = graph_of(first);
+  Graph* const otherwise = graph_of(branches.subspan(first.size()));
   builder_.stem = "branch";
-  Tensors results = Ops("If", {condition}, {{"then_branch", own}, {"else_branch", others}},
-                        static_cast<int>(own->outputs.size()));
+  Tensors results = Ops("If", {condition}, {{"then_branch", then}, {"else_branch", otherwise}},
+                        static_cast<int>(then->outputs.size()));
   for (size_t i = 0; i < results.size(); ++i) {
-    results[i]->dtype = own->outputs[i]->dtype;
+    results[i]->dtype = then->outputs[i]->dtype;
     results[i]->shape.emplace();
-    for (int axis = 0; axis < Tensor{own->outputs[i]}.rank(); ++axis) {
-      results[i]->shape->push_back(CommonSize(first, i, axis));
+    for (int axis = 0; axis < Tensor{then->outputs[i]}.rank(); ++axis) {
+      results[i]->shape->push_back(CommonSize(branches, i, axis));
     }
   }
   return results;
@@ -132,7 +137,7 @@ void BranchJoiner::Join(const std::vector<Requirement>& requirements) {
   builder_.current = &builder_.main;
   builder_.main.inputs = inputs_;
   for (const Requirement& it : requirements) builder_.Require(Test(it.condition), it.message);
-  builder_.SetOutputs(Choose(0));
+  builder_.SetOutputs(Choose(taken_));
 }
 
 }  // namespace cairn::exporter

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -36,8 +36,8 @@ class BranchJoiner {
   void ShareWeights(Graph& graph);
   void Share(Value*& value);
   Tensor Test(const std::string& condition);
-  Tensors Choose(size_t first);
-  Dim CommonSize(size_t first, size_t output, int axis) const;
+  Tensors Choose(std::span<const Taken> branches);
+  Dim CommonSize(std::span<const Taken> branches, size_t output, int axis) const;
 
   Builder& builder_;
   const Options& options_;

@@ -373,6 +373,10 @@ Tensor Compute(Builder& builder, const SizeExpression& e, const SizeLookup& look
   for (const SizeExpression& operand : e.operands) {
     operands.push_back(Compute(builder, operand, lookup));
   }
+  // Every branch's condition is computed, also where another one is for a divisor of 0.
+  if ((e.op == "floordiv" || e.op == "mod") && operands.size() == 2 && !operands[1]->data) {
+    operands[1] = Where(Equal(operands[1], 0), 1, operands[1]);
+  }
   return SizeOperator(e.op, operands);
 }
 

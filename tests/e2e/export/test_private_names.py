@@ -25,7 +25,7 @@ def private_names(source):
 
 
 def test_they_are_in_one_file():
-    files = [it for it in Path(export.__file__).parent.glob("*.py") if it.name not in EXEMPT]
+    files = [it for it in Path(export.__file__).parent.rglob("*.py") if it.name not in EXEMPT]
     assert len(files) > 20
     assert [(it.name, name) for it in files for name in private_names(it.read_text())] == []
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cairn.export import Dispatcher, _runtime_process, to_onnx
+from cairn.export import Dispatcher, ExportOptions, _runtime_process, to_onnx
 from torch import nn
 from torch.nn import functional
 
@@ -16,8 +16,12 @@ def frames(time, batch=2):
     return torch.randn(batch, time, 4)
 
 
-def export(function, examples, *axes, **options):
-    module = Lambda(function)
+def export(function, examples, *axes, strategy=None, **options):
+    """With one branch, so that its guards show."""
+    module, options["export_options"] = (
+        Lambda(function),
+        ExportOptions(strategy=strategy, max_branches=1),
+    )
     return to_onnx(module, examples, dynamic_shapes=(axes,), **options), module
 
 
@@ -87,7 +91,7 @@ def test_a_bound_that_varies():
     ],
 )
 def test_a_branch_that_leaves_no_guard_is_enforced(function, inside, outside, strategy):
-    model, module = export(function, (frames(10, 10),), BOTH, export_options=strategy)
+    model, module = export(function, (frames(10, 10),), BOTH, strategy=strategy)
     assert_same(model, module, frames(*reversed(inside)))
     with pytest.raises(Exception, match="the model requires"):
         run(model, frames(*reversed(outside)))
@@ -107,14 +111,14 @@ def test_a_guard_that_another_covers_only_in_part():
     def function(x, other):
         return x.split(20, 1)[0].mean(1) if x.shape[1] <= other.shape[1] else x.mean(1)
 
-    model, module = export(function, (frames(4), frames(9)), TIME, {1: "other"})
+    model, module = export(function, (frames(4), frames(9)), TIME, {1: "other"}, strategy="strict")
     assert_same(model, module, frames(20), frames(39))
     with pytest.raises(Exception, match="the model requires"):
         run(model, frames(21), frames(39))
 
 
 def test_a_split_into_too_few_parts_is_an_error_and_no_crash():
-    model, _ = export(lambda x: x[:, :-2].split(3, 1)[0] + 1, (frames(7),), TIME)
+    model, _ = export(lambda x: x[:, :-2].split(3, 1)[0] + 1, (frames(7),), TIME, strategy="strict")
     with pytest.raises(RuntimeError, match="ONNXRuntimeError"):
         _runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(1).numpy()})
 

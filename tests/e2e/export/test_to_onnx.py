@@ -337,15 +337,6 @@ def test_a_wrong_model_is_not_written(net, tmp_path):
     assert "Abs" in operators(onnx.load(tmp_path / "net.onnx"))
 
 
-def test_a_branch_on_a_size_is_enforced():
-    module = Lambda(lambda x: x + 1 if x.shape[1] % 2 else x * 2)
-    with pytest.warns(UserWarning, match="runs only where"):
-        model = to_onnx(module, (X,), dynamic_shapes=(({1: "time"},),))
-    assert_same(model, module, torch.ones(2, 7, 4))
-    with pytest.raises(Exception, match=r"the model requires .*% 2"):
-        run(model, torch.ones(2, 6, 4))
-
-
 def test_state_is_reported():
     class Counting(Block):
         def forward(self, x):

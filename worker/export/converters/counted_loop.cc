@@ -31,7 +31,7 @@ class CountedLoop {
   Tensors Convert() {
     const Tensor first = call_.Get("first", DType::kInt64);
     const Tensor count = call_.Get("end", DType::kInt64) - first;
-    Operands inputs = {count, Tensor()};
+    Operands inputs = {count, builder_.Scalar(DType::kBool, 1)};
     Tensors state = {builder_.NewValue("iteration", DType::kInt64, Shape()),
                      builder_.NewValue("goes_on", DType::kBool, Shape())};
     for (size_t i = 0; i < carried_; ++i) {

@@ -96,7 +96,7 @@ void AddSizes(Dispatcher& t) {
                       ' ')) {
     t.Add(absl::StrCat("size::", name), "a b c", [name](Call& c) {
       Tensors operands = {c.Get("a"), c.Get("b"), c.Get("c")};
-      operands.resize(c.arguments.size());
+      while (!operands.empty() && !operands.back()) operands.pop_back();  // As in round(x, None).
       return SizeOperator(name, operands);
     });
   }

@@ -17,7 +17,7 @@ from torch.autograd.function import BackwardCFunction
 
 from . import _private_torch, _probes, _randomness, _running, _tying
 from ._axes import Inputs
-from ._capture import Captured
+from ._captured import Captured
 from ._errors import CaptureError
 from ._sizes import all_hold
 from ._state import State

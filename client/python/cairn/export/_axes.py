@@ -23,6 +23,7 @@ class Axis:
     least: int | None = None
     most: int | None = None
     may_be_fixed: bool = False
+    is_fixed: bool = False  # In one branch of a model, in whose others it varies.
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,15 @@ class Inputs:
         return [
             i
             for i, leaf in enumerate(self.leaves)
-            if isinstance(leaf, torch.Tensor) or (i, VALUE) in self.axes
+            if isinstance(leaf, torch.Tensor) or (i, VALUE) in self.varying()
         ]
+
+    def varying(self) -> dict[Place, Axis]:
+        return {place: axis for place, axis in self.axes.items() if not axis.is_fixed}
+
+    def name_of(self, place: Place) -> str:
+        """The user's name for the axis, or else what spell() gives."""
+        return self.axes[place].name or self.spell(place)
 
     def are_fake(self) -> bool:
         return any(isinstance(leaf, FakeTensor) for leaf in self.leaves)
@@ -137,7 +145,7 @@ class Inputs:
             leaves,
             [self.names[i] for i in fed],
             pytree.tree_structure((tuple(leaves), {})),
-            {(fed.index(leaf), index): axis for (leaf, index), axis in self.axes.items()},
+            {(fed.index(leaf), index): axis for (leaf, index), axis in self.varying().items()},
         )
 
     def arguments(self, fed: Sequence[Any] | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -149,11 +157,11 @@ class Inputs:
 
     def for_torch(self, mod: torch.nn.Module) -> Any:
         """dynamic_shapes as torch.export takes it. Ranges are left out: they become guards."""
-        if not self.axes:
+        if not self.varying():
             return None
         marked = [IntWrapper(it) if type(it) is int else it for it in self.leaves]
         specs: dict[int, Any] = {}
-        for (leaf, index), axis in self.axes.items():
+        for (leaf, index), axis in self.varying().items():
             hint = Dim.AUTO if axis.may_be_fixed else Dim.DYNAMIC
             specs[leaf] = hint if index == VALUE else specs.get(leaf, {}) | {index: hint}
         collection = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]

@@ -3,17 +3,21 @@
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ._capture import Captured
+from . import _guards
+from ._axes import Inputs
+from ._captured import Captured
 from ._dispatcher import Chooser, Dispatcher, converts, spellings
 from ._errors import CaptureError, ExportError, UnsupportedOperatorError
+from ._guards import Guard
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
-from ._private_torch import SerializeError, registered_name
+from ._private_torch import DIVISIONS, SerializeError, registered_name
 
 _ALL = {"*"}
 _BAR_WIDTH = 30
@@ -61,7 +65,8 @@ def operator_functions(captured: Captured) -> set[str]:
     if not chosen or chosen is True:
         return _ALL if chosen else set()
     keys = {registered_name(it) for it in chosen}
-    used = {registered_name(node.target) for node in captured.program.graph.nodes}
+    nodes = (node for it in captured.branches for node in it.program.graph.nodes)
+    used = {registered_name(node.target) for node in nodes}
     return {operator for operator in used if not keys.isdisjoint(spellings(operator))}
 
 
@@ -93,6 +98,41 @@ def _give_nodes_to_carried_numbers(program: torch.export.ExportedProgram) -> Non
             loop.update_arg(2, tuple(carried))
 
 
+def _save(captured: Captured, path: Path) -> bytes:
+    _give_nodes_to_carried_numbers(captured.program)
+    try:
+        captured.save(path)
+    except SerializeError as error:
+        cause = str(error).strip().splitlines()[-1]
+        raise CaptureError(f"PyTorch cannot store the captured program: {cause}") from error
+    return bytes(path)
+
+
+def _text(guard: Guard, inputs: Inputs) -> str:
+    """A guard that divides by zero is false."""
+    divisors = {it.args[1] for it in guard.condition.atoms(*DIVISIONS) if it.args[1].free_symbols}
+    texts = sorted(f"{replace(guard, condition=it).text(inputs)} != 0" for it in divisors)
+    return " and ".join(f"({it})" for it in (*texts, guard.text(inputs)))
+
+
+def _conditions(captured: Captured) -> tuple[list[str], list[tuple[str, str]]]:
+    """The condition of each branch, and those of the whole model with their messages."""
+    names = dict(zip(captured.traced.fed(), captured.input_names, strict=True))
+    spelt = replace(
+        captured.example, names=[names.get(i, "") for i in range(len(captured.example.names))]
+    )
+    conditions = [it.conditions for it in captured.branches]
+    shared = set.intersection(*({guard.key for guard in it} for it in conditions))
+    own = [
+        " and ".join(_text(guard, spelt) for guard in it if guard.key not in shared) or "True"
+        for it in conditions
+    ]
+    common = (it for it in conditions[0] if it.key in shared)
+    required = [(_text(it, spelt), it.describe(captured.example)) for it in common]
+    required.append((" or ".join(f"({it})" for it in own), captured.describe_branches()))
+    return own, required
+
+
 def convert(
     captured: Captured,
     dispatcher: Dispatcher | None = None,
@@ -100,18 +140,22 @@ def convert(
     **settings: Any,
 ) -> Any:
     """Raises native.Refusal."""
-    chooser = Chooser(dispatcher, captured.kept_modules) if dispatcher else None
+    kept = {name: it for branch in captured.branches for name, it in branch.kept_modules.items()}
+    chooser = Chooser(dispatcher, kept) if dispatcher else None
+    settings["input_axes"] = captured.axis_names
+    settings["allow_untyped_output"] = captured.options.allow_untyped_output
     with tempfile.TemporaryDirectory(prefix="cairn-export-") as folder:
-        path = Path(folder, "model.pt2")
-        _give_nodes_to_carried_numbers(captured.program)
-        try:
-            captured.save(path)
-        except SerializeError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise CaptureError(f"PyTorch cannot store the captured program: {cause}") from error
-        settings["input_axes"] = captured.axis_names
-        settings["allow_untyped_output"] = captured.options.allow_untyped_output
-        return native.convert(bytes(path), chooser, on_node, settings)
+        if not captured.others:
+            return native.convert(
+                _save(captured, Path(folder, "0.pt2")), chooser, on_node, settings
+            )
+        conditions, required = _conditions(captured)
+        files = []
+        for number, branch in enumerate(captured.branches):
+            _guards.remove_guards(branch.program)  # The conditions stand for them.
+            files.append((_save(branch, Path(folder, f"{number}.pt2")), conditions[number]))
+            _guards.enforce(branch.program, branch.traced, branch.guards.needed)
+        return native.convert_branches(files, required, chooser, on_node, settings)
 
 
 def convert_or_decompose(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _probes, _running
-from ._axes import VALUE, Inputs
+from ._axes import VALUE, Inputs, Sizes
 from ._errors import CaptureError
 from ._private_torch import buffer_table
 from ._snapshot import Snapshot, is_dense, is_same_memory
@@ -44,10 +44,13 @@ def _call(mod: torch.nn.Module, inputs: Inputs) -> tuple[list[Tensor], dict[str,
     return results, written
 
 
+def larger_sizes(example: Inputs) -> Sizes:
+    return {at: size if at[1] in (0, VALUE) else size + 8 for at, size in example.sizes().items()}
+
+
 def _others(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> Iterator[Inputs]:
     """Inputs with other values, and with larger sizes too."""
-    sizes = example.sizes()
-    larger = {at: size if at[1] in (0, VALUE) else size + 8 for at, size in sizes.items()}
+    sizes, larger = example.sizes(), larger_sizes(example)
     for it in [sizes] if larger == sizes else [sizes, larger]:
         fresh.put_back()
         if (probe := _probes.probe(mod, example, it, seed=1)).expected is not None:
@@ -82,8 +85,9 @@ def _depends_on(
     except Exception:
         return False  # Such as a table that is made once, and fits only one size.
     for name in wanted_buffers.keys() & got_buffers.keys() if mod.training else ():
-        wanted.append(wanted_buffers[name])
-        got.append(got_buffers[name])
+        if wanted_buffers[name].shape == got_buffers[name].shape:  # Or it is a table that grew.
+            wanted.append(wanted_buffers[name])
+            got.append(got_buffers[name])
     return _running.Comparison(mod).fault_between_calls(example, wanted, got) is not None
 
 

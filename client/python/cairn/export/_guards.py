@@ -18,12 +18,14 @@ from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.fx import Node, Proxy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 
-from . import _private_torch, _rewrite, _slicing
+from . import _private_torch, _rewrite, _slicing, _wording
 from ._axes import VALUE, Inputs, Place, Sizes, size_at
-from ._errors import is_users, users_line
-from ._private_torch import PythonReferenceAnalysis, python_text, sympy_interp
+from ._errors import FixedAxisError, is_users, users_line
+from ._private_torch import python_text
 
 aten = torch.ops.aten
+# How an assertion's message starts. The converter puts "the model requires" in its place.
+REQUIREMENT = "the model was captured only for "
 
 
 class Source(enum.Enum):
@@ -51,6 +53,12 @@ class Guard:
     def is_branch(self) -> bool:
         return self.source in (Source.BRANCH, Source.FOREGONE)
 
+    @property
+    def fixes_a_length(self) -> bool:
+        """Whether it says that a number of frames or of parts is one number, as a loop does."""
+        sides = self.condition.args if isinstance(self.condition, sympy.Eq) else ()
+        return any(it.is_Integer and it > 0 for it in sides) and "%" not in self.key
+
     @functools.cached_property
     def key(self) -> str:
         """The condition in Python. Unlike its symbols, this is the same in every capture."""
@@ -71,7 +79,8 @@ class Guard:
         return python_text(self.condition, lambda it: inputs.spell(self.places[it]))
 
     def describe(self, inputs: Inputs) -> str:
-        return self.text(inputs) + (f" ({self.origin})" if self.origin else "")
+        places = sorted(set(self.places.values()))
+        return _wording.describe(self.text(inputs), self.holds, places, inputs, self.origin)
 
 
 def _symbol(place: Place) -> sympy.Symbol:
@@ -115,8 +124,21 @@ class GuardLog:
     """Hears of every guard. PyTorch's own records lose some, and do not say what made them."""
 
     def __init__(self) -> None:
+        self._axes_must_vary = False
         self._heard: list[tuple[ShapeEnv, sympy.Basic, Source, str]] = []
         self._places: dict[tuple[int, sympy.Symbol], Place] = {}
+        self._fixed_axis: FixedAxisError | None = None
+
+    @contextlib.contextmanager
+    def refusing_fixed_axes(self) -> Iterator[None]:
+        """At once, since the rest of a loop that is being unrolled may take minutes."""
+        self._axes_must_vary = True
+        try:
+            yield
+        finally:
+            self._axes_must_vary = False
+            if self._fixed_axis:  # The module or PyTorch may have caught it.
+                raise self._fixed_axis
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -127,21 +149,25 @@ class GuardLog:
             yield
 
     def _hear_guard(self, env: ShapeEnv, condition: sympy.Basic) -> None:
+        if self._axes_must_vary and _fixes_an_axis(condition):
+            line = users_line(traceback.extract_stack())
+            self._fixed_axis = self._fixed_axis or FixedAxisError(line)
+            raise self._fixed_axis
         if _slicing.is_guessing():
             self._heard.append((env, condition, Source.SLICE, ""))
         else:
-            origin = _branching_line(_private_torch.LAYERS_FILES)
+            origin = branching_line(_private_torch.LAYERS_FILES)
             source = Source.BRANCH if origin else Source.SHAPE_RULE
             self._heard.append((env, condition, source, origin))
 
     def _hear_answer(self, env: ShapeEnv, condition: Callable[[], sympy.Basic]) -> None:
-        if origin := _branching_line():
+        if origin := branching_line():
             self._heard.append((env, condition(), Source.FOREGONE, origin))
 
     def identify(self, inputs: Inputs, traced: Sequence[Any]) -> None:
         """`traced` are the symbolic stand-ins for the graph's inputs."""
         by_leaf = dict(zip(inputs.fed(), traced, strict=True))
-        for place in inputs.axes:
+        for place in inputs.varying():
             size = size_at(by_leaf[place[0]], place[1])
             if isinstance(size, torch.SymInt):
                 symbol = _private_torch.first_symbol(size)
@@ -180,7 +206,16 @@ class GuardLog:
         return list(dict.fromkeys(found))
 
 
-def _branching_line(*also: str) -> str:
+def _fixes_an_axis(condition: sympy.Basic) -> bool:
+    if not isinstance(condition, sympy.Eq) or len(condition.free_symbols) != 1:
+        return False
+    is_linear = not condition.atoms(
+        sympy.Function, sympy.Pow, sympy.Float
+    ) and not _private_torch.minima_and_maxima([condition])
+    return is_linear and not free_unbacked_symbols(condition)
+
+
+def branching_line(*also: str) -> str:
     """The user's line, if it is their code that asks, or that of the files in `also`."""
     frame = inspect.currentframe()
     while frame is not None:
@@ -216,8 +251,8 @@ def _is_of_input_sizes(node: Any) -> bool:
 
 
 def _is_inherited_minimum(test: Any) -> bool:
-    """A size from data that must equal an input's is also asserted to be no 0 or 1, as that is."""
-    if test.target is not operator.ge or test.args[1] != 2:
+    """A size from data that must equal an input's is also asserted to be as large as that is."""
+    if test.target is not operator.ge or not isinstance(test.args[1], int) or test.args[1] < 2:
         return False
     return any(
         user.target is operator.eq
@@ -225,6 +260,13 @@ def _is_inherited_minimum(test: Any) -> bool:
         and any(it.target is aten._assert_scalar.default for it in user.users)
         for user in test.args[0].users
     )
+
+
+def _says_no_size_is_negative(test: Any) -> bool:
+    is_of_size = (
+        test.target is operator.ge and getattr(test.args[0], "target", 0) is aten.sym_size.int
+    )
+    return is_of_size and test.args[1] == 0
 
 
 def _erase(node: Node) -> None:
@@ -239,10 +281,32 @@ def _erase(node: Node) -> None:
             _erase(source)
 
 
+def shape_guards(program: ExportedProgram, inputs: Inputs) -> list[Guard]:
+    """What the program's inputs say of themselves: that an axis is fixed, or follows from others."""
+    nodes = dict(zip(inputs.fed(), input_nodes(program), strict=True))
+    sizes = {
+        at: sympy.sympify(size_at(nodes[at[0]].meta["val"], at[1]) if at[0] in nodes else size)
+        for at, size in inputs.sizes().items()
+    }
+    firsts = {size: at for at, size in reversed(sizes.items()) if size.is_Symbol}
+    guards = []
+    for at, size in sizes.items():
+        if firsts.get(size) != at and size.free_symbols <= firsts.keys():
+            places = {_symbol(at): at} | {it: firsts[it] for it in size.free_symbols}
+            condition = sympy.Eq(_symbol(at), size, evaluate=False)
+            guards.append(Guard(condition, places, Source.TEST))
+    return guards
+
+
 def remove_guards(program: ExportedProgram) -> None:
     for node in _rewrite.calls(program.graph_module):
         if node.target is aten._assert_scalar.default:
-            if _is_of_input_sizes(node.args[0]) or _is_inherited_minimum(node.args[0]):
+            test = node.args[0]
+            if (
+                _is_of_input_sizes(test)
+                or _is_inherited_minimum(test)
+                or _says_no_size_is_negative(test)
+            ):
                 _erase(node)
         elif node.target is aten._assert_tensor_metadata.default:
             node.graph.erase_node(node)
@@ -250,18 +314,6 @@ def remove_guards(program: ExportedProgram) -> None:
         module.recompile()
     of_inputs = [it for it in program.range_constraints if not free_unbacked_symbols(it)]
     _private_torch.forget_guards(program, of_inputs)
-
-
-class _Arithmetic(PythonReferenceAnalysis):
-    """Adds what PyTorch's cannot record."""
-
-    @staticmethod
-    def int_truediv(a: Any, b: Any) -> Any:
-        return a / b
-
-    @staticmethod
-    def trunc_to_int(x: Any, dtype: Any) -> Any:
-        return x.tracer.create_proxy("call_function", math.trunc, (x,), {})
 
 
 def enforce(program: ExportedProgram, inputs: Inputs, guards: Sequence[Guard]) -> None:
@@ -279,11 +331,13 @@ def enforce(program: ExportedProgram, inputs: Inputs, guards: Sequence[Guard]) -
 
     with _rewrite.adding_nodes(program.graph_module), graph.inserting_before(first):
         for guard in guards:
+            if any(inputs.axes[it].is_fixed for it in guard.places.values()):
+                continue  # Only a branch has such an axis, and its condition stands for this guard.
             sizes = {it: Proxy(size(*place), tracer) for it, place in guard.places.items()}
-            test = sympy_interp(_Arithmetic, sizes, guard.condition).node
+            test = _private_torch.record_formula(guard.condition, sizes).node
             if isinstance(test.meta["val"], bool):  # The inputs' declared shapes say it already.
                 _erase(test)
                 size.cache_clear()
                 continue
-            message = f"the model was captured only for {guard.describe(inputs)}"
+            message = REQUIREMENT + guard.describe(inputs)
             graph.call_function(aten._assert_scalar.default, (test, message))

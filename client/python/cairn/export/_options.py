@@ -31,6 +31,7 @@ _STRATEGIES: dict[str, dict[str, Any]] = {
     "decall": _TABLES["-decall"],
 } | {way + end: _WAYS[way] | _TABLES[end] for way in _WAYS for end in _TABLES}
 _VALIDATION_TOLERANCE = 1e-5
+_MOST_BRANCHES = 256
 
 
 @dataclasses.dataclass(repr=False)
@@ -53,6 +54,7 @@ class ExportOptions:
     fake: bool = False
     tracing_module_leaves: dict[type, Callable[[torch.nn.Module, str], bool]] | None = None
     fallback: bool = False
+    max_branches: int = 16
 
     def __post_init__(self) -> None:
         if self.strategy is not None and self.strategy not in _STRATEGIES:
@@ -72,6 +74,10 @@ class ExportOptions:
             raise ValueError("tracing_module_leaves needs tracing=True")
         if self.backed_size_oblivious not in (True, False, "auto"):
             raise ValueError("backed_size_oblivious is True, False or 'auto'")
+        if type(self.max_branches) is not int or not 1 <= self.max_branches <= _MOST_BRANCHES:
+            raise ValueError(
+                f"max_branches must be from 1 to {_MOST_BRANCHES}, not {self.max_branches!r}"
+            )
 
     def __repr__(self) -> str:
         changed = (

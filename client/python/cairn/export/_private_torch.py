@@ -8,6 +8,7 @@ tests/versions runs them under the oldest and the newest version. Operators such
 import contextlib
 import copy
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from traceback import StackSummary
@@ -17,6 +18,7 @@ from unittest.mock import patch
 import sympy
 import torch
 import torch._dynamo
+import torch._export.serde.serialize
 import torch._subclasses.fake_impls
 import torch.export._trace
 import torch.fx.experimental._config
@@ -38,16 +40,16 @@ from torch.export.dynamic_shapes import _DimHint as DimHint
 from torch.export.dynamic_shapes import _IntWrapper as IntWrapper
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.sym_node import SymNode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 
 # Arguments must be flattened exactly as torch.export does it.
 from torch.utils import _pytree as pytree
 
 # The only way to reach the random operators that others, such as an LSTM, call in C++.
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 # Guards hold PyTorch's own functions of sizes, which only these can print and evaluate.
-from torch.utils._sympy.functions import Max, Min
+from torch.utils._sympy.functions import FloorDiv, Max, Min, Mod, PythonMod
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.printers import PythonPrinter
@@ -61,11 +63,9 @@ __all__ = [
     "HigherOrderOperator",
     "IntWrapper",
     "OpOverload",
-    "PythonReferenceAnalysis",
     "SerializeError",
     "TorchDispatchMode",
     "pytree",
-    "sympy_interp",
     "unset_fake_temporarily",
 ]
 
@@ -140,6 +140,7 @@ LAYERS_FILES = f"{_TORCH}/nn"
 DYNAMOS_FILES = f"{_TORCH}/_dynamo/variables"
 _PLUMBING = (
     __file__,
+    f"{Path(__file__).parent}/_symbolic",
     f"{_TORCH}/fx/experimental",
     f"{_TORCH}/__init__.py",
     f"{_TORCH}/utils/_stats.py",
@@ -213,6 +214,32 @@ def hearing_answers(hear: Callable[[ShapeEnv, Callable[[], sympy.Basic]], None])
         yield
 
 
+def assuming_of_data(
+    answer: Callable[[sympy.Basic, dict[sympy.Symbol, int]], bool | None],
+) -> Patch:
+    """Where PyTorch cannot decide a condition, `answer` may. The graph then asserts that answer.
+
+    It also gets the example's values of the symbols that have one.
+    """
+    guard_bool = SymNode.guard_bool
+
+    def answered(node: SymNode, file: str, line: int) -> bool:
+        try:
+            return guard_bool(node, file, line)
+        except GuardOnDataDependentSymNode:
+            env: Any = node.shape_env
+            hints = env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val
+            if (outcome := answer(node.expr, hints)) is None:
+                raise
+        env.guard_or_defer_runtime_assert(node.expr if outcome else sympy.Not(node.expr), "")
+        return outcome
+
+    return patch.object(SymNode, "guard_bool", answered)
+
+
+DIVISIONS = (FloorDiv, Mod, PythonMod)
+
+
 class _Printer(PythonPrinter):
     def __init__(self, spell: Callable[[sympy.Symbol], str]) -> None:
         super().__init__()
@@ -224,6 +251,27 @@ class _Printer(PythonPrinter):
 
 def python_text(expression: sympy.Basic, spell: Callable[[sympy.Symbol], str]) -> str:
     return str(_Printer(spell).doprint(expression))
+
+
+def recording_rounding() -> Patch:
+    """To assert a condition, PyTorch records its formula as nodes, but fails on these functions."""
+
+    def recording(function: Callable[..., Any]) -> Any:
+        return staticmethod(
+            lambda x, dtype: x.tracer.create_proxy("call_function", function, (x,), {})
+        )
+
+    rules = {
+        f"{it.__name__}_to_int": recording(it) for it in (math.trunc, math.ceil, math.floor, round)
+    }
+    rules["int_truediv"] = staticmethod(lambda a, b: a / b)
+    return patch.multiple(PythonReferenceAnalysis, create=True, **rules)
+
+
+def record_formula(formula: sympy.Basic, symbols: dict[sympy.Symbol, Any]) -> Any:
+    """`symbols` are proxies, and so is the result."""
+    with recording_rounding():
+        return sympy_interp(PythonReferenceAnalysis, symbols, formula)
 
 
 def minima_and_maxima(sizes: Iterable[sympy.Expr]) -> list[sympy.Expr]:
@@ -293,6 +341,12 @@ def rename(node: Node, name: str) -> None:
     node._rename(name)
 
 
+def storing_rounded_sizes() -> Patch:
+    """PyTorch captures these functions of a size, but has left them out of those that it saves."""
+    serialize = torch._export.serde.serialize
+    return patch.object(serialize, "_SYM_OPS", serialize._SYM_OPS | {math.ceil, math.floor, round})
+
+
 def without_example(program: ExportedProgram, call: ModuleCallEntry) -> ExportedProgram:
     """A shallow copy, with `call` for its whole call graph."""
     bare = copy.copy(program)
@@ -358,7 +412,26 @@ assert_size: Callable[[Any], None] = torch._check
 pack_frames = torch._pack_padded_sequence
 pad_frames = torch._pad_packed_sequence
 
-# Modules and autograd
+# Tensors, modules and autograd
+
+
+def times_written(tensor: torch.Tensor) -> int:
+    """A count that each in-place call on it or on one of its views raises."""
+    with torch._C.DisableTorchFunction():
+        return tensor._version
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that it is a view of, or itself."""
+    with torch._C.DisableTorchFunction():
+        return tensor if tensor._base is None else tensor._base
+
+
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """For reading a real tensor in the middle of capture."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 def rnn_weight_names(layer: torch.nn.RNNBase) -> list[str]:

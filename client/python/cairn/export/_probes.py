@@ -12,6 +12,8 @@ from ._axes import VALUE, Inputs, Sizes
 from ._lengths import speaks_of_lengths
 from ._running import has_no_data, run_module
 
+_KEPT_BYTES = 1 << 29
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -34,6 +36,43 @@ def probe(mod: torch.nn.Module, example: Inputs, sizes: Sizes, seed: int = 0) ->
         if not any(output.isnan().any() for output in expected):
             break
     return result
+
+
+class Prober:
+    """Probes of one module. Each is made once, for as long as they fit into the memory for them."""
+
+    def __init__(self, module: torch.nn.Module, example: Inputs) -> None:
+        self.module, self.example = module, example
+        self._probes: dict[tuple[int, ...], Probe] = {}
+        self._results: dict[int, tuple[Inputs, list[Tensor]]] = {}
+        self._room = _KEPT_BYTES
+
+    def at(self, sizes: Sizes) -> Probe:
+        key = tuple(sizes[it] for it in self.example.axes)
+        if (found := self._probes.get(key)) is None:
+            found = probe(self.module, with_data(self.example), sizes, seed=1 + sum(map(abs, key)))
+            tensors = [*(found.expected or ()), *found.inputs.leaves]
+            size = sum(it.nbytes for it in tensors if isinstance(it, Tensor))
+            if size <= self._room:
+                self._probes[key], self._room = found, self._room - size
+        return found
+
+    def results(self, inputs: Inputs) -> list[Tensor]:
+        """The module's, on the example or on the inputs of a probe."""
+        for known in self._probes.values():
+            if known.inputs.leaves is inputs.leaves and known.expected is not None:
+                return known.expected
+        if id(inputs.leaves) not in self._results:
+            self.remember(inputs, run_module(self.module, inputs))
+        return self._results[id(inputs.leaves)][1]
+
+    def remember(self, inputs: Inputs, results: list[Tensor]) -> None:
+        self._results[id(inputs.leaves)] = inputs, results
+
+
+def inputs_like(example: Inputs, sizes: Sizes) -> Inputs:
+    """The boldest of those that a probe would try."""
+    return next(_candidates(example, sizes, seed=1))
 
 
 def with_data(example: Inputs) -> Inputs:

@@ -6,6 +6,7 @@ next export, because it takes longer to start than a small model does to export.
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import os
 import pickle
@@ -14,9 +15,11 @@ import subprocess
 import sys
 from typing import Any
 
+import numpy
 import onnxruntime
 
 _ONLY_FATAL_LOGS = 4
+_BFLOAT16, _BFLOAT16_NUMBER = "tensor(bfloat16)", 16
 _PROGRAM = """import runpy, sys
 sys.path[:] = sys.argv[2:]
 runpy.run_path(sys.argv[1], run_name="__main__")"""
@@ -28,6 +31,29 @@ def open_session(source: bytes | str, threads: int) -> Any:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def run(session: Any, feeds: dict[str, Any]) -> list[Any]:
+    """NumPy has no bfloat16, so such tensors come and go as their bits, in uint16."""
+    declared = [*session.get_inputs(), *session.get_outputs()]
+    if all(it.type != _BFLOAT16 for it in declared):
+        return list(session.run(None, feeds))
+    wrap = onnxruntime.OrtValue
+    values = {
+        name: wrap.ortvalue_from_numpy_with_onnx_type(it, _BFLOAT16_NUMBER)
+        if it.dtype == numpy.uint16
+        else wrap.ortvalue_from_numpy(it)
+        for name, it in feeds.items()
+    }
+    outputs = session.run_with_ort_values(None, values)
+    return [_bits(it) if it.data_type() == _BFLOAT16 else it.numpy() for it in outputs]
+
+
+def _bits(value: Any) -> Any:
+    bits = numpy.empty(value.shape(), numpy.uint16)
+    if bits.size:
+        ctypes.memmove(bits.ctypes.data, value.data_ptr(), bits.nbytes)
+    return bits
 
 
 class RuntimeProcess:
@@ -113,7 +139,7 @@ def _serve() -> None:
         outputs: Any = None
         if isinstance(request, dict):
             try:
-                outputs = session.run(None, request)
+                outputs = run(session, request)
             except Exception as error:
                 outputs = str(error)
         else:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import _running, _verify
 from ._axes import Inputs
-from ._capture import Captured
+from ._captured import Captured
 from ._errors import VerificationError
 from ._native import native
 

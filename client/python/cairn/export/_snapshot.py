@@ -3,7 +3,7 @@
 import collections
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
@@ -39,10 +39,12 @@ def _contents(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
-def _refill(container: Any, contents: list[Any]) -> None:
+def _is_unchanged(container: Any, contents: list[Any]) -> bool:
     now = _contents(container)
-    if len(now) == len(contents) and all(map(operator.is_, now, contents)):
-        return
+    return len(now) == len(contents) and all(map(operator.is_, now, contents))
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
     container.clear()
     if isinstance(container, dict):
         count = len(contents) // 2
@@ -52,17 +54,6 @@ def _refill(container: Any, contents: list[Any]) -> None:
         (container.update if isinstance(container, set) else container.extend)(contents)
 
 
-def _reassign(holder: Any, values: dict[str, Any]) -> None:
-    for name, value, change in list(_state.parts("", holder)):
-        if change and values.get(name, value) is not value:
-            change(values[name])
-
-
-def _rewrite_array(array: numpy.ndarray[Any, Any], values: numpy.ndarray[Any, Any]) -> None:
-    if array.shape == values.shape and array.tobytes() != values.tobytes():
-        array[...] = values
-
-
 class Snapshot:
     """Of all that a State covers, and of the parameters and buffers.
 
@@ -70,25 +61,28 @@ class Snapshot:
     """
 
     def __init__(self, mod: torch.nn.Module, earlier: "Snapshot | None" = None) -> None:
-        self._steps: list[Callable[[], None]] = []
+        self._containers: list[tuple[Any, list[Any]]] = []
+        self._objects: list[tuple[Any, dict[str, Any]]] = []
+        self._arrays: list[tuple[numpy.ndarray[Any, Any], numpy.ndarray[Any, Any]]] = []
         # By id: a tensor, a view that keeps its memory if `.data` is assigned, and its values.
         self.tensors: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
         weights = [*mod.parameters(), *mod.buffers()]
         self._lazy = [it for it in weights if torch.nn.parameter.is_lazy(it)]
-        for holder in [*_state.State(mod).holders, *weights]:
+        self.state = _state.State(mod)
+        for holder in [*self.state.holders, *weights]:
             if is_dense(holder):
                 known = earlier.tensors.get(id(holder)) if earlier else None
                 values = known[2] if known and _is_equal(holder, known[2]) else holder.data.clone()
                 self.tensors[id(holder)] = holder, holder.data, values
             elif isinstance(holder, numpy.ndarray):
-                self._steps.append(functools.partial(_rewrite_array, holder, holder.copy()))
+                self._arrays.append((holder, holder.copy()))
             elif isinstance(holder, _CONTAINERS):
                 self._keep_container(holder)
             elif not isinstance(holder, Tensor | tuple):
                 self._keep_object(holder)
 
     def _keep_container(self, container: Any) -> None:
-        self._steps.append(functools.partial(_refill, container, _contents(container)))
+        self._containers.append((container, _contents(container)))
 
     def _keep_object(self, holder: Any) -> None:
         if isinstance(holder, torch.nn.modules.lazy.LazyModuleMixin):
@@ -100,17 +94,33 @@ class Snapshot:
         if type(attributes := _state.own_dict(holder)) is dict:
             self._keep_container(attributes)
         values = {name: it for name, it, change in _state.parts("", holder) if change}
-        self._steps.append(functools.partial(_reassign, holder, values))
+        self._objects.append((holder, values))
+
+    def _undoings(self) -> Iterator[Callable[[], Any]]:
+        """A step back for each thing that has changed."""
+        for container, contents in self._containers:
+            if not _is_unchanged(container, contents):
+                yield functools.partial(_refill, container, contents)
+        for holder, values in self._objects:
+            for name, value, change in list(_state.parts("", holder)):
+                if change and values.get(name, value) is not value:
+                    yield functools.partial(change, values[name])
+        for array, elements in self._arrays:
+            if array.shape == elements.shape and array.tobytes() != elements.tobytes():
+                yield functools.partial(numpy.copyto, array, elements)
+        for tensor, memory, stored in self.tensors.values():
+            if not is_same_memory(tensor, memory):
+                yield functools.partial(setattr, tensor, "data", memory)
+            if not _is_equal(memory, stored):
+                yield functools.partial(memory.copy_, stored)
+
+    def is_current(self) -> bool:
+        return next(self._undoings(), None) is None
 
     def put_back(self) -> None:
         """A lazy weight goes back to the values that it had when this first found it made."""
         for it in filter(is_dense, self._lazy):
             if id(it) not in self.tensors:
                 self.tensors[id(it)] = it, it.data, it.data.clone()
-        for step in self._steps:
-            step()
-        for tensor, memory, values in self.tensors.values():
-            if not is_same_memory(tensor, memory):
-                tensor.data = memory
-            if not _is_equal(memory, values):
-                memory.copy_(values)
+        for undo in self._undoings():
+            undo()

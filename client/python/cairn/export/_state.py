@@ -245,10 +245,15 @@ def refuse_memory(
     )
 
 
-def refuse_own_seed(mod: torch.nn.Module, example: Inputs) -> None:
-    """Raises CaptureError if the module makes a draw that is the same under every outer seed."""
+def refuse_own_seed(mod: torch.nn.Module, example: Inputs) -> list[Tensor] | None:
+    """Raises CaptureError if the module makes a draw that is the same under every outer seed.
+
+    Gives the module's results if it has drawn nothing.
+    """
+    results: list[Tensor] | None = None
 
     def draws(seed: int) -> dict[bytes, str]:
+        nonlocal results
         args, kwargs = example.copy().arguments()
         log = _randomness.DrawLog()
         with (
@@ -259,7 +264,7 @@ def refuse_own_seed(mod: torch.nn.Module, example: Inputs) -> None:
             contextlib.suppress(Exception),  # Not every module can run while it is watched.
             log,
         ):
-            mod(*args, **kwargs)
+            results = _running.flatten(mod(*args, **kwargs))
         return log.lines_by_state
 
     first = draws(1)
@@ -270,3 +275,4 @@ def refuse_own_seed(mod: torch.nn.Module, example: Inputs) -> None:
                 "graph keeps no seed, and would draw other numbers in each call; draw them in "
                 "__init__ and keep them in a buffer (register_buffer)"
             )
+    return None if first else results

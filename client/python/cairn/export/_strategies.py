@@ -16,11 +16,13 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from . import _private_torch, _python, _rewrite, _rnn, _running, _shape_rules, _slicing
+from . import _private_torch, _rewrite, _rnn, _running, _shape_rules, _slicing
 from ._axes import Inputs
-from ._errors import CaptureError, explain, is_users
+from ._errors import CaptureError, FixedAxisError, explain_capture, is_users
 from ._guards import GuardLog, input_nodes
 from ._private_torch import FakeTensorMode, pytree
+from ._symbolic import loop_graph
+from ._symbolic.aids import Aids
 
 if TYPE_CHECKING:
     from ._options import ExportOptions
@@ -34,17 +36,19 @@ def first_success(
     mod: torch.nn.Module,
     attempt: Callable[["ExportOptions"], Result],
     verbose: int,
+    then: Sequence["ExportOptions"] = (),
 ) -> Result:
+    """`then` are ways that the user did not ask for, so their failures are not reported."""
     failures = []
-    for candidate in options.get_fallback_options() if options.fallback else [options]:
+    for candidate in options.get_fallback_options() if options.fallback else [options, *then]:
         if verbose:
             print(f"capturing {type(mod).__name__} with {candidate}")
         try:
             return attempt(candidate)
         except Exception as error:
             failures.append((candidate, error))
-    causes = [f"\nwith {tried}: {explain(error)}" for tried, error in failures]
-    message = "".join(causes) if options.fallback else f" {explain(failures[0][1])}"
+    causes = [f"\nwith {tried}: {explain_capture(error)}" for tried, error in failures]
+    message = "".join(causes) if options.fallback else f" {explain_capture(failures[0][1])}"
     raise CaptureError(f"cannot capture {type(mod).__name__}:{message}") from failures[0][1]
 
 
@@ -56,7 +60,8 @@ def save(program: ExportedProgram, path: str | Path) -> None:
     call = ModuleCallEntry("", ModuleCallSignature([], [], inputs, outputs))
     with open(path, "wb") as file, _without_logs(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.export.save(_private_torch.without_example(program, call), file)
+        with _private_torch.storing_rounded_sizes():
+            torch.export.save(_private_torch.without_example(program, call), file)
 
 
 def rename_inputs(captured: ExportedProgram | GraphModule, names: Sequence[str]) -> None:
@@ -98,6 +103,7 @@ def _capturing() -> Iterator[None]:
         _private_torch.unique_shape_rule(),
         _running.without_fast_attention(),
         _private_torch.lenient_export(),
+        _private_torch.recording_rounding(),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", r"(?s).*_flat_weights")
@@ -164,11 +170,18 @@ class Tracer:
     """One attempt at capturing, with options that have no fallback."""
 
     def __init__(
-        self, options: "ExportOptions", mod: torch.nn.Module, inputs: Inputs, verbose: int = 0
+        self,
+        options: "ExportOptions",
+        mod: torch.nn.Module,
+        inputs: Inputs,
+        verbose: int = 0,
+        aids: Aids | None = None,
     ) -> None:
         self._mod, self._example, self._verbose = mod, inputs, verbose
+        self._aids = aids or Aids()
+        has_tiny_axis = any(inputs.sizes()[at] < 2 for at in inputs.varying())
         self.oblivious = options.backed_size_oblivious is True or (
-            options.backed_size_oblivious == "auto" and any(n < 2 for n in inputs.sizes().values())
+            options.backed_size_oblivious == "auto" and has_tiny_axis
         )
         self._options = options.clone(backed_size_oblivious=self.oblivious)
         self.log = GuardLog()
@@ -219,18 +232,29 @@ class Tracer:
 
     def _export(self, mod: torch.nn.Module, inputs: Inputs, strict: bool) -> ExportedProgram:
         args, kwargs = inputs.arguments()
-        lengths = contextlib.nullcontext() if strict else _python.symbolic_len(mod)
-        with self._tracing(), lengths, _naming_keywords(mod, kwargs):
-            program = torch.export.export(
-                mod,
-                args,
-                kwargs,
-                dynamic_shapes=inputs.for_torch(mod),
-                strict=strict,
-                prefer_deferred_runtime_asserts_over_guards=(
-                    self._options.prefer_deferred_runtime_asserts_over_guards
-                ),
-            )
+
+        def export() -> ExportedProgram:
+            with self._tracing(), _naming_keywords(mod, kwargs):
+                return torch.export.export(
+                    mod,
+                    args,
+                    kwargs,
+                    dynamic_shapes=inputs.for_torch(mod),
+                    strict=strict,
+                    prefer_deferred_runtime_asserts_over_guards=(
+                        self._options.prefer_deferred_runtime_asserts_over_guards
+                    ),
+                )
+
+        is_run = mod is self._mod and not strict
+        must_vary = is_run and not any(it.may_be_fixed for it in inputs.axes.values())
+        try:
+            with self.log.refusing_fixed_axes() if must_vary else contextlib.nullcontext():
+                program = self._aids.around(mod, export) if is_run else export()
+        except Exception as error:
+            if re.search("specialized it to be a constant|inferred a static shape", str(error)):
+                raise FixedAxisError("") from error
+            raise
         self.log.identify(self._example, [node.meta["val"] for node in input_nodes(program)])
         return program
 
@@ -245,7 +269,7 @@ class Tracer:
                 )
         for warning in heard:
             if is_users(warning.filename) and re.match(
-                "Converting a tensor|Iterating", str(warning.message)
+                "Converting a tensor|Iterating|Using len", str(warning.message)
             ):
                 raise CaptureError(
                     f"{Path(warning.filename).name}:{warning.lineno} turns a tensor or a size into "
@@ -276,7 +300,7 @@ class Tracer:
         if options.validate_ep:
             args, kwargs = self._example.arguments()
             options.validate_exported_program(self._mod, program, args, kwargs, self._verbose)
-        with self.log.listening():
+        with self.log.listening(), _private_torch.recording_rounding():
             if has_converter is None or options.decomposition_table is not None:
                 program = options.post_process_exported_program(program, self._verbose)
             elif options.remove_inplace:  # What remains goes with the decompositions below.
@@ -285,7 +309,12 @@ class Tracer:
                 return program
             _rewrite.remove_unused(program.graph_module)
             if options.remove_inplace or not any(map(_rewrite.writes, program.graph.nodes)):
-                program = _rewrite.decompose_for(program, has_converter, self.oblivious)
+                program = _rewrite.decompose_for(
+                    program, lambda it: loop_graph.is_mark(it) or has_converter(it), self.oblivious
+                )
+        self._aids.assertions.reword(program)
+        if self._aids.has_rolled:
+            loop_graph.roll(program)
         return program
 
     def _save(self, program: ExportedProgram) -> None:
@@ -296,7 +325,8 @@ class Tracer:
         Path(f"{prefix}.ep.graph").write_text(str(program.graph))
         if sum(weight.nbytes for weight in self._mod.parameters()) < limit:
             torch.save(self._example.arguments(), f"{prefix}.input.pt")
-            torch.export.save(program, f"{prefix}.ep.pt2")
+            with _private_torch.storing_rounded_sizes():
+                torch.export.save(program, f"{prefix}.ep.pt2")
 
 
 def register_dataclasses(value: Any) -> None:

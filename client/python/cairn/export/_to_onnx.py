@@ -15,9 +15,11 @@ import onnx
 import torch
 from onnx.model_container import ModelContainer, make_large_model
 
-from . import _conversion, _dispatcher, _padded_frames, _verify
+from . import _branches, _conversion, _dispatcher, _padded_frames, _verify
+from ._axes import Sizes
 from ._builder import GraphBuilder, to_array
-from ._capture import Captured, capture
+from ._capture import Capturer
+from ._captured import Captured
 from ._dispatcher import Dispatcher
 from ._errors import ExportError, VerificationError
 from ._model_options import FunctionOptions, OptimizationOptions
@@ -91,22 +93,6 @@ def to_onnx(
     if dispatcher is not None:
         _dispatcher.warn_of_unknown_keys(dispatcher)
 
-    def captured_for(has_converter: Callable[[str], bool]) -> Captured:
-        kept = _dispatcher.module_classes(dispatcher) if dispatcher else ()
-        captured = capture(
-            mod,
-            args,
-            kwargs,
-            dynamic_shapes,
-            export_options,
-            has_converter=has_converter,
-            keep_modules=kept,
-            verbose=verbose,
-        )
-        if _from_environment("PRINT_GRAPH_MODULE"):
-            print(captured.program)
-        return captured
-
     def converted(captured: Captured) -> Any:
         shown = _conversion.progress(verbose, _from_environment("ONNX_BUILDER_PROGRESS") > 0)
         chosen = set() if inline else _conversion.operator_functions(captured)
@@ -121,8 +107,19 @@ def to_onnx(
 
     try:
         start = time.perf_counter()
-        captured, exported = _conversion.convert_or_decompose(captured_for, converted, dispatcher)
-        _padded_frames.refuse_their_use(mod, captured.example)
+        kept = _dispatcher.module_classes(dispatcher) if dispatcher else ()
+        capturer = Capturer(
+            mod,
+            args,
+            kwargs,
+            dynamic_shapes,
+            export_options,
+            keep_modules=kept,
+            verbose=verbose,
+            for_onnx=True,
+        )
+        captured, exported = _capture_and_convert(capturer, converted, dispatcher)
+        _print_capture(captured, verbose)
         threshold = external_threshold if large_model else None
         while True:
             built = time.perf_counter()
@@ -134,8 +131,8 @@ def to_onnx(
                     captured, exported, model, verify, None if small.type else filename, threshold
                 )
                 break
-            except _verify.WrongWhenEmptyError as error:
-                captured.exclude(error.sizes, "ONNX Runtime treats size 0 differently")
+            except _verify.AvoidableError as error:
+                captured.give_up(error.sizes, error.origin)
                 exported = converted(captured)
         if small.type:
             report["weights"] = small.shrink(captured, exported)
@@ -145,8 +142,9 @@ def to_onnx(
             report["weights"].update(errors or {})
     except native.Refusal as refusal:
         raise ExportError(refusal.args[0]) from None
-    report["time_export_graph_module"] = captured.seconds
-    report["time_export_builder_process"] = built - start - captured.seconds
+    report["branches"] = len(captured.branches)
+    report["time_export_graph_module"] = capturer.seconds
+    report["time_export_builder_process"] = built - start - capturer.seconds
     report["time_export_to_onnx"] = written - built
     report["time_verify"] = time.perf_counter() - written
     if report["dropped_updates"]:
@@ -159,6 +157,36 @@ def to_onnx(
     builder = [GraphBuilder(exported.builder, exported)] if return_builder else []
     results = (model, *builder, *([report] if return_optimize_report else []))
     return results if len(results) > 1 else model
+
+
+def _capture_and_convert(
+    capturer: Capturer, converted: Callable[[Captured], Any], dispatcher: Dispatcher | None
+) -> tuple[Captured, Any]:
+    first, exported = _conversion.convert_or_decompose(capturer.first, converted, dispatcher)
+    _padded_frames.refuse_their_use(first.module, first.example)
+
+    def branch_at(sizes: Sizes) -> Captured:
+        # Alone, so that an operator without a converter costs only this branch.
+        def convertible(branch: Captured) -> None:
+            _conversion.convert(
+                branch, dispatcher, optimize=False, opset=exported.builder.opsets[""]
+            )
+
+        capture = partial(capturer.other, first, sizes)
+        return _conversion.convert_or_decompose(capture, convertible, dispatcher)[0]
+
+    if capturer.can_branch:
+        _branches.add_branches(first, branch_at)
+    return first, converted(first) if first.others else exported
+
+
+def _print_capture(captured: Captured, verbose: int) -> None:
+    for number, branch in enumerate(captured.branches, start=1):
+        if _from_environment("PRINT_GRAPH_MODULE"):
+            print(branch.program)
+        subject = f"branch {number}" if captured.others else "the model"
+        for guard in branch.guards.needed if verbose else ():
+            print(f"{subject} will require {guard.describe(branch.traced)}")
 
 
 def _from_environment(name: str) -> int:
@@ -266,8 +294,9 @@ def _check_and_save(
         elif (data := Path(f"{path}.data")).exists():
             data.replace(f"{target}.data")
         path.replace(target)
-    target.with_suffix(".txt.ep").write_text(str(captured.program), encoding="utf-8")
-    target.with_suffix(".txt.graph").write_text(str(captured.program.graph), encoding="utf-8")
+    programs = [it.program for it in captured.branches]
+    for suffix, parts in ((".txt.ep", programs), (".txt.graph", [it.graph for it in programs])):
+        target.with_suffix(suffix).write_text("\n".join(map(str, parts)), encoding="utf-8")
     return report
 
 

@@ -18,7 +18,8 @@ from .._live.examples import noise
 from .._live.step import logits_and_lengths
 from . import _audit, _conversion, _first_call, _rewrite, _running
 from ._axes import Inputs
-from ._capture import Captured, capture
+from ._capture import capture
+from ._captured import Captured
 from ._errors import CaptureError, UnsupportedOperatorError, explain, is_users
 from ._lengths import lengths_parameter
 from ._native import native

@@ -26,10 +26,11 @@ _TELLING_NAMES = {
     *("is_tracing", "is_fx_tracing", "is_torchdynamo_compiling", "suppress"),
 }
 _LARGEST = 2**21
+_FACTORS_FOR_LOOPS = (1 / 16, 1 / 4, 1 / 2, 2, 4, 16, 64)
 _MOST_NUMBERS = 12
 _ORIGIN = (
     "beyond that the module takes a path that capture does not see, such as one behind "
-    "isinstance(size, int), is_compiling() or try"
+    "isinstance(size, int), is_compiling() or try, or it reads a list that a loop fills"
 )
 
 
@@ -45,13 +46,13 @@ def _can_tell(code: types.CodeType) -> bool:
     return may_catch or not _TELLING_NAMES.isdisjoint(code.co_names)
 
 
-def _numbers(mod: torch.nn.Module) -> list[int]:
+def _numbers(mod: torch.nn.Module, has_loops: bool) -> list[int]:
     """Those that the user's code holds or names, if any of that code can tell capture apart."""
     state = State(mod)
     functions = [it for it in state.holders if isinstance(it, types.FunctionType)]
     own = [it for it in functions if is_own(it.__code__.co_filename)]
     codes = [code for it in own for code in _with_inner(it.__code__)]
-    if not any(map(_can_tell, codes)):
+    if not has_loops and not any(map(_can_tell, codes)):
         return []
     names = {name for code in codes for name in (*code.co_names, *code.co_freevars)} | {"its"}
     values: list[Any] = [it for code in codes for it in code.co_consts]
@@ -81,9 +82,13 @@ def guards(
     space: SizeSpace,
     needed: Sequence[Guard],
     is_right: Callable[[Sizes], bool | None],
+    has_loops: bool,
 ) -> list[Guard]:
-    """Those that keep the graph to the sizes around the example at which it is right."""
-    if not (numbers := _numbers(mod)):
+    """Those that keep the graph to the sizes around the example at which it is right.
+
+    Code can also tell capture apart by a list that a loop has filled, which is shorter there.
+    """
+    if not (numbers := _numbers(mod, has_loops)):
         return []
     # The multiples are for a branch on a subsampled length.
     values = {it + step for it in numbers for step in (-1, 0, 1)}
@@ -102,8 +107,9 @@ def guards(
 
     for group in space.groups:
         start = space.example[group[0]]
-        above = sorted(it for it in values if it > start)
-        below = sorted((it for it in values if 1 < it < start), reverse=True)
+        passes = {int(start * it) + 1 for it in _FACTORS_FOR_LOOPS if has_loops}
+        above = sorted(it for it in values | passes if it > start)
+        below = sorted((it for it in values | passes if 1 < it < start), reverse=True)
         for way, relation in ((above, sympy.Ge), (below, sympy.Le)):
             if (bound := _last_right(functools.partial(is_wrong, group), start, way)) is not None:
                 condition = functools.partial(relation, bound)

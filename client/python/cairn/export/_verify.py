@@ -14,7 +14,7 @@ from torch import Tensor
 
 from . import _probes, _randomness, _running, _runtime_process
 from ._axes import Inputs, Sizes
-from ._capture import Captured
+from ._captured import Captured
 from ._errors import VerificationError
 from ._guards import Source
 from ._private_torch import unset_fake_temporarily
@@ -23,12 +23,16 @@ from ._sizes import all_hold, unique
 Model = onnx.ModelProto | str | os.PathLike[str]
 
 
-class WrongWhenEmptyError(VerificationError):
-    """Runtimes have their own ideas about empty tensors. A guard against `sizes` is the remedy."""
+class AvoidableError(VerificationError):
+    """A fault at sizes that the model can refuse instead.
 
-    def __init__(self, message: str, sizes: Sizes) -> None:
+    That is one on an empty tensor, about which runtimes have their own ideas, or one in a branch
+    that the example does not take.
+    """
+
+    def __init__(self, message: str, sizes: Sizes, origin: str) -> None:
         super().__init__(message)
-        self.sizes = sizes
+        self.sizes, self.origin = sizes, origin
 
 
 class _Session:
@@ -48,17 +52,26 @@ class _Session:
 
     def run(self, inputs: Inputs, apart: bool) -> list[Tensor]:
         """`apart` is for inputs on which ONNX Runtime may crash."""
-        feeds = {}
-        for declared, leaf in zip(self._session.get_inputs(), inputs.flat().leaves, strict=True):
-            tensor = torch.as_tensor(leaf).detach().cpu().resolve_conj()
-            feeds[declared.name] = (
-                torch.view_as_real(tensor) if tensor.is_complex() else tensor
-            ).numpy()
+        pairs = zip(self._session.get_inputs(), inputs.flat().leaves, strict=True)
+        feeds = {declared.name: _to_array(torch.as_tensor(leaf)) for declared, leaf in pairs}
         if apart:
             outputs = _runtime_process.shared().run(self._source, feeds)
         else:
-            outputs = self._session.run(None, feeds)
-        return [torch.from_numpy(output) for output in outputs]
+            outputs = _runtime_process.run(self._session, feeds)
+        return [_to_tensor(it) for it in outputs]
+
+
+def _to_array(tensor: Tensor) -> Any:
+    tensor = tensor.detach().cpu().resolve_conj()
+    if tensor.dtype is torch.bfloat16:
+        return tensor.contiguous().view(torch.uint16).numpy()
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy()
+
+
+def _to_tensor(array: Any) -> Tensor:
+    """No exported model has a tensor of uint16, so that type stands for bfloat16."""
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if tensor.dtype is torch.uint16 else tensor
 
 
 def _session_with_fixed_draws(
@@ -74,11 +87,8 @@ def _session_with_fixed_draws(
     return _Session(path)
 
 
-def _trials(captured: Captured) -> Iterator[_probes.Probe]:
-    mod, space, verdict = captured.module, captured.space, captured.guards
-    example = _probes.with_data(captured.example)
-    if not captured.example.are_fake():
-        yield _probes.Probe(example, _running.run_module(mod, example))
+def _sizes_to_check(branch: Captured) -> list[Sizes]:
+    space, verdict = branch.space, branch.guards
     all_sizes = space.ordinary(verdict.needed)
     for guard in verdict.needed:
         outside = space.beyond(guard)[::2]
@@ -89,9 +99,14 @@ def _trials(captured: Captured) -> Iterator[_probes.Probe]:
             covered += space.beyond(guard)
         elif all(guard.holds(it) or not all_hold(verdict.needed, it) for it in covered):
             covered += space.beyond(guard)[:1]
-    covered += space.corners(verdict.needed)
-    for seed, sizes in enumerate(unique(covered), start=1):
-        yield _probes.probe(mod, example, sizes, seed)
+    return covered + space.corners(verdict.needed)
+
+
+def _trials(captured: Captured) -> Iterator[_probes.Probe]:
+    if not captured.example.are_fake():
+        yield _probes.Probe(captured.example, captured.prober.results(captured.example))
+    all_sizes = unique(it for branch in captured.branches for it in _sizes_to_check(branch))
+    yield from map(captured.prober.at, all_sizes)
 
 
 def verify(
@@ -106,7 +121,7 @@ def verify(
     type and magnitude. The model's inputs are fed by position.
     """
     session = _Session(model)
-    needed, example = captured.guards.needed, captured.example
+    example = captured.example
     comparison = comparison or _running.Comparison(captured.module, tolerance)
     checked: list[Inputs] = []
     refused: list[Inputs] = []
@@ -122,7 +137,9 @@ def verify(
                 continue
             where = f"at {trial.inputs.describe()}"
             given, sizes = trial.inputs, trial.inputs.sizes()
-            is_allowed = all_hold(needed, sizes)
+            branch = captured.branch_for(sizes)
+            is_allowed = branch is not None
+            is_spare = branch not in (None, captured, captured.branch_for(example.sizes()))
             is_empty = 0 in captured.space.tiny_axes(sizes).values() and sizes != example.sizes()
             # A tensor inside the model may be empty wherever an input is shorter than the example.
             apart = not is_allowed or any(
@@ -133,15 +150,20 @@ def verify(
             except ChildProcessError as error:
                 raise VerificationError(f"the model cannot be checked {where}: {error}") from error
             except Exception as error:
+                message = f"the model fails {where}: {error}"
+                if is_spare and not is_empty:
+                    raise AvoidableError(message, sizes, "ONNX Runtime fails there") from error
                 if is_allowed and not is_empty:
-                    raise VerificationError(f"the model fails {where}: {error}") from error
+                    raise VerificationError(message) from error
                 refused.append(given)
                 continue
             rerun = functools.partial(run_fixed, given, apart)
             if fault := comparison.fault(given, trial.expected, got, rerun):
                 message = f"the model is wrong {where}: {fault}"
                 if is_allowed and is_empty:
-                    raise WrongWhenEmptyError(message, sizes)
+                    raise AvoidableError(message, sizes, "ONNX Runtime treats size 0 differently")
+                if is_spare:
+                    raise AvoidableError(message, sizes, "ONNX Runtime gives other results there")
                 raise VerificationError(message)
             checked.append(trial.inputs)
     for remark in _remarks(captured, checked, comparison):
@@ -150,16 +172,25 @@ def verify(
         "largest_difference": comparison.largest_difference if checked else None,
         "sizes": [inputs.shapes() for inputs in checked],
         "refused": [inputs.shapes() for inputs in refused],
-        "guards": [guard.describe(example) for guard in needed],
+        "guards": _limits(captured)
+        if captured.others
+        else [it.describe(example) for it in captured.guards.needed],
         "random_outputs": sorted(comparison.random_outputs),
     }
+
+
+def _limits(captured: Captured) -> list[str]:
+    """The conditions that exclude sizes which the module takes."""
+    if captured.others:
+        return [captured.describe_branches()] if captured.frontier else []
+    return [it.describe(captured.example) for it in captured.guards.limiting]
 
 
 def _remarks(
     captured: Captured, checked: list[Inputs], comparison: _running.Comparison
 ) -> Iterator[str]:
     example = captured.example
-    if limits := [guard.describe(example) for guard in captured.guards.limiting]:
+    if limits := _limits(captured):
         yield f"the exported model runs only where {' and '.join(limits)}"
     if comparison.random_outputs:
         yield (

@@ -1,0 +1,141 @@
+"""Conditions on data that a graph can take for granted, provided that it checks them as it runs.
+
+`assert (x >= 0).all()` and `if lengths.max() > limit: raise ...` are branches of which only one side
+goes on. The byte code tells which side that is.
+"""
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+import re
+import traceback
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from .. import _private_torch, _rewrite
+from .._errors import is_users, users_line, users_line_in_text
+from .._guards import REQUIREMENT, branching_line
+
+_TYPICAL_SIZE = 64
+_PYTORCHS_MESSAGE = re.compile(r"Runtime assertion failed for expression (.*) on node .*", re.S)
+_LEADING_UP_TO_A_JUMP = ("TO_BOOL", "UNARY_NOT", "COPY", "DUP_TOP", "EXTENDED_ARG")
+
+
+@functools.lru_cache(maxsize=256)
+def _instructions(code: CodeType) -> dict[int, dis.Instruction]:
+    return {it.offset: it for it in dis.get_instructions(code)}
+
+
+def instructions_from(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """The one at that offset or around it, and all that follow."""
+    by_offset = _instructions(code)
+    start = max(it for it in by_offset if it <= offset)
+    following = [it for at, it in by_offset.items() if at >= start]
+    return following[following[0].opname == "EXTENDED_ARG" :]
+
+
+def _always_raises(code: CodeType, offset: int) -> bool:
+    """Whether every way on from there ends in a raise statement."""
+    waiting, seen = [offset], set()
+    while waiting:
+        for it in instructions_from(code, waiting.pop()):
+            if it.offset in seen or it.opname == "RAISE_VARARGS":
+                break
+            seen.add(it.offset)
+            if it.opname.startswith(("RETURN", "YIELD")):
+                return False
+            if "JUMP" in it.opname:
+                if it.argval <= it.offset:
+                    return False
+                waiting.append(it.argval)
+                if "_IF_" not in it.opname:
+                    break
+    return True
+
+
+def _passing_outcome(frame: FrameType, condition: sympy.Basic) -> bool | None:
+    """The one with which the frame goes on, if it raises with the other."""
+    first, *following = instructions_from(frame.f_code, frame.f_lasti)
+    is_negated = False
+    if first.opname == "COMPARE_OP" and branching_line():
+        # Shapes differ if one of their sizes is not equal.
+        is_negated = "!=" in first.argrepr and isinstance(condition, sympy.Eq)
+    elif not (first.opname.startswith("CALL") and branching_line()):  # As in bool(size > 3).
+        following.insert(0, first)
+    for it, after in itertools.pairwise(following):
+        is_negated ^= it.opname == "UNARY_NOT"
+        if it.opname in _LEADING_UP_TO_A_JUMP:
+            continue
+        if not (jump := re.search("JUMP.*_IF_(TRUE|FALSE)", it.opname)):
+            return None
+        jumps_at = (jump[1] == "TRUE") != is_negated
+        raises = {
+            jumps_at: _always_raises(frame.f_code, it.argval),
+            not jumps_at: _always_raises(frame.f_code, after.offset),
+        }
+        return None if raises[True] == raises[False] else raises[False]
+    return None
+
+
+class Assertions:
+    """Answers the questions about data that capture may answer, and words the graph's checks.
+
+    With `guessing`, an operator's shape rule also gets an answer: the one for a typical size.
+    """
+
+    def __init__(self, guessing: bool) -> None:
+        self._guessing = guessing
+        self._lines: dict[str, str] = {}  # Of the user's assertions, by the symbols in them.
+
+    @contextlib.contextmanager
+    def answering(self) -> Iterator[None]:
+        with _private_torch.assuming_of_data(self._answer):
+            yield
+
+    def _answer(self, condition: sympy.Basic, hints: dict[sympy.Symbol, int]) -> bool | None:
+        frame = inspect.currentframe()
+        while frame is not None and not is_users(frame.f_code.co_filename):
+            frame = frame.f_back
+        if frame is None:
+            return None
+        unknown = free_unbacked_symbols(condition)
+        if (outcome := _passing_outcome(frame, condition)) is not None:
+            line = users_line(traceback.extract_stack(frame))
+            self._lines[str(condition if outcome else sympy.Not(condition))] = line
+            return outcome
+        asks_itself = re.search(
+            "JUMP|BOOL|NOT", instructions_from(frame.f_code, frame.f_lasti)[0].opname
+        )
+        if not self._guessing or asks_itself or branching_line():
+            return None
+        typical = hints | dict.fromkeys(unknown, _TYPICAL_SIZE)
+        return bool(condition.xreplace({it: sympy.Integer(n) for it, n in typical.items()}))
+
+    def reword(self, program: ExportedProgram) -> None:
+        """PyTorch's messages name its own symbols. These name the user's line."""
+        for node in _rewrite.calls(program.graph_module):
+            if node.target is not torch.ops.aten._assert_scalar.default:
+                continue
+            if found := _PYTORCHS_MESSAGE.fullmatch(str(node.args[1])):
+                node.update_arg(1, REQUIREMENT + self._wording(found[1], node))
+
+    def _wording(self, condition: str, node: Node) -> str:
+        if line := self._lines.get(condition):
+            return f"inputs that pass the check at {line}"
+        waiting = list(node.all_input_nodes)
+        while waiting and "unbacked_bindings" not in waiting[0].meta:
+            waiting += waiting.pop(0).all_input_nodes
+        line = users_line_in_text(waiting[0].meta.get("stack_trace", "")) if waiting else ""
+        subject = "the number that is read from the data" + (line and f" at {line}")
+        if bound := re.fullmatch(r"u\d+ ([<>])= (-?\d+)", condition):
+            limit = f"at {'least' if bound[1] == '>' else 'most'} {bound[2]}"
+            return f"inputs for which this is {limit}: {subject}"
+        return f"inputs that agree with {subject}"
