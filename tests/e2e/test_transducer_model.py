@@ -306,9 +306,7 @@ def test_a_transducer_starts_from_a_ctc_model_whose_jobs_refuse_its_options(tmp_
     search = {"type": "greedy", "max_labels_per_frame": 2}
     job = Job(tmp_path / "a", "recognize", checkpoint=ctc, features=setting["dev"], search=search)
     assert "max_labels_per_frame" in job.error()
-    assert (
-        "type: ctc" in Job(tmp_path / "b", "onnx_export", checkpoint=ctc, sherpa_onnx={}).error()
-    )
+    assert "type: ctc" in Job(tmp_path / "b", "onnx_export", checkpoint=ctc, sherpa_onnx={}).error()
 
 
 def test_other_labels_need_a_new_embedding_and_output_layer(tmp_path, setting, trained):

@@ -181,6 +181,11 @@ CASES = {
             lambda s, real: torch.where(real, s + torch.arange(s.shape[-1]) % 3, -math.inf)
         ),
     ),
+    "bias_for_each_head": (
+        "Attention",
+        "",
+        written_out(lambda s, real: s + torch.where(real, torch.ones(4, 1, 1), -math.inf)),
+    ),
     "multihead_attention": (
         "Attention SelectInPlace",
         "",
@@ -307,6 +312,16 @@ CASES = {
         "",
         "SingleIndex",
         looped(lambda x, i: x.index_select(1, torch.zeros(1, dtype=torch.int64)).squeeze(1)),
+    ),
+    "pooling": (
+        "WeightedSum",
+        "",
+        plain(lambda x: ((x * x[..., :1].cos()).sum(1), (x[..., 1:2] * x).sum(1, True))),
+    ),
+    "weights_for_each_feature": (
+        "",
+        "WeightedSum",
+        plain(lambda x: ((x * x.cos()).sum(1), (x * x[..., :1]).sum(2))),
     ),
     "spread_mean": ("SpreadMean", "", plain(lambda x: x - x.mean(1, keepdim=True))),
     "kept_mean": (

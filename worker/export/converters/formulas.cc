@@ -1,5 +1,7 @@
 #include "worker/export/converters/formulas.h"
 
+#include "worker/export/loops.h"
+
 namespace cairn::exporter {
 
 Tensor IsNan(Tensor x) { return IsFloat(x.dtype()) ? Op("IsNaN", {x}) : Not(Equal(x, x)); }
@@ -49,8 +51,12 @@ Tensor PlaceOfExtreme(const std::string& op, Tensor x, int axis, bool keep, bool
   const Tensor place = Op("Arg" + op, {x}, attributes);
   if (!IsFloat(x.dtype())) return place;
   attributes.push_back({"select_last_index", int64_t{last_nan}});
-  const Tensor of_nan = Op("ArgMax", {Cast(IsNan(x), DType::kFloat32)}, attributes);
-  return Where(IsNan(Reduce("L1", x, {axis}, keep)), of_nan, place);
+  const auto with_nan = [&] {
+    const Tensor of_nan = Op("ArgMax", {Cast(IsNan(x), DType::kFloat32)}, attributes);
+    return Where(IsNan(Reduce("L1", x, {axis}, keep)), of_nan, place);
+  };
+  // Looking for NaN takes twice as long as the operator, and one sum shows that there is none.
+  return Branch(IsNan(Reduce("Sum", x, Iota(0, x.rank()))), with_nan, [&] { return place; });
 }
 
 Tensors Ranked(Tensor x, int axis, Tensor count, bool largest) {

@@ -133,15 +133,23 @@ Tensor FuseAttention(const Node& node) {
     const Tensor by_key = MoveAxis(with_heads(scores->mask), 3, 1), shown = SwapHeadsAndTime(keys);
     keys = SwapHeadsAndTime(WithShape(hide(by_key, shown, 0), shown.shape()));
   }
-  if (bias) bias = with_heads(bias);
+  // For a query that sees no key Softmax gives NaN, but later versions of ONNX Runtime's operator
+  // give zeros. So NaN is added, to the bias if the heads share it and else to the smaller result.
+  Tensor undefined;
+  if (bias) {
+    bias = with_heads(bias);
+    undefined = Reduce("Max", bias, {3}, true) * 0;
+    if (bias.dim(1).fixed == 1) bias = WithShape(bias + std::exchange(undefined, {}), bias.shape());
+  }
   // ONNX Runtime broadcasts only over the batch and the heads.
   if (bias && (bias.dim(2) != queries.dim(2) || bias.dim(3) != keys.dim(2))) {
     bias = Expand(bias, {Size(queries, 2), Size(keys, 2)});
   }
   Shape shape = queries.shape();
   shape.back() = values.dim(-1);
-  const Tensor mixed =
+  Tensor mixed =
       WithShape(Op("Attention", {queries, keys, values, bias}, {{"scale", scores->scale}}), shape);
+  if (undefined) mixed = WithShape(mixed + undefined, shape);
   return weights.rank() == 3 ? Squeeze(mixed, {1}) : mixed;
 }
 

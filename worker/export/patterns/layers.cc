@@ -60,6 +60,19 @@ Tensor ScaledLinear(const Node& node) {
   return sum->in(0) * scaled->factor + sum->in(1) * scaled->factor;
 }
 
+// Pooling over time with a mask or with weights, [batch, time, 1], is a product.
+Tensor WeightedSum(const Node& node) {
+  const Node* product = node.op == "ReduceSum" ? MadeOnlyBy(node.in(0), "Mul") : nullptr;
+  if (product == nullptr || Known(node.in(1)) != 1) return {};
+  for (const int side : {0, 1}) {
+    const Tensor x = product->in(side), weights = product->in(1 - side);
+    if (!IsFloat32(x, 3) || weights->shape != Shape{x.dim(0), x.dim(1), {1}}) continue;
+    const Tensor sum = Op("MatMul", {Unsqueeze(Squeeze(weights, {2}), {1}), x});
+    return node.Get<int64_t>("keepdims", 1) == 1 ? sum : Squeeze(sum, {1});
+  }
+  return {};
+}
+
 // ONNX Runtime would join an Add and a Gelu into a kernel that is slower than the two.
 Tensor GeluBias(const Node& node) {
   if (node.op != "Gelu" || node.Get<std::string>("approximate", "none") != "none") return {};
@@ -218,15 +231,12 @@ Tensor CheckBeforeLastLayer(const Node& node) {
 }
 
 Patterns LayerPatterns() {
-  static constexpr Pattern kPatterns[] = {{"LayerOnTable", LayerOnTable},
-                                          {"WideLinear", WideLinear},
-                                          {"NarrowLinear", NarrowLinear},
-                                          {"ScaledLinear", ScaledLinear},
-                                          {"TransposedConv", TransposedConv},
-                                          {"GatedConv", GatedConv},
-                                          {"ConvAsImage", ConvAsImage},
-                                          {"KeepLayout", KeepLayout},
-                                          {"GeluBias", GeluBias}};
+  static constexpr Pattern kPatterns[] = {
+      {"LayerOnTable", LayerOnTable},     {"WideLinear", WideLinear},
+      {"NarrowLinear", NarrowLinear},     {"ScaledLinear", ScaledLinear},
+      {"TransposedConv", TransposedConv}, {"GatedConv", GatedConv},
+      {"ConvAsImage", ConvAsImage},       {"KeepLayout", KeepLayout},
+      {"WeightedSum", WeightedSum},       {"GeluBias", GeluBias}};
   return kPatterns;
 }
 
