@@ -26,6 +26,8 @@ int64_t BytesOfModel(const std::string& path) {
 absl::Status ExportFiles::Write(const std::string& name, const graph::Program& program,
                                 exporter::Options options, std::vector<std::string> functions) {
   options.opset = static_cast<int>(params_.opset);
+  // Several files hold the whole encoder, so those that have been checked leave the memory.
+  for (File& earlier : files_) earlier.session.reset();
   File& file = files_.emplace_back(name, std::move(functions));
   for (const graph::Weight& weight : program.graph.weights) {
     // Capture names a parameter so, even a frozen one.

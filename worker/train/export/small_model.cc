@@ -58,6 +58,7 @@ absl::StatusOr<DevResult> RecognizeDev(job::Job& job, const params::OnnxExport& 
   const auto search = [&](const std::vector<data::Piece>& pieces, const data::Batch& batch,
                           const ModelOutput& output) {
     std::vector<double> seconds;
+    seconds.reserve(pieces.size());
     for (const data::Piece& it : pieces) seconds.push_back(frame_seconds * it.frames);
     const std::vector<recognition::Heard> heard =
         description.loss_type().search({description, nullptr, scorer.exported(), output,

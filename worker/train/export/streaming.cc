@@ -32,6 +32,7 @@ class Streams {
   ModelOutput Run(const at::Tensor& items, const at::Tensor& lengths, ChunkSizes sizes) {
     std::vector<int64_t> done(kStreams), ended(kStreams);
     std::vector<Tensors> parts(kStreams);
+    std::mt19937 random(sizes.most);
     while (std::ranges::count(ended, 0) > 0) {
       std::vector<int64_t> shape = items.sizes().vec(), counts(kStreams), last(kStreams);
       shape[1] = sizes.most;
@@ -39,7 +40,7 @@ class Streams {
       for (int64_t row = 0; row < kStreams; ++row) {
         const int64_t left = lengths[row].item<int64_t>() - done[row];
         counts[row] =
-            std::min(left, std::uniform_int_distribution(sizes.least, sizes.most)(random_));
+            std::min(left, std::uniform_int_distribution(sizes.least, sizes.most)(random));
         chunk[row].narrow(0, 0, counts[row]).copy_(items[row].narrow(0, done[row], counts[row]));
         done[row] += counts[row];
         // The second row learns of its end only with a further chunk, which is empty.
@@ -71,7 +72,6 @@ class Streams {
 
   ExportFiles& files_;
   Tensors states_;
-  std::mt19937 random_;  // NOLINT(cert-msc32-c, cert-msc51-cpp): so that a check can be repeated.
 };
 
 // The same streams go through all utterances, which also shows that each leaves nothing behind.

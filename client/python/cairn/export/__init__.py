@@ -7,6 +7,7 @@ from ._model_options import FunctionOptions, OptimizationOptions
 from ._options import ExportOptions
 from ._parameters import match_input_parameters
 from ._rewrite import apply_decompositions, insert_contiguous_between_transpose_and_view
+from ._streaming import to_streaming_onnx
 from ._to_onnx import supported_operators, to_onnx
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "match_input_parameters",
     "supported_operators",
     "to_onnx",
+    "to_streaming_onnx",
 ]
