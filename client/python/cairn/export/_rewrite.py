@@ -167,9 +167,29 @@ def remove_inplace_nodes(graph: Graph) -> int:
     return removed
 
 
+def _assertions_on(node: Node) -> set[Node] | None:
+    """Those that a number reaches; None if it also reaches anything but arithmetic on numbers."""
+    found = set()
+    for user in node.users:
+        if user.target in _ASSERTIONS:
+            found.add(user)
+            continue
+        is_arithmetic = user.op == "call_function" and operator_name(user.target) is None
+        if not is_arithmetic or (further := _assertions_on(user)) is None:
+            return None
+        found |= further
+    return found
+
+
 def remove_unused(root: GraphModule) -> None:
     """For a graph that is only run forwards. Assertions on values and sizes stay."""
     for module in graph_modules(root):
+        # PyTorch asserts where in memory a slice starts, if a tensor's value decides that. A graph
+        # has no such place.
+        offset = torch.ops.aten.sym_storage_offset.default
+        for node in module.graph.find_nodes(op="call_function", target=offset):
+            for assertion in _assertions_on(node) or ():
+                module.graph.erase_node(assertion)
         for node in reversed(module.graph.nodes):
             needed = node.users or writes(node) or node.target in _ASSERTIONS
             if node.op == "call_function" and not needed:
