@@ -31,9 +31,7 @@ def _call(mod: torch.nn.Module, inputs: Inputs) -> tuple[list[Tensor], dict[str,
         for name, it in table.items()
         if it is not None and is_dense(it)
     ]
-    args, kwargs = inputs.copy().arguments()
-    with torch.no_grad(), _running.seeded(0), _running.without_fast_attention():
-        results = _running.flatten(mod(*args, **kwargs))
+    results = _running.flatten(_running.call_module(mod, inputs))
     written = {}
     for path, table, name, buffer, memory, values in before:
         now = table.get(name)

@@ -75,10 +75,18 @@ def flatten(result: Any) -> list[Tensor]:
     ]
 
 
-def run_module(mod: torch.nn.Module, inputs: Inputs) -> list[Tensor]:
+def call_module(mod: torch.nn.Module, inputs: Inputs, seed: int = 0) -> Any:
+    """As for inference. What it writes to its buffers stays."""
     args, kwargs = inputs.copy().arguments()
-    with torch.no_grad(), seeded(0), restoring_buffers(mod), without_fast_attention():
-        return flatten(mod(*args, **kwargs))
+    # Otherwise torch.cond and its like would compile their functions anew for each size.
+    uncompiled = torch.compiler.set_stance("force_eager")
+    with uncompiled, torch.no_grad(), seeded(seed), without_fast_attention():
+        return mod(*args, **kwargs)
+
+
+def run_module(mod: torch.nn.Module, inputs: Inputs, seed: int = 0) -> list[Tensor]:
+    with restoring_buffers(mod):
+        return flatten(call_module(mod, inputs, seed))
 
 
 class Interpreter(torch.fx.Interpreter):

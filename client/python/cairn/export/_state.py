@@ -254,17 +254,9 @@ def refuse_own_seed(mod: torch.nn.Module, example: Inputs) -> list[Tensor] | Non
 
     def draws(seed: int) -> dict[bytes, str]:
         nonlocal results
-        args, kwargs = example.copy().arguments()
         log = _randomness.DrawLog()
-        with (
-            torch.no_grad(),
-            _running.seeded(seed),
-            _running.restoring_buffers(mod),
-            _running.without_fast_attention(),
-            contextlib.suppress(Exception),  # Not every module can run while it is watched.
-            log,
-        ):
-            results = _running.flatten(mod(*args, **kwargs))
+        with contextlib.suppress(Exception), log:  # Not every module can run while it is watched.
+            results = _running.run_module(mod, example, seed)
         return log.lines_by_state
 
     first = draws(1)

@@ -20,18 +20,12 @@ class TrialRun:
     fills_cache: bool = False  # Whether that call left something in the module.
 
 
-def _call(mod: torch.nn.Module, inputs: Inputs) -> Any:
-    args, kwargs = inputs.copy().arguments()
-    with torch.no_grad(), _running.seeded(0), _running.without_fast_attention():
-        return mod(*args, **kwargs)
-
-
 def _keeps_nothing(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> bool:
     """Of a call with other values and larger sizes. Most modules are then spared many calls."""
     try:
         with _running.restoring_buffers(mod), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about inputs that the user never gave.
-            _call(mod, _probes.inputs_like(example, _first_call.larger_sizes(example)))
+            _running.call_module(mod, _probes.inputs_like(example, _first_call.larger_sizes(example)))
             is_unchanged = fresh.is_current()
     except Exception:
         is_unchanged = False
@@ -51,7 +45,7 @@ def try_example(prober: _probes.Prober) -> TrialRun:
         try:
             with _running.restoring_buffers(mod):
                 with builtins.noting_scopes(trial.scopes):
-                    result = _call(mod, example)
+                    result = _running.call_module(mod, example)
                 _strategies.register_dataclasses(result)
                 return _running.flatten(result), fresh.is_current()
         except Exception as error:
