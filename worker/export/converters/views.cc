@@ -176,6 +176,18 @@ void AddParts(Dispatcher& t) {
     return parts;
   });
   t.Add("cat concat concatenate", "tensors dim", Join);
+  t.Add("diff", "self n dim prepend append", [](Call& c) {
+    if (c.Int("n", 1) == 0) return c.Self();
+    const int axis = c.Axis("dim", -1);
+    Tensors parts = {c.Get("prepend"), c.Self(), c.Get("append")};
+    std::erase_if(parts, [](Tensor it) { return !it; });
+    Tensor x = Concat(Promoted(parts), axis);
+    for (int64_t i = 0; i < c.Int("n", 1); ++i) {
+      const Tensor later = Slice(x, axis, 1, kEnd), earlier = Slice(x, axis, 0, -1);
+      x = x.dtype() == DType::kBool ? Op("Xor", {later, earlier}) : later - earlier;
+    }
+    return x;
+  });
   t.Add("stack", "tensors dim",
         [](Call& c) { return Stack(Promoted(c.List("tensors")), c.Int("dim", 0)); });
   t.Add("unfold unfold_copy", "self dimension size step", [](Call& c) {

@@ -101,7 +101,7 @@ def warn_of_unknown_keys(dispatcher: Dispatcher) -> None:
     known |= {_METHOD + method for method in dir(torch.Tensor)}
     for key in dispatcher.registered_functions:
         if not isinstance(key, type) and registered_name(key) not in known:
-            warnings.warn(f"the dispatcher's key {key!r} names no operator", stacklevel=3)
+            warnings.warn(f"the dispatcher's key {key!r} names no operator", stacklevel=4)
 
 
 def _named(argument: Any) -> Any:

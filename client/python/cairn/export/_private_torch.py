@@ -341,10 +341,20 @@ def rename(node: Node, name: str) -> None:
     node._rename(name)
 
 
-def storing_rounded_sizes() -> Patch:
-    """PyTorch captures these functions of a size, but has left them out of those that it saves."""
+def saving() -> Patch:
+    """Lets torch.export.save store rounded sizes, which PyTorch captures but has left out there.
+
+    It also spares it most of its time: it prints each of the few sizes many times over, and makes a
+    canonical copy of the program that it then drops.
+    """
     serialize = torch._export.serde.serialize
-    return patch.object(serialize, "_SYM_OPS", serialize._SYM_OPS | {math.ceil, math.floor, round})
+    printed = functools.lru_cache(maxsize=None, typed=True)(serialize._print_sympy)
+    return patch.multiple(
+        serialize,
+        _SYM_OPS=serialize._SYM_OPS | {math.ceil, math.floor, round},
+        _print_sympy=lambda size: printed(size.node.expr if hasattr(size, "node") else size),
+        canonicalize=lambda program, *_: program,
+    )
 
 
 def without_example(program: ExportedProgram, call: ModuleCallEntry) -> ExportedProgram:

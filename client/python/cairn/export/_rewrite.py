@@ -131,8 +131,11 @@ def _may_alias(node: Node, source: Node) -> bool:
     return declared or _storage(node) == _storage(source)
 
 
-def _out_of_place(node: Node) -> OpOverload | None:
-    """The operator that does the same as `node`, if nothing else can see what it writes to."""
+def _out_of_place(node: Node, replaced: set[Node]) -> OpOverload | None:
+    """The operator that does the same as `node`, if nothing else can see what it writes to.
+
+    The `replaced` calls were in place, and now give a tensor of their own.
+    """
     op, target = node.target, node.args[0] if node.args else None
     if not isinstance(op, OpOverload) or not isinstance(target, Node) or not _storage(target):
         return None
@@ -149,7 +152,8 @@ def _out_of_place(node: Node) -> OpOverload | None:
     )
     if torch.Tag.pointwise not in twin.tags or not keeps_type or _GIVES_BOOL.fullmatch(name):
         return None
-    if target.op != "call_function" or any(_may_alias(target, it) for it in target.all_input_nodes):
+    sources = () if target in replaced else target.all_input_nodes
+    if target.op != "call_function" or any(_may_alias(target, it) for it in sources):
         return None
     others = [user for user in target.users if user is not node]
     return None if any(user > node or _may_alias(user, target) for user in others) else twin
@@ -157,28 +161,15 @@ def _out_of_place(node: Node) -> OpOverload | None:
 
 def remove_inplace_nodes(graph: Graph) -> int:
     """How many in-place calls became ordinary ones, or -1 if some need PyTorch's own rewrite."""
-    removed = 0
+    count, replaced = 0, set[Node]()
     for node in graph.nodes:
         if writes(node):
-            if (twin := _out_of_place(node)) is None:
+            if (twin := _out_of_place(node, replaced)) is None:
                 return -1
             node.target = twin
-            removed += 1
-    return removed
-
-
-def _assertions_on(node: Node) -> set[Node] | None:
-    """Those that a number reaches; None if it also reaches anything but arithmetic on numbers."""
-    found = set()
-    for user in node.users:
-        if user.target in _ASSERTIONS:
-            found.add(user)
-            continue
-        is_arithmetic = user.op == "call_function" and operator_name(user.target) is None
-        if not is_arithmetic or (further := _assertions_on(user)) is None:
-            return None
-        found |= further
-    return found
+            replaced |= {node} if twin is not aten.detach.default else set()
+            count += 1
+    return count
 
 
 def remove_unused(root: GraphModule) -> None:

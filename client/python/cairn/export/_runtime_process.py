@@ -60,20 +60,27 @@ class RuntimeProcess:
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
         self._loaded: bytes | str | None = None
+        self._inputs: list[str] = []
         atexit.register(self._end)
 
-    def run(self, source: bytes | str, feeds: dict[str, Any]) -> list[Any]:
-        """Raises RuntimeError if the model fails on these inputs, or ends the process.
+    def load(self, source: bytes | str, threads: int = 1) -> list[str]:
+        """Gives the names of the inputs. Raises ChildProcessError."""
+        if self._child is None or self._child.poll() is not None:
+            self._start()
+        if source is not self._loaded:
+            try:
+                answer = self._ask((source, threads))
+            except (EOFError, OSError):
+                answer = f"it ends the process of {sys.executable} that loads it"
+            if isinstance(answer, str):
+                self._loaded = None
+                raise ChildProcessError(answer)
+            self._loaded, self._inputs = source, answer
+        return self._inputs
 
-        Raises ChildProcessError if it cannot even be loaded there.
-        """
-        try:
-            if self._child is None or self._child.poll() is not None:
-                self._start()
-            if source is not self._loaded:
-                self._load(source)
-        except (EOFError, OSError) as error:
-            raise ChildProcessError(f"{sys.executable} did not load it: {error}") from error
+    def run(self, source: bytes | str, feeds: dict[str, Any]) -> list[Any]:
+        """Raises RuntimeError if the model fails on these inputs, or ends the process."""
+        self.load(source)
         try:
             answer: list[Any] | str = self._ask(feeds)
         except (EOFError, OSError):
@@ -84,8 +91,9 @@ class RuntimeProcess:
 
     def unload(self) -> None:
         if self._loaded is not None:
+            self._loaded = None
             with contextlib.suppress(EOFError, OSError):
-                self._load(None)
+                self._ask(None)
 
     def _start(self) -> None:
         self._end()
@@ -96,14 +104,10 @@ class RuntimeProcess:
             stderr=subprocess.DEVNULL,
         )
 
-    def _load(self, source: bytes | str | None) -> None:
-        self._ask(source)
-        self._loaded = source
-
     def _ask(self, request: Any) -> Any:
         assert self._child and self._child.stdin and self._child.stdout
         try:
-            pickle.dump(request, self._child.stdin)
+            pickle.dump(request, self._child.stdin, pickle.HIGHEST_PROTOCOL)
             self._child.stdin.flush()
             return pickle.load(self._child.stdout)
         except BaseException:  # Also an interrupt, after which the answers would be one behind.
@@ -128,7 +132,7 @@ def shared() -> RuntimeProcess:
 
 
 def _serve() -> None:
-    """A request is a model to load, None to let go of it, or inputs to run it on."""
+    """A request is a model and its threads, None to let go of it, or inputs. A text is an error."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     session: Any = None
     while True:
@@ -136,15 +140,18 @@ def _serve() -> None:
             request = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        outputs: Any = None
-        if isinstance(request, dict):
-            try:
-                outputs = run(session, request)
-            except Exception as error:
-                outputs = str(error)
-        else:
-            session = None if request is None else open_session(request, threads=1)
-        pickle.dump(outputs, sys.stdout.buffer)
+        answer: Any = None
+        try:
+            if isinstance(request, dict):
+                answer = run(session, request)
+            else:
+                session = None
+                if request is not None:
+                    session = open_session(*request)
+                    answer = [it.name for it in session.get_inputs()]
+        except Exception as error:
+            answer = str(error)
+        pickle.dump(answer, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
         sys.stdout.buffer.flush()
 
 

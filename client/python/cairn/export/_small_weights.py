@@ -97,7 +97,7 @@ class SmallWeights:
         tables = [*(name for name, _ in buffers), *captured.program.constants]
         before, after, products, unfit = exported.shrink(self.type, self._kept, tables)
         for name, reason in unfit.items():
-            warnings.warn(f"the weight '{name}' keeps its type, since {reason}", stacklevel=3)
+            warnings.warn(f"the weight '{name}' keeps its type, since {reason}", stacklevel=4)
         return {
             "type": self.type,
             "full_bytes": before,

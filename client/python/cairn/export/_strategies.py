@@ -60,7 +60,7 @@ def save(program: ExportedProgram, path: str | Path) -> None:
     call = ModuleCallEntry("", ModuleCallSignature([], [], inputs, outputs))
     with open(path, "wb") as file, _without_logs(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        with _private_torch.storing_rounded_sizes():
+        with _private_torch.saving():
             torch.export.save(_private_torch.without_example(program, call), file)
 
 
@@ -325,7 +325,7 @@ class Tracer:
         Path(f"{prefix}.ep.graph").write_text(str(program.graph))
         if sum(weight.nbytes for weight in self._mod.parameters()) < limit:
             torch.save(self._example.arguments(), f"{prefix}.input.pt")
-            with _private_torch.storing_rounded_sizes():
+            with _private_torch.saving():
                 torch.export.save(program, f"{prefix}.ep.pt2")
 
 

@@ -1,11 +1,13 @@
 """to_onnx: capture, convert, check, write."""
 
+import contextlib
+import gc
 import os
 import re
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,6 +30,8 @@ from ._options import ExportOptions
 from ._small_weights import SmallWeights
 
 _EVERYTHING = 2**62
+_LARGE_WEIGHT = 1 << 16  # Bytes.
+_LARGEST_MESSAGE = 15 << 27
 _FUNCTION_DOMAIN = "modules"
 
 
@@ -36,6 +40,20 @@ def supported_operators() -> list[str]:
     return sorted(native.OPERATORS)
 
 
+@contextlib.contextmanager
+def _sparing_old_objects() -> Iterator[None]:
+    """Capture makes so many objects that Python would go through all others again and again."""
+    is_ours = gc.get_freeze_count() == 0
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
+
+
+@_sparing_old_objects()
 def to_onnx(
     mod: torch.nn.Module,
     args: Any = None,
@@ -151,7 +169,7 @@ def to_onnx(
         warnings.warn(
             f"the module writes to {', '.join(report['dropped_updates'])}. An ONNX model has no "
             "state, so each run starts from the exported values; pass state in and out instead",
-            stacklevel=2,
+            stacklevel=3,
         )
     _print_report(report, verbose, options.verbose)
     builder = [GraphBuilder(exported.builder, exported)] if return_builder else []
@@ -216,7 +234,18 @@ def _check_combination(functions: FunctionOptions, large_model: bool, filename: 
 
 
 def _proto(exported: Any) -> onnx.ModelProto:
-    return onnx.ModelProto.FromString(exported.serialize(None)[0])
+    """Large weights are put in one by one, which saves two copies of them all."""
+    serialized, tensors = exported.serialize(_LARGE_WEIGHT)
+    weights = {name: data for name, _, _, data in tensors}
+    if len(serialized) + sum(map(len, weights.values())) > _LARGEST_MESSAGE:
+        serialized, weights = exported.serialize(None)[0], {}  # It may refuse, and says why.
+    model = onnx.ModelProto.FromString(serialized)
+    for tensor in model.graph.initializer:
+        if tensor.name in weights:
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+            tensor.raw_data = weights[tensor.name]
+    return model
 
 
 def _container(exported: Any, threshold: int | None) -> ModelContainer:
@@ -274,17 +303,20 @@ def _check_and_save(
                 foreign := re.search(r"(\S+)\(-?\d+\) is not a registered function", str(error))
             ):
                 raise
-        warnings.warn(f"the model was not run, since ONNX Runtime lacks {foreign[1]}", stacklevel=4)
+        warnings.warn(f"the model was not run, since ONNX Runtime lacks {foreign[1]}", stacklevel=5)
         return None
 
-    if filename is None and (verify is False or isinstance(model, onnx.ModelProto)):
-        return check(model)
+    if filename is None and verify is False:
+        return None
     target = Path(filename or "model.onnx")
     with tempfile.TemporaryDirectory(
         prefix=".cairn-export-", dir=target.parent if filename else None
     ) as folder:
         path = Path(folder, target.name)
-        exported.save(bytes(path), threshold)
+        # ONNX Runtime maps weights that are apart, and copies others several times.
+        exported.save(
+            bytes(path), threshold if filename or threshold is not None else _LARGE_WEIGHT
+        )
         report = check(path)
         if filename is None:
             return report

@@ -25,7 +25,9 @@ def _keeps_nothing(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> bo
     try:
         with _running.restoring_buffers(mod), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about inputs that the user never gave.
-            _running.call_module(mod, _probes.inputs_like(example, _first_call.larger_sizes(example)))
+            _running.call_module(
+                mod, _probes.inputs_like(example, _first_call.larger_sizes(example))
+            )
             is_unchanged = fresh.is_current()
     except Exception:
         is_unchanged = False

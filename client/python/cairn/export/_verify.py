@@ -43,22 +43,21 @@ class _Session:
         except Exception as error:
             raise VerificationError(f"ONNX's checker refuses the model: {error}") from error
         self._source = source
+
+    def load(self) -> list[str]:
+        """Gives the names of the inputs. It is loaded anew after another model, or a crash."""
         try:
-            self._session = _runtime_process.open_session(source, torch.get_num_threads())
-        except Exception as error:
+            return _runtime_process.shared().load(self._source, torch.get_num_threads())
+        except OSError as error:
             raise VerificationError(
                 f"ONNX Runtime cannot load the model, so it cannot be checked: {error}"
             ) from error
 
-    def run(self, inputs: Inputs, apart: bool) -> list[Tensor]:
-        """`apart` is for inputs on which ONNX Runtime may crash."""
-        pairs = zip(self._session.get_inputs(), inputs.flat().leaves, strict=True)
-        feeds = {declared.name: _to_array(torch.as_tensor(leaf)) for declared, leaf in pairs}
-        if apart:
-            outputs = _runtime_process.shared().run(self._source, feeds)
-        else:
-            outputs = _runtime_process.run(self._session, feeds)
-        return [_to_tensor(it) for it in outputs]
+    def run(self, inputs: Inputs) -> list[Tensor]:
+        """Raises RuntimeError if the model fails on them."""
+        pairs = zip(self.load(), inputs.flat().leaves, strict=True)
+        feeds = {name: _to_array(torch.as_tensor(leaf)) for name, leaf in pairs}
+        return [_to_tensor(it) for it in _runtime_process.shared().run(self._source, feeds)]
 
 
 def _to_array(tensor: Tensor) -> Any:
@@ -85,6 +84,19 @@ def _session_with_fixed_draws(
     files.callback(path.unlink, missing_ok=True)
     onnx.save(fixed, path)
     return _Session(path)
+
+
+def _open(captured: Captured, model: Model) -> _Session:
+    try:
+        session = _Session(model)
+        session.load()
+    except VerificationError as error:
+        # Nothing says which branch is at fault, so the one that is furthest off goes first.
+        last = captured.branches[-1]
+        if last in (captured, captured.branch_for(captured.example.sizes())):
+            raise
+        raise AvoidableError(str(error), last.traced.sizes(), "") from error
+    return session
 
 
 def _sizes_to_check(branch: Captured) -> list[Sizes]:
@@ -120,17 +132,17 @@ def verify(
     `tolerance` is the largest absolute difference allowed. By default it follows from the outputs'
     type and magnitude. The model's inputs are fed by position.
     """
-    session = _Session(model)
     example = captured.example
     comparison = comparison or _running.Comparison(captured.module, tolerance)
     checked: list[Inputs] = []
     refused: list[Inputs] = []
     with unset_fake_temporarily(), contextlib.ExitStack() as stack:
         stack.callback(_runtime_process.shared().unload)
+        session = _open(captured, model)
         fixed_session = functools.cache(functools.partial(_session_with_fixed_draws, model, stack))
 
-        def run_fixed(given: Inputs, apart: bool, draw: _randomness.Draw) -> list[Tensor]:
-            return fixed_session(draw).run(given, apart)
+        def run_fixed(given: Inputs, draw: _randomness.Draw) -> list[Tensor]:
+            return fixed_session(draw).run(given)
 
         for trial in _trials(captured) if _running.can_run(captured.module) else ():
             if trial.expected is None:
@@ -141,15 +153,11 @@ def verify(
             is_allowed = branch is not None
             is_spare = branch not in (None, captured, captured.branch_for(example.sizes()))
             is_empty = 0 in captured.space.tiny_axes(sizes).values() and sizes != example.sizes()
-            # A tensor inside the model may be empty wherever an input is shorter than the example.
-            apart = not is_allowed or any(
-                sizes[at] < it for at, it in captured.space.example.items()
-            )
             try:
-                got = session.run(given, apart)
-            except ChildProcessError as error:
-                raise VerificationError(f"the model cannot be checked {where}: {error}") from error
-            except Exception as error:
+                got = session.run(given)
+            except VerificationError:
+                raise
+            except RuntimeError as error:
                 message = f"the model fails {where}: {error}"
                 if is_spare and not is_empty:
                     raise AvoidableError(message, sizes, "ONNX Runtime fails there") from error
@@ -157,7 +165,7 @@ def verify(
                     raise VerificationError(message) from error
                 refused.append(given)
                 continue
-            rerun = functools.partial(run_fixed, given, apart)
+            rerun = functools.partial(run_fixed, given)
             if fault := comparison.fault(given, trial.expected, got, rerun):
                 message = f"the model is wrong {where}: {fault}"
                 if is_allowed and is_empty:
@@ -167,7 +175,7 @@ def verify(
                 raise VerificationError(message)
             checked.append(trial.inputs)
     for remark in _remarks(captured, checked, comparison):
-        warnings.warn(remark, stacklevel=3)
+        warnings.warn(remark, stacklevel=6)
     return {
         "largest_difference": comparison.largest_difference if checked else None,
         "sizes": [inputs.shapes() for inputs in checked],

@@ -24,6 +24,7 @@ from .. import _private_torch, _rewrite
 from .._errors import is_users, users_line, users_line_in_text
 from .._guards import REQUIREMENT, branching_line
 
+aten = torch.ops.aten
 _TYPICAL_SIZE = 64
 _PYTORCHS_MESSAGE = re.compile(r"Runtime assertion failed for expression (.*) on node .*", re.S)
 _LEADING_UP_TO_A_JUMP = ("TO_BOOL", "UNARY_NOT", "COPY", "DUP_TOP", "EXTENDED_ARG")
@@ -122,7 +123,7 @@ class Assertions:
     def reword(self, program: ExportedProgram) -> None:
         """PyTorch's messages name its own symbols. These name the user's line."""
         for node in _rewrite.calls(program.graph_module):
-            if node.target is not torch.ops.aten._assert_scalar.default:
+            if node.target is not aten._assert_scalar.default:
                 continue
             if found := _PYTORCHS_MESSAGE.fullmatch(str(node.args[1])):
                 node.update_arg(1, REQUIREMENT + self._wording(found[1], node))
