@@ -30,25 +30,34 @@ def _types(outputs: list[Tensor]) -> list[tuple[object, int]]:
     return [(it.dtype, it.dim()) for it in outputs]
 
 
-class _Search:
+class BranchSearch:
+    """Fills `first.others` and `first.frontier`. `capture_at` may raise ExportError."""
+
     def __init__(self, first: Captured, capture_at: Callable[[Sizes], Captured]) -> None:
         self._first, self._capture_at, self._prober = first, capture_at, first.prober
         self._declared = declared_guards(first.example)
         # Beyond these the module fails, so another axis must follow the one that changes.
         self._ties = [it for it in first.guards.needed if it not in first.guards.limiting]
-        self._types = _types(first.prober.results(first.traced))
-        self._captures_left = first.options.max_branches - 1
-        self._edges = list(self._edges_of(first))
+        with unset_fake_temporarily():
+            self._types = _types(first.prober.results(first.traced))
+        self._attempted: list[Sizes] = []
+        self._edges: list[_Edge] = []
 
     def run(self) -> None:
-        """Sizes nearer to the example come first, in case the branches run out."""
-        example = self._first.example.sizes()
-        if self._is_open(example):
-            self._add(example)
-        while self._edges:
-            edge = min(self._edges, key=self._distance)
-            if not self._cross(edge):
-                self._edges.remove(edge)
+        """Sizes nearer to the example come first, in case the branches run out.
+
+        It may be run again after a branch has given up some of its sizes.
+        """
+        first, example = self._first, self._first.example.sizes()
+        first.frontier.clear()
+        self._edges = [it for branch in first.branches for it in self._edges_of(branch)]
+        with unset_fake_temporarily():
+            if self._is_open(example):
+                self._add(example)
+            while self._edges:
+                edge = min(self._edges, key=self._distance)
+                if not self._cross(edge):
+                    self._edges.remove(edge)
 
     def _edges_of(self, branch: Captured) -> Iterator[_Edge]:
         space = self._first.space.fixing(branch.traced.sizes(), ())
@@ -59,6 +68,11 @@ class _Search:
             found = [it for it in found if not guard.holds(it)]
             found.sort(key=lambda it: sum(2 - size for size in it.values() if size < 2))
             yield _Edge(guard, guard in branch.guards.limiting, space, found)
+        # A module that needs a few frames may still take none, as x[:, -0:] has them all.
+        for guard in branch.guards.needed:
+            if guard not in branch.guards.limiting:
+                empty = [it for it in space.excluded(guard) if 0 in it.values()]
+                yield _Edge(guard, False, space, empty[:1])
 
     def _distance(self, edge: _Edge) -> float:
         while edge.beyond and not self._is_open(edge.beyond[0]):
@@ -105,9 +119,9 @@ class _Search:
         return False
 
     def _add(self, sizes: Sizes) -> bool:
-        if self._captures_left == 0:
+        if sizes in self._attempted or len(self._attempted) + 1 >= self._first.options.max_branches:
             return False
-        self._captures_left -= 1
+        self._attempted.append(sizes)
         try:
             branch = self._capture_at(sizes)
         except ExportError:
@@ -117,9 +131,3 @@ class _Search:
         self._first.others.append(branch)
         self._edges += self._edges_of(branch)
         return True
-
-
-def add_branches(first: Captured, capture_at: Callable[[Sizes], Captured]) -> None:
-    """Fills `first.others` and `first.frontier`. `capture_at` may raise ExportError."""
-    with unset_fake_temporarily():
-        _Search(first, capture_at).run()

@@ -105,22 +105,16 @@ class Captured:
             if spec.target in weights and _running.has_no_data(weights[spec.target])
         ]
 
-    def exclude(self, sizes: Sizes, origin: str) -> Guard:
-        """Adds a guard against the axes of size 0 or 1 among these."""
-        guard = _guards.unless_at(self.space.tiny_axes(sizes), origin)
-        _guards.enforce(self.program, self.traced, [guard])
-        self.guards.needed.append(guard)
-        self.guards.limiting.append(guard)
-        return guard
-
     def give_up(self, sizes: Sizes, origin: str) -> None:
-        """Has the model refuse these sizes, at which it is wrong or fails."""
+        """Takes these sizes from their branch: its axes of size 0 or 1 there, or else all of it."""
         branch = self.branch_for(sizes) or self
-        if branch is self or branch.space.tiny_axes(sizes):
-            self.frontier.append(branch.exclude(sizes, origin))
-        else:
+        if branch is not self and not branch.space.tiny_axes(sizes):
             self.others.remove(branch)
-            self.frontier += [it for it in self.conditions if not it.holds(sizes)]
+            return
+        guard = _guards.unless_at(branch.space.tiny_axes(sizes), origin)
+        _guards.enforce(branch.program, branch.traced, [guard])
+        branch.guards.needed.append(guard)
+        branch.guards.limiting.append(guard)
 
     def save(self, path: str | Path) -> None:
         with unset_fake_temporarily():

@@ -265,7 +265,8 @@ def recording_rounding() -> Patch:
         f"{it.__name__}_to_int": recording(it) for it in (math.trunc, math.ceil, math.floor, round)
     }
     rules["int_truediv"] = staticmethod(lambda a, b: a / b)
-    return patch.multiple(PythonReferenceAnalysis, create=True, **rules)
+    patched: Patch = patch.multiple(PythonReferenceAnalysis, create=True, **rules)
+    return patched
 
 
 def record_formula(formula: sympy.Basic, symbols: dict[sympy.Symbol, Any]) -> Any:

@@ -172,6 +172,20 @@ def remove_inplace_nodes(graph: Graph) -> int:
     return count
 
 
+def _assertions_on(node: Node) -> set[Node] | None:
+    """Those that a number reaches; None if it also reaches anything but arithmetic on numbers."""
+    found = set()
+    for user in node.users:
+        if user.target in _ASSERTIONS:
+            found.add(user)
+            continue
+        is_arithmetic = user.op == "call_function" and operator_name(user.target) is None
+        if not is_arithmetic or (further := _assertions_on(user)) is None:
+            return None
+        found |= further
+    return found
+
+
 def remove_unused(root: GraphModule) -> None:
     """For a graph that is only run forwards. Assertions on values and sizes stay."""
     for module in graph_modules(root):

@@ -17,8 +17,9 @@ import onnx
 import torch
 from onnx.model_container import ModelContainer, make_large_model
 
-from . import _branches, _conversion, _dispatcher, _padded_frames, _verify
+from . import _conversion, _dispatcher, _padded_frames, _verify
 from ._axes import Sizes
+from ._branches import BranchSearch
 from ._builder import GraphBuilder, to_array
 from ._capture import Capturer
 from ._captured import Captured
@@ -136,7 +137,13 @@ def to_onnx(
             verbose=verbose,
             for_onnx=True,
         )
-        captured, exported = _capture_and_convert(capturer, converted, dispatcher)
+        captured, exported = _conversion.convert_or_decompose(capturer.first, converted, dispatcher)
+        _padded_frames.refuse_their_use(mod, captured.example)
+        branch_at = partial(_branch_at, capturer, captured, dispatcher, settings["opset"])
+        search = BranchSearch(captured, branch_at) if capturer.can_branch else None
+        if search:
+            search.run()
+            exported = converted(captured) if captured.others else exported
         _print_capture(captured, verbose)
         threshold = external_threshold if large_model else None
         while True:
@@ -151,6 +158,8 @@ def to_onnx(
                 break
             except _verify.AvoidableError as error:
                 captured.give_up(error.sizes, error.origin)
+                if search:
+                    search.run()
                 exported = converted(captured)
         if small.type:
             report["weights"] = small.shrink(captured, exported)
@@ -177,25 +186,13 @@ def to_onnx(
     return results if len(results) > 1 else model
 
 
-def _capture_and_convert(
-    capturer: Capturer, converted: Callable[[Captured], Any], dispatcher: Dispatcher | None
-) -> tuple[Captured, Any]:
-    first, exported = _conversion.convert_or_decompose(capturer.first, converted, dispatcher)
-    _padded_frames.refuse_their_use(first.module, first.example)
-
-    def branch_at(sizes: Sizes) -> Captured:
-        # Alone, so that an operator without a converter costs only this branch.
-        def convertible(branch: Captured) -> None:
-            _conversion.convert(
-                branch, dispatcher, optimize=False, opset=exported.builder.opsets[""]
-            )
-
-        capture = partial(capturer.other, first, sizes)
-        return _conversion.convert_or_decompose(capture, convertible, dispatcher)[0]
-
-    if capturer.can_branch:
-        _branches.add_branches(first, branch_at)
-    return first, converted(first) if first.others else exported
+def _branch_at(
+    capturer: Capturer, first: Captured, dispatcher: Dispatcher | None, opset: int, sizes: Sizes
+) -> Captured:
+    """It is converted alone first, so that an operator without a converter costs only this one."""
+    convert = partial(_conversion.convert, dispatcher=dispatcher, optimize=False, opset=opset)
+    capture = partial(capturer.other, first, sizes)
+    return _conversion.convert_or_decompose(capture, convert, dispatcher)[0]
 
 
 def _print_capture(captured: Captured, verbose: int) -> None:

@@ -159,7 +159,8 @@ def verify(
                 raise
             except RuntimeError as error:
                 message = f"the model fails {where}: {error}"
-                if is_spare and not is_empty:
+                has_results = any(it.numel() for it in trial.expected)
+                if (is_allowed and is_empty and has_results) or (is_spare and not is_empty):
                     raise AvoidableError(message, sizes, "ONNX Runtime fails there") from error
                 if is_allowed and not is_empty:
                     raise VerificationError(message) from error

@@ -4,6 +4,7 @@ PyTorch's conditions are about inner lengths, as in `((-1) + (x.shape[1] // 10))
 mean for an input's axis is found by trying its sizes, so these words are only for messages.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -74,9 +75,13 @@ def describe(
     """As in "x.shape[1] % 4 == 0 (time is a multiple of 4; model.py:12: if rest == 0:)"."""
     example, words = inputs.sizes(), ""
     names = list(dict.fromkeys(map(inputs.name_of, places)))
+
+    def holds_with(axes: list[Place], size: int) -> bool:
+        return holds(example | dict.fromkeys(axes, size))
+
     for name in names:
         axes = [at for at in places if inputs.name_of(at) == name]
-        found = _of_one_axis(lambda size, axes=axes: holds(example | dict.fromkeys(axes, size)))  # type: ignore[misc]
+        found = _of_one_axis(functools.partial(holds_with, axes))
         if found is None:
             continue
         others = {inputs.name_of(at): example[at] for at in places if at not in axes}

@@ -21,7 +21,7 @@ from .._private_torch import HigherOrderOperator
 aten = torch.ops.aten
 UNKNOWN = -1  # In a shape: a size that differs from pass to pass.
 _LAST_VALUE = -1  # In place of an axis to join along.
-_library = torch.library.Library("cairn_loop", "DEF")
+_library = torch.library.Library("cairn_loop", "DEF")  # type: ignore[no-untyped-call]
 
 
 def _mark(schema: str, result: Callable[..., Tensor]) -> Any:
@@ -54,7 +54,7 @@ joined = _mark("joined(Tensor ended, Tensor value, SymInt[] shape, int axis, boo
 
 
 class _CountedLoop(HigherOrderOperator):
-    def __call__(  # type: ignore[override]
+    def __call__(
         self, body: Any, first: int, stop: int, slots: int, axes: list[int], *operands: Any
     ) -> tuple[Tensor, ...]:
         state, passes = operands[:slots], []
@@ -68,7 +68,7 @@ class _CountedLoop(HigherOrderOperator):
         )
 
 
-_counted_loop = _CountedLoop("counted_loop")
+_counted_loop = _CountedLoop("counted_loop")  # type: ignore[no-untyped-call]
 
 
 def is_mark(name: str) -> bool:
@@ -128,9 +128,8 @@ def _roll(module: GraphModule, index: Node) -> None:
     body, exits = _body_and_exits(graph, index)
     if exits:
         ending: Any = exits[0].args[0]
-        slots = sorted(
-            (it for it in index.users if it.target is carried), key=lambda it: it.args[3]
-        )
+        slots: list[Any] = [it for it in index.users if it.target is carried]
+        slots.sort(key=lambda it: it.args[3])
         calls = [it for it in body if it not in (index, ending, *slots) and not _bounds(it, index)]
         results = [*(ending.args[1][it.args[3]] for it in slots), *(it.args[1] for it in exits)]
         used = [*(source for it in calls for source in it.all_input_nodes), *results]

@@ -314,11 +314,10 @@ class Loops(TorchFunctionMode):
         return torch.cat([joined[place] for place in range(len(parts))], dim)
 
     def _lazy_parts(self, func: Any, tensor: Tensor, *args: Any, dim: int = 0) -> Counted | None:
-        width, args = (
-            (None, args) if func.__name__ == "unbind" else (next(iter(args), ()), args[1:])
-        )
-        dim = args[0] if args else dim
-        is_varying = isinstance(tensor.shape[dim], SymInt) and type(width) in (int, type(None))
+        """The arguments are those of unbind or of split."""
+        width, *rest = (None, *args) if func.__name__ == "unbind" else args
+        dim = rest[0] if rest else dim
+        is_varying = isinstance(tensor.shape[dim], SymInt) and isinstance(width, int | None)
         return self.parts(tensor, dim, width) if is_varying else None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
