@@ -145,15 +145,23 @@ void Monitor::SayEvent(std::string_view word, const v1::JobSummary& job, std::st
                    detail));
 }
 
+// An attempt that a worker hands back keeps its number, and is announced only once.
+void Monitor::ShowStart(const v1::JobSummary& job) {
+  uint32_t& shown = attempts_shown_[AddressOf(job) + job.id()];
+  if (std::exchange(shown, job.attempts()) == job.attempts()) return;
+  const std::string again = job.attempts() > 1 ? absl::StrCat("attempt ", job.attempts()) : "";
+  if (!live_ || !again.empty()) SayEvent("started", job, again);
+}
+
 void Monitor::ShowChange(const v1::JobSummary& job) {
   const std::string address = AddressOf(job);
   if (job.state() == v1::JOB_STATE_RUNNING) {
     reported_[address] = {.time = Clock::now()};
-    const std::string again = job.attempts() > 1 ? absl::StrCat("attempt ", job.attempts()) : "";
-    if (!live_ || !again.empty()) SayEvent("started", job, again);
+    ShowStart(job);
     return;
   }
   reported_.erase(address);
+  if (job.state() == v1::JOB_STATE_READY && job.attempts() == 0) return;  // It was handed back.
   if (job.state() == v1::JOB_STATE_DONE) {
     SayEvent(PaintedState(job.state()), job, Paint(FormatSeconds(job.seconds()), Style::kDim));
   } else if (job.state() != v1::JOB_STATE_FAILED) {
@@ -177,7 +185,7 @@ void Monitor::LogProgress(const v1::WatchResponse& reply, bool many) {
   }
   for (const v1::JobSummary& job : reply.running()) {
     const auto [entry, unseen] = reported_.try_emplace(AddressOf(job), Reported{.time = now});
-    if (unseen) SayEvent("started", job, "");
+    if (unseen) ShowStart(job);
     Reported& reported = entry->second;
     std::string text = DescribeRunning(job);
     const double step = job.latest().empty() ? std::floor(job.progress().done())

@@ -49,6 +49,7 @@ class Monitor {
   void Say(const std::string& text);
   void Complain(const std::string& text);
   void SayEvent(std::string_view word, const v1::JobSummary& job, std::string_view detail);
+  void ShowStart(const v1::JobSummary& job);
   void ShowChange(const v1::JobSummary& job);
   void LogProgress(const v1::WatchResponse& reply, bool many);
   void Erase();
@@ -69,7 +70,8 @@ class Monitor {
   Clock::time_point last_time_;
   int drawn_lines_ = 0;
   int name_width_ = 0;
-  std::map<std::string, Reported> reported_;  // By address, while it runs.
+  std::map<std::string, Reported> reported_;        // By address, while it runs.
+  std::map<std::string, uint32_t> attempts_shown_;  // By address and id.
   Reported counts_reported_ = {.time = start_};
 };
 

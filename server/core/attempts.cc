@@ -16,6 +16,8 @@ constexpr int64_t kMostGrowth = 8;
 // A saved state that merely differs, as by a time stamp, must not keep a failing job going for
 // ever.
 constexpr uint32_t kMostReprieves = 20;
+// Losing a worker is rarely a job's fault, but one that exhausts its machine loses every worker.
+constexpr uint32_t kMostLosses = 10;
 constexpr uint32_t kStrikesToSetAside = 3;
 constexpr Time kSetAsideFor = 10min;
 constexpr Time kRestWhenShort = 1s;
@@ -176,10 +178,16 @@ void Scheduler::TakeNews(Attempt& attempt, Report& report) {
     const uint64_t before = graph_.FingerprintOf(job, output.name);
     const bool is_progress =
         before == 0 || (output.name == db::kResumeName && before != db::Fingerprint(output.digest));
+    if (before == 0) graph_.EditHistory(job).reprieves = 0;
     if (is_progress && !std::exchange(attempt.record.progressed, true)) {
       graph_.Record(db::UpdateAttempt{attempt.record});
     }
-    if (before == 0) graph_.EditHistory(job).reprieves = 0;
+    // This does not wait for the attempt's end, since a suspect keeps others off its worker.
+    if (const db::JobHistory& history = graph_.job(job).history;
+        is_progress && history.losses > 0 && history.reprieves < kMostReprieves) {
+      ++graph_.EditHistory(job).reprieves;
+      graph_.EditHistory(job).losses = 0;
+    }
     output.attempt = attempt.record.number;
     graph_.SetOutput(job, std::move(output));
   }
@@ -280,6 +288,8 @@ void Scheduler::Conclude(Attempt& attempt) {
     Succeed(attempt);
   } else if (ending.outcome == Outcome::kInputChanged) {
     graph_.EditHistory(record.job).failure = ending.message;
+  } else if (ending.outcome == Outcome::kWorkerLost) {
+    CountLoss(attempt);
   } else if (IsOwnFailure(ending.outcome) && !TryElsewhere(attempt)) {
     Fail(attempt);
   }
@@ -300,7 +310,7 @@ void Scheduler::Succeed(Attempt& attempt) {
   if (history.finished.empty()) history.revision = RevisionOf(job);
   if (!job.HasFinished(record.length)) history.finished.push_back(record.length);
   history.result_attempt = record.number;
-  history.failures = 0;
+  history.failures = history.losses = 0;
 }
 
 void Scheduler::Fail(const Attempt& attempt) {
@@ -308,9 +318,20 @@ void Scheduler::Fail(const Attempt& attempt) {
   launch_failed_on_.erase(record.job);
   Grow(record.job, record.ending.outcome);
   db::JobHistory& history = graph_.EditHistory(record.job);
+  history.losses = 0;
   if (++history.failures > graph_.settings(graph_.job(record.job).wished).retries) {
     history.failure = record.ending.message.empty() ? "it failed" : record.ending.message;
   }
+}
+
+void Scheduler::CountLoss(const Attempt& attempt) {
+  if (attempt.ahead || attempt.record.cancelled) return;
+  db::JobHistory& history = graph_.EditHistory(attempt.record.job);
+  if (++history.losses < kMostLosses) return;
+  history.failure = absl::StrCat(
+      history.losses, " attempts in a row were lost (last: ", attempt.record.ending.message,
+      "); if the job exhausts its machine's or allocation's memory, set or raise needs.mem, "
+      "and otherwise `cairn retry` it");
 }
 
 // Doubles the limit that was hit, up to a multiple of what was asked and to what a worker has.

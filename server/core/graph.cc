@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
 
 namespace cairn::core {
@@ -33,6 +34,11 @@ StateCounts& StateCounts::operator+=(const StateCounts& other) {
 
 bool Job::HasFinished(uint32_t length) const {
   return std::ranges::find(history.finished, length) != history.finished.end();
+}
+
+bool Job::IsSuspect() const {
+  constexpr uint32_t kLossesOfASuspect = 5;
+  return history.losses >= kLossesOfASuspect;
 }
 
 SettingsIndex Job::settings() const {
@@ -89,6 +95,22 @@ uint64_t Graph::FingerprintOf(JobIndex job, Symbol output) const {
 uint64_t Graph::FingerprintOf(JobIndex job, std::string_view output) const {
   const auto symbol = symbol_by_text_.find(output);
   return symbol == symbol_by_text_.end() ? 0 : FingerprintOf(job, symbol->second);
+}
+
+bool Graph::AnyCanProgress(std::vector<JobIndex> jobs) const {
+  absl::flat_hash_set<JobIndex> seen;
+  while (!jobs.empty()) {
+    const Job& job = jobs_[jobs.back()];
+    jobs.pop_back();
+    if (job.running || (job.state == State::kReady && job.patron)) return true;
+    if (job.state != State::kWaiting) continue;
+    for (const Use& use : job.uses) {
+      if (use.standing == Use::Standing::kPending && seen.insert(use.producer).second) {
+        jobs.push_back(use.producer);
+      }
+    }
+  }
+  return false;
 }
 
 bool Graph::IsOutdated(const Use& use) const {

@@ -99,6 +99,8 @@ struct Job {
   std::optional<ExperimentIndex> patron;  // An experiment that is awake and wishes for it.
 
   bool HasFinished(uint32_t length) const;
+  // Whether it has lost so many workers that it may be what takes them down.
+  bool IsSuspect() const;
   // What its next attempt gets.
   SettingsIndex settings() const;
 };
@@ -135,6 +137,10 @@ class Graph {
   // The fingerprint of an output that is there, else 0.
   uint64_t FingerprintOf(JobIndex job, Symbol output) const;
   uint64_t FingerprintOf(JobIndex job, std::string_view output) const;
+
+  // Whether any of these jobs runs or is due to start, or waits for one that does, on whichever
+  // experiment's account.
+  bool AnyCanProgress(std::vector<JobIndex> jobs) const;
 
   // Whether the output that a result was made from has since been rebuilt differently, or is being
   // rebuilt after an edit.

@@ -30,7 +30,9 @@ void Placer::Update(JobIndex job, WorkerId avoided) {
   queue_of_.resize(graph_.job_count());
   const Job& node = graph_.job(job);
   std::optional<Key> key;
-  if (node.state == State::kReady && node.patron) key = {*node.patron, node.settings(), avoided};
+  if (node.state == State::kReady && node.patron) {
+    key = {*node.patron, node.settings(), avoided, node.IsSuspect()};
+  }
   Queues::value_type*& queue = queue_of_[job];
   if (queue != nullptr && queue->first == key) return;
   if (queue != nullptr) {
@@ -75,6 +77,12 @@ WorkerId Placer::Excluded(const Key& key) const {
   return cluster_.CouldFit(graph_.settings(key.settings), key.avoided) ? key.avoided : 0;
 }
 
+// No two suspects share a worker, so that a job does not fail for having run beside the culprit.
+bool Placer::KeepsApart(const Key& key, const Worker& worker) const {
+  return key.suspect && std::ranges::any_of(
+                            worker.jobs, [&](JobIndex job) { return graph_.job(job).IsSuspect(); });
+}
+
 // Packs tightly, and keeps jobs off machines with spare GPUs, which leaves whole machines for large
 // jobs and lets idle ones be given back.
 std::vector<Seat> Placer::FindSeats(const Key& key, const Reservations& reservations) const {
@@ -84,6 +92,7 @@ std::vector<Seat> Placer::FindSeats(const Key& key, const Reservations& reservat
   std::vector<std::tuple<int64_t, int64_t, WorkerId>> candidates;
   for (const auto& [id, worker] : cluster_.workers()) {
     if (FreeCpu(worker) < needs.cpu || !worker.TakesJobs() || id == excluded) continue;
+    if (KeepsApart(key, worker)) continue;
     const auto reservation = reservations.find(id);
     const Settings& kept = reservation == reservations.end() ? nothing : *reservation->second;
     const int64_t free_memory = worker.offer.memory_bytes - worker.used_memory_bytes;
@@ -120,7 +129,7 @@ bool Placer::Reserve(const Key& key, Reservations& reservations) const {
   std::vector<std::tuple<int64_t, int64_t, WorkerId>> candidates;
   for (const auto& [id, worker] : cluster_.workers()) {
     if (!worker.TakesJobs() || id == excluded || reservations.contains(id) ||
-        !Cluster::CouldFit(worker, needs)) {
+        !Cluster::CouldFit(worker, needs) || KeepsApart(key, worker)) {
       continue;
     }
     candidates.emplace_back(std::max<int64_t>(needs.gpu - FreeGpuCount(worker), 0),
@@ -208,7 +217,7 @@ void Placer::PlaceAhead(Queues::iterator queue, absl::FunctionRef<void(const Pla
   const Key key = queue->first;
   const Settings& needs = graph_.settings(key.settings);
   if (!brief_.contains({key.experiment, key.settings}) || needs.gpu > 0 || needs.nodes > 1 ||
-      key.avoided != 0) {
+      key.avoided != 0 || key.suspect) {
     return;
   }
   // Each worker takes at most its part, so that one of them does not hoard the last jobs.

@@ -66,6 +66,7 @@ class Placer {
     ExperimentIndex experiment;
     SettingsIndex settings;
     WorkerId avoided;
+    bool suspect;
 
     auto operator<=>(const Key&) const = default;
   };
@@ -84,6 +85,7 @@ class Placer {
   std::vector<Seat> FindSeats(const Key& key, const Reservations& reservations) const;
   bool Reserve(const Key& key, Reservations& reservations) const;
   WorkerId Excluded(const Key& key) const;
+  bool KeepsApart(const Key& key, const Worker& worker) const;
   void PlaceAhead(Queues::iterator queue, absl::FunctionRef<void(const Placement&)> start);
   JobIndex Pop(Queues::iterator queue);
 

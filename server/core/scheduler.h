@@ -134,6 +134,7 @@ class Scheduler {
   void Conclude(Attempt& attempt);
   void Succeed(Attempt& attempt);
   void Fail(const Attempt& attempt);
+  void CountLoss(const Attempt& attempt);
   void Grow(JobIndex job, Outcome outcome);
   void AskForMoreTime(Attempt& attempt);
   bool TryElsewhere(const Attempt& attempt);
@@ -147,6 +148,8 @@ class Scheduler {
   bool RemakeLostParts(JobIndex consumer);
   bool Revive(JobIndex job);
   bool Uncancel(const Target& target);
+  bool IsWished(JobIndex job) const;
+  void PassOn(Attempt& attempt, ExperimentIndex experiment);
   void CancelIfUnwished(JobIndex job);
   std::vector<ClaimRef> ClaimsOf(const Target& target) const;
 

@@ -10,6 +10,7 @@ namespace cairn::core {
 SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_earlier_as) {
   const std::optional<ExperimentIndex> earlier = graph_.FindExperiment(submission.name);
   std::vector<JobIndex> unfinished;
+  std::vector<JobIndex> wished_and_running;
   if (earlier) {
     const Experiment& experiment = graph_.experiments()[*earlier];
     if (!submission.request_id.empty() && submission.request_id == experiment.record.request_id) {
@@ -23,6 +24,7 @@ SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_ea
       if (state == State::kWaiting || state == State::kReady || state == State::kRunning) {
         unfinished.push_back(claim.job);
       }
+      if (state == State::kRunning && IsWished(claim.job)) wished_and_running.push_back(claim.job);
     }
   }
   if (earlier && !keep_earlier_as.empty()) {
@@ -74,6 +76,10 @@ SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_ea
     environments_[result.experiment] = std::move(submission.environment);
   }
   Settle();
+  // What this leaves running for nobody is stopped when this experiment is forgotten.
+  for (const JobIndex job : wished_and_running) {
+    if (graph_.job(job).running && !IsWished(job)) PassOn(attempts_.at(job), result.experiment);
+  }
   for (const JobIndex job : unfinished) {
     if (!graph_.job(job).claims.empty()) {
       const auto attempt = attempts_.find(job);
@@ -94,13 +100,23 @@ SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_ea
   return result;
 }
 
+void Scheduler::PassOn(Attempt& attempt, ExperimentIndex experiment) {
+  db::Attempt& record = attempt.record;
+  if (record.experiment == experiment) return;
+  const Settings& needs = graph_.settings(record.settings);
+  placer_.Charge(std::exchange(record.experiment, experiment), needs, -1);
+  placer_.Charge(experiment, needs, +1);
+  graph_.Record(db::UpdateAttempt{record});
+}
+
 const std::vector<std::string>* Scheduler::EnvironmentOf(ExperimentIndex experiment) const {
   const auto found = environments_.find(experiment);
   return found == environments_.end() || found->second.empty() ? nullptr : &found->second;
 }
 
-// Gives a failed job its retries back.
+// Gives a failed job its retries back, and forgives any job the workers that it has lost.
 bool Scheduler::Revive(JobIndex job) {
+  if (graph_.job(job).history.losses > 0) graph_.EditHistory(job).losses = 0;
   if (graph_.job(job).history.failure.empty()) return false;
   db::JobHistory& history = graph_.EditHistory(job);
   history.failure.clear();
@@ -183,12 +199,15 @@ std::vector<Target> Scheduler::Cancel(const std::vector<Target>& targets) {
   return affected;
 }
 
-void Scheduler::CancelIfUnwished(JobIndex index) {
+bool Scheduler::IsWished(JobIndex index) const {
   const Job& job = graph_.job(index);
-  const auto wishes = [&](ClaimRef ref) {
+  return std::ranges::any_of(job.claims, [&](ClaimRef ref) {
     return !graph_.claim(ref).cancelled && !job.HasFinished(graph_.claim(ref).length);
-  };
-  if (!job.running || std::ranges::any_of(job.claims, wishes)) return;
+  });
+}
+
+void Scheduler::CancelIfUnwished(JobIndex index) {
+  if (!graph_.job(index).running || IsWished(index)) return;
   Attempt& attempt = attempts_.at(index);
   attempt.record.cancelled = true;
   graph_.Record(db::UpdateAttempt{attempt.record});

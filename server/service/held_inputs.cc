@@ -12,6 +12,7 @@
 #include "server/service/engine.h"
 #include "server/service/path_tracer.h"
 #include "server/service/reserve.h"
+#include "server/service/wanted_epochs.h"
 #include "storage/formats/wanted_epochs.h"
 
 namespace cairn::server {
@@ -145,7 +146,7 @@ void HeldInputs::Add(const HeldInputs& other) {
 
 absl::Status HoldInputsAndSubmit(Engine& engine, Requests<v1::SubmitRequest> requests,
                                  v1::SubmitResponse& response) {
-  const std::shared_lock no_gc(engine.store_mutex());
+  std::shared_lock no_gc(engine.store_mutex());
   InputRecorder recorder(engine.workspace());
   const auto next = [&](v1::SubmitRequest& request) -> absl::StatusOr<bool> {
     CAIRN_ASSIGN_OR_RETURN(const bool more, requests(request));
@@ -156,6 +157,8 @@ absl::Status HoldInputsAndSubmit(Engine& engine, Requests<v1::SubmitRequest> req
   absl::Status submitted = Submit(engine, next, response);
   recorder.Settle(engine, submitted);
   if (submitted.ok()) FillReserve(engine.workspace());
+  no_gc.unlock();
+  WithdrawUnwantedEpochs(engine);
   return submitted;
 }
 

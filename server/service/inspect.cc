@@ -102,6 +102,10 @@ std::string WhyNotPlaced(const Ledger& ledger, core::JobIndex index) {
     return "the server is that of a `cairn run` for another experiment; submit this one again";
   std::string reason =
       absl::StrCat("it waits for ", spec::DescribeResources(needs), " to come free");
+  if (job.IsSuspect()) {
+    absl::StrAppend(&reason, "; having lost ", job.history.losses,
+                    " attempts in a row, it shares no worker with another such job");
+  }
   if (const std::optional<core::JobIndex> first = ledger.scheduler.placer().Reserving()) {
     absl::StrAppend(&reason, "; room is being kept for ",
                     first == index ? "it" : DisplayName(ledger, *first));

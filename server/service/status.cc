@@ -24,23 +24,33 @@ void AddNotes(const Ledger& ledger, v1::GetStatusResponse& reply) {
   }
 }
 
-bool IsAtRest(const core::Experiment& experiment) {
-  return experiment.counts[State::kRunning] == 0 &&
-         (experiment.asleep || experiment.counts[State::kReady] == 0);
+// The counts alone do not tell: a name that was cancelled may stand for a job that goes on for
+// another experiment, and what waits for that job then goes on too.
+bool IsSettled(const Ledger& ledger, const Selection& selection) {
+  const core::Graph& graph = ledger.graph();
+  uint64_t pending = selection.jobs.size();
+  for (const core::ExperimentIndex index : selection.experiments) {
+    const core::Experiment& experiment = graph.experiments()[index];
+    const core::StateCounts& counts = experiment.counts;
+    if (counts[State::kRunning] > 0 || (counts[State::kReady] > 0 && !experiment.asleep))
+      return false;
+    pending += counts[State::kReady] + counts[State::kWaiting];
+  }
+  if (pending == 0) return true;
+  std::vector<core::JobIndex> unfinished;
+  selection.ForEach(graph, [&](const Named& named) {
+    const State state = StateOf(ledger, named);
+    if (state == State::kWaiting || state == State::kReady || state == State::kRunning) {
+      unfinished.push_back(named.job);
+    }
+  });
+  return !graph.AnyCanProgress(std::move(unfinished));
 }
 
-// An experiment holds all that its jobs need, so when it is at rest so are they.
-bool IsSettled(const Ledger& ledger, const Selection& selection) {
-  const auto& experiments = ledger.graph().experiments();
-  const auto job_is_settled = [&](const Named& named) {
-    const State state = StateOf(ledger, named);
-    if (state != State::kWaiting && state != State::kReady) return state != State::kRunning;
-    return !named.claim || IsAtRest(experiments[named.claim->experiment]);
-  };
-  return std::ranges::all_of(
-             selection.experiments,
-             [&](core::ExperimentIndex index) { return IsAtRest(experiments[index]); }) &&
-         std::ranges::all_of(selection.jobs, job_is_settled);
+// A job that was sent to its worker early has not started, and may yet be handed back.
+bool WaitsAtItsWorker(const Ledger& ledger, core::JobIndex job) {
+  const auto attempt = ledger.scheduler.attempts().find(job);
+  return attempt != ledger.scheduler.attempts().end() && attempt->second.ahead;
 }
 
 // Why nothing runs although something is ready, unless it is only waiting for its turn.
@@ -51,8 +61,10 @@ std::string WhyStuck(const Ledger& ledger, const Selection& selection) {
   bool some_fit = false;
   selection.ForEach(graph, [&](const Named& named) {
     const core::SettingsIndex settings = graph.job(named.job).settings();
-    if (some_fit || StateOf(ledger, named) != State::kReady || !seen.insert(settings).second)
+    if (some_fit || graph.job(named.job).state != State::kReady ||
+        StateOf(ledger, named) == State::kDone || !seen.insert(settings).second) {
       return;
+    }
     some_fit = ledger.scheduler.cluster().CouldFit(graph.settings(settings));
     if (some_fit || !reason.empty()) return;
     reason = absl::StrCat(ShortName(ledger, named.job), ": ",
@@ -75,6 +87,8 @@ void Describe(const Ledger& ledger, const Selection& selection,
         !selection.Contains(ref) || !seen.insert(ref).second) {
       continue;
     }
+    if (graph.state(ref) == State::kRunning && WaitsAtItsWorker(ledger, graph.claim(ref).job))
+      continue;
     v1::JobSummary& summary = *reply.add_changed() = summarize(Named::Of(graph, ref));
     if (summary.state() == v1::JOB_STATE_RUNNING) continue;
     if (const auto attempt = ledger.db.LastAttempt(graph.claim(ref).job)) {
@@ -83,6 +97,7 @@ void Describe(const Ledger& ledger, const Selection& selection,
   }
   for (const auto& [job, attempt] : ledger.scheduler.attempts()) {
     if (reply.running_size() == kMostRunningShown) break;
+    if (attempt.ahead) continue;
     for (const core::ClaimRef ref : graph.job(job).claims) {
       if (!selection.Contains(ref) || graph.state(ref) != State::kRunning) continue;
       *reply.add_running() = summarize(Named::Of(graph, ref));

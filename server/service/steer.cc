@@ -6,6 +6,7 @@
 #include "server/service/calls.h"
 #include "server/service/engine.h"
 #include "server/service/summaries.h"
+#include "server/service/wanted_epochs.h"
 
 namespace cairn::server {
 namespace {
@@ -167,6 +168,7 @@ absl::Status Steer(Engine& engine, const v1::SteerRequest& request, v1::SteerRes
   for (const std::string& experiment : forgotten) engine.exporter().RemoveResults(experiment);
   engine.exporter().Flush();
   AwaitStops(engine, affected);
+  WithdrawUnwantedEpochs(engine);
   return absl::OkStatus();
 }
 

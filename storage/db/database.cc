@@ -55,11 +55,11 @@ struct Writer {
 
   void operator()(const SetHistory& change) {
     const JobHistory& h = change.history;
-    sql.Run("REPLACE INTO histories VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", change.job,
+    sql.Run("REPLACE INTO histories VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", change.job,
             absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts, h.failures,
             h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to, h.held,
             h.reprieves, h.basis, h.mixed, absl::StrJoin(h.lost_parts, ","), serial, h.sources,
-            h.superseded, h.accepted);
+            h.superseded, h.accepted, h.losses);
   }
 
   void operator()(const SetExperiment& change) {
@@ -122,11 +122,11 @@ struct Writer {
     const Ending& ending = attempt.ending;
     sql.Run(
         "UPDATE attempts SET open = ?, cancelled = ?, progressed = ?, outcome = ?, message = ?, "
-        "failed_rank = ?, seconds = ?, cpu_seconds = ?, peak_memory_bytes = ?, sources = ? "
-        "WHERE job = ? AND number = ?",
+        "failed_rank = ?, seconds = ?, cpu_seconds = ?, peak_memory_bytes = ?, sources = ?, "
+        "experiment = ? WHERE job = ? AND number = ?",
         attempt.open, attempt.cancelled, attempt.progressed, static_cast<int>(ending.outcome),
         ending.message, ending.failed_rank, ending.seconds, ending.cpu_seconds,
-        ending.peak_memory_bytes, attempt.sources, attempt.job, attempt.number);
+        ending.peak_memory_bytes, attempt.sources, attempt.experiment, attempt.job, attempt.number);
     if (!attempt.open || attempt.places.size() == 1) return;
     sql.Run("UPDATE attempts SET places = ? WHERE job = ? AND number = ?",
             PlacesText(attempt.places), attempt.job, attempt.number);

@@ -139,6 +139,7 @@ class Loader {
       history.sources = row.Index();
       history.superseded = row.Bool();
       history.accepted = row.Int();
+      history.losses = row.Index();
       Expect(job < jobs.size() && history.grown_to.value_or(0) < state_.settings.size() &&
                  history.sources < state_.sources.size(),
              "histories");

@@ -111,6 +111,7 @@ struct JobHistory {
   SourcesIndex sources = 0;             // What ran in all the attempts that its outputs come from.
   bool superseded = false;  // It was an edit that last discarded its results, and no rerun.
   uint64_t accepted = 0;    // The Graph::DoubtOf that the user has waived.
+  uint32_t losses = 0;      // Attempts in a row that ended with the loss of a worker.
 };
 
 // One name of a job, and what it wishes for.
@@ -153,7 +154,7 @@ struct Attempt {
   uint32_t number = 0;
   uint32_t length = 0;
   SettingsIndex settings = 0;
-  ExperimentIndex experiment = 0;  // Whose share it counts against.
+  ExperimentIndex experiment = 0;  // Whose share it counts against, and whose stray it may be.
   std::vector<Place> places;       // By node.
   bool open = true;
   bool cancelled = false;

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kApplicationId = 0x6361726e;  // "carn"
 
 // Entry N leads from version N to N + 1. Never edit one that was released: add another.
-constexpr std::array<const char*, 4> kMigrations = {
+constexpr std::array<const char*, 5> kMigrations = {
     R"sql(
   CREATE TABLE settings (number INTEGER PRIMARY KEY, json TEXT NOT NULL) STRICT;
 
@@ -93,7 +93,8 @@ constexpr std::array<const char*, 4> kMigrations = {
   ALTER TABLE histories ADD COLUMN superseded INTEGER NOT NULL DEFAULT 0;
   ALTER TABLE histories ADD COLUMN accepted INTEGER NOT NULL DEFAULT 0;
   ALTER TABLE experiments ADD COLUMN origin TEXT NOT NULL DEFAULT '';
-)sql"};
+)sql",
+    "ALTER TABLE histories ADD COLUMN losses INTEGER NOT NULL DEFAULT 0;"};
 
 }  // namespace
 

@@ -38,8 +38,11 @@ absl::Status AddWantedEpochs(const fs::path& job_folder, const WantedEpochs& wan
   const WantedEpochs before = ReadWantedEpochs(job_folder);
   WantedEpochs both = before;
   both.Add(wanted);
-  if (both == before) return absl::OkStatus();
-  nlohmann::json file = both;
+  return both == before ? absl::OkStatus() : SetWantedEpochs(job_folder, both);
+}
+
+absl::Status SetWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted) {
+  nlohmann::json file = wanted;
   file["format"] = kFormat;
   CAIRN_RETURN_IF_ERROR(MakeFolders(job_folder));
   return WriteFileAtomically(job_folder / kName, file.dump() + "\n");

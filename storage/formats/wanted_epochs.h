@@ -27,4 +27,7 @@ inline WantedEpochs ReadOwnWantedEpochs() { return ReadWantedEpochs(".."); }
 // What was wanted before stays so. Any thread may call.
 absl::Status AddWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted);
 
+// Only this is wanted from now on. The caller sees to it that nothing is added meanwhile.
+absl::Status SetWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted);
+
 }  // namespace cairn::formats

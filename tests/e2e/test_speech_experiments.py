@@ -133,6 +133,44 @@ def test_clean_up_spares_all_for_a_script_that_reads_the_folder(cairn):
     assert cairn.states()["script"] == "done"
 
 
+def test_clean_up_spares_nothing_for_jobs_that_are_gone(cairn):
+    write_features(cairn.folder / "features", toy_speech(8, seed=1))
+    training = {"train": "$data", "model": MODEL, "num_epochs": 6, "keep_epochs": []}
+    train = {"kind": "train", "with": training | {"keep_last": 1, "keep_best": 0}}
+
+    def submit(name, output=None, verb="submit"):
+        jobs = {"use": command("true", env={"IN": f"$train.{output}"})} if output else {}
+        cairn(verb, cairn.experiment({"train": train, **jobs}, name, inputs={"data": "features"}))
+
+    submit("forgotten", "model_dir")
+    submit("stays", "checkpoints.2")
+    submit("replaced", "checkpoints.4")
+    cairn("forget", "forgotten")
+    [file] = cairn.home.glob("store/*/*/wanted-epochs.json")
+    assert json.loads(file.read_text()) == {"format": 1, "all": False, "best": 0, "epochs": [2, 4]}
+    submit("replaced")
+    submit("stays", "checkpoints.2", verb="run")
+    models = cairn.path("stays/train.model_dir")
+    assert sorted(int(file.name[6:9]) for file in models.glob("*[0-9].pt")) == [2, 6]
+
+
+def test_clean_up_returns_to_a_running_training(cairn):
+    write_features(cairn.folder / "features", toy_speech(8, seed=1))
+    training = {"train": "$data", "model": MODEL, "num_epochs": 100_000, "keep_epochs": []}
+    jobs = {"train": {"kind": "train", "with": training | {"keep_last": 1, "keep_best": 0}}}
+    peek = {"peek": command("true", env={"IN": "$train.model_dir"})}
+    cairn.server(), cairn.worker()
+    cairn("submit", cairn.experiment(jobs | peek, inputs={"data": "features"}))
+
+    def has(epoch):
+        return any(cairn.home.glob(f"store/*/*/attempt-1/models/epoch.{epoch:03}.pt"))
+
+    eventually(lambda: has(4), "four epochs")
+    assert has(1)
+    cairn("submit", cairn.experiment(jobs, inputs={"data": "features"}))
+    eventually(lambda: not has(1), "the clean-up")
+
+
 def test_asking_a_running_training_for_less_is_noted(cairn):
     write_features(cairn.folder / "features", toy_speech(8, seed=1))
 

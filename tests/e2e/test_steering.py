@@ -1,6 +1,7 @@
 """Sharing, steering and keeping a workspace."""
 
 import json
+import subprocess
 
 import pytest
 from harness import command, emit, eventually, is_alive, overwrite_unnoticed, until_exists
@@ -52,6 +53,36 @@ def test_a_new_submission_drops_what_waits_and_spares_what_runs(cairn):
     cairn("wait", old)
     assert cairn.get(f"{old}.out") == "shared"
     assert cairn.states() == {"a": "done"}
+
+
+@pytest.mark.parametrize("target", ["one", "one/after"])
+def test_a_wait_outlasts_a_cancelled_job_that_goes_on_for_another_experiment(cairn, target):
+    cairn.server(), cairn.worker()
+    cairn("submit", cairn.experiment({"a": GATED, "after": copy_of("$a.out")}, name="one"))
+    cairn("submit", cairn.experiment({"b": GATED}, name="two"))
+    cairn.await_file("starts")
+    cairn("cancel", "one/a")
+    waiting = cairn.start("wait", target)
+    with pytest.raises(subprocess.TimeoutExpired):
+        waiting.wait(0.5)
+    cairn.write("go", "")
+    assert waiting.wait(60) == 0
+    assert cairn.states("one")["after"] == "done"
+
+
+def test_forgetting_the_last_experiment_that_had_a_job_stops_it_also_after_a_restart(cairn):
+    server, _ = cairn.server(), cairn.worker()
+    cairn("submit", cairn.experiment({"a": GATED}, name="one"))
+    cairn.await_file("starts")
+    job = cairn.jobs()["a"]["id"]
+    cairn("submit", cairn.experiment({"a": GATED}, name="two"))
+    for name in ("one", "two"):
+        cairn("submit", cairn.experiment({"other": command("true")}, name=name))
+    server.kill()
+    server.wait()
+    cairn.server()
+    cairn("forget", "two")
+    eventually(lambda: cairn.outcomes(job) == ["cancelled"], "the job to stop")
 
 
 def test_retry_hold_and_release(cairn):

@@ -337,6 +337,10 @@ class Simulation {
     ASSERT_EQ(loaded.graph().job_count(), graph.job_count());
     for (JobIndex job = 0; job < graph.job_count(); ++job) {
       EXPECT_EQ(loaded.graph().job(job).state, graph.job(job).state) << "job " << job;
+      EXPECT_EQ(loaded.graph().job(job).history.losses, graph.job(job).history.losses);
+    }
+    for (const auto& [job, attempt] : scheduler_->attempts()) {
+      EXPECT_EQ(loaded.attempts().at(job).record.experiment, attempt.record.experiment);
     }
     for (size_t index = 0; index < graph.experiments().size(); ++index) {
       EXPECT_TRUE(loaded.graph().experiments()[index].counts == graph.experiments()[index].counts);

@@ -176,7 +176,11 @@ absl::Status RunFolder::SaveEpoch(const LearningRates& scores, const Writer& wri
     CAIRN_RETURN_IF_ERROR(write(WeightsOf(epoch), OptimizerOf(epoch)));
     return WriteScores(kScores, scores);  // From here on, a run by hand resumes from this epoch.
   }));
-  retention_.wanted.Add(formats::ReadOwnWantedEpochs());  // Jobs are submitted at any time.
+  // Jobs are submitted and forgotten at any time. An epoch that was named may have been published,
+  // so it stays.
+  formats::WantedEpochs wanted = formats::ReadOwnWantedEpochs();
+  wanted.epochs.merge(retention_.wanted.epochs);
+  retention_.wanted = std::move(wanted);
   published_.erase(epoch);  // A killed attempt may have got as far as publishing it.
   CAIRN_RETURN_IF_ERROR(PublishUpTo(epoch));
   CAIRN_RETURN_IF_ERROR(CleanUp(scores));

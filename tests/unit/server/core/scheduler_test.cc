@@ -263,6 +263,89 @@ TEST_F(Scheduling, ALostPartIsMadeAgainOnlyOnceItIsNeeded) {
   EXPECT_EQ(JobOf("use").state, State::kBlocked);
 }
 
+TEST_F(Scheduling, WhatWaitsForAJobOfAnotherExperimentCanProgress) {
+  Join(1);
+  Submit("a", {{"shared"}, {"next", {}, {{0, "out"}}}, {"last", {}, {{1, "out"}}}});
+  Submit("b", {{"shared"}});
+  const auto can_progress = [&] { return scheduler_.graph().AnyCanProgress({IndexOf("last")}); };
+  scheduler_.Cancel({{IndexOf("shared"), ClaimRef{0, 0}}});
+  EXPECT_TRUE(can_progress());
+  scheduler_.Hold({{IndexOf("shared")}}, true);
+  EXPECT_FALSE(can_progress());
+  scheduler_.Hold({{IndexOf("shared")}}, false);
+  EXPECT_THAT(Starts(), ElementsAre("shared"));
+  EXPECT_TRUE(can_progress());
+  End("shared", Outcome::kError);
+  EXPECT_FALSE(can_progress());
+}
+
+TEST_F(Scheduling, AStrayBelongsToTheLastExperimentThatHadIt) {
+  Join(1);
+  Submit("first", {{"job"}});
+  Starts();
+  for (const char* experiment : {"last", "other"}) Submit(experiment, {{"job"}});
+  const auto forget = [&](const char* experiment) {
+    scheduler_.Forget(*scheduler_.graph().FindExperiment(experiment));
+    return scheduler_.attempts().at(IndexOf("job")).stopping;
+  };
+  EXPECT_FALSE(forget("first"));
+  for (const char* experiment : {"other", "last"}) Submit(experiment, {{"something else"}});
+  EXPECT_FALSE(forget("other"));
+  EXPECT_TRUE(forget("last"));
+}
+
+class LosingWorkers : public Scheduling {
+ protected:
+  void Lose(const std::string& name, int times, bool saves = false) {
+    for (int i = 0; i < times; ++i) {
+      ASSERT_THAT(Starts(), ElementsAre(name));
+      const Attempt& attempt = scheduler_.attempts().at(IndexOf(name));
+      const uint32_t number = attempt.record.number;
+      const db::Output state = {.name = std::string(db::kResumeName),
+                                .digest = DigestOf(std::to_string(number))};
+      if (saves) {
+        scheduler_.Receive(attempt.nodes[0].worker,
+                           {.key = {IdOf(name), number}, .published = {state}}, {});
+      }
+      End(name, Outcome::kWorkerLost);
+    }
+  }
+};
+
+TEST_F(LosingWorkers, TenTimesInARowFailsAJobUntilItIsRetried) {
+  Join(1);
+  Submit("e", {{"job"}});
+  for (int round = 0; round < 2; ++round) {
+    Lose("job", 10);
+    EXPECT_THAT(JobOf("job").history.failure, testing::HasSubstr("10 attempts in a row"));
+    EXPECT_THAT(Starts(), IsEmpty());
+    scheduler_.Retry({{IndexOf("job")}});
+  }
+}
+
+TEST_F(LosingWorkers, IsForgivenForProgressButNotForEver) {
+  Join(1);
+  Submit("e", {{"job"}});
+  Lose("job", 29, /*saves=*/true);
+  EXPECT_EQ(JobOf("job").state, State::kReady);
+  Lose("job", 1, /*saves=*/true);
+  EXPECT_EQ(JobOf("job").state, State::kFailed);
+}
+
+TEST_F(LosingWorkers, FailsTheCulpritAndNotTheJobBesideIt) {
+  Join(2);
+  Submit("e", {{"bystander"}, {"culprit"}});
+  for (int round = 0; round < 5; ++round) {
+    ASSERT_THAT(Starts(), ElementsAre("bystander", "culprit"));
+    for (const char* name : {"bystander", "culprit"}) End(name, Outcome::kWorkerLost);
+  }
+  Submit("later", {{"unsuspected"}});
+  EXPECT_THAT(Starts(), ElementsAre("bystander", "unsuspected"));
+  End("bystander");
+  Lose("culprit", 5);
+  EXPECT_EQ(JobOf("culprit").state, State::kFailed);
+}
+
 TEST(Leases, DoNotRunOutOnAServerThatWorkersCannotReach) {
   const auto attempts_left = [](const Policy& policy) {
     Scheduler scheduler({.settings = {{}},
