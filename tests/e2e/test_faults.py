@@ -1,5 +1,6 @@
 """Processes die, disks fill and files vanish; nothing is lost or done twice."""
 
+import contextlib
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from harness import Cairn, command, emit, eventually, is_alive, until_exists
@@ -98,13 +100,43 @@ def test_nothing_survives_a_killed_worker_and_the_job_runs_elsewhere(cairn):
     assert outcomes == ["worker_lost", "succeeded"]
 
 
-def test_nothing_survives_a_killed_supervisor(cairn):
+def test_nothing_survives_a_killed_supervisor_and_no_retry_is_spent(cairn):
     run = f'[ "$CAIRN_ATTEMPT" = 2 ] || {{ echo $PPID > "$T/supervisor"; {STUBBORN} sleep 1000; }}'
-    running = cairn.start("run", cairn.experiment({"a": command(run, retries=1)}))
+    running = cairn.start("run", cairn.experiment({"a": command(run)}))
     pid = stubborn_pid(cairn)
     os.kill(int(cairn.lines("supervisor")[0]), signal.SIGKILL)
     assert running.wait(60) == 0
     assert not is_alive(pid)
+    assert cairn.outcomes("a") == ["worker_lost", "succeeded"]
+
+
+def test_nothing_survives_a_worker_and_its_supervisor_that_are_killed_together(cairn):
+    cairn.server()
+    worker = cairn.worker()
+    run = f'sleep 1000 & echo $PPID $$ $! > "$T/pids"; {STUBBORN} sleep 1000'
+    cairn("submit", cairn.experiment({"a": command(run)}))
+    stubborn = stubborn_pid(cairn)
+    supervisor, *others = map(int, cairn.lines("pids")[0].split())
+
+    def pipes():
+        return {os.readlink(file) for file in Path(f"/proc/{supervisor}/fd").iterdir()}
+
+    def knows_both_groups():
+        with contextlib.suppress(FileNotFoundError):
+            return sum(name.startswith("pipe:") for name in pipes()) >= 2
+
+    eventually(knows_both_groups, "the supervisor to see the new session")
+    os.kill(supervisor, signal.SIGSTOP)
+    kill(worker)
+    os.kill(supervisor, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, [stubborn, *others])), "the job's processes to die")
+
+
+def test_a_job_that_is_lost_in_every_attempt_fails_in_the_end(cairn):
+    file = cairn.experiment({"a": command("kill -KILL $PPID; sleep 1000")})
+    said = cairn.says("run", file, status=1)
+    assert "10 attempts in a row were lost (last: its supervisor was killed)" in said
+    assert cairn.outcomes("a") == ["worker_lost"] * 10
 
 
 def test_nothing_survives_a_cancel(cairn):

@@ -1,6 +1,7 @@
 """Placement, limits and gangs, on real workers."""
 
 import json
+import os
 import resource
 import signal
 
@@ -94,6 +95,33 @@ def test_memory_is_limited_over_the_whole_tree_and_grows_on_retry(cairn):
     assert cairn.outcomes("growing") == ["out_of_memory", "succeeded"]
 
 
+FORKS = """
+import os, sys, time
+shared = b"x" * (int(sys.argv[1]) << 20)
+for _ in range(4):
+    if os.fork() == 0:
+        own = b"y" * (int(sys.argv[2]) << 20)
+        os.mkdir(f"ready-{os.getpid()}")
+        while len(os.listdir()) < 4:
+            time.sleep(0.02)
+        time.sleep(1.5)
+        os._exit(0)
+for _ in range(4):
+    os.wait()
+"""
+
+
+def test_peak_memory_adds_up_processes_and_counts_shared_pages_once(cairn):
+    jobs = {
+        f"{name}_{limit}": command(["python", "-c", FORKS, *sizes, limit], needs=needs)
+        for name, sizes in {"shared": ["120", "0"], "own": ["0", "30"]}.items()
+        for limit, needs in {"free": {}, "roomy": {"mem": "2G"}, "tight": {"mem": "200M"}}.items()
+    }
+    cairn("run", cairn.experiment(jobs), "--cpus", 6, "--mem", "8G")
+    for name in jobs:
+        assert 120 <= cairn.json("info", name)["attempts"][0]["peak_memory_bytes"] >> 20 < 170, name
+
+
 def test_time_is_limited_and_grows_up_to_a_cap(cairn):
     note = 'cat "$CAIRN_JOB" > "$T/job-$CAIRN_ATTEMPT"; trap "exit 0" TERM; sleep 100 & wait'
     job = command(note, needs={"time": "0.15s"}, retries=4)
@@ -124,6 +152,61 @@ def test_a_worker_short_of_descriptors_waits(cairn):
     resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, limits)
     cairn("wait")
     assert (cairn.get("a.out"), cairn.outcomes("a")) == ("1", ["succeeded"])
+
+
+def limited(option):
+    return ["sh", "-c", f'ulimit {option}; exec "$@"', "sh"]
+
+
+def test_a_worker_with_more_cpus_than_open_files_runs_fewer_jobs_at_once(cairn):
+    cairn.server()
+    assert cairn.start("worker", prefix=limited("-n 20")).wait(60) == 1
+    assert "too few for a job; raise `ulimit -n`" in cairn.started[-1].log.read_text()
+    worker = cairn.worker("--cpus", 60, prefix=limited("-n 64"))
+    cairn("run", cairn.experiment({"a": sweep(command("sleep 0.05; touch out", outputs=OUT), 70)}))
+    assert "jobs at once; raise `ulimit -n`" in worker.log.read_text()
+    assert {job["attempts"] for job in cairn.jobs().values()} == {1}
+
+
+def test_jobs_that_a_worker_has_no_files_for_go_to_another(cairn):
+    cairn.server(), cairn.worker("--cpus", 8, prefix=limited("-n 40"))
+    job = command(f'echo >> "$T/starts"; {until_exists("go")}')
+    cairn("submit", cairn.experiment({"a": sweep(job, 8)}))
+    cairn.await_file("starts")
+    cairn.worker("--cpus", 8, prefix=limited("-S -n 24"))
+    eventually(lambda: len(cairn.lines("starts")) == 8, "all to run at once")
+    cairn.write("go", "")
+    cairn("wait")
+
+
+def test_a_worker_whose_slots_hold_the_last_descriptors_gives_some_up(cairn):
+    cairn.server()
+    worker = cairn.worker("--cpus", 12)
+    job = command(f'echo >> "$T/starts"; {until_exists("go")}')
+    cairn("submit", cairn.experiment({"a": sweep(job, 12)}))
+    eventually(lambda: len(cairn.lines("starts")) == 12, "all to run at once")
+    cairn.write("go", "")
+    cairn("wait")
+    in_use = {int(name) for name in os.listdir(f"/proc/{worker.pid}/fd")}
+    first_free = min(set(range(len(in_use) + 1)) - in_use)
+    resource.prlimit(worker.pid, resource.RLIMIT_NOFILE, (first_free, first_free))
+    cairn("run", cairn.experiment({"b": sweep(command("true"), 12)}), timeout=60)
+
+
+def test_a_job_that_was_sent_early_is_said_to_start_once_and_when_it_does(cairn):
+    jobs = {
+        "quick": sweep(command("touch out", outputs=OUT), 6),
+        "all": command("touch out", env={"IN": "$quick.out"}, outputs=OUT, over=["n"]),
+        "slow": sweep(command("sleep 0.6", env={"IN": "$all.out"}), 3),
+    }
+    lines = [
+        line.split() for line in cairn.says("run", cairn.experiment(jobs), "--cpus", 1).splitlines()
+    ]
+    events = [words[:2] for words in lines if words[1:] and words[1].startswith("slow")]
+    starts = [name for word, name in events if word == "started"]
+    assert starts and len(starts) == len(set(starts))
+    assert {word for word, _ in events} == {"started", "done"}
+    assert [word for word, _ in events[:2]] != ["started", "started"]
 
 
 def test_a_worker_on_which_nothing_starts_is_set_aside(cairn):

@@ -41,11 +41,12 @@ std::string DelegatedGroup() {
 
 class RunningAgent final : public Agent {
  public:
-  RunningAgent(const Workspace& workspace, const Options& options, const v1::Resources& resources)
+  RunningAgent(const Workspace& workspace, const Options& options, const v1::Resources& resources,
+               size_t most_jobs)
       : workspace_(workspace),
         site_{options, workspace.store(), InheritedEnvironment(), DelegatedGroup(),
               InputChecker(workspace.store())},
-        pool_(site_, resources) {
+        pool_(site_, resources, most_jobs) {
     hello_.set_instance(RandomHex(8));
     hello_.set_name(options.name.empty() ? HostName() : options.name);
     hello_.set_host(HostName());
@@ -191,13 +192,12 @@ class RunningAgent final : public Agent {
                  /*preempted=*/std::ranges::count(message.preempted(), KeyOf(key), KeyOf) > 0);
     }
     for (const v1::AttemptKey& key : message.acknowledged()) site_.mailbox.Acknowledge(KeyOf(key));
-    bool got_ahead = false;
+    bool may_stall = false;
     for (v1::Assignment& job : *message.mutable_assignments()) {
-      got_ahead = got_ahead || job.ahead();
-      pool_.Accept(std::move(job));
+      may_stall = pool_.Accept(std::move(job)) || may_stall;
     }
     if (message.drain()) draining_ = true;
-    if (message.has_welcome() || draining_ || (got_ahead && !watching_backlog_))
+    if (message.has_welcome() || draining_ || (may_stall && !watching_backlog_))
       site_.mailbox.Nudge();
   }
 
@@ -232,7 +232,8 @@ absl::StatusOr<std::unique_ptr<Agent>> Agent::Create(const Workspace& workspace,
   }
   CAIRN_RETURN_IF_ERROR(CheckHooks());
   CAIRN_ASSIGN_OR_RETURN(const v1::Resources resources, FindResources(options));
-  return std::make_unique<RunningAgent>(workspace, options, resources);
+  CAIRN_ASSIGN_OR_RETURN(const size_t most_jobs, SecureFilesForJobs(resources.cpu()));
+  return std::make_unique<RunningAgent>(workspace, options, resources, most_jobs);
 }
 
 }  // namespace cairn::worker

@@ -94,7 +94,7 @@ v1::Ending Attempt::Conduct(std::unique_ptr<SupervisorLink>& link) {
     return StopRequest() ? MakeEnding(v1::OUTCOME_RETURNED, "") : *amiss;
   }
   if (const absl::Status launched = Launch(link); !launched.ok()) return NotLaunched(launched);
-  const std::optional<Result> result = Supervise(link->socket());
+  const std::optional<Result> result = Supervise(*link);
   {
     const std::lock_guard lock(mutex_);
     socket_ = -1;
@@ -104,7 +104,9 @@ v1::Ending Attempt::Conduct(std::unique_ptr<SupervisorLink>& link) {
     return NotLaunched(LaunchError(result->error, program_));
   }
   DrainEvents();
-  if (!result) return MakeEnding(v1::OUTCOME_ERROR, "its supervisor was killed");
+  if (!result) {
+    return StopRequest().value_or(MakeEnding(v1::OUTCOME_WORKER_LOST, "its supervisor was killed"));
+  }
 
   v1::Ending ending = Judge(*result);
   if (aborted_) {
@@ -197,17 +199,16 @@ v1::Ending Attempt::NotLaunched(const absl::Status& status) const {
   return MakeEnding(v1::OUTCOME_LAUNCH_FAILED, status.message());
 }
 
-std::optional<Result> Attempt::Supervise(int socket) {
+std::optional<Result> Attempt::Supervise(SupervisorLink& link) {
+  const int socket = link.socket();
   if (events_ && !job_.outputs().empty())
     keeper_.SyncAncestors().IgnoreError();  // Tried again with them.
   if (Await(socket, -1, kEventPeriodMs)) return supervisor::ReceiveResult(socket);
   site_.mailbox.Post(NewReport());  // It has started.
-  // One for each thread and never closed, as closing one takes the kernel many milliseconds.
-  thread_local const Descriptor changes(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+  const int changes = link.changes();
   const AttemptPaths paths(key_.first, key_.second);
   const int watch =
-      events_ ? inotify_add_watch(changes.get(), (site_.store / paths.events()).c_str(), IN_MODIFY)
-              : -1;
+      events_ ? inotify_add_watch(changes, (site_.store / paths.events()).c_str(), IN_MODIFY) : -1;
   int patience_ms = 0;
   int source_period_ms = kEventPeriodMs;
   for (bool ended = false; !ended;) {
@@ -221,9 +222,9 @@ std::optional<Result> Attempt::Supervise(int socket) {
     source_period_ms =
         std::min(source_period_ms * 5 / 4, watch < 0 ? kLookAgainMs : kLongestSourcePeriodMs);
     const int timeout_ms = more ? patience_ms : events_ ? source_period_ms : -1;
-    ended = Await(socket, -1, pause_ms) || Await(socket, changes.get(), timeout_ms);
+    ended = Await(socket, -1, pause_ms) || Await(socket, changes, timeout_ms);
   }
-  if (watch >= 0) inotify_rm_watch(changes.get(), watch);
+  if (watch >= 0) inotify_rm_watch(changes, watch);
   return supervisor::ReceiveResult(socket);
 }
 

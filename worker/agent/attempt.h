@@ -49,7 +49,7 @@ class Attempt {
   v1::Ending Conduct(std::unique_ptr<SupervisorLink>& link);
   absl::Status Launch(std::unique_ptr<SupervisorLink>& link);
   v1::Ending NotLaunched(const absl::Status& status) const;
-  std::optional<supervisor::Result> Supervise(int socket);
+  std::optional<supervisor::Result> Supervise(SupervisorLink& link);
   bool Forward(bool ended);
   bool ReadEvents(bool ended);
   void DrainEvents();

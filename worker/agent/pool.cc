@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <utility>
 
 namespace cairn::worker {
 namespace {
@@ -15,6 +16,7 @@ constexpr auto kLongestStall = 100ms;
 // While this many wait for each cpu, endings are gathered into one message and one commit.
 constexpr size_t kComfortableBacklog = 10;
 constexpr auto kGatherFor = 50ms;
+constexpr auto kShortageLasts = 10s;
 constexpr double kGraceWhenCancelled = 2;
 
 }  // namespace
@@ -22,15 +24,30 @@ constexpr double kGraceWhenCancelled = 2;
 Pool::~Pool() {
   Shut(MakeEnding(v1::OUTCOME_PREEMPTED, ""), 0);
   for (std::thread& thread : threads_) thread.join();
+  for (std::thread& thread : retired_) thread.join();
 }
 
-void Pool::Accept(v1::Assignment job) {
-  if (!site_.mailbox.Open(KeyOf(job.key()))) return;
+bool Pool::Accept(v1::Assignment job) {
+  if (!site_.mailbox.Open(KeyOf(job.key()))) return false;
   auto attempt = std::make_unique<Attempt>(site_, std::move(job));
   const std::lock_guard lock(mutex_);
   const auto entry = waiting_.insert(waiting_.end(), {std::move(attempt), Clock::now()});
   if (shut_) HandBack(entry);
   StartWhatFits();
+  return !waiting_.empty() && MayStall(waiting_.back().attempt->job());
+}
+
+// The server does not know of slots, so it may send more jobs than can start while others run.
+bool Pool::MayStall(const v1::Assignment& job) const {
+  return job.ahead() || (running_.size() >= slots_ && slots_ < resources_.cpu());
+}
+
+// Idle threads and their supervisors hold the very processes and descriptors that a job lacked. So
+// fewer jobs run for a while, and the threads beyond those end.
+void Pool::NoteShortage() {
+  slots_ = std::clamp<size_t>(running_.size() / 2, 1, slots_);
+  last_shortage_ = Clock::now();
+  wake_.notify_all();
 }
 
 bool Pool::HasRoom(const v1::Assignment& job) const {
@@ -53,7 +70,10 @@ void Pool::Account(const v1::Assignment& job, int sign) {
 }
 
 void Pool::StartWhatFits() {
-  for (auto entry = waiting_.begin(); entry != waiting_.end() && used_cpu_ < resources_.cpu();) {
+  for (std::thread& thread : std::exchange(retired_, {})) thread.join();
+  if (Clock::now() - last_shortage_ > kShortageLasts) slots_ = most_jobs_;
+  for (auto entry = waiting_.begin();
+       entry != waiting_.end() && used_cpu_ < resources_.cpu() && running_.size() < slots_;) {
     if (!HasRoom(entry->attempt->job())) {
       ++entry;
       continue;
@@ -61,6 +81,7 @@ void Pool::StartWhatFits() {
     try {
       if (threads_.size() == running_.size()) threads_.emplace_back(&Pool::Work, this);
     } catch (const std::system_error&) {
+      NoteShortage();
       entry = HandBack(entry, /*back_off=*/true);
       continue;
     }
@@ -84,7 +105,9 @@ void Pool::Work() {
   std::unique_ptr<SupervisorLink> link;
   std::unique_lock lock(mutex_);
   while (true) {
-    wake_.wait(lock, [&] { return shut_ || !unclaimed_.empty(); });
+    wake_.wait(lock, [&] {
+      return shut_ || !unclaimed_.empty() || threads_.size() > std::max(slots_, running_.size());
+    });
     if (unclaimed_.empty()) break;
     const auto entry = unclaimed_.front();
     unclaimed_.pop_front();
@@ -92,7 +115,11 @@ void Pool::Work() {
     lock.unlock();
     v1::Report report = entry->attempt->Run(link);
     const v1::Ending& ending = report.ending();
-    if (ending.back_off()) spdlog::warn("short of processes, memory or open files; waiting");
+    const bool is_short = ending.back_off();
+    if (is_short) {
+      spdlog::warn("short of processes, memory or open files; waiting");
+      link.reset();
+    }
     if (!ending.message().empty())
       spdlog::info("{}: {}", entry->attempt->job().name(), ending.message());
     lock.lock();
@@ -100,8 +127,16 @@ void Pool::Work() {
     site_.mailbox.Post(std::move(report), has_backlog ? kGatherFor : 0ms);
     Account(entry->attempt->job(), -1);
     running_.erase(entry);
+    if (is_short) NoteShortage();
     StartWhatFits();
   }
+  if (!shut_) Retire();
+}
+
+void Pool::Retire() {
+  const auto own = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
+  retired_.push_back(std::move(*own));
+  threads_.erase(own);
 }
 
 void Pool::Stop(const Key& key, bool preempted) {
@@ -133,11 +168,12 @@ Clock::time_point Pool::ReturnOverdue() {
   Clock::time_point next = Clock::time_point::max();
   for (auto entry = waiting_.begin(); entry != waiting_.end();) {
     const Clock::time_point due = std::max(entry->arrived, last_start_) + kLongestStall;
-    if (entry->attempt->job().ahead() && due <= Clock::now()) {
-      entry = HandBack(entry);
+    const v1::Assignment& job = entry->attempt->job();
+    if (MayStall(job) && due <= Clock::now()) {
+      entry = HandBack(entry, /*back_off=*/!job.ahead());
       continue;
     }
-    if (entry->attempt->job().ahead()) next = std::min(next, due);
+    if (MayStall(job)) next = std::min(next, due);
     ++entry;
   }
   return next;

@@ -20,17 +20,20 @@ namespace cairn::worker {
 // Any thread may use it.
 class Pool {
  public:
-  Pool(Site& site, const v1::Resources& resources) : site_(site), resources_(resources) {}
+  Pool(Site& site, const v1::Resources& resources, size_t most_jobs)
+      : site_(site), resources_(resources), most_jobs_(most_jobs), slots_(most_jobs) {}
   ~Pool();  // Kills running attempts, and waits for them.
 
-  void Accept(v1::Assignment job);
+  // Returns whether ReturnOverdue may come to hand the job back.
+  bool Accept(v1::Assignment job);
   // If `preempted`, it has the worker's whole grace.
   void Stop(const Key& key, bool preempted);
   // Stops all, and hands back whatever comes later.
   void Shut(const v1::Ending& ending, double grace_seconds);
   bool IsIdle();
 
-  // Hands back jobs that were sent early and have waited too long. Returns when to call it again.
+  // Hands back jobs that have waited too long, if they were sent early or wait for a slot. Returns
+  // when to call it again.
   Clock::time_point ReturnOverdue();
 
  private:
@@ -42,12 +45,16 @@ class Pool {
 
   bool HasRoom(const v1::Assignment& job) const;
   void Account(const v1::Assignment& job, int sign);
+  bool MayStall(const v1::Assignment& job) const;
+  void NoteShortage();
   void StartWhatFits();
   Entries::iterator HandBack(Entries::iterator entry, bool back_off = false);
   void Work();
+  void Retire();
 
   Site& site_;
   const v1::Resources resources_;
+  const size_t most_jobs_;
 
   std::mutex mutex_;  // Guards all below.
   std::condition_variable wake_;
@@ -57,7 +64,10 @@ class Pool {
   int64_t used_cpu_ = 0;
   int64_t used_memory_bytes_ = 0;
   std::set<std::string> used_gpus_;
+  size_t slots_;  // How many may run at once: most_jobs_, or fewer for a while after a shortage.
+  Clock::time_point last_shortage_;
   std::vector<std::thread> threads_;
+  std::vector<std::thread> retired_;  // They no longer need the mutex, and are yet to be joined.
   Clock::time_point last_start_;
   bool shut_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/inotify.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -93,6 +94,11 @@ absl::StatusOr<std::unique_ptr<SupervisorLink>> SupervisorLink::Start(
   if (error != 0) return LaunchError(error, program);
   AllSupervisors().processes.insert(process);
   return std::unique_ptr<SupervisorLink>(new SupervisorLink(std::move(ours), process));
+}
+
+int SupervisorLink::changes() {
+  if (!changes_ || changes_->get() < 0) changes_.emplace(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+  return changes_->get();
 }
 
 SupervisorLink::~SupervisorLink() {

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,12 +24,16 @@ class SupervisorLink {
   ~SupervisorLink();
 
   int socket() const { return socket_.get(); }
+  // An inotify instance for watching its jobs' files, or -1. It serves job after job, as closing
+  // one takes the kernel many milliseconds.
+  int changes();
 
  private:
   SupervisorLink(Descriptor socket, pid_t process)
       : socket_(std::move(socket)), process_(process) {}
 
   Descriptor socket_;
+  std::optional<Descriptor> changes_;
   const pid_t process_;
 };
 

@@ -20,9 +20,12 @@
 #include <utility>
 
 #include "worker/supervisor/leftovers.h"
+#include "worker/supervisor/memory_gauge.h"
 #include "worker/supervisor/memory_group.h"
 #include "worker/supervisor/process_tree.h"
 #include "worker/supervisor/protocol.h"
+#include "worker/supervisor/ration.h"
+#include "worker/supervisor/tripwires.h"
 
 namespace cairn::supervisor {
 namespace {
@@ -94,7 +97,8 @@ class Watch {
   Watch(Order order, int child_signals, const std::string& parent_group)
       : order_(std::move(order)),
         child_signals_(child_signals),
-        group_(parent_group, order_.header.memory_bytes) {}
+        group_(parent_group, order_.header.memory_bytes),
+        memory_(group_.entrance() < 0 ? order_.header.memory_bytes : 0) {}
 
   Result Run() {
     for (Process& process : order_.processes) {
@@ -105,12 +109,14 @@ class Watch {
         break;
       }
       running_.push_back(child);
+      tripwires_.Cover({child});
     }
     while (Reap()) {
       Enforce();
       Sleep();
     }
     if (group_.RanOut()) result_.reason = Reason::kOutOfMemory;
+    result_.peak_memory_bytes = std::max(result_.peak_memory_bytes, memory_.peak_bytes());
     result_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();
     return result_;
   }
@@ -195,20 +201,20 @@ class Watch {
     if (now < next_look_) return;
     next_look_ = now + (now - start_ < 10s ? 25ms : 250ms);
     if (leftovers_ && !kill_at_) JudgeLeftovers();
-    if (WatchesMemory() && IsOverMemory()) End(Reason::kOutOfMemory, 0ms);
+    if (WatchesMemory() || surveys_.IsDue()) Survey();
+    if (memory_.IsOverLimit()) End(Reason::kOutOfMemory, 0ms);
     if (limits.silence_ms > 0 && IsSilent(now) && !kill_at_ && !leftovers_)
       End(Reason::kSilent, kShortGrace);
   }
 
   bool WatchesMemory() const { return order_.header.memory_bytes > 0 && group_.entrance() < 0; }
 
-  bool IsOverMemory() {
+  void Survey() {
+    surveys_.Begin();
     const std::vector<pid_t> tree = DescendantsOf(getpid());
-    int64_t bytes = MemoryOf(tree, /*exact=*/false);
-    if (bytes > order_.header.memory_bytes && tree.size() > 1)
-      bytes = MemoryOf(tree, /*exact=*/true);
-    result_.peak_memory_bytes = std::max(result_.peak_memory_bytes, bytes);
-    return bytes > order_.header.memory_bytes;
+    tripwires_.Cover(tree);
+    surveys_.End();
+    memory_.Measure(tree);
   }
 
   bool IsSilent(Clock::time_point now) {
@@ -222,9 +228,7 @@ class Watch {
 
   void Sleep() {
     const Clock::time_point now = Clock::now();
-    Clock::time_point until = now + 1h;
-    if (WatchesMemory() || order_.header.silence_ms > 0 || leftovers_)
-      until = std::max(next_look_, now + 10ms);
+    Clock::time_point until = std::max(next_look_, now + 10ms);
     if (kill_at_) {
       until = std::min(until, std::max(*kill_at_, now + 10ms));
     } else if (order_.header.time_ms > 0) {
@@ -247,6 +251,9 @@ class Watch {
   Order order_;
   const int child_signals_;
   const MemoryGroup group_;
+  MemoryGauge memory_;
+  Tripwires tripwires_;
+  Ration surveys_;
   const Clock::time_point start_ = Clock::now();
   std::vector<pid_t> running_;  // By rank; 0 once it has exited.
   Result result_;

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "worker/supervisor/kernel_files.h"
@@ -64,7 +65,10 @@ int64_t MemoryOf(const std::vector<pid_t>& processes, bool exact) {
       continue;
     }
     const std::string status = ReadKernelFile(ProcFolder(process) + "/status");
-    kibibytes += NumberAfter(status, "RssAnon:") + NumberAfter(status, "RssShmem:");
+    const int64_t resident = NumberAfter(status, "RssAnon:") + NumberAfter(status, "RssShmem:");
+    // Before Linux 5.3 a process's share is given only as a whole, with its mapped files.
+    const int64_t share = NumberAfter(shares, "Pss:");
+    kibibytes += share > 0 ? std::min(share, resident) : resident;
   }
   return kibibytes * 1024;
 }

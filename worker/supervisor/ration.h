@@ -1,0 +1,19 @@
+// Rations a chore to a small share of a core, however costly a large job makes it.
+#pragma once
+
+#include <chrono>
+
+namespace cairn::supervisor {
+
+class Ration {
+ public:
+  bool IsDue() const { return std::chrono::steady_clock::now() >= next_; }
+  void Begin();
+  void End();
+
+ private:
+  std::chrono::nanoseconds cpu_at_begin_{};
+  std::chrono::steady_clock::time_point next_;
+};
+
+}  // namespace cairn::supervisor
