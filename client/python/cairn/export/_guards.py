@@ -282,7 +282,7 @@ def _erase(node: Node) -> None:
 
 
 def shape_guards(program: ExportedProgram, inputs: Inputs) -> list[Guard]:
-    """What the program's inputs say of themselves: that an axis is fixed, or follows from others."""
+    """What the program's input shapes say: that an axis is fixed, or follows from others."""
     nodes = dict(zip(inputs.fed(), input_nodes(program), strict=True))
     sizes = {
         at: sympy.sympify(size_at(nodes[at[0]].meta["val"], at[1]) if at[0] in nodes else size)

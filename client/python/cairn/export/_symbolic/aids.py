@@ -18,7 +18,7 @@ from .loops import Growth, LearntGrowth, Loops
 
 
 class Aid(enum.Flag):
-    """Most can change what code sees or what a model accepts, so they wait until they are needed."""
+    """Most can change what code sees or what a model accepts, so each waits until it is needed."""
 
     NONE = 0
     FOR_ONNX = enum.auto()  # Allows what the trainer cannot run: checks of data, and loops.
@@ -45,7 +45,7 @@ def _forget_replaced_tables(program: ExportedProgram) -> None:
 
 
 class Aids:
-    """For one capture that runs the module's Python. `scopes` are the files to shadow builtins in."""
+    """For one capture that runs the module's Python. Builtins are shadowed in `scopes`."""
 
     def __init__(self, chosen: Aid = Aid.NONE, scopes: Sequence[builtins.Scope] = ()) -> None:
         self.chosen, self._scopes = chosen, scopes

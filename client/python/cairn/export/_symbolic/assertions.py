@@ -1,7 +1,7 @@
 """Conditions on data that a graph can take for granted, provided that it checks them as it runs.
 
-`assert (x >= 0).all()` and `if lengths.max() > limit: raise ...` are branches of which only one side
-goes on. The byte code tells which side that is.
+`assert (x >= 0).all()` and `if lengths.max() > limit: raise ...` are branches of which only one
+side goes on. The byte code tells which side that is.
 """
 
 import contextlib
