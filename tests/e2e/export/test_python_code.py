@@ -143,7 +143,7 @@ def asserting(x):
 
 
 def raising(x):
-    if x.isnan().any() or x.max().item() >= 100:
+    if x.isnan().any() or x.long().max().item() >= 100:
         raise ValueError("too large")
     return x + 1
 
@@ -334,6 +334,8 @@ def stopping(x):
     ("function", "remedy"),
     [
         (lambda x: x if x.sum() > 0 else -x, "torch.cond"),
+        (lambda x: x if x.sum().item() < 1e6 else -x, "torch.cond"),
+        (lambda x: -x if x.isnan().any() else x, "torch.cond"),
         (stopping, "torch.while_loop"),
         (lambda x: x * math.log2(x.shape[1]), "leave that axis out"),
     ],

@@ -25,6 +25,7 @@ from .._errors import is_users, users_line, users_line_in_text
 from .._guards import REQUIREMENT, branching_line
 
 aten = torch.ops.aten
+_PASSING = "inputs that pass the check at "
 _TYPICAL_SIZE = 64
 _PYTORCHS_MESSAGE = re.compile(r"Runtime assertion failed for expression (.*) on node .*", re.S)
 _LEADING_UP_TO_A_JUMP = ("TO_BOOL", "UNARY_NOT", "COPY", "DUP_TOP", "EXTENDED_ARG")
@@ -62,15 +63,19 @@ def _always_raises(code: CodeType, offset: int) -> bool:
     return True
 
 
-def _passing_outcome(frame: FrameType, condition: sympy.Basic) -> bool | None:
-    """The one with which the frame goes on, if it raises with the other."""
+def _users_frame() -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame is not None and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def _passing_outcome(frame: FrameType, is_equation: bool = False) -> bool | None:
+    """For a truth that the frame asks for: the one with which it goes on, if the other raises."""
     first, *following = instructions_from(frame.f_code, frame.f_lasti)
-    is_negated = False
-    if first.opname == "COMPARE_OP" and branching_line():
-        # Shapes differ if one of their sizes is not equal.
-        is_negated = "!=" in first.argrepr and isinstance(condition, sympy.Eq)
-    elif not (first.opname.startswith("CALL") and branching_line()):  # As in bool(size > 3).
+    if not first.opname.startswith(("COMPARE_OP", "CALL")):
         following.insert(0, first)
+    is_negated = is_equation and "!=" in first.argrepr  # Shapes differ if a size is not equal.
     for it, after in itertools.pairwise(following):
         is_negated ^= it.opname == "UNARY_NOT"
         if it.opname in _LEADING_UP_TO_A_JUMP:
@@ -84,6 +89,17 @@ def _passing_outcome(frame: FrameType, condition: sympy.Basic) -> bool | None:
         }
         return None if raises[True] == raises[False] else raises[False]
     return None
+
+
+def truth(tensor: torch.Tensor) -> bool:
+    """In place of bool(tensor). Where only one outcome goes on, the graph checks for that one."""
+    frame = _users_frame() if isinstance(tensor, _private_torch.FakeTensor) else None
+    if frame is None or (outcome := _passing_outcome(frame)) is None:
+        # Asked from here, it counts as the user's branch and not as an operator's question.
+        return bool(tensor.bool().item())
+    line = users_line(traceback.extract_stack(frame))
+    _private_torch.assert_value(tensor.bool() == outcome, REQUIREMENT + _PASSING + line)
+    return outcome
 
 
 class Assertions:
@@ -102,22 +118,15 @@ class Assertions:
             yield
 
     def _answer(self, condition: sympy.Basic, hints: dict[sympy.Symbol, int]) -> bool | None:
-        frame = inspect.currentframe()
-        while frame is not None and not is_users(frame.f_code.co_filename):
-            frame = frame.f_back
-        if frame is None:
+        if (frame := _users_frame()) is None:
             return None
-        unknown = free_unbacked_symbols(condition)
-        if (outcome := _passing_outcome(frame, condition)) is not None:
-            line = users_line(traceback.extract_stack(frame))
-            self._lines[str(condition if outcome else sympy.Not(condition))] = line
+        if line := branching_line():
+            if (outcome := _passing_outcome(frame, isinstance(condition, sympy.Eq))) is not None:
+                self._lines[str(condition if outcome else sympy.Not(condition))] = line
             return outcome
-        asks_itself = re.search(
-            "JUMP|BOOL|NOT", instructions_from(frame.f_code, frame.f_lasti)[0].opname
-        )
-        if not self._guessing or asks_itself or branching_line():
+        if not self._guessing:
             return None
-        typical = hints | dict.fromkeys(unknown, _TYPICAL_SIZE)
+        typical = hints | dict.fromkeys(free_unbacked_symbols(condition), _TYPICAL_SIZE)
         return bool(condition.xreplace({it: sympy.Integer(n) for it, n in typical.items()}))
 
     def reword(self, program: ExportedProgram) -> None:
@@ -130,7 +139,7 @@ class Assertions:
 
     def _wording(self, condition: str, node: Node) -> str:
         if line := self._lines.get(condition):
-            return f"inputs that pass the check at {line}"
+            return _PASSING + line
         waiting = list(node.all_input_nodes)
         while waiting and "unbacked_bindings" not in waiting[0].meta:
             waiting += waiting.pop(0).all_input_nodes

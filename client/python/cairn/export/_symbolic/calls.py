@@ -8,6 +8,8 @@ from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
 
+from .assertions import truth
+
 _DATA: Any = Tensor.data
 
 
@@ -19,20 +21,38 @@ def _assign_data(tensor: Tensor, values: Tensor) -> None:
 def _tensor_of_number(number: Any, dtype: Any = None, device: Any = None, **_: Any) -> Tensor:
     """PyTorch's own would fix the size that the number comes from."""
     usual = {SymInt: torch.int64, SymBool: torch.bool}.get(type(number), torch.get_default_dtype())
+    if isinstance(number, SymFloat):  # So would scalar_tensor, in PyTorch 2.11.
+        return (torch.ones((), dtype=torch.float64, device=device) * number).to(dtype or usual)
     return torch.scalar_tensor(number, dtype=dtype or usual, device=device)
+
+
+def _with_numbers(index: Any) -> tuple[Any, ...]:
+    """PyTorch 2.11 fixes a slice's bound if that is a tensor."""
+
+    def number(bound: Any) -> Any:
+        return bound.item() if isinstance(bound, Tensor) else bound
+
+    return tuple(
+        slice(number(it.start), number(it.stop), it.step) if isinstance(it, slice) else it
+        for it in (index if isinstance(index, tuple) else (index,))
+    )
+
+
+def _read_at(tensor: Tensor, index: Any) -> Tensor:
+    return tensor[index if isinstance(index, list) else _with_numbers(index)]
 
 
 def _assign_at(tensor: Tensor, index: Any, values: Any) -> None:
     """PyTorch can read at an index that is known only when the graph runs, but not write there."""
-    parts = index if isinstance(index, tuple) else (index,)
+    parts = _with_numbers(index)
     bounds = [n for it in parts for n in ((it.start, it.stop) if isinstance(it, slice) else (it,))]
     is_view = all(isinstance(it, int | SymInt | EllipsisType | None) for it in bounds)
     if not is_view or not free_unbacked_symbols([it for it in bounds if isinstance(it, SymInt)]):
         tensor[index] = values
     elif isinstance(values, Tensor):
-        tensor[index].copy_(values)
+        tensor[parts].copy_(values)
     else:
-        tensor[index].fill_(values)
+        tensor[parts].fill_(values)
 
 
 def _are_equal(first: Tensor, second: Tensor) -> Any:
@@ -46,6 +66,8 @@ def _are_close(*args: Any, **kwargs: Any) -> Any:
 _REPLACEMENTS: dict[Any, Any] = {
     _DATA.__get__: Tensor.detach,
     _DATA.__set__: _assign_data,
+    Tensor.__bool__: truth,
+    Tensor.__getitem__: _read_at,
     Tensor.__setitem__: _assign_at,
     torch.equal: _are_equal,
     Tensor.equal: _are_equal,

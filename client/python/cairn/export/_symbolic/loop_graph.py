@@ -15,7 +15,7 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 
 from .. import _rewrite
-from .._errors import LoopError, users_line_in_text
+from .._errors import LoopError
 from .._private_torch import HigherOrderOperator
 
 aten = torch.ops.aten
@@ -43,7 +43,7 @@ def _index(like: Tensor, *_: Any) -> Tensor:
 
 
 # Gives the number of the pass.
-begin = _mark("begin(Tensor like, SymInt first, SymInt end)", _index)
+begin = _mark("begin(Tensor like, SymInt first, SymInt end, str line)", _index)
 # Gives what the pass before left in that slot, which at first is `start`.
 carried = _mark("carried(Tensor index, Tensor start, SymInt[] shape, int slot)", _shaped)
 # `left` has a value for each slot.
@@ -109,8 +109,9 @@ def _body_and_exits(graph: Graph, index: Node) -> tuple[list[Node], list[Node]]:
             body[node] = None
             is_late = ending is not None and node > ending
             if node.op == "output" or (is_late and isinstance(node.meta.get("val"), Tensor)):
-                line = users_line_in_text(index.meta.get("stack_trace", ""))
-                raise LoopError(line, "it leaves early, or its index is used after it")
+                raise LoopError(
+                    str(index.args[3]), "it leaves early, or its index is used after it"
+                )
     return list(body), exits
 
 
@@ -139,7 +140,7 @@ def _roll(module: GraphModule, index: Node) -> None:
         axes = [_LAST_VALUE if it.target is last else it.args[3] for it in exits]
         operands = (*(it.args[1] for it in slots), *outer)
         with graph.inserting_before(ending):
-            arguments = (graph.get_attr(name), *index.args[1:], len(slots), axes, *operands)
+            arguments = (graph.get_attr(name), *index.args[1:3], len(slots), axes, *operands)
             loop = graph.call_function(_counted_loop, arguments)
             loop.meta = _origin(index) | {"val": tuple(it.meta["val"] for it in exits)}
             for place, node in enumerate(exits):

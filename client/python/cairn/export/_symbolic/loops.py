@@ -117,7 +117,7 @@ class _Loop:
         """Starts the pass that stands for all from `first` on, and gives its index."""
         self._written, self._numbers_before = self.current.written(), self._numbers()
         self.next_pass()
-        self._index = loop_graph.begin(torch.empty(0), first, count)
+        self._index = loop_graph.begin(torch.empty(0), first, count, self.line)
         self._passes = count - first
         index = self._index.item()
         _private_torch.assert_size(index >= first)
