@@ -71,12 +71,51 @@ def test_the_first_chunk_has_an_empty_cache(past):
             assert_same(model, module, *(frames(it, batch) for it in times))
 
 
+def masking_batches(x, lengths):
+    if len(x) > 1:
+        x = x * (torch.arange(x.shape[1]) < lengths[:, None])[..., None]
+    return x.sum(1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        masking_batches,
+        lambda x, lengths: x.clamp(-50, 50) if len(x) == 1 else x + 0,
+        lambda x, lengths: x.clamp(max=50 if x.shape[1] > 3 else 60),
+    ],
+)
+def test_a_branch_stays_though_its_sides_agree_on_ordinary_values(function):
+    module = Lambda(function)
+    model, _ = export(module, (frames(10), torch.tensor([10, 10])), BOTH, {0: "batch"})
+    for batch, time in [(1, 20), (1, 3), (2, 2)]:
+        assert_same(model, module, frames(time, batch) * 100, torch.ones(batch, dtype=torch.int64))
+
+
 def test_axes_that_are_equal_only_in_the_example():
     module = Lambda(lambda x, y: x + y if x.shape[1] == y.shape[1] else torch.cat([x, y], 1))
     for axes in ((TIME, {1: "other"}), ({1: Dim.DYNAMIC}, {1: Dim.DYNAMIC})):
         model, _ = export(module, (frames(5), frames(5)), *axes)
         for times in [(7, 7), (7, 3), (2, 9)]:
             assert_same(model, module, *map(frames, times))
+
+
+def test_attention_is_causal_only_without_a_cache():
+    def step(x, cache):
+        keys = torch.cat([cache, x], 1)
+        return functional.scaled_dot_product_attention(x, keys, keys, is_causal=cache.shape[1] == 0)
+
+    module = Lambda(step)
+    model, _ = export(module, (frames(3), frames(5)), TIME, {1: "past"})
+    for times in [(4, 0), (4, 1), (1, 9)]:
+        assert_same(model, module, *map(frames, times))
+
+
+def test_an_axis_with_a_name_of_its_own_may_be_broadcast():
+    module = Lambda(lambda x, weights: (x * weights[..., :1]).sum(1))
+    model, _ = export(module, (frames(5), frames(5)), TIME, {1: "weights"})
+    for times in [(7, 7), (7, 1), (1, 7)]:
+        assert_same(model, module, *map(frames, times))
 
 
 def test_an_integer_argument_chooses():

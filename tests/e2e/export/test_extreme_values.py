@@ -28,6 +28,9 @@ def test_small_sigmoids_keep_their_digits(dtype):
             "clamped": (x - 1).sigmoid().t().clamp(min=1e-20).log10(),
             "product": ((x / 2).sigmoid() * (x / 3).sigmoid() + 1e-25).log(),
             "quotient": 2 / (x + 1).sigmoid(),
+            "root": (x + 2).sigmoid() ** 0.1,
+            "inverse root": (x + 3).sigmoid().rsqrt(),
+            "normalised": functional.normalize((x / 4 - 5).sigmoid(), dim=0),
             "logit": (x - 2).sigmoid().clamp(max=0.9).logit(),
         }
 

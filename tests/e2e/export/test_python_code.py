@@ -50,6 +50,7 @@ def resampled(x):
         lambda x: x * round(x.shape[1] / 2),
         lambda x: x if math.ceil(x.shape[1] * 0.3) % 2 else -x,
         lambda x: x * torch.as_tensor([x.shape[1], len(x), 1, 2]),
+        lambda x: x * abs(x.sum().item()),
         same_padding,
         resampled,
     ],
@@ -323,6 +324,44 @@ def test_another_way_is_tried_by_itself():
     assert_same(model, module, frames(7, 3))
 
 
+def test_a_scripted_part_is_traced():
+    module = Lambda(lambda part, x: part(x) + 1, torch.jit.script(nn.Linear(4, 3)))
+    assert_same(export(module), module, frames(7, 3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[0] * torch.equal(x, x * 0), lambda x: sum(x[i] for i in range(x.shape[0]))],
+)
+def test_a_trace_that_would_keep_a_value_is_refused(function):
+    with pytest.raises(CaptureError, match=r"test_python_code\.py:\d+ turns a tensor"):
+        export(Lambda(function), export_options="jit")
+
+
+@pytest.mark.parametrize("bound", [0.0, 1e-5, 1.0])
+def test_a_bound_on_a_number_from_the_data_stays(bound):
+    module = Lambda(lambda x: x + max(x.max().item(), bound) * 1e4 + min(1, float(x.min())))
+    model = export(module)
+    for x in (frames(3), -frames(3).abs() - 1, frames(3).abs() + 2):
+        assert_same(model, module, x)
+
+
+def test_a_squeeze_of_a_size_from_the_data_is_never_wrong():
+    module = Lambda(lambda x, lengths: x[:, : int(lengths.max())].squeeze(1).sum(1))
+    model = export(module, torch.tensor([14, 9]), axes=({}, {}))
+    assert_same(model, module, frames(14), torch.tensor([2, 1]))
+    with pytest.raises(Exception, match=r"the model requires .*squeeze"):
+        run(model, frames(14), torch.tensor([1, 1]))
+
+
+def decaying(x):
+    weight, total = 1.0, 0
+    for t in range(x.shape[1]):
+        total = total + weight * x[:, t]
+        weight *= 0.3
+    return total
+
+
 def stopping(x):
     for t in range(x.shape[1]):
         if x[:, t].sum() > 50:
@@ -336,6 +375,8 @@ def stopping(x):
         (lambda x: x if x.sum() > 0 else -x, "torch.cond"),
         (lambda x: x if x.sum().item() < 1e6 else -x, "torch.cond"),
         (lambda x: -x if x.isnan().any() else x, "torch.cond"),
+        (lambda x: x + 1 if torch.equal(x, x * 0) else x, "torch.cond"),
+        (decaying, "counts in `weight`"),
         (stopping, "torch.while_loop"),
         (lambda x: x * math.log2(x.shape[1]), "leave that axis out"),
     ],

@@ -123,6 +123,12 @@ def test_a_split_into_too_few_parts_is_an_error_and_no_crash():
         _runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(1).numpy()})
 
 
+def test_an_instance_norm_of_nothing_is_an_error_and_no_crash():
+    model, _ = export(lambda x: functional.instance_norm(x.mT), (frames(7),), TIME)
+    with pytest.raises(RuntimeError, match="the model requires"):
+        _runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(0).numpy()})
+
+
 def test_a_window_may_be_longer_than_both_its_parts():
     def function(x, cache):
         y = torch.cat([cache, x], 1)[:, -3:]

@@ -33,6 +33,18 @@ def rules_of(model):
     return json.loads({it.key: it.value for it in model.metadata_props}["cairn_streaming"])
 
 
+def test_a_count_that_changes_only_after_the_example_is_state_too():
+    def step(x, state):
+        place, block = state or (0, 0)
+        end = place + x.shape[1]
+        times = 64 * block + place + torch.arange(x.shape[1])
+        return x + times[:, None], (end % 64, block + end // 64)
+
+    model = to_streaming_onnx(nn.Identity(), torch.randn(2, 24, 4), AXES, step=step)
+    x = torch.randn(1, 200, 4)
+    np.testing.assert_allclose(streamed(model, x, 10), step(x, None)[0], atol=1e-4)
+
+
 def test_an_lstm_streams_as_it_is(tmp_path):
     lstm = nn.LSTM(4, 6, num_layers=2, batch_first=True).eval()
     model, report = to_streaming_onnx(

@@ -70,21 +70,24 @@ bool HidesSmallValues(const Node& node) {
 
 }  // namespace
 
-Tensor WithExactSigmoids(Tensor x, bool also_under_roots) {
-  std::set<const Node*> seen;
-  for (std::vector<Value*> pending = {x.value}; !pending.empty();) {
-    Node* node = pending.back() && pending.back()->dtype && IsFloat(*pending.back()->dtype)
-                     ? pending.back()->producer
-                     : nullptr;
+Tensor WithExactSigmoids(Tensor x, bool also_in_variances) {
+  std::set<std::pair<const Node*, bool>> seen;
+  // Each with whether a root is taken of it.
+  for (std::vector<std::pair<Value*, bool>> pending = {{x.value, false}}; !pending.empty();) {
+    const auto [value, is_under_root] = pending.back();
     pending.pop_back();
-    if (!node || node->verbatim || HidesSmallValues(*node) || !seen.insert(node).second) continue;
-    // A written-out normalisation divides by a root, and must not slow down the gates before it.
-    if (!also_under_roots && (node->op == "Sqrt" || node->op == "ReduceL2")) continue;
+    Node* node = value && value->dtype && IsFloat(*value->dtype) ? value->producer : nullptr;
+    if (!node || node->verbatim || HidesSmallValues(*node)) continue;
+    if (!seen.emplace(node, is_under_root).second) continue;
+    // A written-out normalisation takes the root of a mean, and must not slow down the gates
+    // before it.
+    if (!also_in_variances && is_under_root && node->op == "ReduceMean") continue;
     if (node->op == "Sigmoid") {
       SpellOutSigmoid(*node);
-    } else {
-      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+      continue;
     }
+    const bool is_root = node->op == "Sqrt" || node->op == "Pow";
+    for (Value* input : node->inputs) pending.emplace_back(input, is_under_root || is_root);
   }
   return x;
 }

@@ -43,7 +43,10 @@ Tensor PowerBySquaring(Tensor base, Tensor exponent) {
 Tensor Power(Tensor base, Tensor exponent) {
   const std::optional<Real> known = exponent.rank() == 0 ? Known(exponent) : std::nullopt;
   if (known == 1) return base;
-  if (IsFloat(base.dtype())) return known == 0.5 ? Op("Sqrt", {base}) : Op("Pow", {base, exponent});
+  if (IsFloat(base.dtype())) {
+    const Tensor power = known == 0.5 ? Op("Sqrt", {base}) : Op("Pow", {base, exponent});
+    return known >= 1 ? power : WithExactSigmoids(power, false);
+  }
   if (!known) return PowerBySquaring(base, exponent);
   if (*known < 1) return Op("Pow", {base, exponent});
   const auto count = static_cast<int64_t>(*known);
@@ -78,10 +81,12 @@ void AddUnary(Dispatcher& t) {
     t.Add(names, "self", [f](Call& c) { return f(ToFloat(c.Self())); });
   };
   for (const std::string op : {"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh",
-                               "Exp", "Sigmoid", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"}) {
+                               "Exp", "Sigmoid", "Sin", "Sinh", "Tan", "Tanh"}) {
     real(absl::AsciiStrToLower(op), [op](Tensor x) { return Op(op, {x}); });
   }
-  real("rsqrt", [](Tensor x) { return Op("Reciprocal", {Op("Sqrt", {x})}); });
+  const auto root = [](Tensor x) { return WithExactSigmoids(Op("Sqrt", {x}), false); };
+  real("sqrt", root);
+  real("rsqrt", [root](Tensor x) { return Op("Reciprocal", {root(x)}); });
   real("reciprocal", [](Tensor x) { return Op("Reciprocal", {WithExactSigmoids(x, false)}); });
   real("log", [](Tensor x) { return Log(WithExactSigmoids(x)); });
   real("log2", [](Tensor x) { return Log(WithExactSigmoids(x)) / std::numbers::ln2; });

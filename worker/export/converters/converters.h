@@ -51,9 +51,9 @@ Tensor Atan2(Tensor y, Tensor x);
 Tensor Log1p(Tensor x);
 Tensor Expm1(Tensor x);
 Tensor LogAddExp(Tensor a, Tensor b);
-// Returns `x`, after making the sigmoids that it is made of exact near 0, as a logarithm or a
-// division by it needs. ONNX Runtime's own is faster, but only its absolute error is small.
-Tensor WithExactSigmoids(Tensor x, bool also_under_roots = true);
+// Returns `x`, after making the sigmoids that it is made of exact near 0, as a logarithm, a root
+// or a division by it needs. ONNX Runtime's own is faster, but only its absolute error is small.
+Tensor WithExactSigmoids(Tensor x, bool also_in_variances = true);
 Tensor ScaledBesselI(Tensor x, int order);  // exp(-|x|) I(x) in float64, of the order 0 or 1.
 Tensor Conjugate(Tensor z);
 Tensor MatMul(Tensor a, Tensor b);

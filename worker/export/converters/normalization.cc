@@ -76,6 +76,10 @@ Tensor NormalizeGroups(const Call& c, Tensor grouped, double epsilon) {
   if (x.dtype() == DType::kFloat64) {
     return ChannelAffine(c, ungrouped(Moments(grouped, {2}, epsilon).normalized));
   }
+  if (grouped.dim(2).fixed < 0) {  // ONNX Runtime would end the process.
+    c.builder.Require(Less(0, Size(grouped, 2)), "at least one element in each group of a norm");
+    grouped = c.builder.AfterChecks(grouped);
+  }
   // The operator has a scale and a shift for each group.
   const bool is_per_channel = grouped.dim(1) == x.dim(1);
   const auto per_group = [&](const char* name, Real neutral) {

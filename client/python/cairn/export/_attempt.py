@@ -5,6 +5,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -17,6 +18,7 @@ from ._guards import Guard, Source
 from ._judging import Judge, Verdict
 from ._kept import keeping_whole
 from ._options import ExportOptions
+from ._outline import Outline, are_alike, outline_of
 from ._probes import Prober
 from ._sizes import SizeSpace, all_hold
 from ._strategies import Tracer
@@ -33,6 +35,7 @@ class Subject:
     has_converter: Callable[[str], bool] | None = None  # Other operators are decomposed.
     kept_kinds: tuple[type, ...] = ()
     verbose: int = 0
+    can_branch: bool = False  # Then a guard costs no size, so other code is never taken on trust.
 
 
 class Attempt:
@@ -40,6 +43,7 @@ class Attempt:
         self._subject, self._options, self._traced = subject, options, traced
         self._mod = subject.prober.module
         self.aids = Aids(aids, subject.trial.scopes)
+        self._retraced: dict[Any, tuple[list[Guard], Outline] | None] = {}
 
     def run(self) -> Captured:
         subject, traced, has_converter = self._subject, self._traced, self._subject.has_converter
@@ -48,6 +52,7 @@ class Attempt:
             program = tracer.program(
                 has_converter and (lambda name: name in kept or has_converter(name))
             )
+        self._outline = tracer.outline
         shared = _varying_axes(program, traced)
         space = SizeSpace(traced, shared, _recorded_sizes.lightness(program, shared))
         guards = _guards.declared_guards(traced) + _heard_guards(tracer, program, traced)
@@ -71,15 +76,33 @@ class Attempt:
                 stack.enter_context(_slicing.all_exact())
             yield
 
+    def _retrace(self, sizes: Sizes, fixed: set[Place]) -> tuple[list[Guard], Outline] | None:
+        key = tuple(sizes.values()), frozenset(fixed)
+        if key not in self._retraced:
+            axes = {at: Axis(may_be_fixed=True) for at in self._traced.varying() if at not in fixed}
+            given = replace(self._subject.prober.at(sizes).inputs, axes=axes)
+            tracer, self._retraced[key] = (
+                Tracer(self._options, self._mod, given, aids=self.aids),
+                None,
+            )
+            with contextlib.suppress(Exception), self._aided():
+                program = tracer.raw_program()
+                self._retraced[key] = (
+                    _heard_guards(tracer, program, given),
+                    outline_of(program.graph_module),
+                )
+        return self._retraced[key]
+
     def _guards_at(self, sizes: Sizes, fixed: set[Place]) -> list[Guard] | None:
-        axes = {at: Axis(may_be_fixed=True) for at in self._traced.varying() if at not in fixed}
-        given = replace(self._subject.prober.at(sizes).inputs, axes=axes)
-        tracer = Tracer(self._options, self._mod, given, aids=self.aids)
-        try:
-            with self._aided():
-                return _heard_guards(tracer, tracer.raw_program(), given)
-        except Exception:
-            return None
+        found = self._retrace(sizes, fixed)
+        return None if found is None else found[0]
+
+    def _runs_other_code(self, sizes: Sizes, fixed: set[Place]) -> bool:
+        expected = self._subject.prober.at(sizes).expected
+        if not self._subject.can_branch or not any(it.numel() for it in expected or ()):
+            return False
+        found = self._retrace(sizes, fixed)
+        return found is None or not are_alike(self._outline, found[1])
 
     def _judge_by_tests(
         self, program: ExportedProgram, space: SizeSpace, guards: list[Guard]
@@ -121,7 +144,7 @@ class Attempt:
             raise CaptureError(f"its graph is wrong on the example: {found}")
         if not space.groups:
             return Verdict()
-        verdict = Judge(space, guards, is_right, self._guards_at).verdict()
+        verdict = Judge(space, guards, is_right, self._guards_at, self._runs_other_code).verdict()
         unseen = _unseen.guards(mod, space, verdict.needed, is_right, self.aids.has_rolled)
         verdict.needed += unseen
         verdict.limiting += unseen

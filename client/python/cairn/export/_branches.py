@@ -68,11 +68,21 @@ class BranchSearch:
             found = [it for it in found if not guard.holds(it)]
             found.sort(key=lambda it: sum(2 - size for size in it.values() if size < 2))
             yield _Edge(guard, guard in branch.guards.limiting, space, found)
+        # Axes that the user named apart are equal in a graph where one is broadcast to the other.
+        for guard in branch.shape_guards:
+            names = {self._first.example.axes[at].name for at in guard.places.values()}
+            if len(names - {None}) == len(guard.places) == 2:
+                ones = [self._with_one(branch, name) for name in sorted(map(str, names))]
+                yield _Edge(guard, False, space, ones)
         # A module that needs a few frames may still take none, as x[:, -0:] has them all.
         for guard in branch.guards.needed:
             if guard not in branch.guards.limiting:
                 empty = [it for it in space.excluded(guard) if 0 in it.values()]
                 yield _Edge(guard, False, space, empty[:1])
+
+    def _with_one(self, branch: Captured, name: str) -> Sizes:
+        named = (at for at, axis in self._first.example.axes.items() if axis.name == name)
+        return branch.traced.sizes() | dict.fromkeys(named, 1)
 
     def _distance(self, edge: _Edge) -> float:
         while edge.beyond and not self._is_open(edge.beyond[0]):

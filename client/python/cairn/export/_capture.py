@@ -7,12 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from . import _running, _strategies
 from ._attempt import Subject
 from ._axes import Inputs, Sizes
 from ._captured import Captured
-from ._errors import FixedAxisError
+from ._errors import FixedAxisError, LoopError, is_known_obstacle
 from ._options import ExportOptions
 from ._private_torch import unset_fake_temporarily
 from ._probes import Prober
@@ -54,8 +55,10 @@ class Capturer:
         self.seconds = 0.0  # Spent on capturing so far.
         with self._working():
             trial = try_example(self._prober)
-        self._subject = Subject(self._prober, trial, None, tuple(keep_modules), verbose)
         self.can_branch = for_onnx and export_options.max_branches > 1 and trial.fresh is not None
+        self._subject = Subject(
+            self._prober, trial, None, tuple(keep_modules), verbose, self.can_branch
+        )
 
     def first(self, has_converter: HasConverter | None = None) -> Captured:
         """A program in which every axis varies that is to. Other operators are decomposed."""
@@ -66,7 +69,7 @@ class Capturer:
                 self._mod,
                 lambda options: self._at_any_size(subject, options),
                 subject.verbose,
-                then=list(self._other_ways()),
+                then=self._other_ways,
             )
 
     def other(self, first: Captured, sizes: Sizes, has_converter: HasConverter) -> Captured:
@@ -103,12 +106,15 @@ class Capturer:
         finally:
             self.seconds += time.perf_counter() - start
 
-    def _other_ways(self) -> Iterator[ExportOptions]:
-        """Unless the user has chosen one."""
+    def _other_ways(self, error: Exception) -> list[ExportOptions]:
+        """Unless the user has chosen one. None can follow a branch on data, or loop over a size."""
         options = self._options
         is_chosen = options.strict or options.dynamo or options.jit or options.tracing
-        if self._for_onnx and not is_chosen and "nostrict" not in (options.strategy or ""):
-            yield from (options.clone(**{way: True}) for way in ("strict", "jit"))
+        is_hopeless = isinstance(error, GuardOnDataDependentSymNode | LoopError)
+        if not self._for_onnx or is_chosen or is_hopeless or "nostrict" in (options.strategy or ""):
+            return []
+        ways = ["strict"] if is_known_obstacle(error) else ["strict", "jit"]
+        return [options.clone(**{way: True}) for way in ways]
 
     def _at_any_size(self, subject: Subject, options: ExportOptions) -> Captured:
         aids, sizes = Aid.FOR_ONNX if self._for_onnx else Aid.NONE, self._example.sizes()

@@ -31,6 +31,7 @@ class Judge:
 
     `is_right` tests the graph without its guards, and gives None if the module itself fails.
     `guards_at` captures the module at some sizes with the given axes fixed, or gives None.
+    `runs_other_code` says for the same arguments whether a guard must stay, whatever tests say.
     """
 
     def __init__(
@@ -39,7 +40,9 @@ class Judge:
         guards: Sequence[Guard],
         is_right: Callable[[Sizes], bool | None],
         guards_at: Callable[[Sizes, set[Place]], list[Guard] | None],
+        runs_other_code: Callable[[Sizes, set[Place]], bool],
     ) -> None:
+        self._runs_other_code = runs_other_code
         self._space, self._is_right, self._guards_at = space, is_right, guards_at
         self._guards = [it for it in guards if self._says_something(space, it)]
         self._known = {it.key for it in guards}
@@ -148,11 +151,16 @@ class Judge:
             start = space.mended(self._guards, sizes, branch)
             inner = space.fixing(start, space.changed_axes(sizes))
             fixed = frozenset((at, start[at]) for at in inner.fixed)
-            if not inner.groups or fixed in self._looked_behind:
+            if fixed in self._looked_behind:
                 continue
             self._looked_behind.add(fixed)
             is_right = self._outcome(start)
             if not all_hold(self._needed, start):
+                continue
+            if is_right and self._runs_other_code(start, inner.fixed):
+                self._needed.append(either([*outer, way], branch.origin))
+                continue
+            if not inner.groups:
                 continue
             heard = self._guards_at(start, inner.fixed) if is_right else None
             if heard is None:

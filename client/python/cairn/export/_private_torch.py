@@ -9,6 +9,7 @@ import contextlib
 import copy
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from traceback import StackSummary
@@ -343,7 +344,7 @@ def rename(node: Node, name: str) -> None:
 
 
 def saving() -> Patch:
-    """Lets torch.export.save store rounded sizes, which PyTorch captures but has left out there.
+    """Lets torch.export.save store these functions, which PyTorch captures but has left out there.
 
     It also spares it most of its time: it prints each of the few sizes many times over, and makes a
     canonical copy of the program that it then drops.
@@ -352,7 +353,7 @@ def saving() -> Patch:
     printed = functools.lru_cache(maxsize=None, typed=True)(serialize._print_sympy)
     return patch.multiple(
         serialize,
-        _SYM_OPS=serialize._SYM_OPS | {math.ceil, math.floor, round},
+        _SYM_OPS=serialize._SYM_OPS | {math.ceil, math.floor, round, abs, operator.abs},
         _print_sympy=lambda size: printed(size.node.expr if hasattr(size, "node") else size),
         canonicalize=lambda program, *_: program,
     )

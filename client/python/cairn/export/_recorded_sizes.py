@@ -8,6 +8,7 @@ wherever a graph is tested, its recorded sizes are too, and those that do not ho
 import collections
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
@@ -20,7 +21,8 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from . import _private_torch, _rewrite, _running
 from ._axes import VALUE, Place, Sizes
-from ._errors import CaptureError
+from ._errors import CaptureError, users_line_in_text
+from ._guards import REQUIREMENT
 
 aten = torch.ops.aten
 _SQUEEZES = (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)
@@ -45,6 +47,20 @@ def expressions(program: ExportedProgram) -> Iterator[sympy.Expr]:
             yield from (it.node.expr for it in _sizes(value).values() if isinstance(it, SymInt))
 
 
+def _assert_not_one(squeeze: Node, axis: int) -> None:
+    """No test is sure to hit a size of 1 that comes from the data."""
+    graph, line = squeeze.graph, users_line_in_text(squeeze.meta.get("stack_trace", ""))
+    message = (
+        f"{REQUIREMENT}data for which the squeeze within {line} has no axis of size 1 to remove"
+    )
+    assert graph.owning_module is not None
+    with _rewrite.adding_nodes(graph.owning_module), graph.inserting_before(squeeze):
+        size = graph.call_function(aten.sym_size.int, (squeeze.args[0], axis))
+        test = graph.call_function(operator.ne, (size, 1))
+        if not isinstance(test.meta["val"], bool):
+            graph.call_function(aten._assert_scalar.default, (test, message))
+
+
 def settle_squeezes(program: ExportedProgram) -> None:
     """Has each squeeze name the axes that it removed, since in ONNX a rank cannot vary.
 
@@ -54,6 +70,9 @@ def settle_squeezes(program: ExportedProgram) -> None:
         if node.target in _SQUEEZES and (shape := node.all_input_nodes[0].meta["val"].shape):
             given = _results(node.args[1]) if len(node.args) > 1 else range(len(shape))
             fixed = [it for it in given if not isinstance(shape[it], SymInt)]
+            for axis in given:
+                if free_unbacked_symbols(shape[axis]):
+                    _assert_not_one(node, axis % len(shape))
             removed = len(shape) - node.meta["val"].dim()
             if len(fixed) < len(given) and removed == sum(shape[it] == 1 for it in fixed):
                 node.target, node.args = aten.squeeze.dims, (node.args[0], fixed)

@@ -52,13 +52,15 @@ def seeded(seed: int) -> Iterator[None]:
 @contextlib.contextmanager
 def restoring_buffers(mod: torch.nn.Module) -> Iterator[None]:
     """One that was None stays as the module fills it, since a cache is made only once."""
-    tables = [(table, dict(table)) for table in map(buffer_table, mod.modules())]
+    tables = [(table, dict(table.items())) for table in map(buffer_table, mod.modules())]
     values = [(it, it.clone()) for it in mod.buffers() if not torch.nn.parameter.is_lazy(it)]
     try:
         yield
     finally:
         for table, entries in tables:
-            table.update({name: it for name, it in entries.items() if it is not None})
+            for name, it in entries.items():
+                if it is not None and (name not in table or table[name] is not it):
+                    table[name] = it
         for buffer, value in values:
             if buffer.shape == value.shape and not torch.equal(buffer, value):
                 buffer.data.copy_(value)

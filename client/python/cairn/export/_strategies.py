@@ -20,6 +20,7 @@ from . import _private_torch, _rewrite, _rnn, _running, _shape_rules, _slicing
 from ._axes import Inputs
 from ._errors import CaptureError, FixedAxisError, explain_capture, is_users
 from ._guards import GuardLog, input_nodes
+from ._outline import outline_of
 from ._private_torch import FakeTensorMode, pytree
 from ._symbolic import loop_graph
 from ._symbolic.aids import Aids
@@ -36,16 +37,19 @@ def first_success(
     mod: torch.nn.Module,
     attempt: Callable[["ExportOptions"], Result],
     verbose: int,
-    then: Sequence["ExportOptions"] = (),
+    then: Callable[[Exception], list["ExportOptions"]] = lambda error: [],
 ) -> Result:
-    """`then` are ways that the user did not ask for, so their failures are not reported."""
-    failures = []
-    for candidate in options.get_fallback_options() if options.fallback else [options, *then]:
+    """`then` gives further ways for the first failure. The user did not ask for those."""
+    failures: list[tuple[ExportOptions, Exception]] = []
+    waiting = options.get_fallback_options() if options.fallback else [options]
+    while waiting:
+        candidate = waiting.pop(0)
         if verbose:
             print(f"capturing {type(mod).__name__} with {candidate}")
         try:
             return attempt(candidate)
         except Exception as error:
+            waiting += [] if failures or options.fallback else then(error)
             failures.append((candidate, error))
     causes = [f"\nwith {tried}: {explain_capture(error)}" for tried, error in failures]
     message = "".join(causes) if options.fallback else f" {explain_capture(failures[0][1])}"
@@ -166,6 +170,15 @@ class _Flat(torch.nn.Module):
         return leaves[0] if len(leaves) == 1 else tuple(leaves)
 
 
+class _WarningOfValues(torch.overrides.TorchFunctionMode):
+    """TorchScript's tracer warns of most calls that give Python a value, but not of these."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("__index__", "equal", "allclose", "is_nonzero"):
+            warnings.warn("Converting a tensor", stacklevel=2)
+        return func(*args, **(kwargs or {}))
+
+
 class Tracer:
     """One attempt at capturing, with options that have no fallback."""
 
@@ -262,8 +275,8 @@ class Tracer:
         inputs = self._example.copy()
         flat = inputs.flat()
         with _capturing(), warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always", torch.jit.TracerWarning)  # type: ignore[attr-defined]
-            with _running.restoring_buffers(self._mod), torch.no_grad():
+            warnings.simplefilter("always")
+            with _running.restoring_buffers(self._mod), torch.no_grad(), _WarningOfValues():
                 traced = _private_torch.torchscript_trace(
                     _Flat(self._mod, inputs), tuple(flat.leaves)
                 )
@@ -295,6 +308,7 @@ class Tracer:
 
     def program(self, has_converter: Callable[[str], bool] | None = None) -> ExportedProgram:
         program, options = self.raw_program(), self._options
+        self.outline = outline_of(program.graph_module)
         if options.save_ep:
             self._save(program)
         if options.validate_ep:

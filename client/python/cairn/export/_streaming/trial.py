@@ -1,5 +1,6 @@
 """Runs an example through a step, to learn what its state is and to check the model."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -106,7 +107,7 @@ class Trial:
         example, wider = leaves_of(self._template, name), None
         if self._example.size(BATCH) is not None:
             wider = self._state_for_more_rows()
-        slots = find_slots(self._history, example, wider)
+        slots = find_slots(self._history + self._far_ahead(), example, wider)
         given = leaves_of(self._initial, name)
         first = {it.name: given.get(it.name, it.zeros()) for it in slots}
         for slot in slots:  # A cache that is full after one chunk still starts empty.
@@ -125,6 +126,21 @@ class Trial:
             "states": [describe(it, first[it.name], self._rows) for it in slots],
         }
         return slots, rules
+
+    def _far_ahead(self) -> list[Leaves]:
+        """States after the ints that change have counted on, since others may change only then."""
+        name, example = self._step.name, leaves_of(self._template, self._step.name)
+        numbers = {path: it for path, it in example.items() if type(it) is int}
+        counting = [at for at, n in numbers.items() if any(it.get(at) != n for it in self._history)]
+        found = []
+        for step in (1_000, 1_000_003) if counting else ():
+            state = with_leaves(self._template, name, {at: numbers[at] + step for at in counting})
+            with contextlib.suppress(Exception):  # A cache may no longer fit to its length.
+                later = leaves_of(
+                    self._step.run(self._chunks(self._plans[0])[:1], state)[1][0], name
+                )
+                found.append(example | {at: later[at] for at in numbers})
+        return found
 
     def _state_for_more_rows(self) -> Leaves:
         """The template, for twice the batch."""

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import torch
 from torch import SymFloat, SymInt, Tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .._errors import is_users
 from .._private_torch import FakeTensor
@@ -88,11 +89,20 @@ def _number(kind: type, convert: Callable[[Any], Any]) -> type:
     return _stand_in(kind, call)
 
 
+def _is_float_from_data(number: Any) -> bool:
+    return isinstance(number, SymFloat) and bool(free_unbacked_symbols(number))
+
+
 def _reduction(name: str) -> Callable[..., Any]:
     def reduce(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs and isinstance(args[0], Tensor) and args[0].dim() == 1:
             result = getattr(args[0], name)()
             return result.item() if _LISTED in vars(args[0]) else result
+        are_numbers = all(isinstance(it, int | float | SymInt | SymFloat) for it in args)
+        if name != "sum" and are_numbers and not kwargs and any(map(_is_float_from_data, args)):
+            # PyTorch would branch on it, and its sym_max takes such a number for a positive one.
+            tensors = [torch.ones((), dtype=torch.float64) * it for it in args]
+            return getattr(torch.stack(tensors), name)().item()
         return getattr(builtins, name)(*args, **kwargs)  # PyTorch has replaced two of them.
 
     return reduce
@@ -100,11 +110,12 @@ def _reduction(name: str) -> Callable[..., Any]:
 
 @contextlib.contextmanager
 def symbolic_numbers(scopes: Sequence[Scope]) -> Iterator[None]:
-    """For int(), float(), math.sqrt(), and lengths that are made a list or an array.
+    """For int(), float(), math.sqrt(), is_causal, and lengths that are made a list or an array.
 
     Code can tell the stand-ins from the originals, so they are only for a second try.
     """
     sqrt, tolist = math.sqrt, FakeTensor.tolist
+    attend = torch.nn.functional.scaled_dot_product_attention
 
     def root(value: Any) -> Any:
         return torch.sym_sqrt(value) if isinstance(value, SymInt | SymFloat) else sqrt(value)
@@ -116,10 +127,15 @@ def symbolic_numbers(scopes: Sequence[Scope]) -> Iterator[None]:
         vars(copy)[_LISTED] = True
         return copy
 
+    def attention(*args: Any, **kwargs: Any) -> Any:
+        flag = {"is_causal": bool(kwargs["is_causal"])} if "is_causal" in kwargs else {}
+        return attend(*args, **kwargs | flag)
+
     numbers = {"int": _number(int, torch.sym_int), "float": _number(float, torch.sym_float)}
     with (
         _shadowing(scopes, numbers | {name: _reduction(name) for name in ("max", "min", "sum")}),
         patch.object(math, "sqrt", root),
+        patch.object(torch.nn.functional, "scaled_dot_product_attention", attention),
         patch.object(FakeTensor, "tolist", listed),
         patch.object(FakeTensor, "numpy", lambda tensor: tensor, create=True),
     ):
