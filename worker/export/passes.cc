@@ -255,17 +255,26 @@ class Optimizer {
   bool uses_are_stale_ = true;
 };
 
-// ONNX Runtime uses its fast convolutions only with weights of the same graph. What it computes
-// from constants in a branch or a loop counts as such.
-void OwnFilters(Builder& builder, Graph& graph) {
+// ONNX Runtime uses its fast convolutions only with weights of the same graph. Some of its versions
+// also refuse a model that they load from memory, if they fuse a node that has a constant of an
+// outer graph.
+bool NeedsOwnCopy(const Node& node, Tensor input) {
+  static const std::set<std::string_view> fused = {
+      "Add", "BatchNormalization", "Conv", "Div", "Mul", "Sub"};
+  constexpr size_t kKeptInline = 127;  // Bytes.
+  if (node.verbatim || !input || !input->data) return false;
+  return (node.op == "Conv" && IsFloat32(node.in(1), 4)) ||
+         (fused.contains(node.op) && input->data->size() > kKeptInline);
+}
+
+// What ONNX Runtime computes from constants in a branch or a loop counts as that graph's own.
+void OwnConstants(Builder& builder, Graph& graph) {
   for (Node* node : std::exchange(graph.nodes, {})) {
-    for (Graph* inner : node->Subgraphs()) OwnFilters(builder, *inner);
+    for (Graph* inner : node->Subgraphs()) OwnConstants(builder, *inner);
     builder.current = &graph;
     builder.group = node->group;
-    const bool needs_them = &graph != &builder.main && node->op == "Conv" && !node->verbatim &&
-                            IsFloat32(node->in(1), 4);
-    for (size_t i = 1; needs_them && i < node->inputs.size(); ++i) {
-      if (!node->in(i)->data) continue;
+    for (size_t i = 0; &graph != &builder.main && i < node->inputs.size(); ++i) {
+      if (!NeedsOwnCopy(*node, node->in(i))) continue;
       const Node same{.op = "Reshape",
                       .inputs = {node->inputs[i], ShapeOf(node->in(i)).value},
                       .verbatim = true};
@@ -308,8 +317,8 @@ std::vector<PassRecord> Optimize(Builder& builder, const PassOptions& options) {
 
 void NameOutputs(Builder& builder, const std::vector<std::string>& names,
                  const std::vector<std::map<int, std::string>>& axes) {
-  builder.stem = "filter";
-  OwnFilters(builder, builder.main);
+  builder.stem = "own";
+  OwnConstants(builder, builder.main);
   builder.group = nullptr;
   builder.stem = "output";
   OwnOutputs(builder, builder.main);

@@ -145,6 +145,17 @@ def test_branches_share_their_weights_and_keep_their_names(functions):
         assert_same(model, module, frames(time))
 
 
+def test_a_branch_loads_from_memory_though_onnx_runtime_fuses_its_weights():
+    def function(norm, convolution, x):
+        y = convolution(x.mT).mT
+        return norm.weight / y.norm(dim=-1, keepdim=True) * y * (2 if x.shape[1] > 20 else 1)
+
+    module = Lambda(function, nn.LayerNorm(64), nn.Conv1d(4, 64, 1))
+    model, _ = export(module, (frames(5),), TIME)
+    for time in (3, 21):
+        assert_same(model, module, frames(time))
+
+
 def test_past_the_limit_the_model_says_which_sizes_it_takes():
     module = Lambda(lambda x: x * [1, 2, 3, 4][min(x.shape[1] // 10, 3)])
     options = {"export_options": ExportOptions(max_branches=2)}

@@ -13,6 +13,7 @@ import pickle
 import resource
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -26,6 +27,9 @@ runpy.run_path(sys.argv[1], run_name="__main__")"""
 
 
 def open_session(source: bytes | str, threads: int) -> Any:
+    """A model in one file is loaded from memory, where ONNX Runtime is the stricter."""
+    if isinstance(source, str) and not any(Path(source).parent.glob("*.data")):
+        source = Path(source).read_bytes()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ONLY_FATAL_LOGS
     options.intra_op_num_threads = threads

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import math
 import os
 import re
 import tempfile
@@ -32,6 +33,7 @@ from ._small_weights import SmallWeights
 
 _EVERYTHING = 2**62
 _LARGE_WEIGHT = 1 << 16  # Bytes.
+_MANY_ELEMENTS = 1 << 22
 _LARGEST_MESSAGE = 15 << 27
 _FUNCTION_DOMAIN = "modules"
 
@@ -277,6 +279,18 @@ def _function(exported: Any, options: FunctionOptions, default_name: str) -> Any
     return proto
 
 
+def _is_large_and_flat(model: Any) -> bool:
+    """Such a model is checked with its weights apart, which ONNX Runtime then need not copy.
+
+    It treats subgraphs differently in a model that it loads from memory.
+    """
+    if not isinstance(model, onnx.ModelProto) or model.functions:
+        return False
+    has_subgraph = any(it.HasField("g") for node in model.graph.node for it in node.attribute)
+    elements = sum(math.prod(it.dims) for it in model.graph.initializer)
+    return not has_subgraph and elements > _MANY_ELEMENTS
+
+
 def _check_and_save(
     captured: Captured,
     exported: Any,
@@ -310,10 +324,8 @@ def _check_and_save(
         prefix=".cairn-export-", dir=target.parent if filename else None
     ) as folder:
         path = Path(folder, target.name)
-        # ONNX Runtime maps weights that are apart, and copies others several times.
-        exported.save(
-            bytes(path), threshold if filename or threshold is not None else _LARGE_WEIGHT
-        )
+        is_mapped = filename is None and threshold is None and _is_large_and_flat(model)
+        exported.save(bytes(path), _LARGE_WEIGHT if is_mapped else threshold)
         report = check(path)
         if filename is None:
             return report
