@@ -55,7 +55,7 @@ def test_every_side_is_right(function, example):
     assert branches > 1 and "If" in operators(model)
     for time in (1, 2, 11, 12, 13, 20, 21, 24, 3000, 3001):
         for batch in (1, 2, 5):
-            assert_same(model, module, frames(time, batch))
+            assert_same(model, module, frames(time, batch).round())
 
 
 @pytest.mark.parametrize("past", [0, 1, 5])
@@ -98,6 +98,13 @@ def test_axes_that_are_equal_only_in_the_example():
         model, _ = export(module, (frames(5), frames(5)), *axes)
         for times in [(7, 7), (7, 3), (2, 9)]:
             assert_same(model, module, *map(frames, times))
+
+
+def test_an_example_whose_output_has_a_rank_of_its_own_is_the_one_that_runs():
+    module = Lambda(lambda x: x[0] * 2 if x.shape[0] == 1 else x)
+    with pytest.warns(UserWarning, match="must be at most 1"):
+        model, _ = export(module, (frames(5, 1),), {0: Dim.AUTO, 1: "time"})
+    assert_same(model, module, frames(9, 1))
 
 
 def test_attention_is_causal_only_without_a_cache():

@@ -99,7 +99,7 @@ def test_no_export_is_wrong(first, tmp_path):
         reports[kind].append(f"seed {seed} is {kind} {particulars}\n{case.source}")
     print(*reports["refused"], f"seeds from {first}:", {k: len(it) for k, it in reports.items()})
     assert not reports["wrong"], "\n".join(reports["wrong"])
-    # Refusing everything would pass the above. Branches on sizes rightly limit many of the rest.
+    # Refusing everything would pass the above. Some are rightly limited, mostly at empty sizes.
     if len(seeds) == AT_ONCE:
-        assert len(reports["refused"]) <= 12, "\n".join(reports["refused"])
-        assert len(reports["right"]) >= 35, "\n".join(reports["limited"])
+        assert len(reports["refused"]) <= 4, "\n".join(reports["refused"])
+        assert len(reports["right"]) >= 80, "\n".join(reports["limited"])

@@ -78,20 +78,15 @@ class Attempt:
 
     def _retrace(self, sizes: Sizes, fixed: set[Place]) -> tuple[list[Guard], Outline] | None:
         key = tuple(sizes.values()), frozenset(fixed)
-        if key not in self._retraced:
-            axes = {at: Axis(may_be_fixed=True) for at in self._traced.varying() if at not in fixed}
-            given = replace(self._subject.prober.at(sizes).inputs, axes=axes)
-            tracer, self._retraced[key] = (
-                Tracer(self._options, self._mod, given, aids=self.aids),
-                None,
-            )
-            with contextlib.suppress(Exception), self._aided():
-                program = tracer.raw_program()
-                self._retraced[key] = (
-                    _heard_guards(tracer, program, given),
-                    outline_of(program.graph_module),
-                )
-        return self._retraced[key]
+        if key in self._retraced:
+            return self._retraced[key]
+        axes = {at: Axis(may_be_fixed=True) for at in self._traced.varying() if at not in fixed}
+        given = replace(self._subject.prober.at(sizes).inputs, axes=axes)
+        tracer, found = Tracer(self._options, self._mod, given, aids=self.aids), None
+        with contextlib.suppress(Exception), self._aided():
+            program = tracer.raw_program()
+            found = _heard_guards(tracer, program, given), outline_of(program.graph_module)
+        return self._retraced.setdefault(key, found)
 
     def _guards_at(self, sizes: Sizes, fixed: set[Place]) -> list[Guard] | None:
         found = self._retrace(sizes, fixed)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from ._axes import Sizes
 from ._captured import Captured
 from ._errors import ExportError
@@ -26,10 +24,6 @@ class _Edge:
     beyond: list[Sizes]  # Nearest first, and those with an axis of 0 or 1 last.
 
 
-def _types(outputs: list[Tensor]) -> list[tuple[object, int]]:
-    return [(it.dtype, it.dim()) for it in outputs]
-
-
 class BranchSearch:
     """Fills `first.others` and `first.frontier`. `capture_at` may raise ExportError."""
 
@@ -38,8 +32,6 @@ class BranchSearch:
         self._declared = declared_guards(first.example)
         # Beyond these the module fails, so another axis must follow the one that changes.
         self._ties = [it for it in first.guards.needed if it not in first.guards.limiting]
-        with unset_fake_temporarily():
-            self._types = _types(first.prober.results(first.traced))
         self._attempted: list[Sizes] = []
         self._edges: list[_Edge] = []
 
@@ -114,13 +106,13 @@ class BranchSearch:
             if not self._first.space.is_affordable(sizes):
                 is_limit |= edge.is_limiting
                 continue
-            if (expected := self._prober.at(sizes).expected) is None:
+            if (probe := self._prober.at(sizes)).expected is None:
                 continue
             # A branch is not spent on an empty batch, unless the module's code asks for it.
-            if not guard.is_branch and not any(it.numel() for it in expected):
+            if not guard.is_branch and not any(it.numel() for it in probe.expected):
                 continue
             is_limit = True
-            if _types(expected) == self._types:
+            if self._prober.is_like_example(probe):
                 if self._add(sizes):
                     return True
                 break

@@ -131,22 +131,19 @@ class Capturer:
             return best_capture(subject, options, self._example, aids)
         except FixedAxisError:
             # Perhaps only the example's size has a path of its own, as through a cache.
-            beside = [
-                {at: n + 2 for at, n in sizes.items()},
-                {at: 2 * n for at, n in sizes.items()},
-            ]
-            if self.can_branch and (
-                neighbour := next(filter(None, map(self._resized, beside)), None)
-            ):
-                with contextlib.suppress(Exception):
-                    return best_capture(subject, options, neighbour, aids | Aid.FRESH)
+            for factor, step in ((1, 2), (2, 0)) if self.can_branch else ():
+                if neighbour := self._resized({at: factor * n + step for at, n in sizes.items()}):
+                    with contextlib.suppress(Exception):
+                        return best_capture(subject, options, neighbour, aids | Aid.FRESH)
+                    break
             raise
 
     def _resized(self, sizes: Sizes) -> Inputs | None:
+        """Inputs for which one model could give the outputs, and the example's too."""
         if self._example.are_fake() or not _running.can_run(self._mod):
             return None
         probe = self._prober.at(sizes)
-        return None if probe.expected is None else probe.inputs
+        return probe.inputs if self._prober.is_like_example(probe) else None
 
 
 def capture(

@@ -66,6 +66,14 @@ class Prober:
             self.remember(inputs, run_module(self.module, inputs))
         return self._results[id(inputs.leaves)][1]
 
+    def is_like_example(self, found: Probe) -> bool:
+        """Whether it has outputs of the same types and ranks, which an ONNX model cannot vary."""
+        first, second = (
+            [(it.dtype, it.dim()) for it in outputs]
+            for outputs in (self.results(self.example), found.expected or ())
+        )
+        return found.expected is not None and first == second
+
     def remember(self, inputs: Inputs, results: list[Tensor]) -> None:
         self._results[id(inputs.leaves)] = inputs, results
 

@@ -160,6 +160,8 @@ def to_onnx(
                 break
             except _verify.AvoidableError as error:
                 captured.give_up(error.sizes, error.origin)
+                if captured.branch_for(captured.example.sizes()) is None:
+                    raise
                 if search:
                     search.run()
                 exported = converted(captured)

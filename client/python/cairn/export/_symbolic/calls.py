@@ -1,7 +1,7 @@
 """Replaces calls that capture cannot follow by others that do the same."""
 
 from types import EllipsisType
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import SymBool, SymFloat, SymInt, Tensor
@@ -22,7 +22,8 @@ def _tensor_of_number(number: Any, dtype: Any = None, device: Any = None, **_: A
     """PyTorch's own would fix the size that the number comes from."""
     usual = {SymInt: torch.int64, SymBool: torch.bool}.get(type(number), torch.get_default_dtype())
     if isinstance(number, SymFloat):  # So would scalar_tensor, in PyTorch 2.11.
-        return (torch.ones((), dtype=torch.float64, device=device) * number).to(dtype or usual)
+        one: Any = torch.ones((), dtype=torch.float64, device=device)
+        return cast(Tensor, one * number).to(dtype or usual)
     return torch.scalar_tensor(number, dtype=dtype or usual, device=device)
 
 
