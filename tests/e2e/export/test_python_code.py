@@ -331,7 +331,17 @@ def test_a_scripted_part_is_traced():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x[0] * torch.equal(x, x * 0), lambda x: sum(x[i] for i in range(x.shape[0]))],
+    [
+        lambda x: x[0] * torch.equal(x, x * 0),
+        lambda x: sum(x[i] for i in range(x.shape[0])),
+        lambda x: sum(row for row in x),
+        lambda x: x * len(x),
+        lambda x: x * int(x.shape[1]),
+        lambda x: x * x.sum().item(),
+        lambda x: x * x.sum(0)[0].tolist()[0],
+        lambda x: x if x.shape[1] < 99 else -x,
+        lambda x: x + torch.from_numpy(np.asarray(x)),
+    ],
 )
 def test_a_trace_that_would_keep_a_value_is_refused(function):
     with pytest.raises(CaptureError, match=r"test_python_code\.py:\d+ turns a tensor"):

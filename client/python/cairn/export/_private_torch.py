@@ -138,6 +138,7 @@ def shape_rule(operator: OpOverload, rule: Callable[..., Any]) -> Patch:
 _TORCH = Path(torch.__file__).parent
 # Where PyTorch's Python stands for the module's, and not for an operator's shape rule.
 LAYERS_FILES = f"{_TORCH}/nn"
+METHODS_FILES = (f"{_TORCH}/_tensor.py", f"{_TORCH}/overrides.py")  # Between a call and a mode.
 DYNAMOS_FILES = f"{_TORCH}/_dynamo/variables"
 _PLUMBING = (
     __file__,

@@ -16,9 +16,9 @@ from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from . import _private_torch, _rewrite, _rnn, _running, _shape_rules, _slicing
+from . import _private_torch, _rewrite, _rnn, _running, _shape_rules, _slicing, _torchscript
 from ._axes import Inputs
-from ._errors import CaptureError, FixedAxisError, explain_capture, is_users
+from ._errors import CaptureError, FixedAxisError, explain_capture
 from ._guards import GuardLog, input_nodes
 from ._outline import outline_of
 from ._private_torch import FakeTensorMode, pytree
@@ -157,28 +157,6 @@ class _SymbolicTracer(torch.fx.Tracer):
         return lambda: root_fn(self.root, *args, **kwargs), []
 
 
-class _Flat(torch.nn.Module):
-    """Takes and gives only tensors, as TorchScript's tracer needs."""
-
-    def __init__(self, model: torch.nn.Module, inputs: Inputs) -> None:
-        super().__init__()
-        self.model, self._inputs = model, inputs
-
-    def forward(self, *fed: torch.Tensor) -> Any:
-        args, kwargs = self._inputs.arguments(fed)
-        leaves = [it for it in pytree.tree_leaves(self.model(*args, **kwargs)) if it is not None]
-        return leaves[0] if len(leaves) == 1 else tuple(leaves)
-
-
-class _WarningOfValues(torch.overrides.TorchFunctionMode):
-    """TorchScript's tracer warns of most calls that give Python a value, but not of these."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in ("__index__", "equal", "allclose", "is_nonzero"):
-            warnings.warn("Converting a tensor", stacklevel=2)
-        return func(*args, **(kwargs or {}))
-
-
 class Tracer:
     """One attempt at capturing, with options that have no fallback."""
 
@@ -274,20 +252,8 @@ class Tracer:
     def _from_torchscript(self) -> ExportedProgram:
         inputs = self._example.copy()
         flat = inputs.flat()
-        with _capturing(), warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always")
-            with _running.restoring_buffers(self._mod), torch.no_grad(), _WarningOfValues():
-                traced = _private_torch.torchscript_trace(
-                    _Flat(self._mod, inputs), tuple(flat.leaves)
-                )
-        for warning in heard:
-            if is_users(warning.filename) and re.match(
-                "Converting a tensor|Iterating|Using len", str(warning.message)
-            ):
-                raise CaptureError(
-                    f"{Path(warning.filename).name}:{warning.lineno} turns a tensor or a size into "
-                    "a Python value, which TorchScript's trace would fix for ever"
-                )
+        with _capturing():
+            traced = _torchscript.trace(self._mod, inputs)
 
         def lift(module: GraphModule) -> ExportedProgram:
             rename_inputs(module, flat.names)
