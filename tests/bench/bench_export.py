@@ -188,6 +188,7 @@ def measure(name):
 VERDICTS = [
     ("conversion", "the lowest ratio", min, 10),
     ("whole call", "the lowest ratio", min, 2),
+    ("whole call", "the geometric mean", statistics.geometric_mean, 2),
     ("run", "the lowest ratio", min, 1 / 1.02),
     ("run", "the geometric mean", statistics.geometric_mean, 1.4),
 ]
