@@ -89,8 +89,15 @@ class Conversion : public Context {
     if (!problems_.empty()) return Problems();
     builder_.group = nullptr;
     builder_.stem = "output";
+    // NumPy has no bfloat16, so ONNX Runtime's usual call could not return it. Whoever feeds that
+    // type has other means.
+    const bool takes_bfloat16 = std::ranges::any_of(
+        builder_.main.inputs, [](const Value* it) { return it->dtype == DType::kBFloat16; });
     for (Tensor& output : outputs) {
       if (output.imaginary) output = ToPairs(output);
+      if (output->dtype == DType::kBFloat16 && !takes_bfloat16) {
+        output = Cast(output, DType::kFloat32);
+      }
       if ((!output->dtype || !output->shape) && !options_.allow_untyped_output) {
         return Invalid("the type or rank of the output '", output->name,
                        "' is not known; have its converter set them, or set allow_untyped_output");

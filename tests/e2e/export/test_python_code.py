@@ -104,6 +104,7 @@ def convolved(x, lengths):
     [
         masked,
         convolved,
+        lambda x, lengths: x.narrow(1, lengths.min() - 1, 1),
         lambda x, lengths: x[:, : max(lengths.tolist())],
         lambda x, lengths: x.new_ones(lengths.sum().item(), 2),
         lambda x, lengths: torch.stack([x[i, :n].sum(0) for i, n in enumerate(lengths.tolist())]),
@@ -217,6 +218,18 @@ def test_bfloat16():
     )
     assert len(report["verification"]["sizes"]) > 5
     assert report["verification"]["largest_difference"] < 0.05
+
+
+def test_bfloat16_comes_out_as_float32_where_none_goes_in():
+    x = frames(5)
+    [got] = run(export(Lambda(lambda x: x.bfloat16())), x)
+    assert torch.equal(got, x.bfloat16().float())
+
+
+def test_a_truth_value_is_an_output():
+    model = export(Lambda(lambda x: (torch.allclose(x, x.abs()), x.shape[1] > 3)))
+    assert [it.item() for it in run(model, frames(2).abs())] == [True, False]
+    assert [it.item() for it in run(model, frames(9))] == [False, True]
 
 
 def recurrent(cell, x):

@@ -120,7 +120,7 @@ _OBSTACLES = {
         "a size is the key of a dict, a set or a cache",
         "Compute the value in every call.",
     ),
-    "fake impl|[Mm]eta (kernel|tensor)|register_fake": (
+    "fake impl|[Mm]eta kernel|register_fake": (
         "an operator does not say what shape its result has",
         "Give it a rule with torch.library.register_fake, and a converter in a Dispatcher.",
     ),

@@ -172,7 +172,10 @@ def to_onnx(
             errors = _check_and_save(captured, exported, model, check, filename, threshold)
             report["weights"].update(errors or {})
     except native.Refusal as refusal:
-        raise ExportError(refusal.args[0]) from None
+        # The file that it names is a temporary one.
+        raise ExportError(
+            re.sub(r"^(cannot read the captured program) \S+:", r"\1:", refusal.args[0])
+        ) from None
     report["branches"] = len(captured.branches)
     report["time_export_graph_module"] = capturer.seconds
     report["time_export_builder_process"] = built - start - capturer.seconds

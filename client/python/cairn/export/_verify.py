@@ -4,13 +4,15 @@ import contextlib
 import functools
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 from torch import Tensor
+from torch.export.graph_signature import OutputKind
+from torch.fx import Node
 
 from . import _probes, _randomness, _running, _runtime_process
 from ._axes import Inputs, Sizes
@@ -36,7 +38,10 @@ class AvoidableError(VerificationError):
 
 
 class _Session:
-    def __init__(self, model: Model) -> None:
+    """The outputs at the places `widened` are bfloat16 in the module, and may be float32 here."""
+
+    def __init__(self, model: Model, widened: Collection[int]) -> None:
+        self._widened = widened
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
         try:
             onnx.checker.check_model(source, full_check=True)
@@ -57,7 +62,8 @@ class _Session:
         """Raises RuntimeError if the model fails on them."""
         pairs = zip(self.load(), inputs.flat().leaves, strict=True)
         feeds = {name: _to_array(torch.as_tensor(leaf)) for name, leaf in pairs}
-        return [_to_tensor(it) for it in _runtime_process.shared().run(self._source, feeds)]
+        outputs = map(_to_tensor, _runtime_process.shared().run(self._source, feeds))
+        return [it.bfloat16() if i in self._widened else it for i, it in enumerate(outputs)]
 
 
 def _to_array(tensor: Tensor) -> Any:
@@ -73,22 +79,36 @@ def _to_tensor(array: Any) -> Tensor:
     return tensor.view(torch.bfloat16) if tensor.dtype is torch.uint16 else tensor
 
 
+def _in_bfloat16(captured: Captured) -> set[int]:
+    program = captured.program
+    pairs = zip(
+        program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
+    )
+    own = [
+        it
+        for spec, it in pairs
+        if spec.kind is OutputKind.USER_OUTPUT and isinstance(it, Node | int | float)
+    ]
+    types = (getattr(getattr(it, "meta", {}).get("val"), "dtype", None) for it in own)
+    return {i for i, it in enumerate(types) if it is torch.bfloat16}
+
+
 def _session_with_fixed_draws(
-    model: Model, files: contextlib.ExitStack, draw: _randomness.Draw
+    captured: Captured, model: Model, files: contextlib.ExitStack, draw: _randomness.Draw
 ) -> _Session:
     if isinstance(model, onnx.ModelProto):
-        return _Session(_randomness.with_fixed_draws(model, draw))
+        return _Session(_randomness.with_fixed_draws(model, draw), _in_bfloat16(captured))
     fixed = _randomness.with_fixed_draws(onnx.load(model, load_external_data=False), draw)
     # Beside the model, where its weights may lie.
     path = Path(model).with_suffix(f".{draw.uniform}.onnx")
     files.callback(path.unlink, missing_ok=True)
     onnx.save(fixed, path)
-    return _Session(path)
+    return _Session(path, _in_bfloat16(captured))
 
 
 def _open(captured: Captured, model: Model) -> _Session:
     try:
-        session = _Session(model)
+        session = _Session(model, _in_bfloat16(captured))
         session.load()
     except VerificationError as error:
         # Nothing says which branch is at fault, so the one that is furthest off goes first.
@@ -139,7 +159,9 @@ def verify(
     with unset_fake_temporarily(), contextlib.ExitStack() as stack:
         stack.callback(_runtime_process.shared().unload)
         session = _open(captured, model)
-        fixed_session = functools.cache(functools.partial(_session_with_fixed_draws, model, stack))
+        fixed_session = functools.cache(
+            functools.partial(_session_with_fixed_draws, captured, model, stack)
+        )
 
         def run_fixed(given: Inputs, draw: _randomness.Draw) -> list[Tensor]:
             return fixed_session(draw).run(given)

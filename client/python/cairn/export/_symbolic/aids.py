@@ -10,6 +10,7 @@ from unittest.mock import patch
 import torch
 from torch.export import ExportedProgram
 
+from .._private_torch import pytree
 from . import builtins, scalars
 from .arithmetic import whole_arithmetic
 from .assertions import Assertions
@@ -30,6 +31,14 @@ class Aid(enum.Flag):
     TWO_PASSES = enum.auto()  # A loop's second pass runs as it is, like its first.
     UNROLLED = enum.auto()  # All its passes do.
     EXACT_SLICES = enum.auto()  # See _slicing.all_exact.
+
+
+def _with_truths_as_tensors(result: Any) -> Any:
+    """PyTorch cannot store a program that returns a symbolic bool."""
+    if not any(isinstance(it, torch.SymBool) for it in pytree.tree_leaves(result)):
+        return result
+    as_tensor = functools.partial(torch.scalar_tensor, dtype=torch.bool)
+    return pytree.tree_map_only(torch.SymBool, as_tensor, result)
 
 
 def _forget_replaced_tables(program: ExportedProgram) -> None:
@@ -62,7 +71,7 @@ class Aids:
         @functools.wraps(forward)
         def aided(*args: Any, **kwargs: Any) -> Any:
             with self._during_forward(mod, scopes, buffers) as loops:
-                result = forward(*args, **kwargs)
+                result = _with_truths_as_tensors(forward(*args, **kwargs))
                 return loops.results(result) if loops else result
 
         while True:

@@ -27,14 +27,14 @@ def _tensor_of_number(number: Any, dtype: Any = None, device: Any = None, **_: A
     return torch.scalar_tensor(number, dtype=dtype or usual, device=device)
 
 
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) else value
+
+
 def _with_numbers(index: Any) -> tuple[Any, ...]:
     """PyTorch 2.11 fixes a slice's bound if that is a tensor."""
-
-    def number(bound: Any) -> Any:
-        return bound.item() if isinstance(bound, Tensor) else bound
-
     return tuple(
-        slice(number(it.start), number(it.stop), it.step) if isinstance(it, slice) else it
+        slice(_number(it.start), _number(it.stop), it.step) if isinstance(it, slice) else it
         for it in (index if isinstance(index, tuple) else (index,))
     )
 
@@ -56,6 +56,10 @@ def _assign_at(tensor: Tensor, index: Any, values: Any) -> None:
         tensor[parts].fill_(values)
 
 
+def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+    return torch.narrow(input, dim, _number(start), _number(length))
+
+
 def _are_equal(first: Tensor, second: Tensor) -> Any:
     return first.shape == second.shape and (first == second).all().item()
 
@@ -70,6 +74,8 @@ _REPLACEMENTS: dict[Any, Any] = {
     Tensor.__bool__: truth,
     Tensor.__getitem__: _read_at,
     Tensor.__setitem__: _assign_at,
+    torch.narrow: _narrow,
+    Tensor.narrow: _narrow,
     torch.equal: _are_equal,
     Tensor.equal: _are_equal,
     torch.allclose: _are_close,
