@@ -337,6 +337,12 @@ def test_another_way_is_tried_by_itself():
     assert_same(model, module, frames(7, 3))
 
 
+def test_another_way_is_not_taken_where_it_may_lose_a_bound():
+    module = Lambda(lambda x: torch.from_numpy(np.tanh(x.numpy())) / max(x.max().item(), 1.0))
+    with pytest.raises(CaptureError, match="NumPy"):
+        export(module)
+
+
 def test_a_scripted_part_is_traced():
     module = Lambda(lambda part, x: part(x) + 1, torch.jit.script(nn.Linear(4, 3)))
     assert_same(export(module), module, frames(7, 3))

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
-from . import _running, _strategies
+from . import _rewrite, _running, _strategies
 from ._attempt import Subject
 from ._axes import Inputs, Sizes
 from ._captured import Captured
-from ._errors import FixedAxisError, LoopError, is_known_obstacle
+from ._errors import CaptureError, FixedAxisError, LoopError, is_known_obstacle
 from ._options import ExportOptions
 from ._private_torch import unset_fake_temporarily
 from ._probes import Prober
@@ -23,6 +23,11 @@ from ._symbolic.aids import Aid
 from ._trial_run import try_example
 
 HasConverter = Callable[[str], bool]
+
+
+def _reads_a_float(program: torch.export.ExportedProgram) -> bool:
+    values = (it.meta.get("val") for it in _rewrite.calls(program.graph_module))
+    return any(isinstance(it, torch.SymFloat) and free_unbacked_symbols(it) for it in values)
 
 
 class Capturer:
@@ -63,13 +68,17 @@ class Capturer:
     def first(self, has_converter: HasConverter | None = None) -> Captured:
         """A program in which every axis varies that is to. Other operators are decomposed."""
         subject = replace(self._subject, has_converter=has_converter)
+
+        def attempt(options: ExportOptions) -> Captured:
+            captured = self._at_any_size(subject, options)
+            is_unasked = options.strict and not (self._options.strict or self._options.fallback)
+            if is_unasked and _reads_a_float(captured.program):
+                raise CaptureError("strict capture may lose the bound in max(x.item(), 1.0)")
+            return captured
+
         with self._working():
             return _strategies.first_success(
-                self._options,
-                self._mod,
-                lambda options: self._at_any_size(subject, options),
-                subject.verbose,
-                then=self._other_ways,
+                self._options, self._mod, attempt, subject.verbose, then=self._other_ways
             )
 
     def other(self, first: Captured, sizes: Sizes, has_converter: HasConverter) -> Captured:
