@@ -45,19 +45,24 @@ def sources_of_archives() -> dict[str, str]:
     }
 
 
-def leave_out_icu_tables(folder: Path) -> None:
-    """SQLite links ICU for collations that cairn never asks for, and its tables take 8 MiB packed.
+def leave_out_icu(folder: Path) -> None:
+    """SQLite links ICU for collations and case folding, which none of cairn's queries uses.
 
-    ICU only needs their symbol to exist, and reports an error to whoever asks for them.
+    ICU would take a third of the bundle, so functions that abort stand in for it.
     """
-    for library in folder.glob("libicudata.so.*"):
-        source = f"const char icudt{library.suffix[1:]}_dat[64] = {{0}};"
+    listing = ["nm", "--dynamic", "--undefined-only", "-j", str(folder / "libsqlite3.so.0")]
+    imported = subprocess.check_output(listing, text=True).split()
+    for library in folder.glob("libicu*.so.*"):
+        # Each of ICU's names ends in its version.
+        names = [name for name in imported if name.endswith(f"_{library.suffix[1:]}")]
+        source = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in names)
         command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", str(library)]
         subprocess.run(command, input=source, text=True, check=True)
 
 
 def assemble(folder: Path) -> None:
     standalone.add_prebuilt(folder)
+    subprocess.run(["strip", "--strip-unneeded", *folder.glob("prebuilt/lib/*.a")], check=True)
     compiled_there = standalone.ops_libraries(with_cuda=True)
     modules = [file for file in (BUILD / "python").rglob("*.so") if file not in compiled_there]
     files = [*(BUILD / "bin").iterdir(), *modules, *(BUILD / name for name in TEST_TOOLS.values())]
@@ -81,7 +86,7 @@ def assemble(folder: Path) -> None:
             subprocess.run(["strip", "--strip-unneeded", "-o", copy, file], check=True)
         libraries.gather({name: stripped[file] for name, file in needed.items()}, shared)
     libraries.add_linker_name(shared)
-    leave_out_icu_tables(shared)
+    leave_out_icu(shared)
     # For LD_LIBRARY_PATH: the host's Python must start with a C++ runtime that is new enough.
     (folder / "lib/runtime").mkdir()
     for runtime in ("libstdc++.so.6", "libgcc_s.so.1"):
@@ -95,7 +100,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         folder, packed = Path(scratch, "bundle"), Path(scratch, ARCHIVE.name)
         assemble(folder)
-        compress = "--use-compress-program=xz --x86 --lzma2=preset=6,dict=64MiB"
+        compress = "--use-compress-program=xz --x86 --lzma2=preset=6,dict=192MiB,pb=0,lc=4"
         subprocess.run(
             ["tar", "-cf", packed, compress, "--sort=name", "-C", folder, "."], check=True
         )
