@@ -22,6 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUNDLE = ROOT / "build/gpu-bundle.tar.xz"
+ON_CARDS = ROOT / "tests/e2e/on_cards"
 JOBS = int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
 LINES_SHOWN = 40
 # A kernel that hangs must leave time for the other steps.
@@ -149,30 +150,37 @@ class Host:
         saw_no_gpu = any("SKIPPED" in line and "needs a GPU" in line for line in lines)
         return passed and (self.emulate or not saw_no_gpu), lines
 
+    def test_files(self, log: str, selections: dict[Path, str]) -> bool:
+        """A failed kernel spoils the GPU for its whole process, so each file has its own."""
+
+        def test(file: Path) -> tuple[bool, list[str]]:
+            return self.test(f"{log}-{file.stem}", file, selections[file])
+
+        with ThreadPoolExecutor(JOBS) as pool:
+            results = list(pool.map(test, selections))
+        with (self.logs / f"{log}.log").open("w") as whole:
+            for file, (passed, lines) in zip(selections, results, strict=True):
+                (self.logs / f"{log}-{file.stem}.log").unlink()
+                print(f"==== {file.name}", *lines, sep="\n", file=whole)
+                shown = lines[-1 if passed else -5 :]
+                print(f"{file.name}:", "\n  ".join(line[:200] for line in shown))
+        return bool(results) and all(passed for passed, _ in results)
+
+    def driver(self) -> bool:
+        return self.test_files("driver", {ON_CARDS / "test_real_driver.py": ""})
+
     def trainer(self) -> bool:
-        file = ROOT / "tests/e2e/test_accelerator.py"
-        passed, lines = self.test("trainer", file, "cuda and not really_linked")
-        print(*(line[:200] for line in lines[-1 if passed else -LINES_SHOWN :]), sep="\n")
-        return passed
+        selections = {
+            ROOT / "tests/e2e/test_accelerator.py": "cuda and not really_linked",
+            ON_CARDS / "test_layer_kernels.py": "cuda",
+            ON_CARDS / "test_recipes.py": "",
+        }
+        return self.test_files("trainer", selections)
 
     def ops(self) -> bool:
-        # A failed kernel spoils the GPU for its whole process, so each file has its own.
-        def test(file: Path) -> tuple[bool, list[str]]:
-            left_out = [*NEED_THE_MAIN_BUILD, *([] if self.emulate else ["emulated"])]
-            return self.test(f"ops-{file.stem}", file, f"not ({' or '.join(left_out)})")
-
+        left_out = [*NEED_THE_MAIN_BUILD, *([] if self.emulate else ["emulated"])]
         files = sorted((ROOT / "tests/e2e/native_ops").glob("test_*.py"))
-        with ThreadPoolExecutor(JOBS) as pool:
-            results = list(pool.map(test, files))
-        with (self.logs / "ops.log").open("w") as log:
-            for file, (passed, lines) in zip(files, results, strict=True):
-                (self.logs / f"ops-{file.stem}.log").unlink()
-                print(f"==== {file.name}", *lines, sep="\n", file=log)
-                print(
-                    f"{file.name}:",
-                    "\n  ".join(line[:200] for line in lines[-1 if passed else -5 :]),
-                )
-        return bool(results) and all(passed for passed, _ in results)
+        return self.test_files("ops", dict.fromkeys(files, f"not ({' or '.join(left_out)})"))
 
 
 STEPS: dict[str, Callable[[Host], bool]] = {
@@ -180,6 +188,7 @@ STEPS: dict[str, Callable[[Host], bool]] = {
     "build": Host.build,
     "doctor": Host.doctor,
     "cards": Host.cards,
+    "driver": Host.driver,
     "training": Host.training,
     "trainer": Host.trainer,
     "ops": Host.ops,

@@ -1,4 +1,5 @@
-set(sources automata.cu backend.cu block_sparse.cu ctc.cu edit_distance.cu lstm.cu transducer.cu)
+set(sources automata.cu backend.cu block_sparse.cu ctc.cu edit_distance.cu lstm.cu transducer.cu
+  layers/kernels.cu)
 # The emulator in tests/ compiles the same files for the host.
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY CAIRN_CUDA_SOURCES ${sources})

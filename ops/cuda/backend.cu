@@ -8,15 +8,6 @@
 namespace cairn::ops {
 namespace cuda {
 
-Gpu::Gpu(cudaStream_t stream, cublasHandle_t blas, Backend& memory)
-    : stream_(stream), blas_(blas), memory_(memory) {
-  int device = 0;
-  Check(cudaGetDevice(&device));
-  Check(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, device));
-  Check(
-      cudaDeviceGetAttribute(&most_shared_bytes_, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-}
-
 void Gpu::Multiply(ConstMatrix a, ConstMatrix b, Matrix c, bool accumulate) {
   if (c.rows == 0 || c.columns == 0) return;
   if (c.column_stride != 1)
@@ -41,8 +32,8 @@ void Gpu::Multiply(ConstMatrix a, ConstMatrix b, Matrix c, bool accumulate) {
 void Gpu::CopyOrZero(const float* from, int64_t count, float* to) {
   if (!to || count == 0) return;
   const size_t bytes = count * sizeof(float);
-  Check(from ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_)
-             : cudaMemsetAsync(to, 0, bytes, stream_));
+  Check(from ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream())
+             : cudaMemsetAsync(to, 0, bytes, stream()));
 }
 
 class CudaBackend final : public PortableBackend<CudaBackend>, public Gpu {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/cuda/backend.h"
+#include "ops/cuda/layers/kernels.h"
 #include "ops/torch/devices.h"
 #include "ops/torch/torch_errors.h"
 
@@ -55,3 +56,8 @@ bool IsCapturing(int32_t index) {
 
 // For `cairn doctor`. As in "75,80".
 extern "C" const char* cairn_gpu_architectures() { return CAIRN_GPU_ARCHITECTURES; }
+
+// For the trainer.
+extern "C" cairn::ops::layers::Kernels* cairn_new_layer_kernels(void* stream) {
+  return cairn::ops::layers::NewKernels(stream);
+}

@@ -143,7 +143,9 @@ def test_rows_that_pad_a_batch_change_nothing(tmp_path, setting, card):
 
 def test_the_gradient_with_dropout_is_that_of_the_loss(tmp_path, setting, card):
     """The masks follow from the step, so a step from shifted weights shows the loss's slope."""
-    layers = [LAYERS["conformer"][0], CONFORMER | {"dropout": 0.3, "attention_dropout": 0.3}]
+    dropping = CONFORMER | {"dropout": 0.3, "attention_dropout": 0.3}
+    # Only one head is wide enough for cairn's own attention on a GPU.
+    layers = [LAYERS["conformer"][0], dropping, dropping | {"heads": 1}]
     params = setting["conformer"] | {"model": {"layers": layers}, "dev": None, "learning_rate": 0}
     params |= {"batch": {"max_sequences": 32}, "max_gradient_norm": None, "env": card}
 

@@ -73,6 +73,10 @@ class StandIn final : public train::Accelerator {
   }
   void Use(int index) override { CurrentState().card = static_cast<c10::DeviceIndex>(index); }
 
+  std::unique_ptr<ops::layers::Kernels> LayerKernels() const override {
+    return EmulatedLayerKernels();
+  }
+
   train::GpuMemory Memory() const override {
     const State& state = CurrentState();
     return {state.used, state.most_used, state.most_used, state.capacity - state.most_used};

@@ -15,8 +15,11 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
+
+#include "ops/cuda/layers/kernels.h"
 
 namespace cairn::stand_in {
 
@@ -50,6 +53,8 @@ void Defer(Work delivery);
 bool IsOnUploadStream();
 bool IsPinned(const void* address);
 void Trace(const std::string& line);
+
+std::unique_ptr<ops::layers::Kernels> EmulatedLayerKernels();
 
 // The same memory as a CPU tensor. It does not keep that memory alive.
 at::Tensor OnHost(const at::Tensor& tensor);

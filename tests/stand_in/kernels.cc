@@ -204,9 +204,18 @@ std::tuple<Tensor, Tensor> GruCell(const Tensor& input, const Tensor& hidden, co
   return {candidate.lerp(h, x[1].add(y[1]).sigmoid()), Tensor()};
 }
 
+// PyTorch has this for GPUs only.
+Tensor ProductInType(const Tensor& a, const Tensor& b, at::ScalarType type) {
+  return a.to(type).mm(b.to(type));
+}
+
 torch::CppFunction CpuKernel() { return torch::CppFunction::makeFromBoxedFunction<&RunOnCpu>(); }
 
 }  // namespace
+
+std::unique_ptr<ops::layers::Kernels> EmulatedLayerKernels() {
+  return std::unique_ptr<ops::layers::Kernels>(ops::layers::NewKernels(nullptr));
+}
 
 Tensor OnHost(const Tensor& tensor) {
   if (!IsOnDevice(tensor)) return tensor;
@@ -225,6 +234,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("unfold", at::native::unfold);
+  library.impl("mm.dtype", ProductInType);
   for (const char* name : {"convolution", "convolution_backward", "native_layer_norm"})
     library.impl(name, CpuKernel());
 }

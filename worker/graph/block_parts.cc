@@ -94,7 +94,7 @@ Value SiluDropout(Builder& b, Value x, double dropout) {
 }
 
 Value FeedForward(Builder& b, const BlockOptions& options, const std::string& name, Value x) {
-  x = b.LayerNorm(name + "norm.", x, options.dim);
+  x = b.LayerNorm(name + "norm.", x, options.dim, NormUse::kProducts);
   x = b.Linear(name + "expand.", x, options.dim, options.feed_forward_dim);
   x = SiluDropout(b, x, options.dropout);
   return b.Linear(name + "project.", x, options.feed_forward_dim, options.dim);

@@ -57,10 +57,14 @@ List Builder::LstmWeights(int64_t inputs, int64_t units, bool bidirectional) {
   return weights;
 }
 
-Value Builder::LayerNorm(const std::string& name, Value x, int64_t dim) {
-  return Call("aten::layer_norm",
-              {x, List{dim}, AddWeight(name + "weight", {dim}, Start::kConstant, 1),
-               AddWeight(name + "bias", {dim}, Start::kConstant, 0)});
+Value Builder::LayerNorm(const std::string& name, Value x, int64_t dim, NormUse use) {
+  const Value weight = AddWeight(name + "weight", {dim}, Start::kConstant, 1);
+  const Value bias = AddWeight(name + "bias", {dim}, Start::kConstant, 0);
+  const bool applies_silu = use == NormUse::kSiluThenProducts;
+  if (form_ != Form::kPortable)
+    return Call("fused::layer_norm", {x, weight, bias, use != NormUse::kAnything, applies_silu});
+  x = Call("aten::layer_norm", {x, List{dim}, weight, bias});
+  return applies_silu ? Call("aten::silu", {x}) : x;
 }
 
 Value Builder::BatchNorm(const std::string& name, Value x, int64_t dim, Value padding) {

@@ -17,6 +17,10 @@ enum class Form {
               // exported.
 };
 
+// What a layer norm's result goes into. Under autocast, one that only products read need not be
+// written in float32.
+enum class NormUse { kAnything, kProducts, kSiluThenProducts };
+
 // Appends to a graph. Weights are named and started as by PyTorch's modules of the same kind.
 class Builder {
  public:
@@ -45,7 +49,7 @@ class Builder {
   Value Linear(const std::string& name, Value x, int64_t inputs, int64_t outputs, bool bias = true);
   // Those of one layer, as cairn::lstm_layer takes them.
   List LstmWeights(int64_t inputs, int64_t units, bool bidirectional);
-  Value LayerNorm(const std::string& name, Value x, int64_t dim);
+  Value LayerNorm(const std::string& name, Value x, int64_t dim, NormUse use = NormUse::kAnything);
   // Over the last axis, with statistics from the frames where `padding` is false.
   Value BatchNorm(const std::string& name, Value x, int64_t dim, Value padding);
 

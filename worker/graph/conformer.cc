@@ -77,7 +77,7 @@ class Blocks {
   }
 
   Value Attention(const std::string& name, Value x) {
-    x = b_.LayerNorm(name + "norm.", x, dim_);
+    x = b_.LayerNorm(name + "norm.", x, dim_, NormUse::kProducts);
     AttentionWeights weights{name};
     for (const char* part : {"query.", "key.", "value."})
       weights.projections.push_back(b_.LinearWeights(name + part, dim_, dim_));
@@ -160,7 +160,8 @@ class Blocks {
 
   Value Convolution(const std::string& name, Value x) {
     const int64_t taps = options_.kernel_size;
-    x = b_.Linear(name + "expand.", b_.LayerNorm(name + "norm.", x, dim_), dim_, 2 * dim_);
+    x = b_.LayerNorm(name + "norm.", x, dim_, NormUse::kProducts);
+    x = b_.Linear(name + "expand.", x, dim_, 2 * dim_);
     const double bound = 1 / std::sqrt(taps);
     const Value weight =
         b_.AddWeight(name + "depthwise.weight", {dim_, 1, taps}, Start::kUniform, bound);
@@ -180,9 +181,10 @@ class Blocks {
     } else {
       x = b_.Call("fused::gated_depthwise", {x, lengths_, frame_padding_, weight, bias, is_causal});
     }
-    x = options_.batch_norm ? b_.BatchNorm(name + "inner_norm.", x, dim_, padding_)
-                            : b_.LayerNorm(name + "inner_norm.", x, dim_);
-    return b_.Linear(name + "project.", SiluDropout(b_, x, /*dropout=*/0), dim_, dim_);
+    const std::string norm = name + "inner_norm.";
+    x = options_.batch_norm ? SiluDropout(b_, b_.BatchNorm(norm, x, dim_, padding_), /*dropout=*/0)
+                            : b_.LayerNorm(norm, x, dim_, NormUse::kSiluThenProducts);
+    return b_.Linear(name + "project.", x, dim_, dim_);
   }
 
   Builder& b_;

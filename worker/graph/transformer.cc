@@ -86,7 +86,7 @@ class TransformerBlocks {
   }
 
   Value SelfAttention(const std::string& name, int64_t block, Value x) {
-    Value normed = b_.LayerNorm(name + "norm.", x, options_.dim);
+    Value normed = b_.LayerNorm(name + "norm.", x, options_.dim, NormUse::kProducts);
     if (cache_ != nullptr) normed = b_.Reshape(normed, {-1, 1, options_.dim});
     const auto project = [&](const char* part, bool turns) {
       const Value heads = ProjectToHeads(b_, options_, name + part, normed, options_.dim);
@@ -119,7 +119,7 @@ class TransformerBlocks {
   // In a step, the sequences of a row stand where its frames otherwise do. So they share the row's
   // memory, which is never copied for them.
   Value CrossAttention(const std::string& name, int64_t block, Value x) {
-    const Value normed = b_.LayerNorm(name + "norm.", x, options_.dim);
+    const Value normed = b_.LayerNorm(name + "norm.", x, options_.dim, NormUse::kProducts);
     return Attend(name, ProjectToHeads(b_, options_, name + "query.", normed, options_.dim),
                   memory_->heads.at(2 * block), memory_->heads.at(2 * block + 1), visible_memory_,
                   false);

@@ -29,7 +29,8 @@ set(sources
   losses/transducer
   losses/transducer_recognition
   export/check export/files export/job export/label_exports export/sherpa_encoders export/sherpa_onnx
-  export/small_model export/streaming export/streaming_graph export/transducer_export export/wrapper)
+  export/small_model export/streaming export/streaming_graph export/transducer_export export/wrapper
+  gpu_layers layer_check)
 list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
 add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})
 target_include_directories(cairn_trainer PUBLIC ${PROJECT_SOURCE_DIR})

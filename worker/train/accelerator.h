@@ -7,9 +7,11 @@
 #include <c10/util/intrusive_ptr.h>
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "ops/cuda/layers/kernels.h"
 #include "worker/train/rendezvous.h"
 
 namespace c10d {
@@ -52,6 +54,7 @@ class Accelerator {
   // Makes a card the current one. All that follows concerns it and its current stream.
   virtual void Use(int index) = 0;
 
+  virtual std::unique_ptr<ops::layers::Kernels> LayerKernels() const = 0;
   virtual GpuMemory Memory() const = 0;
   // Waits for the card before and after `work`.
   virtual double Seconds(const std::function<void()>& work) = 0;

@@ -15,6 +15,7 @@
 #include "worker/train/collectives.h"
 
 extern "C" const char* cairn_gpu_architectures();
+extern "C" cairn::ops::layers::Kernels* cairn_new_layer_kernels(void* stream);
 
 namespace cairn::train {
 namespace {
@@ -80,6 +81,11 @@ class CudaAccelerator final : public Accelerator {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
     pool_ = {};
+  }
+
+  std::unique_ptr<ops::layers::Kernels> LayerKernels() const override {
+    return std::unique_ptr<ops::layers::Kernels>(
+        cairn_new_layer_kernels(c10::cuda::getCurrentCUDAStream().stream()));
   }
 
   GpuMemory Memory() const override {

@@ -9,9 +9,9 @@
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/glu.h>
+#include <ATen/ops/layer_norm.h>
 #include <ATen/ops/linear.h>
-#include <ATen/ops/native_dropout.h>
-#include <ATen/ops/native_dropout_backward.h>
+#include <ATen/ops/mm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/silu.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -22,6 +22,8 @@
 #include <numeric>
 
 #include "worker/train/cpu_layers.h"
+#include "worker/train/gpu_layers.h"
+#include "worker/train/runtime.h"
 
 namespace cairn::train {
 namespace {
@@ -36,24 +38,38 @@ bool IsAutocast(const at::Tensor& x) {
   return at::autocast::is_autocast_enabled(x.device().type());
 }
 
+at::ScalarType AutocastType(const at::Tensor& x) {
+  return at::autocast::get_autocast_dtype(x.device().type());
+}
+
 at::Tensor AsType(const at::Tensor& x, at::ScalarType type) {
   return x.scalar_type() == type ? x : x.to(type);
 }
 
-// Autograd's own way back through at::linear makes three times as many calls.
+// Autograd's own way back through at::linear makes three times as many calls. The float32 weights
+// are converted to the type of x.
 struct RowsLinear : torch::autograd::Function<RowsLinear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight,
                             const std::optional<at::Tensor>& bias) {
-    context->save_for_backward({x, weight});
+    const at::Tensor factor = AsType(weight, x.scalar_type());
+    context->save_for_backward({x, factor});
     context->saved_data["has_bias"] = bias.has_value();
-    return at::linear(x, weight, bias);
+    return at::linear(x, factor, bias ? AsType(*bias, x.scalar_type()) : bias);
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& given) {
     const Tensors saved = context->get_saved_variables();
-    return {context->needs_input_grad(0) ? given[0].mm(saved[1]) : at::Tensor(),
-            given[0].t().mm(saved[0]),
-            context->saved_data["has_bias"].toBool() ? given[0].sum(0) : at::Tensor()};
+    const at::Tensor& gradient = given[0];
+    // From Ampere on, a card writes its float32 sums as they are, which saves two conversions.
+    const bool widens = gradient.scalar_type() != at::kFloat && !gradient.is_cpu() &&
+                        CurrentGpu().card.architecture >= 80;
+    Tensors gradients = {
+        context->needs_input_grad(0) ? gradient.mm(saved[1]) : at::Tensor(),
+        widens ? at::mm(gradient.t(), saved[0], at::kFloat) : gradient.t().mm(saved[0]),
+        {}};
+    if (context->saved_data["has_bias"].toBool())
+      gradients[2] = widens ? gradient.sum(0, /*keepdim=*/false, at::kFloat) : gradient.sum(0);
+    return gradients;
   }
 };
 
@@ -67,9 +83,7 @@ at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, std::optional<a
   }
   if (!is_plain || x.dim() != 2 || !weight.requires_grad()) return at::linear(x, weight, bias);
   if (!IsAutocast(x)) return RowsLinear::apply(x, weight, bias);
-  const at::ScalarType type = at::autocast::get_autocast_dtype(x.device().type());
-  if (bias) bias = AsType(*bias, type);
-  return RowsLinear::apply(AsType(x, type), AsType(weight, type), bias);
+  return RowsLinear::apply(AsType(x, AutocastType(x)), weight, bias);
 }
 
 // Tensors of one shape, joined along their first axis.
@@ -84,29 +98,24 @@ struct JoinedRows : torch::autograd::Function<JoinedRows> {
   }
 };
 
-// One kernel applies the mask and the share to the branch's gradient.
-struct DroppedBranch : torch::autograd::Function<DroppedBranch> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& residual,
-                            const at::Tensor& branch, double share, double rate) {
-    const auto [dropped, mask] = at::native_dropout(branch, rate, /*train=*/true);
-    context->save_for_backward({mask});
-    context->saved_data["scale"] = share / (1 - rate);
-    return residual.add(dropped, share);
-  }
-
-  static Tensors backward(AutogradContext* context, const Tensors& given) {
-    const at::Tensor mask = context->get_saved_variables()[0];
-    const double scale = context->saved_data["scale"].toDouble();
-    return {given[0], at::native_dropout_backward(given[0], mask, scale), {}, {}};
-  }
-};
-
 // (x, rate)
 at::Tensor SiluDropout(const Values& it) {
   const at::Tensor& x = it[0].toTensor();
   const double rate = it[1].toDouble();
   if (SuitsCpuKernels(x)) return cpu::Dropout(x, {.rate = rate, .applies_silu = true});
-  return Dropout(at::silu(x), rate);
+  const at::Tensor result = gpu::Dropout(x, {.rate = rate, .applies_silu = true});
+  return result.defined() ? result : Dropout(at::silu(x), rate);
+}
+
+// (x, weight, bias, is_for_products, applies_silu)
+at::Tensor LayerNorm(const Values& it) {
+  const at::Tensor &x = it[0].toTensor(), &weight = it[1].toTensor(), &bias = it[2].toTensor();
+  const bool applies_silu = it[4].toBool();
+  const at::ScalarType type = IsAutocast(x) && it[3].toBool() ? AutocastType(x) : at::kFloat;
+  at::Tensor result = gpu::LayerNorm(x, weight, bias, type, applies_silu);
+  if (result.defined()) return result;
+  result = at::layer_norm(x, weight.sizes(), weight, bias);
+  return applies_silu ? SiluDropout({result, 0.0}) : result;
 }
 
 // (residual, branch, share, rate)
@@ -115,8 +124,8 @@ at::Tensor AddDropout(const Values& it) {
   const double share = it[2].toDouble(), rate = it[3].toDouble();
   if (SuitsCpuKernels(residual) && SuitsCpuKernels(branch))
     return cpu::Dropout(branch, {.rate = rate, .scale = share}, residual);
-  if (rate > 0 && !branch.is_cpu()) return DroppedBranch::apply(residual, branch, share, rate);
-  return residual.add(Dropout(branch, rate), share);
+  const at::Tensor result = gpu::Dropout(branch, {.rate = rate, .scale = share}, residual);
+  return result.defined() ? result : residual.add(Dropout(branch, rate), share);
 }
 
 // (x [batch * time, 2 dim], lengths, padding [batch, time, 1], weight, bias, is_causal)
@@ -125,6 +134,10 @@ at::Tensor GatedDepthwise(const Values& it) {
   const at::Tensor &weight = it[3].toTensor(), &bias = it[4].toTensor();
   const bool is_causal = it[5].toBool();
   if (SuitsCpuKernels(x)) return cpu::GatedDepthwise(x, it[1].toTensor(), weight, bias, is_causal);
+  if (at::Tensor result = gpu::GatedDepthwise(x, it[1].toTensor(), weight, bias, is_causal);
+      result.defined()) {
+    return result;
+  }
   const int64_t dim = weight.size(0), taps = weight.size(2);
   at::Tensor gated = at::glu(x).view({padding.size(0), -1, dim}).masked_fill(padding, 0);
   if (is_causal) gated = at::constant_pad_nd(gated, {0, 0, taps - 1, 0});
@@ -186,9 +199,14 @@ at::Tensor RelativeAttention(const Values& it) {
   const at::Tensor &content_bias = it[2].toTensor(), &position_bias = it[3].toTensor();
   const at::Tensor& lengths = it[4].toTensor();
   const double rate = it[6].toDouble();
-  if (SuitsCpuKernels(projected) && rate == 0) {
+  const ops::AttentionWindow window{it[7].toInt(), it[8].toInt()};
+  if (SuitsCpuKernels(projected) && rate == 0)
     return cpu::RelativeAttention(projected, distances, content_bias, position_bias, lengths,
-                                  {it[7].toInt(), it[8].toInt()});
+                                  window);
+  if (at::Tensor result = gpu::RelativeAttention(projected, distances, content_bias, position_bias,
+                                                 lengths, rate, window);
+      result.defined()) {
+    return result;
   }
   const int64_t heads = content_bias.size(0), size = content_bias.size(2);
   const at::ScalarType type = projected.scalar_type();
@@ -255,6 +273,7 @@ Kernel FindFusedOperator(const std::string& op) {
       {"fused::halving_convolution", HalvingConvolution},
       {"fused::join_rows",
        [](const Values& it) { return JoinedRows::apply(at::TensorList(TensorsOf(it[0]))); }},
+      {"fused::layer_norm", LayerNorm},
       {"fused::relative_attention", RelativeAttention},
       {"fused::silu_dropout", SiluDropout}};
   const auto found = operators.find(op);

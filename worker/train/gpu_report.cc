@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "ops/torch/card_check.h"
 #include "proto/spec/struct_json.h"
+#include "worker/train/layer_check.h"
 #include "worker/train/learner.h"
 #include "worker/train/races.h"
 #include "worker/train/runtime.h"
@@ -119,6 +120,12 @@ bool CheckKernels(at::Device device) {
   for (const ops::Operator& op : ops::AllOperators()) {
     passed &= Row(op.Name(), [&] {
       ops::CheckOnCard(op, own);
+      return "equals the CPU";
+    });
+  }
+  for (const std::string& op : LayersWithGpuKernels()) {
+    passed &= Row(op, [&] {
+      CheckLayerOnCard(op, device);
       return "equals the CPU";
     });
   }

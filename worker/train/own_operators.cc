@@ -8,6 +8,7 @@
 #include "worker/graph/size_expression.h"
 #include "worker/train/fused_operators.h"
 #include "worker/train/host_twins.h"
+#include "worker/train/layer_check.h"
 #include "worker/train/recurrent.h"
 
 namespace cairn::train {
@@ -134,7 +135,10 @@ Kernel FindOwnOperator(const std::string& op, std::vector<Function> functions, a
     };
   }
   if (Kernel recurrent = FindRecurrentOperator(op)) return recurrent;
-  if (Kernel fused = FindFusedOperator(op)) return fused;
+  if (Kernel fused = FindFusedOperator(op)) {
+    CheckLayerOnCardOnce(op, device);
+    return fused;
+  }
   if (op == "aten::batch_norm") return CheckedBatchNorm;
   if (op == "aten::item" || op == "aten::_local_scalar_dense") {
     return [](Values& it) { it = {HostTwins::Of(it[0].toTensor()).item()}; };

@@ -6,7 +6,7 @@ target_compile_options(cairn_emulator PRIVATE -U_FORTIFY_SOURCE)
 
 get_property(cuda_sources GLOBAL PROPERTY CAIRN_CUDA_SOURCES)
 set_source_files_properties(${cuda_sources} PROPERTIES
-  LANGUAGE CXX COMPILE_OPTIONS "-O1;-UNDEBUG;-Wno-unknown-pragmas;-Wno-sign-compare")
+  LANGUAGE CXX COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-UNDEBUG;-Wno-unknown-pragmas;-Wno-sign-compare")
 cairn_library(cairn_emulated_kernels SOURCES ${cuda_sources} DEPS cairn_emulator)
 
 add_library(cairn_emulated_ops MODULE switch.cc)

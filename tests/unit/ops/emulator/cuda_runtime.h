@@ -51,6 +51,7 @@ T __shfl_up_sync(unsigned lanes, T value, unsigned distance) {
   const unsigned lane = threadIdx.x % 32;
   return __shfl_sync(lanes, value, lane < distance ? lane : lane - distance);
 }
+inline float __fdividef(float a, float b) { return a / b; }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 // NOLINTEND(bugprone-reserved-identifier)
