@@ -1,6 +1,9 @@
-// The LSTM around its time loop (lstm_steps.cuh): cuBLAS does the products over many frames.
-#include "ops/cuda/gpu.cuh"
+// The LSTM around its time loop: cuBLAS does the products over many frames.
+#include <span>
+#include <vector>
+
 #include "ops/cuda/lstm_steps.cuh"
+#include "ops/cuda/lstm_tiles.cuh"
 
 namespace cairn::ops::cuda {
 namespace lstm {
@@ -10,6 +13,7 @@ struct Pass {
   Pass(Gpu& gpu, const LstmProblem& problem, const LstmResults& results, int64_t index)
       : gpu(gpu),
         problem(problem),
+        index(index),
         direction(problem.directions[index]),
         cell{problem.batch,
              problem.hidden,
@@ -52,6 +56,7 @@ struct Pass {
 
   Gpu& gpu;
   const LstmProblem& problem;
+  int64_t index;
   const LstmDirection& direction;
   Cell cell;
   int64_t state_size;
@@ -147,93 +152,197 @@ ConstMatrix RowOfOnes(Gpu& gpu, int64_t count) {
   return {ones, 1, count};
 }
 
-void Forward(const Pass& pass, float* final_c, float* final_h) {
-  Gpu& gpu = pass.gpu;
-  const LstmProblem& problem = pass.problem;
-  LaunchShape shape;
-  const StepWeights weights = PrepareSteps(pass, /*backward=*/false, shape);
-  const ForwardState state{pass.NewState(pass.direction.initial_c),
-                           pass.NewState(pass.direction.initial_h, 2), pass.output,
-                           pass.saved_cells};
-  const Matrix inputs = pass.NewSpanMatrix(problem.projects_input ? problem.input_size : 0);
-  const Matrix gates = pass.saved_gates ? Matrix{pass.saved_gates, inputs.rows, 4 * problem.hidden}
-                                        : pass.NewSpanMatrix(4 * problem.hidden);
-  for (int64_t begin = 0; begin < pass.visits; begin += pass.span_visits) {
-    const Visits span = pass.SpanAt(begin, gates.data);
-    GatherInputs(pass, begin, pass.RowsOf(span, problem.projects_input ? inputs : gates));
-    if (problem.projects_input) {
-      gpu.Multiply(pass.RowsOf(span, inputs), pass.direction.input_weights,
-                   pass.RowsOf(span, gates), false);
+// Runs the frames of one span for all of its directions, with the kernels that suit them.
+template <typename State>
+class TimeLoop {
+ public:
+  static constexpr bool kBackward = std::is_same_v<State, BackwardState>;
+
+  TimeLoop(std::span<const Pass> passes, std::optional<TilePlan> plan)
+      : passes_(passes), has_tiles_(plan.has_value()) {
+    if (!plan) {
+      weights_ = PrepareSteps(passes[0], kBackward, shape_);
+      return;
     }
-    gpu.Launch(ForwardSteps, shape, pass.cell, weights, span, state);
+    work_.plan = *plan;
+    shape_ = plan->Shape(passes[0].problem.hidden);
+    for (size_t i = 0; kBackward && i < passes.size(); ++i) {
+      work_.directions[i].parts =
+          passes[i].gpu.memory().Scratch<float>(2 * plan->blocks * passes[i].state_size);
+    }
   }
-  gpu.CopyOrZero(state.c, pass.state_size, final_c);
-  gpu.CopyOrZero(state.h + pass.visits % 2 * pass.state_size, pass.state_size, final_h);
+
+  void Set(size_t i, const Visits& span, const State& state) {
+    work_.directions[i] = {passes_[i].cell, passes_[i].direction.recurrent_weights, span, state,
+                           work_.directions[i].parts};
+  }
+
+  void Run(void (*tiles)(TileWork<State>), void (*steps)(Cell, StepWeights, Visits, State)) const {
+    if (has_tiles_) return passes_[0].gpu.Launch(tiles, shape_, work_);
+    const auto& only = work_.directions[0];
+    passes_[0].gpu.Launch(steps, shape_, only.cell, weights_, only.visits, only.state);
+  }
+
+ private:
+  std::span<const Pass> passes_;
+  bool has_tiles_;
+  TileWork<State> work_{};
+  StepWeights weights_{};
+  LaunchShape shape_;
+};
+
+// Calls run(passes, plan) for the directions, two at a time where the card has room for that.
+template <typename Run>
+void ForDirections(Gpu& gpu, const LstmProblem& problem, const LstmResults& results, Run run) {
+  std::vector<Pass> passes;
+  for (int64_t d = 0; problem.batch > 0 && d < std::ssize(problem.directions); ++d)
+    passes.emplace_back(gpu, problem, results, d);
+  for (std::span<const Pass> rest = passes; !rest.empty();) {
+    const bool is_pair =
+        rest.size() > 1 && rest[0].visits == rest[1].visits && !rest[1].direction.sparse_weights;
+    const std::optional<TilePlan> plan =
+        rest[0].direction.sparse_weights
+            ? std::nullopt
+            : PlanTiles(gpu, problem.batch, problem.hidden, is_pair ? 2 : 1);
+    const size_t count = plan ? plan->directions : 1;
+    run(rest.first(count), plan);
+    rest = rest.subspan(count);
+  }
 }
 
-void Backward(const Pass& pass, const LstmGradients& given, int64_t index) {
-  Gpu& gpu = pass.gpu;
-  const LstmProblem& problem = pass.problem;
-  const LstmDirection& direction = pass.direction;
-  const LstmDirectionGradients& wanted = given.directions[index];
-  const int64_t hidden = problem.hidden;
-  LaunchShape shape;
-  const StepWeights weights = PrepareSteps(pass, /*backward=*/true, shape);
-  const Matrix all_inputs = pass.NewSpanMatrix(problem.projects_input ? problem.input_size : 0);
-  const Matrix all_previous_h = pass.NewSpanMatrix(hidden);
-  const Matrix all_grad_gates = pass.NewSpanMatrix(4 * hidden);
-  const ConstMatrix ones = RowOfOnes(gpu, all_inputs.rows);
-  const BackwardState state{
-      pass.NewState(Offset(given.final_c, index * pass.state_size)),
-      pass.NewState(Offset(given.final_h, index * pass.state_size)),
-      {given.output + index * hidden, pass.output.rows, hidden, pass.output.row_stride},
-      direction.initial_c,
-      pass.saved_cells,
-      !problem.low_memory,
-      all_grad_gates.data};
-
-  for (int64_t n = CeilDiv(pass.visits, pass.span_visits) - 1; n >= 0; --n) {
-    const Visits span = pass.SpanAt(n * pass.span_visits,
-                                    problem.low_memory ? all_grad_gates.data : pass.saved_gates);
-    const Matrix inputs = pass.RowsOf(span, all_inputs);
-    const Matrix previous_h = pass.RowsOf(span, all_previous_h);
-    const Matrix grad_gates = pass.RowsOf(span, all_grad_gates);
-    if (problem.projects_input) GatherInputs(pass, span.begin, inputs);
-    GatherPreviousH(pass, span.begin, previous_h);
-    if (problem.low_memory) {
-      gpu.Multiply(inputs, direction.input_weights, grad_gates, false);
-      gpu.Multiply(previous_h, direction.recurrent_weights, grad_gates, true);
+void Forward(std::span<const Pass> passes, std::optional<TilePlan> plan,
+             const LstmResults& results) {
+  const Pass& first = passes[0];
+  Gpu& gpu = first.gpu;
+  const LstmProblem& problem = first.problem;
+  TimeLoop<ForwardState> loop(passes, plan);
+  const Matrix inputs = first.NewSpanMatrix(problem.projects_input ? problem.input_size : 0);
+  std::vector<ForwardState> states;
+  std::vector<Matrix> gates;
+  for (const Pass& pass : passes) {
+    states.push_back({pass.NewState(pass.direction.initial_c),
+                      pass.NewState(pass.direction.initial_h, 2), pass.output, pass.saved_cells});
+    gates.push_back(pass.saved_gates ? Matrix{pass.saved_gates, inputs.rows, 4 * problem.hidden}
+                                     : pass.NewSpanMatrix(4 * problem.hidden));
+  }
+  for (int64_t begin = 0; begin < first.visits; begin += first.span_visits) {
+    for (size_t i = 0; i < passes.size(); ++i) {
+      const Pass& pass = passes[i];
+      const Visits span = pass.SpanAt(begin, gates[i].data);
+      GatherInputs(pass, begin, pass.RowsOf(span, problem.projects_input ? inputs : gates[i]));
+      if (problem.projects_input) {
+        gpu.Multiply(pass.RowsOf(span, inputs), pass.direction.input_weights,
+                     pass.RowsOf(span, gates[i]), false);
+      }
+      loop.Set(i, span, states[i]);
     }
-    gpu.Launch(BackwardSteps, shape, pass.cell, weights, span, state);
+    loop.Run(ForwardTiles, ForwardSteps);
+  }
+  const int64_t size = first.state_size;
+  for (size_t i = 0; i < passes.size(); ++i) {
+    gpu.CopyOrZero(states[i].c, size, Offset(results.final_c, passes[i].index * size));
+    gpu.CopyOrZero(states[i].h + first.visits % 2 * size, size,
+                   Offset(results.final_h, passes[i].index * size));
+  }
+}
 
+// One direction's work before and after the time loop of each span.
+class BackwardPass {
+ public:
+  BackwardPass(const Pass& pass, const LstmGradients& given)
+      : pass_(pass),
+        problem_(pass.problem),
+        wanted_(given.directions[pass.index]),
+        grad_input_(given.input),
+        inputs_(pass.NewSpanMatrix(problem_.projects_input ? problem_.input_size : 0)),
+        previous_h_(pass.NewSpanMatrix(problem_.hidden)),
+        grad_gates_(pass.NewSpanMatrix(4 * problem_.hidden)),
+        state_{pass.NewState(Offset(given.final_c, pass.index * pass.state_size)),
+               pass.NewState(Offset(given.final_h, pass.index * pass.state_size)),
+               {given.output + pass.index * problem_.hidden, pass.output.rows, problem_.hidden,
+                pass.output.row_stride},
+               pass.direction.initial_c,
+               pass.saved_cells,
+               !problem_.low_memory,
+               grad_gates_.data} {}
+
+  const BackwardState& state() const { return state_; }
+
+  Visits BeginSpan(int64_t begin) {
+    span_ = pass_.SpanAt(begin, problem_.low_memory ? grad_gates_.data : pass_.saved_gates);
+    if (problem_.projects_input) GatherInputs(pass_, begin, Rows(inputs_));
+    GatherPreviousH(pass_, begin, Rows(previous_h_));
+    if (problem_.low_memory) {
+      const LstmDirection& direction = pass_.direction;
+      pass_.gpu.Multiply(Rows(inputs_), direction.input_weights, Rows(grad_gates_), false);
+      pass_.gpu.Multiply(Rows(previous_h_), direction.recurrent_weights, Rows(grad_gates_), true);
+    }
+    return span_;
+  }
+
+  void EndSpan(ConstMatrix ones) const {
+    Gpu& gpu = pass_.gpu;
+    const Matrix inputs = Rows(inputs_), previous_h = Rows(previous_h_);
+    const Matrix grad_gates = Rows(grad_gates_);
     const auto add_gradient = [&](ConstMatrix factor, Matrix sum) {
       if (sum.data) gpu.Multiply(factor, grad_gates, sum, true);
     };
-    add_gradient(inputs.Transposed(), wanted.input_weights);
-    add_gradient(previous_h.Transposed(), wanted.recurrent_weights);
-    add_gradient(ones.Columns(0, inputs.rows), {wanted.bias, 1, 4 * hidden});
-    add_gradient(ones.Columns(0, inputs.rows), {wanted.second_bias, 1, 4 * hidden});
-    if (wanted.sparse_blocks)
-      AddBlockGradients(gpu, previous_h, grad_gates, *direction.sparse_weights,
-                        wanted.sparse_blocks);
-    if (!given.input) continue;
-    if (problem.projects_input)
-      gpu.Multiply(grad_gates, direction.input_weights.Transposed(), inputs, false);
-    AddToInputGradient(pass, span.begin, problem.projects_input ? inputs : grad_gates, given.input);
+    add_gradient(inputs.Transposed(), wanted_.input_weights);
+    add_gradient(previous_h.Transposed(), wanted_.recurrent_weights);
+    for (float* bias : {wanted_.bias, wanted_.second_bias})
+      add_gradient(ones.Columns(0, inputs.rows), {bias, 1, 4 * problem_.hidden});
+    if (wanted_.sparse_blocks) {
+      AddBlockGradients(gpu, previous_h, grad_gates, *pass_.direction.sparse_weights,
+                        wanted_.sparse_blocks);
+    }
+    if (!grad_input_) return;
+    if (problem_.projects_input)
+      gpu.Multiply(grad_gates, pass_.direction.input_weights.Transposed(), inputs, false);
+    AddToInputGradient(pass_, span_.begin, problem_.projects_input ? inputs : grad_gates,
+                       grad_input_);
   }
-  gpu.CopyOrZero(state.grad_c, pass.state_size, wanted.initial_c);
-  gpu.CopyOrZero(state.grad_h, pass.state_size, wanted.initial_h);
+
+  void Finish() const {
+    pass_.gpu.CopyOrZero(state_.grad_c, pass_.state_size, wanted_.initial_c);
+    pass_.gpu.CopyOrZero(state_.grad_h, pass_.state_size, wanted_.initial_h);
+  }
+
+ private:
+  Matrix Rows(Matrix scratch) const { return pass_.RowsOf(span_, scratch); }
+
+  const Pass& pass_;
+  const LstmProblem& problem_;
+  const LstmDirectionGradients& wanted_;
+  float* grad_input_;
+  Matrix inputs_;
+  Matrix previous_h_;
+  Matrix grad_gates_;
+  BackwardState state_;
+  Visits span_{};
+};
+
+void Backward(std::span<const Pass> passes, std::optional<TilePlan> plan,
+              const LstmGradients& given) {
+  const Pass& first = passes[0];
+  TimeLoop<BackwardState> loop(passes, plan);
+  const ConstMatrix ones = RowOfOnes(first.gpu, first.span_visits * first.problem.batch);
+  std::vector<BackwardPass> directions;
+  for (const Pass& pass : passes) directions.emplace_back(pass, given);
+  for (int64_t n = CeilDiv(first.visits, first.span_visits) - 1; n >= 0; --n) {
+    for (size_t i = 0; i < directions.size(); ++i)
+      loop.Set(i, directions[i].BeginSpan(n * first.span_visits), directions[i].state());
+    loop.Run(BackwardTiles, BackwardSteps);
+    for (const BackwardPass& direction : directions) direction.EndSpan(ones);
+  }
+  for (const BackwardPass& direction : directions) direction.Finish();
 }
 
 }  // namespace lstm
 
 void LstmForward(Gpu& gpu, const LstmProblem& problem, const LstmResults& results) {
   gpu.CopyOrZero(nullptr, problem.frames * problem.batch * problem.output_size(), results.output);
-  for (int64_t d = 0; problem.batch > 0 && d < std::ssize(problem.directions); ++d) {
-    const lstm::Pass pass(gpu, problem, results, d);
-    lstm::Forward(pass, lstm::Offset(results.final_c, d * pass.state_size),
-                  lstm::Offset(results.final_h, d * pass.state_size));
-  }
+  lstm::ForDirections(gpu, problem, results,
+                      [&](auto passes, auto plan) { lstm::Forward(passes, plan, results); });
 }
 
 void LstmBackward(Gpu& gpu, const LstmProblem& problem, const LstmResults& results,
@@ -249,8 +358,9 @@ void LstmBackward(Gpu& gpu, const LstmProblem& problem, const LstmResults& resul
     if (const auto& sparse = problem.directions[d].sparse_weights) {
       zero(wanted.sparse_blocks, sparse->block_count * sparse->block_size * sparse->block_size);
     }
-    if (problem.batch > 0) lstm::Backward(lstm::Pass(gpu, problem, results, d), gradients, d);
   }
+  lstm::ForDirections(gpu, problem, results,
+                      [&](auto passes, auto plan) { lstm::Backward(passes, plan, gradients); });
 }
 
 }  // namespace cairn::ops::cuda

@@ -1,41 +1,14 @@
-// The LSTM's time loop as persistent kernels. A block keeps its columns of the recurrent weights in
-// shared memory for all frames, applies the gates in the same pass, and meets the other blocks once
-// per frame.
+// The LSTM's time loop for any size, and for block-sparse weights, as persistent kernels. A block
+// takes some columns of the recurrent weights, which stay in shared memory if they fit. It applies
+// the gates in the same pass, and meets the other blocks once per frame.
 #pragma once
 
 #include <cooperative_groups.h>
 
 #include "ops/cuda/block_sparse.cuh"
-#include "ops/cuda/gpu.cuh"
+#include "ops/cuda/lstm_cell.cuh"
 
 namespace cairn::ops::cuda {
-
-// One direction of an LstmProblem, in a form that kernels can take by value. Frames are numbered by
-// visit, and arrays by frame are (visits, batch, ...).
-struct Cell {
-  int64_t batch;
-  int64_t hidden;
-  int64_t first_frame;
-  int64_t step;
-  const float* mask;
-  GateOrder order;
-  float forget_bias;
-  const float* bias;
-  const float* second_bias;
-  bool clears_h;
-
-  // A row of the problem's own (frames, batch, ...) arrays.
-  constexpr int64_t Source(int64_t visit, int64_t b) const {
-    return (first_frame + visit * step) * batch + b;
-  }
-
-  __device__ float Activate(int gate, int64_t unit, float x) const {
-    if (bias) x += bias[gate * hidden + unit];
-    if (second_bias) x += second_bias[gate * hidden + unit];
-    if (gate == order.forget) x += forget_bias;
-    return gate == order.candidate ? tanhf(x) : Logistic(x);
-  }
-};
 
 // The right-hand factor of each step's product, in groups of four columns: going forward the four
 // gates of one unit, going backward four units.
@@ -133,20 +106,6 @@ class StepProduct {
   const int own_quads_;
 };
 
-// Some consecutive visits. Their `gates` and `grad_gates` begin with the first of them.
-struct Visits {
-  int64_t begin;
-  int64_t end;
-  float* gates;
-};
-
-struct ForwardState {
-  float* c;  // (batch, hidden)
-  float* h;  // (2, batch, hidden): visit v reads half v % 2 and writes the other.
-  Matrix output;
-  float* saved_cells;  // Or null.
-};
-
 // `gates` holds the input's share of the pre-activations, and receives the activations.
 static __global__ void __launch_bounds__(kStepThreads, 1)
     ForwardSteps(Cell cell, StepWeights weights, Visits visits, ForwardState state) {
@@ -181,16 +140,6 @@ static __global__ void __launch_bounds__(kStepThreads, 1)
   }
 }
 
-struct BackwardState {
-  float* grad_c;  // (batch, hidden)
-  float* grad_h;
-  ConstMatrix grad_output;
-  const float* initial_c;  // Or null.
-  const float* saved_cells;
-  bool gates_are_activated;
-  float* grad_gates;  // May be the gates themselves. Zero for masked frames.
-};
-
 static __global__ void __launch_bounds__(kStepThreads, 1)
     BackwardSteps(Cell cell, StepWeights weights, Visits visits, BackwardState state) {
   const StepProduct product(weights, cell.batch);
@@ -202,34 +151,7 @@ static __global__ void __launch_bounds__(kStepThreads, 1)
     product.ForResults([&](int, int64_t b, int64_t quad, int column) {
       const int64_t unit = 4 * quad + column;
       if (b >= cell.batch || unit >= hidden) return;
-      const int64_t i = b * hidden + unit;
-      float* grad = grad_gates + b * 4 * hidden + unit;
-      if (cell.mask[cell.Source(v, b)] == 0) {
-        for (int gate = 0; gate < 4; ++gate) grad[gate * hidden] = 0;
-        if (cell.clears_h) state.grad_h[i] = 0;
-        return;
-      }
-      const auto activation = [&](int gate) {
-        const float x =
-            visits.gates[(v - visits.begin) * 4 * size + (b * 4 + gate) * hidden + unit];
-        return state.gates_are_activated ? x : cell.Activate(gate, unit, x);
-      };
-      const float input = activation(cell.order.input);
-      const float forget = activation(cell.order.forget);
-      const float candidate = activation(cell.order.candidate);
-      const float output = activation(cell.order.output);
-      const float squashed = tanhf(state.saved_cells[v * size + i]);
-      const float previous_c = v > 0             ? state.saved_cells[(v - 1) * size + i]
-                               : state.initial_c ? state.initial_c[i]
-                                                 : 0;
-      const float dh = state.grad_h[i] + state.grad_output.Row(cell.Source(v, b))[unit];
-      const float dc = state.grad_c[i] + dh * output * (1 - squashed * squashed);
-      grad[cell.order.input * hidden] = dc * candidate * input * (1 - input);
-      grad[cell.order.forget * hidden] = dc * previous_c * forget * (1 - forget);
-      grad[cell.order.candidate * hidden] = dc * input * (1 - candidate * candidate);
-      grad[cell.order.output * hidden] = dh * squashed * output * (1 - output);
-      state.grad_c[i] = dc * forget;
-      state.grad_h[i] = 0;
+      UnitBackward(cell, visits, state, v, b, unit).Finish(/*from_later_frame=*/0);
     });
     cooperative_groups::this_grid().sync();
     product.Begin(grad_gates);

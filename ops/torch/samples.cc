@@ -10,6 +10,8 @@ namespace {
 
 // More sequences than one tile of the LSTM takes, and more classes and symbols than a warp.
 constexpr int64_t kFrames = 9, kBatch = 10, kHidden = 6, kFeatures = 5;
+// An LSTM whose size is a multiple of 4 has other kernels on a GPU.
+constexpr int64_t kTiledHidden = 12;
 constexpr int64_t kClasses = 37, kLabels = 4, kSymbols = 35, kBand = 3;
 
 using Named = std::map<std::string, Value>;
@@ -106,25 +108,38 @@ Named CommonArguments() {
   return all;
 }
 
+// All that depends on the size of an LSTM.
+Named LstmArguments(const std::string& op, int64_t hidden) {
+  if (op.starts_with("lstm_layer")) {
+    Tensors weights;
+    for (uint32_t i = 0; i < 8; ++i) {
+      Shape shape = {4 * hidden};
+      if (i % 4 < 2) shape.push_back(i % 4 == 0 ? kFeatures : hidden);
+      weights.push_back(SampleReals(shape, i + 1));
+    }
+    const Tensor state = Reals({2, kBatch, hidden});
+    return {{"weights", weights}, {"initial_c", state}, {"initial_h", state}};
+  }
+  Named all = {{"rec_weights", Reals({hidden, 4 * hidden})},
+               {"weights", Reals({kFeatures + hidden, 4 * hidden})},
+               {"b", Reals({4 * hidden})}};
+  for (const char* name : {"z", "inputs"}) all[name] = Reals({kFrames, kBatch, 4 * hidden});
+  for (const char* name : {"initial_state", "initial_c", "initial_h"})
+    all[name] = Reals({kBatch, hidden});
+  return all;
+}
+
 // Where an operator departs from those, with one entry for each of its cases.
 std::vector<Named> OwnArguments(const std::string& op) {
   const Tensor layout = Filled<float>({2, 8}, [](int64_t i) { return i % 3 != 0; });
   const Tensor blocks = Reals({10, kHidden / 2, kHidden / 2});
-  if (op == "lstm" || op == "lstm2") return {{}, {{"rec_weights", blocks}, {"rec_layout", layout}}};
+  if (op == "lstm" || op == "lstm2") {
+    return {{}, {{"rec_weights", blocks}, {"rec_layout", layout}}, LstmArguments(op, kTiledHidden)};
+  }
   if (op == "block_sparse_matmul")
     return {{{"x", Reals({kSymbols, kHidden})}, {"blocks", blocks}, {"layout", layout}}};
-  if (op == "lstm_low_mem")
-    return {{{"weights", Reals({kFeatures + kHidden, 4 * kHidden})}, {"b", Reals({4 * kHidden})}}};
-  if (op.starts_with("lstm_layer")) {
-    Tensors weights;
-    for (uint32_t i = 0; i < 8; ++i) {
-      Shape shape = {4 * kHidden};
-      if (i % 4 < 2) shape.push_back(i % 4 == 0 ? kFeatures : kHidden);
-      weights.push_back(SampleReals(shape, i + 1));
-    }
-    const Tensor state = Reals({2, kBatch, kHidden});
-    return {{{"weights", weights}, {"initial_c", state}, {"initial_h", state}}};
-  }
+  if (op == "lstm_low_mem" || op.starts_with("lstm_layer"))
+    return {LstmArguments(op, kHidden), LstmArguments(op, kTiledHidden)};
   if (op == "lstm_2d") {
     return {{{"target", Reals({3, kBatch, 2})},
              {"V_h", SampleReals({kHidden, 5 * kHidden}, 1)},

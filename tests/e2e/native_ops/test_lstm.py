@@ -14,6 +14,8 @@ from .backends import assert_identical, assert_matches, mask_of, with_gradients
 
 # (frames, batch, hidden), around the vector widths and the tiles' heights.
 SIZES = [(0, 2, 3), (3, 0, 3), (1, 1, 1), (5, 7, 3), (4, 9, 15), (3, 2, 17), (2, 3, 33)]
+# A GPU has another kernel for multiples of 4. These give its blocks 4, 8 and 16 units.
+SIZES += [(5, 35, 4), (3, 17, 20), (3, 5, 44)]
 
 
 def cell_inputs(frames, batch, hidden):
@@ -61,14 +63,15 @@ def test_lstm2_and_lstm_low_mem(backend, size, start, step):
     )
 
 
-def test_lstm_low_mem_across_several_spans_of_frames(backend):
-    mask, zero = holes(35, 64), torch.zeros(64, 1).double()
+@pytest.mark.parametrize("hidden", [1, 4])
+def test_lstm_low_mem_across_several_spans_of_frames(backend, hidden):
+    mask, zero = holes(35, 64), torch.zeros(64, hidden).double()
     assert_matches(
         lambda x, w, b: backend.run(ops.lstm_low_mem, x, w, b, mask, step=-1),
         lambda x, w, b: references.lstm(
             x @ w[:2] + b, w[2:], mask, zero, zero, step=-1, keeps_h=False
         )[:2],
-        *(torch.randn(35, 64, 2), torch.randn(3, 4), torch.randn(4)),
+        *(torch.randn(35, 64, 2), torch.randn(2 + hidden, 4 * hidden), torch.randn(4 * hidden)),
     )
 
 
@@ -117,6 +120,27 @@ def test_the_lstm_module_replaces_torchs(backend, options):
     packed(theirs, x.double(), *(0 * states.double()))[0].square().sum().backward()
     for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
         torch.testing.assert_close(mine.grad.cpu(), other.grad.float())
+
+
+@pytest.mark.parametrize(("batch", "hidden"), [(19, 12), (70, 256), (33, 512), (18, 1024)])
+def test_both_directions_of_a_batch_whose_last_tiles_end_early(backend, batch, hidden):
+    if hidden > 12 and backend.device == "cpu":
+        batch, hidden = batch // 2, 4 + hidden // 256 * 4  # Only a real card has room for them.
+    theirs = nn.LSTM(3, hidden, bidirectional=True).double()
+    ours = ops.LSTM(3, hidden, bidirectional=True)
+    ours.load_state_dict(theirs.state_dict())
+    ours.to(backend.device)
+    lengths = torch.linspace(7, 1, batch).long()
+
+    def packed(x, h, c):
+        y, state = theirs(rnn.pack_padded_sequence(x, lengths), (h, c))
+        return rnn.pad_packed_sequence(y)[0], *state
+
+    def padded(x, h, c):
+        y, state = backend.run(ours, x, (h, c), lengths)
+        return y, *state
+
+    assert_matches(padded, packed, torch.randn(7, batch, 3), *torch.randn(2, 2, batch, hidden))
 
 
 def test_the_lstm_module_drops_out_between_layers_in_training_only():
