@@ -1,6 +1,8 @@
 """The rows that `./dev bench ops` and `./dev bench train` add on a GPU.
 
-They need only PyTorch, so `deploy/gpu-check --exec python tests/bench/gpu_rows.py` runs them.
+They need only PyTorch and torchaudio, so this runs them too:
+
+    deploy/gpu-check --exec python tests/bench/gpu_rows.py
 """
 
 import json
@@ -87,9 +89,24 @@ def lstm_row(frames, batch, hidden):
     return row(f"BLSTM T={frames} B={batch} H={hidden} ragged", own, {"cuDNN": packed}, 1.5)
 
 
+def transducer_row(batch, frames, labels):
+    import transducer_steps  # It loads torchaudio.
+
+    step = transducer_steps.Step(batch, frames, labels).to(DEVICE)
+    step.sequences = [it.to(DEVICE) for it in step.sequences]
+    times, peaks = {}, {}
+    for way in ("pruned", "torchaudio"):
+        torch.cuda.reset_peak_memory_stats()
+        times[way] = seconds(partial(step.run, way))
+        peaks[way] = torch.cuda.max_memory_allocated() >> 20
+    work = f"pruned transducer B={batch} T={frames} U={labels} (MiB at the peak: {peaks})"
+    return row(work, times.pop("pruned"), times, 10) and 5 * peaks["pruned"] <= peaks["torchaudio"]
+
+
 def op_rows():
     yield from (ctc_row(*size) for size in [(500, 32, 1000, 80), (375, 128, 1025, 60)])
     yield from (lstm_row(*size) for size in [(200, 8, 128), (400, 32, 512), (400, 64, 1024)])
+    yield transducer_row(30, 400, 100)
 
 
 def pytorchs_step(checkpoint, frames, words, compiled):
