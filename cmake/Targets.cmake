@@ -2,18 +2,34 @@
 add_custom_target(programs)
 add_custom_target(generated_sources)
 
-# cairn_library(NAME SOURCES ... DEPS ...): a static library whose includes start at the root.
+# cairn_sources(VARIABLE FOLDER...): every .cc file that lies directly in those folders. So a new
+# file is compiled without an entry in any list.
+function(cairn_sources variable)
+  set(sources "")
+  foreach(folder IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+    cmake_path(APPEND folder *.cc OUTPUT_VARIABLE pattern)
+    file(GLOB found CONFIGURE_DEPENDS ${pattern})
+    list(APPEND sources ${found})
+  endforeach()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# cairn_library(NAME [FOLDERS ...] [SOURCES ...] DEPS ...): a static library whose includes start at
+# the root.
 function(cairn_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
-  add_library(${name} STATIC ${arg_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;SOURCES;DEPS")
+  cairn_sources(sources ${arg_FOLDERS})
+  add_library(${name} STATIC ${sources} ${arg_SOURCES})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${arg_DEPS})
 endfunction()
 
-# cairn_program(NAME SOURCES ... DEPS ...): an executable that users get.
+# cairn_program(NAME [FOLDERS ...] [SOURCES ...] DEPS ...): an executable that users get.
 function(cairn_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEPS")
-  add_executable(${name} ${arg_SOURCES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;SOURCES;DEPS")
+  cairn_sources(sources ${arg_FOLDERS})
+  add_executable(${name} ${sources} ${arg_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE ${arg_DEPS})
   add_dependencies(programs ${name})

@@ -53,4 +53,4 @@ else()
   endforeach()
 endif()
 
-include(${PROJECT_SOURCE_DIR}/worker/train/Trainer.cmake)
+include(${PROJECT_SOURCE_DIR}/worker/toolkit/train/Trainer.cmake)

@@ -38,7 +38,7 @@ def test_includes_point_up():
 
 def test_heavy_libraries_stay_in_their_folders():
     allowed = {
-        r"(ATen|c10|torch)/": r"ops/torch|ops/bindings|worker/train|deploy/gpu|tests/",
+        r"(ATen|c10|torch)/": r"ops/torch|ops/bindings|worker/toolkit/train|deploy/gpu|tests/",
         r"sqlite3\.h": r"storage/db|tests/",
         r"(absl|grpcpp)/": r"(?!ops/kernels|ops/layers|ops/cuda)",
         r"grpcpp/|thread$|fstream$": r"(?!server/core)",

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "worker/ngram/model.h"
+#include "worker/toolkit/ngram/model.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using cairn::ngram::Model;

@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
-#include "worker/data/labels/byte_pairs.h"
-#include "worker/data/labels/phonemes.h"
+#include "worker/toolkit/data/labels/byte_pairs.h"
+#include "worker/toolkit/data/labels/phonemes.h"
 
 namespace cairn::data {
 namespace {

@@ -2,8 +2,8 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "worker/scoring/aligner.h"
-#include "worker/scoring/timed_words.h"
+#include "worker/toolkit/scoring/aligner.h"
+#include "worker/toolkit/scoring/timed_words.h"
 
 namespace cairn::scoring {
 namespace {

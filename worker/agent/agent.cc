@@ -17,7 +17,7 @@
 #include "worker/agent/launch.h"
 #include "worker/agent/pool.h"
 #include "worker/agent/resources.h"
-#include "worker/supervisor/memory_group.h"
+#include "worker/agent/supervisor/memory_group.h"
 
 namespace cairn::worker {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "worker/agent/cluster/script_variables.h"
-#include "worker/supervisor/memory_group.h"
+#include "worker/agent/supervisor/memory_group.h"
 
 namespace cairn::worker {
 namespace {

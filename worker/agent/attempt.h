@@ -16,7 +16,7 @@
 #include "worker/agent/staging/stager.h"
 #include "worker/agent/stalls/stall_watch.h"
 #include "worker/agent/supervisor_link.h"
-#include "worker/supervisor/protocol.h"
+#include "worker/agent/supervisor/protocol.h"
 
 namespace cairn::worker {
 

@@ -16,7 +16,7 @@
 #include "proto/spec/event_lines.h"
 #include "proto/spec/names.h"
 #include "worker/agent/launch.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {

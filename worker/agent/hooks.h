@@ -1,4 +1,4 @@
-// The worker's side of the library that it preloads into jobs (worker/hooks).
+// The worker's side of the library that it preloads into jobs (worker/agent/hooks).
 #pragma once
 
 #include <string>

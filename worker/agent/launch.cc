@@ -23,7 +23,7 @@
 #include "worker/agent/hooks.h"
 #include "worker/agent/shell_script.h"
 #include "worker/agent/staging/stager.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {

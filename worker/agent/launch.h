@@ -8,7 +8,7 @@
 #include "cairn/v1/worker.pb.h"
 #include "storage/files/file.h"
 #include "worker/agent/environment/entry.h"
-#include "worker/supervisor/protocol.h"
+#include "worker/agent/supervisor/protocol.h"
 
 namespace cairn::worker {
 
@@ -19,7 +19,7 @@ inline uint32_t FirstRank(const v1::Assignment& job) { return job.node() * Local
 // command or function might, so its files are copied.
 bool MayShareFiles(const v1::Assignment& job);
 
-// Two files that exist while an attempt runs; worker/hooks/protocol.h explains them.
+// Two files that exist while an attempt runs; worker/agent/hooks/protocol.h explains them.
 fs::path TraceFile(const fs::path& store, const v1::Assignment& job);
 fs::path TakenFile(const fs::path& store, const v1::Assignment& job);
 

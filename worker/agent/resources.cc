@@ -10,8 +10,8 @@
 
 #include "base/status.h"
 #include "worker/agent/gpus/selection.h"
-#include "worker/supervisor/memory_group.h"
-#include "worker/supervisor/process_tree.h"
+#include "worker/agent/supervisor/memory_group.h"
+#include "worker/agent/supervisor/process_tree.h"
 
 namespace cairn::worker {
 namespace {

@@ -7,7 +7,7 @@
 
 namespace cairn::worker {
 
-// The script with calls of the functions of worker/hooks/strict.sh put in, at the places where the
+// The script with calls of the functions of worker/agent/hooks/strict.sh put in, at the places where the
 // shell would pass over a failure. Every line keeps its number. Empty for a script of one plain
 // command, which needs none of that.
 std::string AddChecks(std::string_view script);

@@ -9,7 +9,7 @@
 #include "cairn/v1/worker.pb.h"
 #include "storage/files/content.h"
 #include "worker/agent/environment/record.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 

@@ -15,8 +15,8 @@
 #include <set>
 
 #include "base/status.h"
-#include "worker/supervisor/process_tree.h"
-#include "worker/supervisor/protocol.h"
+#include "worker/agent/supervisor/process_tree.h"
+#include "worker/agent/supervisor/protocol.h"
 
 namespace cairn::worker {
 namespace {

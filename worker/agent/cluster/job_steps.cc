@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "storage/files/file.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {

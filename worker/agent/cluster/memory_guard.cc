@@ -14,10 +14,10 @@
 #include "base/environment.h"
 #include "worker/agent/allocation.h"
 #include "worker/agent/cluster/script_variables.h"
-#include "worker/supervisor/kernel_files.h"
-#include "worker/supervisor/process_tree.h"
-#include "worker/supervisor/protocol.h"
-#include "worker/supervisor/ration.h"
+#include "worker/agent/supervisor/kernel_files.h"
+#include "worker/agent/supervisor/process_tree.h"
+#include "worker/agent/supervisor/protocol.h"
+#include "worker/agent/supervisor/ration.h"
 
 namespace cairn::worker {
 namespace {

@@ -15,7 +15,7 @@
 #include "storage/files/installed.h"
 #include "worker/agent/environment/binds.h"
 #include "worker/agent/hooks.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "cairn/v1/worker.pb.h"
 #include "storage/files/file.h"
-#include "worker/supervisor/protocol.h"
+#include "worker/agent/supervisor/protocol.h"
 
 namespace cairn::worker {
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "worker/agent/cluster/job_steps.h"
-#include "worker/supervisor/kernel_files.h"
+#include "worker/agent/supervisor/kernel_files.h"
 
 namespace cairn::worker {
 namespace {

@@ -10,7 +10,7 @@
 #include "worker/agent/mailbox.h"
 #include "worker/agent/staging/copies.h"
 #include "worker/agent/staging/scratch.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 

@@ -13,8 +13,8 @@
 #include "worker/agent/cluster/job_steps.h"
 #include "worker/agent/inputs.h"
 #include "worker/agent/launch.h"
-#include "worker/supervisor/kernel_files.h"
-#include "worker/supervisor/process_tree.h"
+#include "worker/agent/supervisor/kernel_files.h"
+#include "worker/agent/supervisor/process_tree.h"
 
 namespace cairn::worker {
 namespace {

@@ -2,5 +2,5 @@
 
 The trainer's loop stays in C++. Such a job starts again inside Python (host.py), and the loop calls
 back through one PyTorch operator, which lets tensors and their gradients pass in both directions.
-worker/train/python/ is the other side.
+worker/toolkit/train/python/ is the other side.
 """

@@ -36,7 +36,7 @@ class BuiltInLayers(torch.nn.Module):
 
 
 class LiveModule:
-    """Each public method answers one request of worker/train/python/live_module.cc.
+    """Each public method answers one request of worker/toolkit/train/python/live_module.cc.
 
     `facts` are what cairn/export/_capture_job.py has found.
     """

@@ -1,4 +1,4 @@
-"""What `capture`, `onnx_export` and `forward` ask of Python (worker/train/ask_python.h)."""
+"""What `capture`, `onnx_export` and `forward` ask of Python (worker/toolkit/train/ask_python.h)."""
 
 import json
 import sys

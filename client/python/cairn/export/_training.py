@@ -216,7 +216,7 @@ def capture_for_inference(mod: torch.nn.Module, live: dict[str, Any]) -> bytes:
 
 
 def capture_for_training(mod: torch.nn.Module, request: dict[str, Any], folder: Path) -> None:
-    """Writes what worker/train/captured_network.h describes."""
+    """Writes what worker/toolkit/train/captured_network.h describes."""
     shortest, longest = request["frames"]
     lengths = _example_lengths(request)
     try:

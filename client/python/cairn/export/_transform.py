@@ -1,4 +1,4 @@
-"""A `forward` job's `transform`. worker/train/users_transform.cc is the other end of the socket."""
+"""A `forward` job's `transform`. worker/toolkit/train/users_transform.cc is the other end of the socket."""
 
 import socket
 import struct

@@ -1,0 +1,12 @@
+// Writes streaming.onnx, and runs it chunk by chunk against the checkpoint on whole utterances.
+#pragma once
+
+#include "worker/export/export.h"
+#include "worker/toolkit/train/losses/loss_type.h"
+
+namespace cairn::train {
+
+// `whole` is how the model for whole utterances was written. The result is for the job's report.
+absl::StatusOr<Json> ExportStreaming(const ExportInputs& inputs, const exporter::Options& whole);
+
+}  // namespace cairn::train

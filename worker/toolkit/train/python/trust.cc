@@ -1,0 +1,44 @@
+#include "worker/toolkit/train/python/trust.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/environment.h"
+#include "base/status.h"
+#include "storage/files/digest.h"
+#include "storage/files/file.h"
+
+namespace cairn::train {
+namespace {
+
+// Workers need not share a home, and a user's workspaces share nothing else.
+std::vector<fs::path> TrustMarks(const nlohmann::json& live) {
+  const std::string name = DigestOf(live.dump());
+  const std::string home = EnvironmentVariable("HOME");
+  fs::path cache = EnvironmentVariable("XDG_CACHE_HOME");
+  if (cache.empty() && !home.empty()) cache = fs::path(home) / ".cache";
+  std::vector<fs::path> marks;
+  if (!cache.empty()) marks.push_back(cache / "cairn/trusted-code" / name);
+  if (const fs::path store = EnvironmentVariable("CAIRN_STORE"); !store.empty())
+    marks.push_back(store / "trusted-code" / name);
+  return marks;
+}
+
+}  // namespace
+
+void NoteAsTrusted(const nlohmann::json& live) {
+  for (const fs::path& mark : TrustMarks(live)) {
+    // Without either mark, the later job says what to do.
+    if (MakeFolders(mark.parent_path()).ok()) WriteFile(mark, "").IgnoreError();
+  }
+}
+
+absl::Status CheckTrusted(const nlohmann::json& live) {
+  for (const fs::path& mark : TrustMarks(live)) {
+    if (std::error_code ignored; fs::exists(mark, ignored)) return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      "its module runs as Python code that the checkpoint holds, and no training of yours has run "
+      "that code; if you trust where it came from, set `trust_code: true`");
+}
+
+}  // namespace cairn::train
