@@ -1,11 +1,13 @@
-// A job's curves count its own unit, such as epochs, except for those within an epoch.
+// How the two sorts of curve that a job reports are told apart by name.
 #pragma once
 
 #include <string_view>
 
 namespace cairn {
 
-// Those have names that start with this, and count updates. They are drawn, but are no scores.
+// Most curves have a point for each of the job's own steps, such as epochs. A curve whose name
+// starts with this has one for each update of the weights instead. It is drawn, but is not one of
+// the job's scores.
 inline constexpr std::string_view kUpdateCurves = "update/";
 
 }  // namespace cairn

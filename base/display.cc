@@ -1,39 +1,19 @@
 #include "base/display.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
+#include "base/utf8.h"
 
 namespace cairn {
 namespace {
 
-struct Character {
-  char32_t code;
-  size_t length;
-};
-
-Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0xC0) return {lead, 1};
-  const size_t length = std::min<size_t>(text.size(), lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4);
-  char32_t code = lead & (0x7F >> length);
-  for (size_t i = 1; i < length; ++i) code = code << 6 | (text[i] & 0x3F);
-  return {code, length};
-}
-
-// wcwidth would need a locale, so these are the large blocks of combining and wide characters.
-int CharacterColumns(char32_t code) {
-  const auto within = [&](char32_t first, char32_t last) { return code >= first && code <= last; };
-  if (within(0x300, 0x36F) || within(0x200B, 0x200F) || within(0xFE00, 0xFE0F)) return 0;
-  const bool wide = within(0x1100, 0x115F) || within(0x2E80, 0xA4CF) || within(0xAC00, 0xD7A3) ||
-                    within(0xF900, 0xFAFF) || within(0xFF00, 0xFF60) || within(0x1F300, 0x1FAFF) ||
-                    within(0x20000, 0x3FFFD);
-  return wide ? 2 : 1;
-}
-
+// One character, or one whole colour sequence.
 struct Glyph {
   int columns;
   size_t length;
@@ -41,8 +21,8 @@ struct Glyph {
 
 Glyph FirstGlyph(std::string_view text) {
   if (text[0] == '\x1b') return {0, std::min(text.find('m'), text.size() - 1) + 1};
-  const Character character = FirstCharacter(text);
-  return {CharacterColumns(character.code), character.length};
+  const auto [code, length] = FirstCharacter(text);
+  return {utf8proc_charwidth(static_cast<utf8proc_int32_t>(code)), length};
 }
 
 }  // namespace
@@ -55,6 +35,7 @@ std::string Printable(std::string_view bytes) {
   std::string text;
   for (std::string_view rest = valid; !rest.empty();) {
     const auto [code, length] = FirstCharacter(rest);
+    // These break a line or turn its direction, and so could make a name look like another.
     const bool reorders = (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
     if (code == '\n' || code == '\t' || code == '\r') {
       text += code == '\n' ? "\\n" : code == '\t' ? "\\t" : "\\r";

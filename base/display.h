@@ -1,4 +1,4 @@
-// Users' text on a screen.
+// Prepares users' text and numbers for a screen: safe to print, measured and cut to fit.
 #pragma once
 
 #include <string>

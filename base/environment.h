@@ -1,3 +1,4 @@
+// Reads the process's environment variables.
 #pragma once
 
 #include <cstdlib>

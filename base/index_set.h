@@ -21,7 +21,7 @@ class IndexSet {
     return found == positions_.end() ? std::nullopt : std::optional(*found);
   }
 
-  // If another position has the same key, it makes way and is returned.
+  // Adds `position`. If the set has another with the same key, that one is replaced and returned.
   std::optional<uint32_t> Put(uint32_t position) {
     const auto [known, is_new] = positions_.insert(position);
     if (is_new) return std::nullopt;

@@ -1,4 +1,4 @@
-// Numbers in JSON text.
+// Writes a number as JSON text, also if it is not finite.
 #pragma once
 
 #include <cmath>
@@ -8,7 +8,7 @@
 
 namespace cairn {
 
-// Those that JSON lacks become the strings "NaN", "Infinity" and "-Infinity".
+// The numbers that JSON cannot spell become the strings "NaN", "Infinity" and "-Infinity".
 inline std::string NumberJson(double number) {
   if (std::isfinite(number)) return ShortestText(number);
   return std::isnan(number) ? R"("NaN")" : number > 0 ? R"("Infinity")" : R"("-Infinity")";

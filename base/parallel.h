@@ -12,9 +12,20 @@
 
 namespace cairn {
 
+// Runs `work` on so many threads at once, of which the caller's is one, and waits for them all.
+inline void RunOnThreads(size_t threads, absl::FunctionRef<void()> work) {
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < threads) {
+    // With `deferred` allowed, a process that may start no more threads does the work itself.
+    others.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  }
+  work();
+  for (std::future<void>& other : others) other.get();
+}
+
 // Calls `task` once for each number below `count`, from several threads and in no promised order.
 inline void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> task) {
-  constexpr size_t kRun = 128;
+  constexpr size_t kRun = 128;  // A thread takes so many numbers at a time.
   // A login node has many cores, and many other users.
   constexpr size_t kMostThreads = 8;
   static const size_t cores = std::thread::hardware_concurrency();
@@ -24,13 +35,7 @@ inline void ForEachInParallel(size_t count, absl::FunctionRef<void(size_t)> task
       for (size_t i = first; i < std::min(first + kRun, count); ++i) task(i);
     }
   };
-  std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min({cores, kMostThreads, count / kRun})) {
-    // With `deferred` allowed, a process that may start no more threads does the work itself.
-    others.push_back(std::async(std::launch::async | std::launch::deferred, work));
-  }
-  work();
-  for (std::future<void>& other : others) other.get();
+  RunOnThreads(std::min({cores, kMostThreads, count / kRun}), work);
 }
 
 }  // namespace cairn

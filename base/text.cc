@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/utf8.h"
 
 namespace cairn {
 namespace {
@@ -33,24 +34,6 @@ size_t TypoCount(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
-}
-
-// The length of the well-formed character that `bytes` starts with, or 0.
-size_t CharacterLength(std::string_view bytes) {
-  const auto byte = [&](size_t i) { return static_cast<unsigned char>(bytes[i]); };
-  const unsigned lead = byte(0);
-  if (lead < 0x80) return 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const size_t length = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  if (bytes.size() < length) return 0;
-  // The second byte's range rules out overlong forms, surrogates and values past U+10FFFF.
-  const unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  if (byte(1) < low || byte(1) > high) return 0;
-  for (size_t i = 2; i < length; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-  }
-  return length;
 }
 
 template <typename Number>
@@ -90,9 +73,11 @@ std::string ToValidUtf8(std::string_view bytes) {
   std::string text;
   text.reserve(bytes.size());
   while (!bytes.empty()) {
-    const size_t length = CharacterLength(bytes);
-    text += length == 0 ? "\xEF\xBF\xBD" : bytes.substr(0, length);
-    bytes.remove_prefix(std::max<size_t>(length, 1));
+    const size_t valid = ValidUtf8Bytes(bytes);
+    text += bytes.substr(0, valid);
+    if (valid == bytes.size()) break;
+    AppendUtf8(U'\uFFFD', text);
+    bytes.remove_prefix(valid + 1);
   }
   return text;
 }

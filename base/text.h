@@ -1,4 +1,4 @@
-// Text that comes from users and jobs, made fit for messages.
+// Reads the numbers and truth values that users type, and makes their text fit for messages.
 #pragma once
 
 #include <cstdint>

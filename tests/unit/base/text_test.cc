@@ -2,6 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <random>
+
+#include "base/display.h"
+#include "base/text_decoder.h"
 #include "base/units.h"
 
 namespace cairn {
@@ -21,6 +25,45 @@ TEST(Text, ReplacesOnlyWhatIsNotUtf8) {
   EXPECT_EQ(ToValidUtf8("\xE2\x82"), "\uFFFD\uFFFD");            // Cut short.
   EXPECT_EQ(ToValidUtf8("\xC0\xAF"), "\uFFFD\uFFFD");            // Overlong.
   EXPECT_EQ(ToValidUtf8("\xED\xA0\x80"), "\uFFFD\uFFFD\uFFFD");  // A surrogate.
+}
+
+TEST(Text, MarksThatCombineTakeNoColumn) {
+  EXPECT_EQ(Columns("e\u0301"), 1);
+  EXPECT_EQ(Columns("\u0915\u0941"), 1);  // Devanagari's "ku".
+  EXPECT_EQ(Columns("語😀"), 4);
+  EXPECT_EQ(Columns("\xE2\x82"), 2);  // Each stray byte is shown as U+FFFD.
+}
+
+// What the decoder gives when it gets `bytes` in parts of random sizes, with "!" after a fault.
+std::string DecodeInParts(std::string_view bytes, unsigned seed) {
+  std::mt19937 random(seed);
+  TextDecoder decoder;
+  std::string text;
+  for (bool is_last = false; !is_last && !decoder.failed();) {
+    const std::string_view part = bytes.substr(0, random() % 7);
+    bytes.remove_prefix(part.size());
+    is_last = bytes.empty();
+    text += decoder.Add(std::string(part), is_last);
+  }
+  return decoder.failed() ? text + "!" : text;
+}
+
+TEST(TextDecoder, GivesTheSameTextWhereverTheBytesAreCut) {
+  using std::string_view_literals::operator""sv;
+  const std::pair<std::string_view, std::string_view> cases[] = {
+      {"", ""},
+      {"\xEF\xBB\xBFé\r\n😀\r\r\nz", "é\n😀\n\nz"},
+      {"\xFF\xFE\xE9\0\r\0\n\0\x3D\xD8\x00\xDE\r\0z\0"sv, "é\n😀\nz"},
+      {"\xFE\xFF\0\xE9\0\r\0\n\xD8\x3D\xDE\x00\0\n"sv, "é\n😀\n"},
+      {"x\r\ny\xE9\nz\n", "x\ny!"},
+      {"\xFF\xFEx\0\n\0\x3D\xD8y\0\n\0"sv, "x\n!"},  // Half of a surrogate pair.
+      {"\xFF\xFEx\0\x3D\xD8"sv, "x!"},               // Cut short.
+  };
+  for (const auto& [bytes, expected] : cases) {
+    for (unsigned seed = 0; seed < 50; ++seed) {
+      ASSERT_EQ(DecodeInParts(bytes, seed), expected) << "seed " << seed;
+    }
+  }
 }
 
 TEST(Text, ReadsNumbersWhole) {
