@@ -15,7 +15,7 @@ from param_structs import Description, camel
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path("client/python/cairn")
 NOTICE = "Written by `./dev generate` from the declarations in proto/spec."
-# What a kind's method and its job have already.
+# The names that every kind's method, and every job, has already. A declaration cannot reuse them.
 TAKEN_BY_METHOD = {"self", "name", "options", "at", "over", "needs", "ranks", "retries", "priority"}
 TAKEN_BY_METHOD |= {"salt", "code", "version"}
 TAKEN_BY_JOB = {"address", "curves", "experiment", "info", "kind", "labels", "logs", "name", "plot"}
@@ -247,11 +247,12 @@ def main() -> int:
     protoc = ["protoc", "-Iproto", "--include_imports", "-o/dev/stdout", "cairn/v1/client.proto"]
     files = python_modules(kinds)
     files[PACKAGE / "api.binpb"] = output_of(*protoc)
-    files[Path("docs/kinds.md")] = reference_page(kinds)
-    for name, text in param_structs.sources(kinds, NOTICE).items():
+    files[Path("docs/writing/kinds.md")] = reference_page(kinds)
+    for name, text in param_structs.sources(kinds, NOTICE, ROOT).items():
         formatter = ["clang-format", f"--assume-filename={name}"]
         files[Path(name)] = output_of(*formatter, given=text.encode())
-    present = {path.relative_to(ROOT) for path in (ROOT / param_structs.FOLDER).iterdir()}
+    structs = (ROOT / param_structs.FOLDER).rglob("*")
+    present = {path.relative_to(ROOT) for path in structs if path.is_file()}
     unused = sorted(present - set(files))
     for path in unused:
         print(f"{path} is no longer needed; run ./dev generate" if check else f"removed {path}")
@@ -261,6 +262,7 @@ def main() -> int:
     for path in stale:
         print(f"{path} is out of date; run ./dev generate" if check else f"wrote {path}")
         if not check:
+            (ROOT / path).parent.mkdir(exist_ok=True)
             (ROOT / path).write_bytes(files[path])
     return int(check and bool(stale or unused))
 

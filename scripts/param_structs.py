@@ -1,10 +1,18 @@
-"""Writes proto/params: C++ structs for the kinds' parameters. generate.py calls this."""
+"""Writes proto/params: C++ structs for the kinds' parameters. generate.py calls this.
+
+A kind that proto/spec/kinds/FAMILY.cc declares gets the header FAMILY/KIND.h. A record or variant
+among a kind's parameters gets parts/NAME.h, which also defines the records that lie inside it.
+"""
 
 import json
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 FOLDER = "proto/params"
+PARTS = f"{FOLDER}/parts"
+FAMILIES = "proto/spec/kinds"
 SCALARS = {
     "bool": "bool",
     "int": "int64_t",
@@ -40,34 +48,48 @@ def shape(param: Description) -> list[Any]:
     return [SCALARS.get(param["type"], param["type"]), param["choices"], inner]
 
 
+def family_of(kind: str, root: Path) -> str:
+    """The name of the file that declares `kind`."""
+    for file in sorted((root / FAMILIES).glob("*.cc")):
+        if re.search(rf'\.name\s*=\s*"{kind}"', file.read_text()):
+            return file.stem
+    raise SystemExit(f'no file in {FAMILIES} says `.name = "{kind}"`; declare the kind in that way')
+
+
 @dataclass
 class Header:
+    path: str
     includes: set[str] = field(default_factory=set)
     definitions: list[str] = field(default_factory=list)
 
 
 class Structs:
-    """Each kind, record and variant has a header, so that a change recompiles only its users."""
+    """The types are spread over many headers, so that a change recompiles only its users."""
 
-    def __init__(self, kinds: list[Description]) -> None:
-        self.headers: dict[str, Header] = {}
+    def __init__(self, kinds: list[Description], root: Path) -> None:
+        self.headers: dict[str, Header] = {}  # By the name of each type that they define.
         self.functions: list[str] = []  # Of json.cc, each after those that it calls.
         self.convertible: set[str] = set()  # The types that FromJson and ToJson take.
         self.shapes: dict[str, list[Any] | None] = {kind["name"]: None for kind in kinds}
         for kind in kinds:
-            header = self.headers[kind["name"]] = Header()
-            self.struct(kind["name"], kind["params"], header, f'kKind = "{kind["name"]}"')
-            self.convertible.add(camel(kind["name"]))
+            name = kind["name"]
+            header = self.headers[name] = Header(f"{FOLDER}/{family_of(name, root)}/{name}.h")
+            self.struct(name, kind["params"], header, f'kKind = "{name}"')
+            self.convertible.add(camel(name))
 
-    def named_type(self, param: Description, name: str, owner: str) -> str:
-        """Equal records of one name are one type. Another of that name also takes its owner's."""
+    def named_type(self, param: Description, name: str, owner: str, outer: Header) -> str:
+        """Defines a record or a variant unless an equal one has its name, and returns that name.
+
+        If a different type has the name already, this one also takes its owner's name.
+        """
         for known, known_shape in self.shapes.items():
             if f"_{known}".endswith(f"_{name}") and known_shape == shape(param):
                 return known
         if name in self.shapes:
             name = f"{owner}_{name}"
         self.shapes[name] = shape(param)
-        header = self.headers[name] = Header()
+        is_inside_part = outer.path.startswith(f"{PARTS}/")
+        header = self.headers[name] = outer if is_inside_part else Header(f"{PARTS}/{name}.h")
         self.convertible.add(camel(name))
         if param["type"] == "record":
             self.struct(name, param["children"], header)
@@ -96,8 +118,9 @@ class Structs:
             enums[camel(name)] = param["choices"]
             return camel(name)
         if param["type"] in ("record", "variant"):
-            name = self.named_type(param, name, owner)
-            header.includes.add(f"{FOLDER}/{name}.h")
+            name = self.named_type(param, name, owner, header)
+            if self.headers[name] is not header:
+                header.includes.add(self.headers[name].path)
             return camel(name)
         return SCALARS[param["type"]]
 
@@ -170,13 +193,13 @@ def source(notice: str, includes: set[str], body: list[str], is_header: bool) ->
     )
 
 
-def sources(kinds: list[Description], notice: str) -> dict[str, str]:
+def sources(kinds: list[Description], notice: str, root: Path) -> dict[str, str]:
     """The text of each file, not yet formatted."""
     # No built-in job runs a `command`, whose parameters alone may be text or a list.
-    structs = Structs([kind for kind in kinds if kind["name"] != "command"])
+    structs = Structs([kind for kind in kinds if kind["name"] != "command"], root)
     files = {
-        f"{FOLDER}/{name}.h": source(notice, header.includes, header.definitions, is_header=True)
-        for name, header in structs.headers.items()
+        header.path: source(notice, header.includes, header.definitions, is_header=True)
+        for header in structs.headers.values()
     }
     instances = "\n".join(
         f"template absl::StatusOr<{name}> FromJson(const Json&);\n"

@@ -1,4 +1,4 @@
-// The lines that a job appends to $CAIRN_EVENTS (docs/jobs.md).
+// Reads the lines that a job appends to $CAIRN_EVENTS (docs/writing/jobs.md).
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,12 @@ inline constexpr size_t kLongestEventLine = 1 << 20;
 // Gives a discarded value for what cannot be read.
 nlohmann::json ParseEventLine(std::string_view line);
 
-// These three throw nlohmann::json::exception for a field of the wrong type.
-// Cut to a length that can be shown.
+// EventText, EventNumber and ReadMetric throw nlohmann::json::exception for a field of the wrong
+// type.
+
+// The text as valid UTF-8, cut to a length that can be shown.
 std::string EventText(const nlohmann::json& text);
-// Also from text, as in "nan".
+// The value may also be text that spells a number, as in "nan".
 double EventNumber(const nlohmann::json& value);
 
 struct Metric {

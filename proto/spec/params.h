@@ -15,7 +15,8 @@ namespace cairn::spec {
 
 bool IsReference(const Json& value);
 
-// Whether the type holds other values, given that a kCommand is a list only sometimes.
+// Whether the type always holds other values. A kCommand does not count, since it is a list only
+// sometimes.
 bool IsContainer(Type type);
 
 // The declaration of a kCommand's words.

@@ -37,17 +37,18 @@ struct Param {
   Type type = Type::kString;
   std::string help;                   // One line, without a full stop.
   std::optional<Json> default_value;  // Absent: required. Null: may be left out.
-  bool hashed = true;
-  std::optional<double> minimum;  // Inclusive; of a list, its length.
+  bool hashed = true;                 // Whether it counts in the job's id.
+  std::optional<double> minimum;      // Inclusive; of a list, its length.
   std::optional<double> maximum;
   std::vector<std::string> choices;
   std::vector<Param> children;
-  std::string
-      manifest_with;  // A kPath is a kManifest if the kind's parameter of this name is given.
+  // A kPath is read as a kManifest if the kind's parameter of this name is given.
+  std::string manifest_with;
 
+  // These set the fields above, and can be chained: Int("size", "...").Default(3).AtLeast(1).
   Param Default(Json value) &&;
   Param Optional() &&;
-  Param Unhashed() &&;
+  Param Unhashed() &&;  // Only for a parameter that cannot change the result.
   Param ManifestWith(std::string other) &&;
   Param AtLeast(double value) &&;
   Param AtMost(double value) &&;
@@ -97,17 +98,17 @@ struct CheckpointChoice {
 // A parameter that names one of a training's scores.
 struct ScoreUse {
   std::string param;  // As in "schedule.key".
-  Json key;           // Only text is checked, so neither null nor a reference.
+  Json key;           // The score's name. It is not checked if it is null or still a reference.
   Json file;          // The reference to the training's scores, or null if they are the job's own.
 };
 
-// How a job whose parameter `shards` is above 1 becomes several (shards.h).
+// How a job whose parameter `shards` is above 1 becomes several (compiler/shards.h).
 struct Sharding {
   std::string merging_kind;  // Empty if the kind has no shards.
-  std::string output;        // What that job gets of each shard.
+  std::string output;        // The output of each shard that the merging job gets.
 };
 
-// Whether a kind's jobs can run in an environment of the user's (docs/environments.md).
+// Whether a kind's jobs can run in an environment of the user's (docs/writing/environments.md).
 enum class EnvironmentUse {
   kNever,      // They run only cairn's own code.
   kAlways,     // They run the user's programs, or the user's Python.
@@ -133,23 +134,26 @@ struct Kind {
   // later.
   bool runs_users_code = false;
   EnvironmentUse environment_use = EnvironmentUse::kNever;
-  // Whether its `model` may name a Python function (python_model.h).
+  // Whether the record `python_param` may name a Python function (compiler/python_model.h).
   bool takes_python_model = false;
-  std::string python_param = "model";  // Or the parameter that does so in its place.
+  std::string python_param = "model";
   // The kind of the job that is added ahead of this one to run that function, if any.
   std::string capture_kind;
   Sharding sharding;
 
   // These hooks see the parameters with defaults filled in. A reference is still unresolved then,
-  // and stands as an object whatever the parameter's type.
+  // and stands as an object whatever the parameter's type. Each may be null.
+
   // Rules that span parameters. The message starts with the name of the parameter at fault.
   absl::Status (*check)(const Json& params) = nullptr;
   // Outputs that depend on the parameters, besides `outputs`.
   std::vector<Output> (*more_outputs)(const Json& params) = nullptr;
-  // What it may read of a training's `model_dir`, which clean-up then spares; without this, all.
-  // An epoch that the job gives as a value must be among them.
+  // The checkpoints that the job may read from a training's `model_dir`, which that training's
+  // clean-up then spares. Without this hook it spares all. An epoch that the job reports as a value
+  // must be among them.
   CheckpointChoice (*wanted_checkpoints)(const Json& params) = nullptr;
-  // The scores that it names. Each goes to the `check_score` of the job that has them, if any.
+  // The scores that its parameters name. Each is checked by the `check_score` of the job that will
+  // report it, if that kind has one.
   std::vector<ScoreUse> (*used_scores)(const Json& params) = nullptr;
   // Fails only if it is certain that a training with these parameters has no such score.
   absl::Status (*check_score)(const Json& params, const ScoreUse& use) = nullptr;

@@ -1,4 +1,4 @@
-// For the variants in proto/params.
+// Helpers for code that uses the variants in proto/params, such as params::Loss.
 #pragma once
 
 #include <string_view>

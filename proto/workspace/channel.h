@@ -24,6 +24,7 @@ struct Connection {
   }
 };
 
+// The limits on the size of replies and errors that every channel to a server needs.
 grpc::ChannelArguments MessageLimits();
 
 // Does not wait for the server: a call fails with kUnavailable if it is not there.

@@ -1,4 +1,5 @@
-// How to reach a server.
+// How to reach a server: what it announces in the workspace's server.json, or what CAIRN_SERVER
+// says.
 #pragma once
 
 #include <optional>
@@ -29,7 +30,8 @@ struct HostAndPort {
   std::string host;
   int port = 0;  // 0 if none was given.
 
-  // The host; for one that means "everywhere", `name` or else this machine's.
+  // The host that others can dial. If `host` means every interface, as 0.0.0.0 does, that is
+  // `name`, or this machine's name if `name` is empty.
   std::string Reachable(const std::string& name) const;
 };
 
@@ -43,7 +45,7 @@ absl::StatusOr<std::optional<Endpoint>> EndpointFromEnvironment();
 // The workspace's server. kUnavailable while there is none or it is still starting.
 absl::StatusOr<Endpoint> ReadEndpoint(const Workspace& workspace);
 
-// For the server. The token is not written.
+// The server calls this to write server.json. The token stays out of that file.
 absl::Status AnnounceEndpoint(const Workspace& workspace, const Endpoint& endpoint);
 
 absl::StatusOr<std::string> ReadSecret(const fs::path& file);

@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn {
 namespace {
@@ -21,10 +22,12 @@ using namespace std::chrono_literals;
 using Moment = std::chrono::nanoseconds;
 
 constexpr auto kBetweenTouches = 500ms;
-// A holder trusts its last touch for this long,
+// For this long after it touched its mark, a holder may assume that it still has the role.
 constexpr auto kTrusted = 2s;
-// and whoever has reason to think that a mark is missing waits longer than that for it to return.
+// A newcomer that suspects a holder whose mark is missing waits this long for the mark to return.
+// It is longer than kTrusted, so by then that holder has either put the mark back or stopped.
 constexpr auto kAwaitReturn = 2500ms;
+// Another machine's mark is void once it has been watched for this long without a touch.
 constexpr auto kLongestSilence = 15s;
 
 // Unlike the steady clock, this one goes on while the machine is suspended.
@@ -69,7 +72,13 @@ std::string DescribePlace(const Workspace& workspace) {
 
 // Its file is named ROLE.held.PLACE.PROCESS.
 struct Mark {
-  enum class State : uint8_t { kEnded, kSilent, kUnheard, kAlive };
+  // The first two are void, and code relies on this order.
+  enum class State : uint8_t {
+    kEnded,    // Its process was on this machine, and has ended.
+    kSilent,   // It is from another machine, and was not touched for kLongestSilence.
+    kUnheard,  // It is from another machine, and has not been watched for long enough to tell.
+    kAlive,
+  };
 
   fs::path path;
   std::string role;
@@ -140,7 +149,8 @@ std::string OwnMark(const Workspace& workspace, Role role) {
                                          DescribeProcess("self"));
 }
 
-// Returns whether it has it. Locks on an open file description can be tested without being taken.
+// Returns whether it got the lock. This sort of lock, on an open file description, is used because
+// FindHolder can test it without taking it.
 absl::StatusOr<bool> TryKernelLock(const Descriptor& file, const fs::path& path) {
   struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
   if (fcntl(file.get(), F_OFD_SETLK, &whole) == 0) return true;
@@ -160,7 +170,8 @@ absl::StatusOr<std::vector<Mark>> AwaitVacancy(const Workspace& workspace, Role 
     const Holder holder = locked ? HolderAmong(marks, role) : Holder::kAlive;
     if (holder == Holder::kNone) return marks;
     if (holder == Holder::kAlive && !wait) return HeldByAnother(workspace, role);
-    // A server whose mark was purged for a moment would be waited for without end.
+    // A server never gives the database up, so it is not waited for. The caller has missed it if
+    // its mark was purged for a moment.
     if (HolderAmong(marks, Role::kServer, OwnMark(workspace, Role::kServer)) == Holder::kAlive &&
         role == Role::kDatabase) {
       return HeldByAnother(workspace, role);
@@ -172,7 +183,8 @@ absl::StatusOr<std::vector<Mark>> AwaitVacancy(const Workspace& workspace, Role 
   }
 }
 
-// Whether the file is there that a holder removes when it leaves.
+// A holder removes a certain file when it leaves. If that is still there, so may the holder be,
+// even if a purge has removed its mark.
 bool LooksHeld(const Workspace& workspace, Role role) {
   const std::string sign = role == Role::kServer ? workspace.endpoint_file().native()
                                                  : workspace.database().native() + "-wal";
@@ -219,7 +231,8 @@ absl::StatusOr<std::unique_ptr<WorkspaceLock>> WorkspaceLock::Take(const Workspa
     if (is_marked && HolderAmong(marks, role, own) == Holder::kNone) break;
     unlink(own.c_str());
     lock->mark_.clear();
-    // Two that saw each other must not come back in step.
+    // Two newcomers that saw each other both give way. A random pause keeps them from meeting
+    // again.
     std::this_thread::sleep_for(std::stoi(RandomHex(1), nullptr, 16) * 200us);
   }
   // The thread inherits this mask, and so leaves signals to those who wait for them.

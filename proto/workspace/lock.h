@@ -7,7 +7,7 @@
 //
 // A mark from the same machine is void as soon as its process has ended. Any other is void once it
 // has been watched for 15 seconds and has not been touched, which compares no clocks.
-// client/python/cairn/_server_lock.py reads the same marks.
+// client/python/cairn/_server/lock.py reads the same marks.
 #pragma once
 
 #include <chrono>
@@ -31,8 +31,13 @@ enum class Holder : uint8_t {
   kAlive,
 };
 
-// Never waits.
+// Says whether some process has the role. It never waits.
 Holder FindHolder(const Workspace& workspace, Role role);
+
+// Whether a server is running or starting.
+inline bool HasServer(const Workspace& workspace) {
+  return FindHolder(workspace, Role::kServer) != Holder::kNone;
+}
 
 // Held until it is destroyed. Its methods may be called from any thread.
 class WorkspaceLock {
@@ -49,7 +54,8 @@ class WorkspaceLock {
   // before and after what only the holder may do. It costs no system call while all is well.
   void Confirm();
 
-  // Writes `file` again whenever a purge has removed it. An empty path ends that.
+  // Remembers what `file` holds now, and writes it again whenever a purge of old files has removed
+  // it. An empty path ends that.
   void Preserve(const fs::path& file);
 
  private:

@@ -37,8 +37,7 @@ bool Close(const fs::path& path) {
 
 }  // namespace
 
-void CloseToOthers(const Workspace& workspace) {
-  const fs::path& root = workspace.root();
+void CloseToOthers(const fs::path& root) {
   bool has_other_files = false;
   std::error_code error;
   for (fs::directory_iterator entry(root, error), end; !error && entry != end;
@@ -53,13 +52,13 @@ void CloseToOthers(const Workspace& workspace) {
     }
   }
   if ((!has_other_files || root.filename() == ".cairn") && Close(root)) return;
-  // Made later, they would be open.
+  // The root stays open, so these folders are made now. Made later, they would be open too.
   for (const std::string_view name : kOwnFolders) mkdir((root / name).c_str(), 0700);
 }
 
-bool IsClosedToOthers(const Workspace& workspace) {
-  struct stat store{};
-  return stat(workspace.store().c_str(), &store) == 0 && (store.st_mode & kRightsOfOthers) == 0;
+bool IsClosedToOthers(const fs::path& folder) {
+  struct stat status{};
+  return stat(folder.c_str(), &status) == 0 && (status.st_mode & kRightsOfOthers) == 0;
 }
 
 }  // namespace cairn

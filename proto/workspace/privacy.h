@@ -1,15 +1,17 @@
 // Keeps other users out of a workspace. Parameters, job files, logs and code may all hold secrets.
 #pragma once
 
-#include "proto/workspace/workspace.h"
+#include "storage/files/file.h"
 
 namespace cairn {
 
-// Takes all rights from the group and from others. A folder that also holds files that are not
-// cairn's, or that belongs to someone else, stays as it is, and what cairn has in it is closed.
-void CloseToOthers(const Workspace& workspace);
+// Takes all rights to the workspace at `root` from the group and from others. A folder that also
+// holds files that are not cairn's, or that belongs to someone else, stays as it is, and what cairn
+// has in it is closed.
+void CloseToOthers(const fs::path& root);
 
-// False where the file system or the store's owner did not allow that.
-bool IsClosedToOthers(const Workspace& workspace);
+// Whether that worked for one of its folders. The file system or the folder's owner may not allow
+// it.
+bool IsClosedToOthers(const fs::path& folder);
 
 }  // namespace cairn

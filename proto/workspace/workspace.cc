@@ -8,15 +8,14 @@
 #include <cstdlib>
 
 #include "base/status.h"
-#include "proto/workspace/lock.h"
 #include "proto/workspace/privacy.h"
-#include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn {
 namespace {
 
-// Whoever owns a link decides where it leads, so both ends count.
-bool IsOthers(const fs::path& path) {
+// Whoever owns a link decides where it leads, so both the link and its target count.
+bool BelongsToAnotherUser(const fs::path& path) {
   struct stat status{};
   return (lstat(path.c_str(), &status) == 0 && status.st_uid != geteuid()) ||
          (stat(path.c_str(), &status) == 0 && status.st_uid != geteuid());
@@ -27,8 +26,9 @@ absl::Status CreateSecretOnce(const fs::path& path, mode_t mode) {
   if (access(path.c_str(), F_OK) == 0) return absl::OkStatus();
   const fs::path draft = absl::StrCat(path.native(), ".", RandomHex(6));
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically(draft, RandomHex(32) + "\n", mode));
-  const bool there = link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST ||
-                     rename(draft.c_str(), path.c_str()) == 0;  // No hard links here.
+  const bool there =
+      link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST ||
+      rename(draft.c_str(), path.c_str()) == 0;  // For a file system without hard links.
   const int error = errno;
   unlink(draft.c_str());
   return there ? Sync(path.parent_path()) : FileError(error, "create", path);
@@ -49,11 +49,11 @@ Workspace Workspace::Locate() {
   }
   for (fs::path folder = fs::current_path(error); !folder.empty(); folder = folder.parent_path()) {
     const fs::path found = folder / ".cairn";
-    if (fs::is_directory(found, error) && !IsOthers(found)) return at(found);
+    if (fs::is_directory(found, error) && !BelongsToAnotherUser(found)) return at(found);
     if (!folder.has_relative_path()) break;
   }
   Workspace here = at(".cairn");
-  here.is_foreign_ = IsOthers(".cairn");
+  here.is_foreign_ = BelongsToAnotherUser(".cairn");
   return here;
 }
 
@@ -68,12 +68,10 @@ absl::Status Workspace::CheckIsOurs() const {
 absl::Status Workspace::Create() const {
   CAIRN_RETURN_IF_ERROR(CheckIsOurs());
   CAIRN_RETURN_IF_ERROR(MakeFolders(store()));
-  CloseToOthers(*this);
+  CloseToOthers(root_);
   CAIRN_RETURN_IF_ERROR(CreateSecretOnce(token_file(), 0600));
   return CreateSecretOnce(identity_file(), 0666);
 }
-
-bool Workspace::HasServer() const { return FindHolder(*this, Role::kServer) != Holder::kNone; }
 
 AttemptPaths::AttemptPaths(std::string_view job_id, uint32_t attempt, uint32_t rank)
     : stem(absl::StrCat(JobFolder(job_id).native(), "/attempt-", attempt)) {

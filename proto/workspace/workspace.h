@@ -1,5 +1,5 @@
 // The folder through which clients, server and workers find each other, and where all that cairn
-// keeps lives. docs/workspace.md describes each file.
+// keeps lives. docs/running/workspace.md describes each file.
 #pragma once
 
 #include <cstdint>
@@ -37,9 +37,6 @@ class Workspace {
   fs::path endpoint_file() const { return root_ / "server.json"; }
   fs::path site_file() const { return root_ / "site.yaml"; }
 
-  // Whether a server is running or starting.
-  bool HasServer() const;
-
  private:
   fs::path root_;
   bool is_foreign_ = false;
@@ -50,7 +47,9 @@ struct AttemptPaths {
   AttemptPaths(std::string_view job_id, uint32_t attempt, uint32_t rank = 0);
 
   static fs::path JobFolder(std::string_view job_id);
-  // Of a path inside some attempt's work() or kept(): which of the two, and where the job wrote it.
+  // These two take a path inside some attempt's work() or kept(). IsKept says whether it is in the
+  // latter, and WrittenAs gives the path under which the job wrote the file, from its working
+  // folder.
   static bool IsKept(const fs::path& stored);
   static fs::path WrittenAs(const fs::path& stored);
 

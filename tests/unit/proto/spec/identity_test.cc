@@ -1,10 +1,10 @@
-// Pins job ids and each rule of docs/ids.md. An id that changes here is a user's lost result: the
-// expected values in this file are never to be edited.
+// Pins job ids and each rule of docs/writing/ids.md. An id that changes here is a user's lost
+// result: the expected values in this file are never to be edited.
 #include <gmock/gmock.h>
 
 #include "client/experiment/experiment_file.h"
-#include "proto/spec/compiler.h"
-#include "proto/spec/kinds.h"
+#include "proto/spec/compiler/compiler.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/spec/params.h"
 #include "storage/files/digest.h"
 

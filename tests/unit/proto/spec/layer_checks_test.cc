@@ -2,8 +2,9 @@
 #include <gtest/gtest.h>
 
 #include "absl/strings/str_cat.h"
-#include "proto/spec/kinds.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/spec/params.h"
+#include "proto/spec/training/losses.h"
 
 namespace cairn::spec {
 namespace {
@@ -52,6 +53,15 @@ TEST(LayerChecks, IntermediateCtcNamesEachPlaceOnce) {
   EXPECT_THAT(refusal(R"({"layer": 1, "block": 2})"), HasSubstr("there is no block 2"));
   EXPECT_THAT(refusal(R"({"layer": 0, "block": 0})"), HasSubstr("has no blocks"));
   EXPECT_THAT(refusal(R"({"layer": 0}, {"layer": 0, "scale": 1})"), HasSubstr("twice"));
+}
+
+TEST(Losses, EachNamesALossAmongItsScores) {
+  for (const LossDeclaration& declared : AllLosses()) {
+    const Json loss = WithDefaults(declared.params.children, Json::object());
+    if (declared.scores == nullptr) continue;
+    EXPECT_THAT(declared.scores(loss).on_all_data, testing::Contains(testing::StartsWith("loss_")))
+        << declared.params.name;
+  }
 }
 
 }  // namespace

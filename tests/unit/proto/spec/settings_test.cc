@@ -1,4 +1,4 @@
-#include "proto/spec/settings.h"
+#include "proto/spec/job/settings.h"
 
 #include <gtest/gtest.h>
 

@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "proto/params/onnx_export.h"
-#include "proto/params/select.h"
-#include "proto/params/train.h"
-#include "proto/spec/kinds.h"
+#include "proto/params/export/onnx_export.h"
+#include "proto/params/general/select.h"
+#include "proto/params/train/train.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/spec/params.h"
 
 namespace cairn::params {
