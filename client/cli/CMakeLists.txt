@@ -1,13 +1,10 @@
 # All that needs neither a server nor a worker, so that unit tests can link it.
 cairn_library(cairn_console
-  SOURCES histogram.cc json.cc monitor.cc signals.cc terminal.cc wording.cc
-  DEPS cairn_client cairn_base nlohmann_json::nlohmann_json)
+  FOLDERS console
+  DEPS cairn_client cairn_base nlohmann_json::nlohmann_json spdlog::spdlog)
 
 cairn_program(cairn
-  SOURCES
-    completion.cc debug.cc doctor.cc embed.cc flags.cc info.cc init.cc keep.cc kinds.cc logging.cc
-    logs.cc main.cc outputs.cc reports.cc run.cc slurm/scale.cc serve.cc session.cc status.cc
-    steer.cc ui.cc costs/usage.cc slurm/server_chain.cc
+  FOLDERS . session slurm verbs
   DEPS
     cairn_agent cairn_server cairn_web cairn_console cairn_describe cairn_experiment cairn_slurm
     CLI11::CLI11 spdlog::spdlog)

@@ -10,11 +10,11 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "client/cli/completion.h"
-#include "client/cli/json.h"
-#include "client/cli/logging.h"
-#include "client/cli/terminal.h"
-#include "client/cli/verbs.h"
+#include "client/cli/console/json.h"
+#include "client/cli/console/logging.h"
+#include "client/cli/console/terminal.h"
+#include "client/cli/verbs/completion.h"
+#include "client/cli/verbs/verbs.h"
 
 namespace cairn::cli {
 namespace {

@@ -31,8 +31,8 @@ struct Refusal {
 
 class TreeBuilder : public YAML::EventHandler {
  public:
-  TreeBuilder(Document& document, std::string_view text, uint32_t first_line)
-      : document_(document), text_(text), first_line_(first_line) {}
+  TreeBuilder(Document& document, std::string_view text, bool has_lines)
+      : document_(document), text_(text), has_lines_(has_lines) {}
 
   const Node* root() const { return root_; }
 
@@ -94,9 +94,7 @@ class TreeBuilder : public YAML::EventHandler {
     std::vector<const Node*> merged;
   };
 
-  uint32_t LineOf(const YAML::Mark& mark) const {
-    return first_line_ == 0 ? 0 : first_line_ + mark.line;
-  }
+  uint32_t LineOf(const YAML::Mark& mark) const { return has_lines_ ? mark.line + 1 : 0; }
 
   bool ExpectsKey() const {
     return !open_.empty() && open_.back().node.is_map() && !open_.back().has_key;
@@ -229,8 +227,7 @@ class TreeBuilder : public YAML::EventHandler {
   void NoteMerge(const Node& node, uint32_t line, Collection& map) {
     constexpr size_t kMaxMergedKeys = 20'000'000;  // Unlike other aliases, these take memory.
     constexpr size_t kBytesPerKey = 64;            // A longer key counts as several.
-    const std::vector<Entry> alone = {{.value = &node}};
-    for (const Entry& entry : node.is_list() ? node.entries : alone) {
+    for (const Entry& entry : node.AsItems()) {
       if (!entry.value->is_map()) {
         throw Refusal{line, absl::StrCat("'<<' merges maps, not ", entry.value->Describe())};
       }
@@ -247,7 +244,7 @@ class TreeBuilder : public YAML::EventHandler {
 
   Document& document_;
   std::string_view text_;
-  uint32_t first_line_;
+  bool has_lines_;
   std::vector<Collection> open_;
   std::vector<const Node*> anchors_;
   size_t merged_keys_ = 0;
@@ -276,7 +273,8 @@ uint32_t FindBracketFlood(std::string_view text) {
   return 0;
 }
 
-// What the eye misses, on or just before the line where the parser gave up.
+// Looks for a cause that is hard to see in an editor, such as a tab, on the line where the parser
+// gave up or just before it.
 std::optional<Refusal> FindHiddenCause(std::string_view text, uint32_t failed_line) {
   constexpr uint32_t kReach = 5;
   uint32_t number = 0;
@@ -335,7 +333,7 @@ void Node::Measure() {
   }
 }
 
-absl::StatusOr<const Node*> Document::Parse(std::string text, uint32_t first_line) {
+absl::StatusOr<const Node*> Document::Parse(std::string text, bool has_lines) {
   if (const uint32_t line = FindBracketFlood(text); line > 0) {
     return Error(line, "lists and maps are nested past the limit of ", kMaxDepth);
   }
@@ -343,7 +341,7 @@ absl::StatusOr<const Node*> Document::Parse(std::string text, uint32_t first_lin
   // yaml-cpp overlooks an unclosed quote if the text ends in a line break.
   text += "#";
   std::istringstream stream(std::move(text));
-  TreeBuilder builder(*this, stream.view(), first_line);
+  TreeBuilder builder(*this, stream.view(), has_lines);
   try {
     YAML::Parser parser(stream);
     // After a stray ',' it would report empty documents without end.
@@ -366,8 +364,6 @@ const Node* Document::Add(Node node) {
   node.Measure();
   return &nodes_.emplace_back(std::move(node));
 }
-
-void Document::Adopt(std::unique_ptr<Document> other) { adopted_.push_back(std::move(other)); }
 
 absl::Status Document::CheckKeys(const Node& node, std::string_view what,
                                  const std::vector<std::string>& keys) const {

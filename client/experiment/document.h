@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,14 +14,16 @@ namespace cairn::experiment {
 
 struct Node;
 
-// Lines count from 1, and 0 means that `--set` gave it.
+// One item of a list, or one key of a map with its value. Here and in Node, lines count from 1, and
+// line 0 marks what `--set` gave.
 struct Entry {
   std::string key;  // Empty in a list.
   uint32_t line = 0;
   const Node* value = nullptr;
 };
 
-// An alias is the very node that it names, so a finished node never changes.
+// An alias points to the same node as its anchor, so a node must not change once it is in a
+// Document.
 struct Node {
   enum class Type : uint8_t { kNull, kPlain, kQuoted, kList, kMap };
 
@@ -30,7 +31,7 @@ struct Node {
   bool anchored = false;
   uint16_t depth = 0;  // Of the lists and maps in it, itself included.
   uint32_t line = 0;
-  uint64_t bytes = 0;  // With aliases written out; see limits.h.
+  uint64_t bytes = 0;  // Its size with aliases written out, as limits.h counts it.
   std::string text;
   std::vector<Entry> entries;
 
@@ -41,6 +42,10 @@ struct Node {
 
   // Of a map; nullptr if the key is absent or its value is null.
   const Node* Find(std::string_view key) const;
+  // The items of a list. Any other node stands for a list that has only itself.
+  std::vector<Entry> AsItems() const {
+    return is_list() ? entries : std::vector<Entry>{{.value = this}};
+  }
   // For messages, as in "a list" or "'5'".
   std::string Describe() const;
   // Sets `depth` and `bytes` from the text and entries.
@@ -54,12 +59,10 @@ class Document {
   explicit Document(std::string name) : name_(std::move(name)) {}
 
   // `text` is as DecodeText gives it. Merges (`<<`) are applied, and a repeated key is an error.
-  // If `first_line` is 0, all lines are.
-  absl::StatusOr<const Node*> Parse(std::string text, uint32_t first_line = 1);
+  // Text that `--set` gave is parsed without `has_lines`, so that its nodes all have line 0.
+  absl::StatusOr<const Node*> Parse(std::string text, bool has_lines = true);
 
   const Node* Add(Node node);
-  // Keeps the nodes of `other` alive too.
-  void Adopt(std::unique_ptr<Document> other);
 
   const std::string& name() const { return name_; }
 
@@ -76,7 +79,6 @@ class Document {
  private:
   std::string name_;
   std::deque<Node> nodes_;
-  std::vector<std::unique_ptr<Document>> adopted_;
 };
 
 }  // namespace cairn::experiment

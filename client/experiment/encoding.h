@@ -1,4 +1,4 @@
-// Text files as editors save them.
+// Decodes a YAML file in any of the encodings that YAML allows, and refuses what it forbids.
 #pragma once
 
 #include <string>

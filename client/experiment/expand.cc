@@ -24,11 +24,13 @@ const std::vector<std::string> kNeedsKeys = {"cpu",  "mem",      "gpu",     "gpu
 constexpr int kDepthOfParameters = 4;  // The file, `jobs`, the job and `with`.
 constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
 
-// Where a node stands.
+// The surroundings of a node, which decide what the references in it mean.
 struct Scope {
-  const Gathering* gathering = nullptr;  // Inside one element of a collapsed list: of what,
-  size_t row = 0;                        // and which.
-  bool in_axis = false;                  // Inside an axis's value, where other axes are not seen.
+  // Inside an item of a list that `over` made: that list's gathering, and the item's row in its
+  // table.
+  const Gathering* gathering = nullptr;
+  size_t row = 0;
+  bool in_axis = false;  // Inside an axis's value, which cannot refer to other axes.
   int depth = kDepthOfParameters;
 };
 
@@ -103,7 +105,7 @@ class Expander {
     if (digits.starts_with("0x") || digits.starts_with("0o") || digits.starts_with("0b")) {
       return digits.size() > 2 && std::ranges::all_of(digits.substr(2), absl::ascii_isxdigit);
     }
-    // Neither takes 007.
+    // Neither Python nor JSON reads 007 as a number.
     if (digits.starts_with('0') && std::ranges::all_of(digits, absl::ascii_isdigit)) {
       return digits.find_first_not_of('0') == std::string::npos;
     }
@@ -356,8 +358,7 @@ class Expander {
   // The items of a list, or one value by itself.
   absl::StatusOr<std::vector<const Node*>> Scalars(std::string_view key, const Node& node) const {
     std::vector<const Node*> scalars;
-    const std::vector<Entry> alone = {{.value = &node}};
-    for (const Entry& entry : node.is_list() ? node.entries : alone) {
+    for (const Entry& entry : node.AsItems()) {
       CAIRN_ASSIGN_OR_RETURN(const Node* item, Constant(entry));
       if (!item->is_scalar()) {
         return document_.Error(item->line, "`", key, "` lists names, not ", item->Describe());

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -15,7 +14,6 @@
 #include "client/experiment/limits.h"
 #include "client/experiment/outline.h"
 #include "client/experiment/override.h"
-#include "client/experiment/parallel_parse.h"
 #include "client/experiment/python_recipe.h"
 #include "client/experiment/sweep.h"
 #include "google/protobuf/arena.h"
@@ -25,11 +23,12 @@ namespace cairn::experiment {
 namespace {
 
 constexpr uint64_t kPieceBytes = 1 << 20;
-// Up to here, finding every mistake before a server is called costs no time that one would notice.
+// A file up to these sizes is written out once on trial, so that its mistakes are found before a
+// server is called. For a larger one that would take noticeable time.
 constexpr uint64_t kJobsCheckedAtOnce = 5000;
 constexpr uint64_t kBytesCheckedAtOnce = 16 << 20;
 
-// Also of a pipe, whose size shows only in the reading.
+// The limit is also checked while reading, since the size of a pipe is not known ahead.
 absl::StatusOr<std::string> ReadWithinLimit(const fs::path& path) {
   const absl::StatusOr<Descriptor> file = OpenFile(path, O_RDONLY);
   if (!file.ok()) return Invalid(file.status().message());
@@ -82,10 +81,9 @@ absl::StatusOr<ExperimentFile> ExperimentFile::Parse(std::string bytes, const fs
   const auto outline = std::make_shared<Outline>(ToValidUtf8(path.native()), folder);
   Document& document = outline->document;
   CAIRN_ASSIGN_OR_RETURN(std::string text, DecodeText(std::move(bytes), document.name()));
-  CAIRN_ASSIGN_OR_RETURN(const Node* root, ParseInParallel(document, std::move(text),
-                                                           std::thread::hardware_concurrency()));
+  CAIRN_ASSIGN_OR_RETURN(const Node* root, document.Parse(std::move(text)));
   for (const std::string& assignment : overrides) {
-    if (!root->is_map()) break;  // Read has the better message.
+    if (!root->is_map()) break;  // Outline::Read gives the better message for this.
     CAIRN_ASSIGN_OR_RETURN(root, Override(document, *root, assignment));
   }
   CAIRN_RETURN_IF_ERROR(outline->Read(*root));

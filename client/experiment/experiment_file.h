@@ -1,4 +1,4 @@
-// Reads an experiment file (docs/experiments.md) into the flat graph that the server takes.
+// Reads an experiment file (docs/writing/experiments.md) into the flat graph that the server takes.
 //
 // The file's structure, references and sweeps are checked here; kinds, their parameters and
 // outputs, and whether inputs exist are the server's to check. A mistake is kInvalidArgument or
@@ -22,7 +22,7 @@ struct Outline;
 class ExperimentFile {
  public:
   // Each override is KEY=VALUE, as `--set` takes it. A file whose name ends in .py is a recipe
-  // (docs/python.md), and is executed.
+  // (docs/writing/python.md), and is executed.
   static absl::StatusOr<ExperimentFile> Load(const std::filesystem::path& path,
                                              const std::vector<std::string>& overrides = {});
 

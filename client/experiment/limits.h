@@ -1,4 +1,4 @@
-// What an experiment file may ask for. docs/experiments.md states these.
+// What an experiment file may ask for. docs/writing/experiments.md states these.
 #pragma once
 
 #include <cstdint>

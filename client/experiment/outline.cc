@@ -11,7 +11,7 @@
 #include "base/units.h"
 #include "client/experiment/limits.h"
 #include "client/experiment/reference.h"
-#include "proto/spec/kinds.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/spec/names.h"
 
 namespace cairn::experiment {
@@ -288,7 +288,7 @@ absl::Status CheckSweepSizes(const Document& document, const Node& jobs) {
 }
 
 absl::Status CheckTopKeys(const Document& document, const Node& root) {
-  // Other keys are a place for anchors.
+  // Any other key is allowed if it only holds an anchor, or if it starts with "x-".
   Node known = root;
   std::erase_if(known.entries, [](const Entry& entry) {
     return entry.value->anchored || entry.key.starts_with("x-");
@@ -398,8 +398,7 @@ absl::StatusOr<v1::Environment> Outline::EnvironmentOf(const Node& node) const {
     given.set_id(id->text);
   }
   if (const Node* binds = node.Find("binds")) {
-    const std::vector<Entry> alone = {{.value = binds}};
-    for (const Entry& bind : binds->is_list() ? binds->entries : alone) {
+    for (const Entry& bind : binds->AsItems()) {
       CAIRN_ASSIGN_OR_RETURN(*given.add_binds(), PathOf(*bind.value));
     }
   }

@@ -27,11 +27,12 @@ struct Input {
   uint32_t line = 0;
 };
 
-// Axes of `over` that vary together, with the job's remaining axes that they depend on.
+// How `over` collapses axes of the jobs that a job refers to: such a reference becomes a list, with
+// an item for each value of those axes. Axes that vary together share one Gathering.
 struct Gathering {
-  Table table;
-  Axes kept;
-  RowIndex groups;  // By the kept axes.
+  Table table;      // The points of the jobs that are referred to.
+  Axes kept;        // The axes of `table` that `over` does not name. The job is swept over these.
+  RowIndex groups;  // The rows of `table` that make up one list, by their values on `kept`.
 };
 
 // One entry of `jobs`.
@@ -40,9 +41,9 @@ struct Job {
   uint32_t line = 0;
   const Node* node = nullptr;
   bool is_select = false;
-  Table own;  // From `for`.
+  Table own;  // The points that its own `for` lists, without those that it inherits.
   Axes over;
-  // These two are ResolveSweeps's. There is a job for each row.
+  // ResolveSweeps sets these two. Each row of `points` becomes one job.
   std::shared_ptr<const Table> points;
   std::vector<Gathering> gatherings;
 };
@@ -57,10 +58,11 @@ struct Outline {
   // Fills in all but the jobs' points and gatherings.
   absl::Status Read(const Node& root);
 
-  // Absolute: from the file's folder, or from the current one if `--set` gave it.
+  // Makes a path absolute. A relative one starts from the file's folder, or from the current folder
+  // if `--set` gave it.
   absl::StatusOr<std::string> PathOf(const Node& scalar) const;
 
-  // From a path, `none` or a map.
+  // Reads the value of an `environment` key, which is a path, `none` or a map.
   absl::StatusOr<v1::Environment> EnvironmentOf(const Node& node) const;
 
   const Job* FindJob(std::string_view job_name) const;

@@ -18,7 +18,7 @@ const Node* ReadValue(Document& document, std::string_view text) {
   if (text == "null" || text == "~") return document.Add({});
   if (text.find_first_of("[{\"'") == 0 && text.find_last_of("]}\"'") == text.size() - 1) {
     const absl::StatusOr<const Node*> parsed =
-        document.Parse(absl::StrCat("value: ", text, "\n"), /*first_line=*/0);
+        document.Parse(absl::StrCat("value: ", text, "\n"), /*has_lines=*/false);
     if (parsed.ok() && (*parsed)->entries.size() == 1) return (*parsed)->entries[0].value;
   }
   return document.Add(

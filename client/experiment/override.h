@@ -1,4 +1,4 @@
-// `--set KEY=VALUE`.
+// Applies `--set KEY=VALUE` to the tree of an experiment file.
 #pragma once
 
 #include <string_view>

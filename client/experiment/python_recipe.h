@@ -1,4 +1,4 @@
-// Has Python read a recipe (docs/python.md) into the flat graph that the server takes.
+// Has Python read a recipe (docs/writing/python.md) into the flat graph that the server takes.
 #pragma once
 
 #include <filesystem>

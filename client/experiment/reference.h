@@ -1,4 +1,4 @@
-// Scalars that start with '$'.
+// Reads the scalars that start with '$', which refer to an input, an axis or another job's output.
 #pragma once
 
 #include <optional>

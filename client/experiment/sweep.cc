@@ -22,7 +22,8 @@ struct Use {
   uint32_t line;
 };
 
-// A table that has a say in a job's points.
+// One of the tables that are joined to give a job's points: its own `for`, or the points of a job
+// that it refers to.
 struct Source {
   std::shared_ptr<const Table> table;
   std::string_view name;  // Empty for the job's own `for`.

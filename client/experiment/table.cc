@@ -23,7 +23,7 @@ const AxisValue* Table::At(size_t row, std::string_view axis) const {
 
 std::string Table::Key(size_t row, const Axes& on) const {
   std::string key;
-  // No UTF-8 has this byte.
+  // The byte 0xFF separates the labels, since UTF-8 never has it.
   for (const std::string_view axis : on) key.append(At(row, axis)->label).push_back('\xFF');
   return key;
 }

@@ -14,9 +14,9 @@ namespace {
 // For each value of an axis, in how many of a job's points, or of their lists' items, it stands.
 using Occurrences = std::vector<std::pair<const AxisValue*, double>>;
 
-class JobScale {
+class JobMeasurer {
  public:
-  JobScale(const Outline& outline, const Job& job, ReferenceCounter& counter)
+  JobMeasurer(const Outline& outline, const Job& job, ReferenceCounter& counter)
       : outline_(outline),
         job_(job),
         counter_(counter),
@@ -181,7 +181,7 @@ std::vector<const ReferenceCounter::Tally*> ReferenceCounter::InOrder(const Tall
 }
 
 WrittenSize MeasureJob(const Outline& outline, const Job& job, ReferenceCounter& counter) {
-  return JobScale(outline, job, counter).Measure();
+  return JobMeasurer(outline, job, counter).Measure();
 }
 
 }  // namespace cairn::experiment

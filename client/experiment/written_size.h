@@ -11,6 +11,8 @@
 
 namespace cairn::experiment {
 
+// Counts how often each reference occurs within a node. A large node is walked only once, however
+// many aliases it has.
 class ReferenceCounter {
  public:
   struct Tally {

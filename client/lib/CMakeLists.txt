@@ -1,3 +1,3 @@
 cairn_library(cairn_client
-  SOURCES checkpoints.cc client.cc
+  FOLDERS .
   DEPS cairn_channel)

@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "cairn/v1/client.grpc.pb.h"
 #include "proto/workspace/channel.h"
-#include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn::client {
 namespace {
@@ -24,7 +24,7 @@ constexpr size_t kPieceBytes = 1 << 20;
 struct Try {
   Stub& stub;
   grpc::ClientContext& context;
-  bool answered = false;   // The server was there, so patience starts anew.
+  bool answered = false;   // The server replied, so the wait for a lost one starts afresh.
   bool repeatable = true;  // Trying again would do and report nothing twice.
 };
 
@@ -42,12 +42,13 @@ absl::Status ReadAll(Try& call, Stream& stream, const Receive& receive) {
   return FromGrpc(stream.Finish());
 }
 
-// Fails only if `pieces` does, and then cancels the call; a refusal shows in Finish.
+// Fails only if `pieces` does, and then cancels the call. If the server refuses a piece, the caller
+// learns why from Finish.
 template <typename Request, typename Stream>
 absl::Status WriteAll(Try& call, Stream& stream, const Pieces& pieces, Request request) {
   bool refused = false;
   absl::Status status = pieces([&](const v1::Experiment& piece) {
-    // Lent, to spare a copy.
+    // The request only borrows the piece, which spares a copy.
     request.unsafe_arena_set_allocated_experiment(const_cast<v1::Experiment*>(&piece));
     refused = !stream.Write(request);
     request.unsafe_arena_release_experiment();

@@ -1,2 +1,2 @@
-cairn_library(cairn_site SOURCES site.cc notifications.cc
+cairn_library(cairn_site FOLDERS .
   DEPS cairn_experiment cairn_workspace cairn_notify_settings)

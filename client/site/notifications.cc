@@ -93,11 +93,10 @@ class NotificationReader {
     return absl::OkStatus();
   }
 
-  // A lone item may stand for its list.
+  // Unlike the lists in site.cc, these may span lines, and an error must not quote them.
   absl::StatusOr<Texts> ReadTexts(const std::string& key, const Node& node) const {
     Texts texts;
-    const std::vector<experiment::Entry> lone = {{.value = &node}};
-    for (const experiment::Entry& entry : node.is_list() ? node.entries : lone) {
+    for (const experiment::Entry& entry : node.AsItems()) {
       if (!entry.value->is_scalar() || absl::StrContains(entry.value->text, '\0')) {
         return document_.Error(entry.value->line, key, " must be text or a list of texts; ",
                                "put text that has braces or ': ' in quotes");

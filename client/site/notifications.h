@@ -1,4 +1,4 @@
-// The key `notify` of site.yaml (docs/notifications.md).
+// The key `notify` of site.yaml (docs/running/notifications.md).
 #pragma once
 
 #include "client/experiment/document.h"

@@ -40,7 +40,8 @@ const std::vector<std::string> kServerKeys = {"partition",  "account", "clusters
 constexpr std::array kMemoryOptions = {"mem", "mem-per-cpu", "mem-per-gpu", "none"};
 constexpr std::string_view kClustersOption = "--clusters=";
 
-// The scaler must know what it asked for, and find it again.
+// The options of sbatch that a user may not give, since the scaler must know what it asked for, and
+// must find its jobs again.
 constexpr std::array kOwnOptions = {"array",         "chdir",
                                     "cluster",       "cpus-per-gpu",
                                     "cpus-per-task", "error",
@@ -141,7 +142,8 @@ class Reader {
     ServerJob server;
     Pool& pool = server.pool;
     CAIRN_RETURN_IF_ERROR(Apply(slurm, pool));
-    // The common sizes are those of a whole node.
+    // The `cpu` and `mem` that all pools share describe a whole node, which is far more than the
+    // server needs.
     pool.cpu = 1;
     pool.memory_bytes = int64_t{4} << 30;
     const Node* handover = nullptr;
@@ -213,7 +215,7 @@ class Reader {
     return document_.Error(node.line, "scratch must be an absolute path on each node, or none");
   }
 
-  // Also Slurm's DAYS-H:MM:SS.
+  // Takes any duration, and also Slurm's DAYS-H:MM:SS.
   static absl::StatusOr<double> ParseTimeLimit(std::string_view text) {
     const size_t dash = text.find('-');
     const int64_t days = dash == text.npos ? -1 : ParseInteger(text.substr(0, dash)).value_or(-1);
@@ -233,11 +235,9 @@ class Reader {
     return document_.Error(node.line, key, " must be one line of text");
   }
 
-  // A lone item may stand for its list.
   absl::StatusOr<std::vector<std::string>> List(const std::string& key, const Node& node) const {
     std::vector<std::string> items;
-    const std::vector<Entry> lone = {{.value = &node}};
-    for (const Entry& entry : node.is_list() ? node.entries : lone) {
+    for (const Entry& entry : node.AsItems()) {
       CAIRN_ASSIGN_OR_RETURN(items.emplace_back(), Line(key, *entry.value));
     }
     return items;
@@ -295,7 +295,7 @@ class Reader {
     CAIRN_ASSIGN_OR_RETURN(const std::vector<std::string> options, Command("sbatch", node));
     pool.sbatch.clear();
     for (const std::string& option : options) {
-      // Slurm's other commands need it too.
+      // This one is kept apart, since squeue and scancel need it too.
       if (option.starts_with(kClustersOption)) {
         CAIRN_ASSIGN_OR_RETURN(pool.clusters,
                                ClusterNames(option.substr(kClustersOption.size()), node.line));

@@ -1,5 +1,5 @@
-// The workspace's site.yaml (docs/clusters.md): what is true of this cluster, and so has no place
-// in an experiment.
+// The workspace's site.yaml (docs/running/clusters.md): what is true of this cluster, and so has no
+// place in an experiment.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace cairn::site {
 
-// Where workers stage inputs (docs/staging.md). Empty and 0 mean the worker's defaults.
+// Where workers stage inputs (docs/writing/staging.md). Empty and 0 mean the worker's defaults.
 struct Scratch {
   std::string path;
   int64_t limit_bytes = 0;
@@ -23,7 +23,7 @@ struct Scratch {
 // The option of sbatch that asks for memory, from the most exact to the least.
 enum class MemoryOption : uint8_t { kPerNode, kPerCpu, kPerGpu, kNone };
 
-// As site.yaml spells it, and for all but kNone also sbatch.
+// Its name in site.yaml. Except for kNone, that is also the name of sbatch's option.
 std::string_view NameOf(MemoryOption option);
 
 // One way of asking Slurm for workers.
@@ -45,7 +45,7 @@ struct Pool {
   // The most that one node may be asked for; 0 means that it is not known.
   uint32_t cpu = 0;
   int64_t memory_bytes = 0;
-  uint32_t gpu = 0;  // But here 0 means none.
+  uint32_t gpu = 0;  // For this one, 0 means that the nodes have no GPUs.
   int64_t gpu_memory_bytes = 0;
   int64_t memory_bytes_per_cpu = int64_t{2} << 30;
 

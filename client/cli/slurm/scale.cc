@@ -7,10 +7,9 @@
 #include <set>
 
 #include "base/status.h"
-#include "client/cli/flags.h"
-#include "client/cli/session.h"
-#include "client/cli/signals.h"
-#include "client/cli/terminal.h"
+#include "client/cli/console/terminal.h"
+#include "client/cli/session/flags.h"
+#include "client/cli/session/session.h"
 #include "deploy/slurm/scaler.h"
 #include "proto/workspace/endpoint.h"
 #include "proto/workspace/lock.h"
@@ -147,13 +146,6 @@ absl::Status Scaling::Loop() {
   }
   spdlog::info("stopped scaling; allocations stay until their workers are idle");
   return absl::OkStatus();
-}
-
-absl::Status ScaleSlurm(const Arguments& arguments) {
-  CAIRN_ASSIGN_OR_RETURN(const std::unique_ptr<Scaling> scaling, Scaling::Create(arguments));
-  if (arguments.scale.dry_run) return scaling->DryRun();
-  const SignalWatch signals([&] { scaling->Stop(); });
-  return scaling->Run(/*awaits_other=*/false);
 }
 
 }  // namespace cairn::cli

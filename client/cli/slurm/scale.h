@@ -5,8 +5,8 @@
 #include <chrono>
 #include <memory>
 
-#include "client/cli/stop_request.h"
-#include "client/cli/verbs.h"
+#include "client/cli/console/stop_request.h"
+#include "client/cli/session/arguments.h"
 #include "client/lib/client.h"
 #include "client/site/site.h"
 

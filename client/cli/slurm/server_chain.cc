@@ -1,7 +1,6 @@
 #include "client/cli/slurm/server_chain.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <ctime>
 #include <thread>
@@ -9,9 +8,10 @@
 #include "base/display.h"
 #include "base/status.h"
 #include "base/units.h"
-#include "client/cli/flags.h"
-#include "client/cli/session.h"
-#include "client/cli/terminal.h"
+#include "client/cli/console/terminal.h"
+#include "client/cli/session/flags.h"
+#include "client/cli/session/server_job.h"
+#include "client/cli/session/session.h"
 #include "deploy/slurm/server_jobs.h"
 #include "proto/workspace/endpoint.h"
 #include "proto/workspace/lock.h"
@@ -21,42 +21,6 @@ namespace {
 
 using slurm::QueueEntry;
 using slurm::ServerJobs;
-
-// These verbs leave nothing half done, so a signal may simply end them.
-const std::atomic<bool> kNeverStopping = false;
-
-bool IsComing(const QueueEntry& job) { return !job.has_ended() && job.state != "COMPLETING"; }
-
-// Returns the server once one is up that `is_wanted`, or nothing once no job is left to bring one.
-std::optional<Endpoint> AwaitEndpoint(const Workspace& workspace, const ServerJobs& jobs,
-                                      const std::function<bool(const Endpoint&)>& is_wanted,
-                                      const std::function<bool(const QueueEntry&)>& may_bring_it,
-                                      const std::function<bool()>& is_interrupted) {
-  using Clock = std::chrono::steady_clock;
-  using namespace std::chrono_literals;
-  const Clock::time_point start = Clock::now();
-  Clock::time_point next_look = start;
-  for (std::string said; !is_interrupted(); std::this_thread::sleep_for(100ms)) {
-    const absl::StatusOr<Endpoint> server = ReadEndpoint(workspace);
-    if (server.ok() && is_wanted(*server)) return *server;
-    if (Clock::now() < next_look) continue;
-    const Clock::duration waited = Clock::now() - start;
-    next_look = Clock::now() + std::clamp<Clock::duration>(waited / 2, 1s, 30s);
-    const absl::StatusOr<std::vector<QueueEntry>> queue = jobs.List({});
-    // Where Slurm has never answered, as on a machine outside the cluster, there is no telling.
-    if (!queue.ok() && said.empty()) break;
-    if (!queue.ok()) continue;
-    if (std::ranges::none_of(*queue, IsComing)) jobs.NoteEnd();
-    const auto job = std::ranges::find_if(*queue, may_bring_it);
-    if (job == queue->end()) break;
-    const bool has_reason = job->is_queued() && job->reason != "None";
-    const std::string news =
-        absl::StrCat("waiting for the server's Slurm job ", job->id,
-                     has_reason ? ", which is pending for the reason " + job->reason : "");
-    if (std::exchange(said, news) != news) Warn(news);
-  }
-  return std::nullopt;
-}
 
 // Slurm's default cluster is the one that a command runs on, so it would move with the scaler.
 absl::Status CheckPoolsNameTheirClusters(const site::Site& site) {
@@ -81,7 +45,7 @@ absl::Status StopChain(const Workspace& workspace, const ServerJobs& jobs,
       if (IsComing(job)) CAIRN_RETURN_IF_ERROR(commands.Cancel(job.id, /*only_if_pending=*/false));
     }
     // One on a node that has died can be completing for long.
-    if (std::ranges::none_of(queue, IsComing) && !workspace.HasServer()) break;
+    if (std::ranges::none_of(queue, IsComing) && !HasServer(workspace)) break;
     found_any = found_any || found;
     if (found) std::this_thread::sleep_for(std::chrono::milliseconds(500));
   }
@@ -195,17 +159,6 @@ absl::Status SteerServerChain(const Arguments& arguments) {
                                   ? StopChain(workspace, jobs, commands, pool)
                                   : StartChain(arguments, seconds, workspace, jobs, commands, pool);
   return absl::IsNotFound(status) ? absl::FailedPreconditionError(status.message()) : status;
-}
-
-bool AwaitServerJob(const Workspace& workspace, const std::function<bool()>& is_interrupted) {
-  if (!ServerJobs::MayExist(workspace)) return false;
-  absl::StatusOr<slurm::Origin> origin = slurm::OriginOf(workspace);
-  if (!origin.ok()) return false;
-  const slurm::Commands commands(kNeverStopping);
-  return AwaitEndpoint(
-             workspace, ServerJobs(*std::move(origin), commands),
-             [](const Endpoint&) { return true; }, IsComing, is_interrupted)
-      .has_value();
 }
 
 }  // namespace cairn::cli

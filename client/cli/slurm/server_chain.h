@@ -1,12 +1,11 @@
-// `server --slurm`, and what other verbs need to know of a server that runs as Slurm jobs.
+// `cairn server --slurm` runs the server as a chain of Slurm jobs, each of which submits the next.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "client/cli/verbs.h"
-#include "proto/workspace/workspace.h"
+#include "absl/status/status.h"
+#include "client/cli/session/arguments.h"
 
 namespace cairn::cli {
 
@@ -15,9 +14,5 @@ absl::Status SteerServerChain(const Arguments& arguments);
 
 // What follows `cairn server` in each of the jobs.
 std::vector<std::string> ServerJobArguments(const Arguments& arguments);
-
-// While no server is up but one of its jobs is in Slurm's queue, waits for that. Returns whether a
-// server has come. In a workspace without such jobs it costs one look for a file.
-bool AwaitServerJob(const Workspace& workspace, const std::function<bool()>& is_interrupted);
 
 }  // namespace cairn::cli

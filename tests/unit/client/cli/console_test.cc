@@ -5,9 +5,9 @@
 
 #include "base/display.h"
 #include "base/shell_word.h"
-#include "client/cli/json.h"
-#include "client/cli/terminal.h"
-#include "client/cli/wording.h"
+#include "client/cli/console/json.h"
+#include "client/cli/console/terminal.h"
+#include "client/cli/console/wording.h"
 
 namespace cairn::cli {
 namespace {

@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "client/experiment/parallel_parse.h"
 #include "proto/spec/names.h"
 
 namespace cairn::experiment {
@@ -399,40 +398,6 @@ TEST(Limits, FollowsAChainWrittenFromItsEnd) {
   }
   absl::StrAppend(&text, " j", kLength, ": {kind: k, for: {n: [1]}}\n");
   EXPECT_EQ(Jobs(text).front(), "j0[n=1] x=<j1[n=1]:o>");
-}
-
-std::string Dump(const Node& node) {
-  std::string text = absl::StrCat("(", node.line, " ", node.text);
-  for (const Entry& entry : node.entries)
-    absl::StrAppend(&text, entry.key, entry.line, Dump(*entry.value));
-  return text + ")";
-}
-
-TEST(ParseInParallel, GivesWhatOneThreadGives) {
-  const auto many = [](std::string_view prefix) {
-    std::string jobs;
-    for (int i = 0; i < 300; ++i) {
-      absl::StrAppend(&jobs, "  ", prefix, i, ":\n    run: |+\n      ", std::string(1000, 'x'),
-                      "\n\n");
-    }
-    return jobs;
-  };
-  const std::string a = many("a");
-  const std::string b = many("b");
-  for (const std::string& text :
-       {"name: n\njobs:\n  # first\n" + a + b + "inputs:\n  w: w\n",
-        "jobs:\n" + a + b + "  a7: {}\n", "jobs:\n" + a + b + "name: n\nname: m\n",
-        "name: n\njobs:\n" + a + b + "name: m\n", "x-: &x 1\njobs:\n" + a + b + "  c: *x\n",
-        "jobs:\n  q: '\n" + a + b + "  '\n", "jobs:\n  z: 1\ninputs:\n" + a + b,
-        "jobs:\n  <<: {b299: 1}\n" + a + b, "jobs:\n" + a + b + "  c: [\n"}) {
-    const auto parse = [&](unsigned threads) {
-      Document document("e.yaml");
-      const absl::StatusOr<const Node*> root = ParseInParallel(document, text, threads);
-      return root.ok() ? Dump(**root) : root.status().ToString();
-    };
-    EXPECT_TRUE(parse(1) == parse(4))
-        << text.substr(0, 30) << "..." << text.substr(text.size() - 30);
-  }
 }
 
 }  // namespace
