@@ -1,4 +1,4 @@
-// What a file or a folder holds, as one digest (docs/ids.md).
+// What a file or a folder holds, as one digest (docs/writing/ids.md).
 #pragma once
 
 #include <sys/stat.h>
@@ -13,7 +13,7 @@
 
 namespace cairn {
 
-// One look at some files: their names and metadata, but none of their bytes.
+// The names and metadata of some files at one moment. Making a listing reads none of their bytes.
 class Listing {
  public:
   struct Entry {
@@ -21,8 +21,8 @@ class Listing {
     fs::path path;
     struct stat status;  // Of what a symbolic link leads to, unless it leads nowhere.
     bool through_link;
-    // Its size, times and inode; empty if it was written so recently that another write could
-    // leave them as they are.
+    // The file's size, times and inode. File times move in ticks, so this is empty for a file that
+    // was written so recently that another write could leave them as they are.
     std::string settled_metadata;
   };
 
@@ -41,7 +41,7 @@ class Listing {
   static absl::StatusOr<Listing> OfManifest(const fs::path& path,
                                             const std::vector<fs::path>& listed);
 
-  // As if a folder held `paths` under their last names, less .git too.
+  // Lists `paths` as if one folder held them under their last names. It also leaves out .git.
   static absl::StatusOr<Listing> OfCode(const std::vector<std::string>& paths);
 
   const std::vector<Entry>& entries() const { return entries_; }  // By name.
@@ -51,11 +51,13 @@ class Listing {
   // Reads every file that `cache` (if not null) does not know.
   absl::StatusOr<std::string> Digest(Cache* cache = nullptr) const;
 
-  // Changes whenever the content may have. Empty, which vouches for nothing, until all is settled.
+  // A stamp is a short digest of metadata, which tells without reading the files that they are
+  // unchanged. This one changes whenever the content may have. It is empty, and then proves
+  // nothing, while any entry lacks its `settled_metadata`.
   std::string InputStamp() const;
 
-  // The same for our read-only outputs, by names, sizes and modification times alone, so that it
-  // outlives hard links and a move of the workspace.
+  // The stamp for jobs' outputs, which are read-only. It uses only names, sizes and modification
+  // times, so it stays the same when a hard link is added or the workspace is moved.
   std::string OutputStamp() const;
 
   // Flushes everything to disk, and takes write permission from the files that are ours alone.
@@ -65,7 +67,8 @@ class Listing {
   std::vector<Entry> entries_;
 };
 
-// What appears in a folder merely because someone works with it, and is no part of its content.
+// Whether the name is one that appears in a folder merely because someone works with it, and is no
+// part of its content.
 bool IsLitter(std::string_view name);
 
 // Checks an output against its record, reading it only if its stamp has changed (or is empty).

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <openssl/evp.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include <array>
@@ -48,12 +47,6 @@ absl::StatusOr<std::string> DigestFile(const fs::path& path) {
     }
   }
   return hash.Finish();
-}
-
-std::string RandomHex(int bytes) {
-  std::string random(bytes, '\0');
-  if (getentropy(random.data(), random.size()) != 0) std::abort();
-  return absl::BytesToHexString(random);
 }
 
 }  // namespace cairn

@@ -27,7 +27,4 @@ std::string DigestOf(std::string_view bytes);
 // What sha256sum prints for the file.
 absl::StatusOr<std::string> DigestFile(const fs::path& path);
 
-// `bytes` unpredictable bytes, as hex digits.
-std::string RandomHex(int bytes);
-
 }  // namespace cairn

@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn {
 namespace {

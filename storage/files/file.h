@@ -50,7 +50,7 @@ absl::StatusOr<std::string> ReadRange(const fs::path& path, int64_t offset, size
 // Writes every byte at the descriptor's position. `path` is for the message.
 absl::Status WriteAll(const Descriptor& file, std::string_view bytes, const fs::path& path);
 
-// Creates or overwrites a file in place, with no sync: for what can be made again.
+// Creates or overwrites a file in place, with no sync: use it only for what can be made again.
 absl::Status WriteFile(const fs::path& path, std::string_view bytes);
 
 // A file that appears whole under its name, or not at all. It replaces the name, never the old

@@ -23,7 +23,7 @@ bool IsPresent(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// Sorted. A folder that is not there has none.
+// The names in the folder, sorted. A folder that is not there has none.
 absl::StatusOr<std::vector<std::string>> NamesIn(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
@@ -56,7 +56,8 @@ absl::StatusOr<std::map<std::string, std::string>> ReadVenvSettings(const fs::pa
   return settings;
 }
 
-// With the layouts of Debian and of Red Hat.
+// Adds the folders in which that Python may keep packages, also in the layouts of Debian and Red
+// Hat.
 void AddSiteFolders(const fs::path& prefix, std::string_view version,
                     std::vector<fs::path>& sites) {
   const std::string python = "python" + LeadingNumbers(version, 2);

@@ -18,13 +18,15 @@ inline constexpr std::string_view kVenvType = "venv";
 inline constexpr std::string_view kCondaType = "conda";
 inline constexpr std::string_view kImageType = "image";
 
-// The error says what the path is instead, and what to give.
+// Gives one of those three. For any other path, the error says what it is instead, and what to
+// give.
 absl::StatusOr<std::string_view> TypeOfEnvironment(const fs::path& path);
 
 using Package = std::pair<std::string, std::string>;  // Its name and its version.
 using Packages = std::map<std::string, std::string>;
 
-// For a name in site-packages, such as Foo_Bar-1.0.dist-info, and for one in conda-meta.
+// The package that a name in site-packages (such as Foo_Bar-1.0.dist-info) or in conda-meta stands
+// for. Nothing if it stands for none.
 std::optional<Package> PythonPackageOf(std::string_view entry);
 std::optional<Package> CondaPackageOf(std::string_view entry);
 
@@ -46,7 +48,8 @@ struct Installed {
   std::string python_version;  // Empty for a conda environment without Python.
   Packages packages;
   Packages conda_packages;
-  // Of all the above and of the activation, but not of where the folder is (docs/ids.md).
+  // The digest covers all the above and the activation, but not where the folder is
+  // (docs/writing/ids.md).
   std::string digest;
 };
 

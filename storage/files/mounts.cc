@@ -17,7 +17,8 @@ struct Mount {
   std::string_view type;
 };
 
-// The last and longest mount point that the folder is under.
+// The mount with the longest path that the folder is under. Of equal ones, the last hides the
+// others.
 Mount MountOf(const fs::path& folder, std::string_view table) {
   const std::string path = folder.native() + "/";
   Mount found;

@@ -27,7 +27,7 @@ class MemoryFile {
   Descriptor file_;
 };
 
-// As exec takes them: pointers into `words`, and a null.
+// The arguments as exec takes them: pointers into `words`, and then a null.
 std::vector<char*> WordPointers(const std::vector<std::string>& words);
 
 struct Redirection {
@@ -39,7 +39,7 @@ struct Redirection {
 pid_t Spawn(const std::vector<std::string>& command, const std::vector<Redirection>& redirections,
             char* const* environment = environ);
 
-// The ending, as waitpid gives it.
+// Waits for the child to end, and returns its status as waitpid gives it.
 int AwaitChild(pid_t child);
 
 }  // namespace cairn

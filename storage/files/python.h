@@ -9,8 +9,8 @@
 
 namespace cairn {
 
-// $CAIRN_PYTHON if that is set; else the Python of `./dev install --python`; else python3 if it has
-// PyTorch; else the installation's own.
+// The Python for code that imports PyTorch. It is the first of these that there is: $CAIRN_PYTHON,
+// the Python of `./dev install --python`, a python3 that has PyTorch, and the installation's own.
 std::string PythonForPyTorch();
 
 // Like `python3 -m MODULE`, under $CAIRN_PYTHON if that is set; cairn.export runs under
@@ -18,7 +18,7 @@ std::string PythonForPyTorch();
 // need not have one.
 std::vector<std::string> PythonCommand(std::string_view module);
 
-// For the errno with which such a command did not start.
+// The error for such a command when it does not start. `error` is the errno.
 absl::Status CannotStartPython(int error);
 
 }  // namespace cairn

@@ -25,13 +25,14 @@ struct LinkedPyTorch {
   std::string Remedy() const;
 
   std::string version;
-  fs::path python;  // That imports it. A small installation, for CPUs alone, has none.
+  fs::path python;  // The Python that imports it. A small installation, for CPUs alone, has none.
   bool is_users;    // It is in an environment of the user's, and not in the installation.
   fs::path folder;  // The package `torch`.
   std::vector<fs::path> library_folders;  // Its own, and those of its CUDA libraries.
   std::string version_file;               // The text of its version.py.
   std::map<std::string, uintmax_t> library_sizes;
-  fs::path clone;                   // That the installation was made from; it may be gone.
+  // The clone that the installation was made from. It may be gone.
+  fs::path clone;
   std::vector<std::string> repair;  // Arguments for ./dev, in which PREFIX is a placeholder.
 };
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "storage/formats/corpora/audio_command.h"
-#include "storage/formats/manifest.h"
+#include "storage/formats/corpora/manifest.h"
 
 namespace cairn::formats {
 namespace {

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "worker/toolkit/data/labels/byte_pairs.h"
 #include "worker/toolkit/data/labels/phonemes.h"
+#include "worker/toolkit/data/lexicon/lexicon.h"
 
 namespace cairn::data {
 namespace {
@@ -16,7 +17,7 @@ void ReadAsLexicon(const fs::path& file) {
   if (!lexicon.ok()) return;
   const auto phonemes = Phonemes::Create(*std::move(lexicon), /*word_ends=*/true);
   if (!phonemes.ok()) return;
-  const Json stored = Json::parse(phonemes->ToJson().dump());
+  const auto stored = nlohmann::json::parse(phonemes->ToJson().dump());
   if (Phonemes::FromJson(stored).value().ToJson() != stored) std::abort();
   std::vector<std::string> unknown;
   for (const Pronunciation& entry : phonemes->lexicon().entries)

@@ -1,9 +1,9 @@
 // libFuzzer's entry for the parsers that read untrusted files; tests/fuzz/run builds and runs it.
 #include <cstdlib>
 
-#include "storage/formats/learning_rates.h"
-#include "storage/formats/pickle.h"
-#include "storage/formats/tf_bundle.h"
+#include "storage/formats/checkpoints/pickle.h"
+#include "storage/formats/checkpoints/tf_bundle.h"
+#include "storage/formats/epochs/learning_rates.h"
 
 namespace cairn::formats {
 namespace {

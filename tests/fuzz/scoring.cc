@@ -34,7 +34,7 @@ void ParseAsEverything(const std::string& text) {
       .form = formats::NistForm::kStm,
       .utterances = {{.origin = {"f", "1", 0}, .end = 2}, {.origin = {"f", "1", 2}, .end = 4}}};
   std::vector<std::string> notes;
-  const auto heard = DealWords(reference, {.timed_words = *lines}, reading, notes);
+  const auto heard = AssignWordsByTime(reference, {.timed_words = *lines}, reading, notes);
   for (const auto& tokens : heard.value_or(HeardWords()))
     AlignWithItself(tokens.value_or(Tokens()));
 }

@@ -139,7 +139,8 @@ class Pipeline {
                          program_);
   }
 
-  // These two say whether they could. Channels count from 0, and none stands for all.
+  // Mix and Trim apply one step to the command, and return false if cairn cannot reproduce it.
+  // Channels count from 0, and an empty list stands for all.
   bool Mix(std::vector<int> channels) {
     if (command_.channels) return channels.empty() || channels == std::vector{0};
     command_.channels = std::move(channels);

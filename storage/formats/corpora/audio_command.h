@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "storage/formats/excerpt.h"
+#include "storage/formats/utterances/excerpt.h"
 
 namespace cairn::formats {
 

@@ -5,9 +5,9 @@
 #include "absl/strings/ascii.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/corpora/origin.h"
-#include "storage/formats/text_file.h"
-#include "storage/formats/xml_file.h"
+#include "storage/formats/text/text_file.h"
+#include "storage/formats/text/xml_file.h"
+#include "storage/formats/utterances/origin.h"
 
 namespace cairn::formats {
 namespace {

@@ -1,7 +1,7 @@
 // RASR's corpora in Bliss XML.
 #pragma once
 
-#include "storage/formats/corpora/utterance_list.h"
+#include "storage/formats/utterances/utterance_list.h"
 
 namespace cairn::formats {
 

@@ -5,7 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "storage/formats/corpora/utterance_list.h"
+#include "storage/formats/utterances/utterance_list.h"
 
 namespace cairn::formats {
 namespace {

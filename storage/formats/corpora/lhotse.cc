@@ -10,13 +10,14 @@
 #include "base/status.h"
 #include "storage/formats/corpora/audio_command.h"
 #include "storage/formats/corpora/json_items.h"
-#include "storage/formats/corpora/origin.h"
-#include "storage/formats/manifest_rows.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/corpora/manifest_rows.h"
+#include "storage/formats/text/text_file.h"
+#include "storage/formats/utterances/origin.h"
 
 namespace cairn::formats {
 namespace {
 
+// One entry of a manifest: a recording, a supervision or a cut.
 using LhotseItem = nlohmann::json;
 
 enum class LhotseKind { kNone, kRecordings, kSupervisions, kCuts };

@@ -1,7 +1,7 @@
 // Lhotse's manifests of recordings, supervisions and cuts.
 #pragma once
 
-#include "storage/formats/corpora/utterance_list.h"
+#include "storage/formats/utterances/utterance_list.h"
 
 namespace cairn::formats {
 

@@ -1,7 +1,7 @@
 // Files with a transcript on each line: Kaldi's `text`, NIST's trn and stm, and Sphinx's lists.
 #pragma once
 
-#include "storage/formats/corpora/utterance_list.h"
+#include "storage/formats/utterances/utterance_list.h"
 
 namespace cairn::formats {
 
@@ -11,7 +11,8 @@ absl::StatusOr<UtteranceList> ReadKaldiText(const fs::path& file, std::string_vi
 absl::StatusOr<UtteranceList> ReadTrn(const fs::path& file, std::string_view text);
 absl::Status AddStm(const fs::path& file, std::string_view text, UtteranceList& list);
 
-// A and B, or numbers from 1. A file that holds one side alone keeps that side's name.
+// Sets the excerpt's channel from NIST's name for it, which is A, B or a number from 1. A file that
+// holds one side alone keeps that side's name.
 void ChooseNistChannel(std::string_view name, Excerpt& excerpt);
 
 // The stm files of a folder as one list, which is empty if there are none.

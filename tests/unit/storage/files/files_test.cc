@@ -3,6 +3,7 @@
 #include "storage/files/content.h"
 #include "storage/files/digest.h"
 #include "storage/files/mounts.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn {
 namespace {

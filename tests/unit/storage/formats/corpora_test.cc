@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 #include "storage/formats/corpora/audio_command.h"
-#include "storage/formats/manifest.h"
+#include "storage/formats/corpora/manifest.h"
 
 namespace cairn::formats {
 namespace {

@@ -1,4 +1,4 @@
-#include "storage/formats/manifest.h"
+#include "storage/formats/corpora/manifest.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "storage/files/digest.h"
-#include "storage/formats/text_file.h"
+#include "storage/files/random_hex.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::formats {
 namespace {

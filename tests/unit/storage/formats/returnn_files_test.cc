@@ -5,14 +5,14 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "storage/formats/bytes.h"
-#include "storage/formats/hdf.h"
-#include "storage/formats/learning_rates.h"
-#include "storage/formats/model_dir.h"
-#include "storage/formats/pickle.h"
-#include "storage/formats/py_literal.h"
-#include "storage/formats/tf_bundle.h"
-#include "storage/formats/torch_checkpoint.h"
+#include "storage/formats/binary/bytes.h"
+#include "storage/formats/checkpoints/model_dir.h"
+#include "storage/formats/checkpoints/pickle.h"
+#include "storage/formats/checkpoints/tf_bundle.h"
+#include "storage/formats/checkpoints/torch_checkpoint.h"
+#include "storage/formats/datasets/hdf.h"
+#include "storage/formats/epochs/learning_rates.h"
+#include "storage/formats/text/py_literal.h"
 
 namespace cairn::formats {
 namespace {

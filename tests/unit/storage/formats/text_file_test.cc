@@ -1,4 +1,4 @@
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,6 +9,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "base/utf8.h"
 
 namespace cairn::formats {
 namespace {
@@ -66,6 +67,35 @@ TEST_F(TextLinesTest, AreTheSameWhereverTheBlocksOfAFileEnd) {
     EXPECT_TRUE(ReadTextFile(path_).value_or("") == clean) << "seed " << seed;
     EXPECT_TRUE(Lines() == (clean.ends_with('\n') ? clean : clean + "\n")) << "seed " << seed;
   }
+}
+
+TEST_F(TextLinesTest, BrokenUtf16AndZerosAreRefusedAtTheirLine) {
+  using std::string_view_literals::operator""sv;
+  for (const std::string_view bytes : {"\xff\xfez\0\n\0\x3d\xd8z\0"sv, "z\nz\0z\n"sv}) {
+    Write(bytes);
+    EXPECT_THAT(Lines(), ::testing::HasSubstr(":2: this is not UTF-8"));
+  }
+  Write("z\r\n\x1a");
+  EXPECT_EQ(Lines(), "z\n");
+}
+
+TEST(SplitWordsTest, SplitsAtUnicodesWhiteSpaceAndNowhereElse) {
+  std::vector<char32_t> spaces;
+  for (char32_t code = 0; code < 0xd800; ++code) {
+    std::string text = "a";
+    AppendUtf8(code, text);
+    text += 'b';
+    if (SplitWords(text) == std::vector<std::string_view>{"a", "b"}) {
+      spaces.push_back(code);
+    } else {
+      ASSERT_EQ(CollapseSpaces(text), text);
+    }
+  }
+  const std::vector<char32_t> expected = {9,      10,     11,     12,     13,     0x20,   0x85,
+                                          0xa0,   0x1680, 0x2000, 0x2001, 0x2002, 0x2003, 0x2004,
+                                          0x2005, 0x2006, 0x2007, 0x2008, 0x2009, 0x200a, 0x2028,
+                                          0x2029, 0x202f, 0x205f, 0x3000};
+  EXPECT_EQ(spaces, expected);
 }
 
 TEST_F(TextLinesTest, FaultsNameTheirLine) {
