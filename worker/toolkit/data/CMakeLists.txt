@@ -5,31 +5,26 @@ find_library(OGG_LIBRARY ogg REQUIRED)
 find_library(VORBISFILE_LIBRARY vorbisfile REQUIRED)
 find_library(SOXR_LIBRARY soxr REQUIRED)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece REQUIRED)
+find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 
-# Two targets, so that each program loads only the shared libraries that it uses.
+# There are several targets, so that each program loads only the shared libraries that it uses.
 cairn_library(cairn_audio
-  SOURCES audio.cc audio_decoders.cc audio_headers.cc audio_streams.cc corpus_index.cc log_mel.cc
-          mel_energies.cc
+  FOLDERS audio
   DEPS cairn_formats Threads::Threads ${SNDFILE_LIBRARY} ${MPG123_LIBRARY} ${OGG_LIBRARY}
        ${VORBISFILE_LIBRARY} ${SOXR_LIBRARY})
-target_link_libraries(cairn_audio PRIVATE cairn_highway)
-# Highway compiles it once for each instruction set. Fused products would round differently in each.
-set_source_files_properties(mel_energies.cc PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -ffp-contract=off)
 
-cairn_library(cairn_lexicon
-  SOURCES labels/bliss_lexicon.cc labels/lexicon_lines.cc lexicon.cc
-  DEPS cairn_manifest absl::flat_hash_set)
+cairn_library(cairn_lexicon FOLDERS lexicon DEPS cairn_manifest absl::flat_hash_set)
 
 cairn_library(cairn_data
-  SOURCES batching.cc dataset.cc front_end.cc label_file.cc label_list.cc loader.cc sentences.cc
-          sets/joined.cc sets/mixture.cc
-          spec_augment.cc targets.cc vocabulary.cc waveforms.cc
-          labels/byte_pairs.cc labels/label_text.cc labels/phonemes.cc labels/given_labels.cc
+  FOLDERS . features labels sets
   DEPS cairn_audio cairn_hdf cairn_lexicon cairn_params absl::flat_hash_map ${SENTENCEPIECE_LIBRARY})
+target_link_libraries(cairn_data PRIVATE cairn_highway)
+# Highway compiles this file once for each instruction set. Only some of those can fuse a product
+# with a sum, which rounds differently, so fusing is turned off.
+set_source_files_properties(features/mel_energies.cc PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -ffp-contract=off)
 
-find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train REQUIRED)
 cairn_library(cairn_subwords
-  SOURCES labels/subwords.cc
+  FOLDERS subwords
   DEPS cairn_data cairn_job ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})

@@ -28,14 +28,15 @@ using BatchPlan = std::vector<std::vector<Piece>>;
 struct BatchOptions {
   int64_t max_sequences = 32;
   std::optional<int64_t> max_frames;  // Padding counts. A longer piece gets a batch to itself.
+  // Pieces are shuffled, and then sorted by length within windows of this many.
   int64_t sort_window = 1;
-  int64_t sub_epochs = 1;  // So many epochs together see each piece once.
+  int64_t sub_epochs = 1;  // One pass over the pieces is split into this many epochs.
 };
 
 // Chunks of `size` frames that start `step` apart, until one reaches the sequence's end.
 std::vector<Piece> CutIntoChunks(std::span<const Piece> sequences, int64_t size, int64_t step);
 
-// For training. Epochs count from 1.
+// The batches of one epoch of training. Epochs count from 1.
 BatchPlan PlanEpoch(std::vector<Piece> pieces, const BatchOptions& options, int64_t seed,
                     int64_t epoch);
 

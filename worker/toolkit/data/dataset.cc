@@ -5,8 +5,8 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/feature_folder.h"
-#include "storage/formats/hdf.h"
+#include "storage/formats/datasets/feature_folder.h"
+#include "storage/formats/datasets/hdf.h"
 #include "worker/toolkit/data/prefetcher.h"
 
 namespace cairn::data {

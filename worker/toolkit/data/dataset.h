@@ -1,4 +1,5 @@
-// Sequences of frames on disk: a `features` job's folder or a RETURNN HDF file.
+// Dataset, the interface to the sequences that a model is trained or run on. Dataset::Open reads a
+// `features` job's folder or a RETURNN HDF file; the other implementations are in sets/.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "storage/formats/manifest.h"
+#include "storage/formats/utterances/utterance.h"
 
 namespace cairn::data {
 
@@ -25,9 +26,9 @@ struct InputType {
   // The type of the front end that computes them from samples; empty if they are stored.
   std::string front_end;
 
-  // Then dim is 1, and a batch has no axis for it.
+  // For a waveform, dim is 1, and a batch has no axis for it.
   bool is_waveform() const { return front_end == "waveform"; }
-  // From one frame to the next, if that is known.
+  // The time from one frame to the next, if that is known.
   std::optional<double> frame_seconds() const;
 
   // Fails if `other` is known to be something else; the message describes `other` first.
@@ -45,7 +46,7 @@ class Dataset {
   const InputType& type() const { return type_; }
   // Null unless the frames are computed from a corpus.
   virtual const Waveforms* waveforms() const { return nullptr; }
-  // How many it is worth giving to a pass over the frames.
+  // How many threads are worth using for a pass over the frames.
   virtual int reading_threads() const { return 1; }
   virtual int64_t size() const = 0;
   virtual int64_t frames(int64_t index) const = 0;
@@ -77,7 +78,8 @@ struct FeatureStatistics {
   std::vector<float> inverse_deviation;
 };
 
-// Over all sequences, or over 10,000 of them at even distances if there are more.
+// Measures each column over all sequences, or over 10,000 of them at even distances if there are
+// more.
 absl::StatusOr<FeatureStatistics> MeasureFeatures(const Dataset& dataset);
 
 }  // namespace cairn::data

@@ -1,3 +1,3 @@
 cairn_library(cairn_job
-  SOURCES child.cc job.cc
+  FOLDERS .
   DEPS cairn_files cairn_kinds cairn_params)

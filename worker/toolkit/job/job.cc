@@ -10,19 +10,17 @@
 
 #include "base/status.h"
 #include "base/text.h"
-#include "proto/spec/kinds.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/spec/params.h"
+#include "storage/formats/text/json_line.h"
 
 namespace cairn::job {
 namespace {
 
 constexpr int kJobFileFormat = 1;
 
-std::string Line(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-// An earlier version's job file lacks the parameters added since, whose defaults mean "as before".
+// A stored job file lacks the parameters that were added after it was written. Their defaults keep
+// the earlier behaviour, so they are filled in.
 absl::StatusOr<Json> CompleteParams(const std::string& kind_name, const Json& given) {
   CAIRN_ASSIGN_OR_RETURN(const spec::Kind* kind, spec::FindKind(kind_name));
   Json params = spec::WithDefaults(kind->params, given);
@@ -77,7 +75,8 @@ absl::StatusOr<Job> Job::Open(const fs::path& job_file) {
 }
 
 absl::Status Job::Emit(const Json& event) {
-  return events_.is_open() ? WriteAll(events_, Line(event), events_path_) : absl::OkStatus();
+  return events_.is_open() ? WriteAll(events_, formats::JsonLine(event), events_path_)
+                           : absl::OkStatus();
 }
 
 absl::Status Job::ReportProgress(const Progress& progress) {
@@ -114,7 +113,8 @@ absl::Status Job::EmitPoints(const char* type, int64_t step,
 }
 
 absl::Status Job::ReportValue(std::string_view output, const Json& value) {
-  if (!events_.is_open()) std::fputs(absl::StrCat(output, " = ", Line(value)).c_str(), stdout);
+  if (!events_.is_open())
+    std::fputs(absl::StrCat(output, " = ", formats::JsonLine(value)).c_str(), stdout);
   return Emit({{"event", "value"}, {"output", output}, {"value", value}});
 }
 

@@ -1,5 +1,5 @@
-// The job protocol (docs/jobs.md) from the inside, for the built-in kinds: the job file that a
-// process is given and the events that it reports.
+// The job protocol (docs/writing/jobs.md) from the inside, for the built-in kinds: the job file
+// that a process is given and the events that it reports.
 #pragma once
 
 #include <cstdint>

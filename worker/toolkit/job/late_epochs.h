@@ -1,3 +1,4 @@
+// A warning that the built-in trainer and RETURNN's training share.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +9,8 @@
 
 namespace cairn::job {
 
-// For a training's parameters. It is no error, since raising num_epochs can reach them.
+// Warns of epochs in `keep_epochs` that lie past `num_epochs`. That is no error, since a user may
+// raise num_epochs later and reach them.
 inline void WarnOfLateEpochs(const std::optional<std::vector<int64_t>>& keep_epochs,
                              int64_t num_epochs) {
   if (!keep_epochs) return;

@@ -38,7 +38,8 @@ class ProgressMeter {
     return job_.ReportProgress(progress_);
   }
 
-  // For work that moves no figure, such as an evaluation: shows that the job still gets on.
+  // Reports the same figures again. Call it during work that does not advance them, such as an
+  // evaluation, so that the job is not taken for stalled.
   absl::Status Repeat() {
     const Clock::time_point now = Clock::now();
     if (now - reported_ < kBetweenReports) return absl::OkStatus();

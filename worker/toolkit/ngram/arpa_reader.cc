@@ -12,7 +12,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::ngram {
 namespace {

@@ -36,10 +36,11 @@ class Estimator {
   // Without <s> and </s>. <unk> counts like any word.
   absl::Status AddSentence(std::span<const std::string_view> words);
 
-  // These two come after the sentences. A required word is in the model even if no sentence has
-  // it. With a word that is not kept, all its n-grams are pruned.
+  // Call Require and KeepCommonest after the last sentence. A required word is in the model even if
+  // no sentence has it. With a word that is not kept, all its n-grams are pruned.
   void Require(std::string_view word);
-  // Besides the required words. Of equally common ones, the earlier is kept.
+  // Keeps only the `count` commonest words besides the required ones. Of equally common words, the
+  // one that came first is kept.
   void KeepCommonest(int64_t count);
   // The share of the sentences' words that are not kept.
   double ShareDropped() const;

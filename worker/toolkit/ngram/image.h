@@ -1,4 +1,5 @@
-// The compact form of a model, in memory and as a file.
+// The compact form of an n-gram model, called its image since it has the same bytes in memory and
+// in a file. So a stored one is mapped, and needs no parsing.
 #pragma once
 
 #include <memory>

@@ -68,7 +68,8 @@ class ImageBuilder : public ArpaVisitor {
   ImageBuilder(const fs::path& path, MissingContexts added)
       : path_(path), added_(std::move(added)) {}
 
-  // If there are any, the image is incomplete, and a builder that is given them must start over.
+  // The contexts that the file lacks. If there are any, the image is incomplete, and a new builder
+  // that is given them must read the file again.
   MissingContexts& missing() { return missing_; }
   Image Finish() { return {header_, words(), trie_, std::move(memory_)}; }
 

@@ -1,4 +1,4 @@
-// Compact forms that are built once and shared by all jobs (docs/language-models.md).
+// Compact forms that are built once and shared by all jobs (docs/speech/language-models.md).
 #pragma once
 
 #include "worker/toolkit/ngram/image.h"

@@ -19,7 +19,8 @@ bool IsArpa(const fs::path& lm);
 // It never changes, so any thread may use it. Words are numbered from 0, in the file's order.
 class Model {
  public:
-  // The longest context that matters. Equal states have equal futures.
+  // A state stands for the longest context that can change a score. After equal states, any further
+  // words score the same.
   using State = uint32_t;
   using Step = Trie::Step;  // A log10_probability, and the `next` state.
 

@@ -1,4 +1,5 @@
-// Memory straight from the system, which counts only once it is touched and can go back in parts.
+// Memory straight from the system. It is taken only once it is touched, and can be given back in
+// parts.
 #pragma once
 
 #include <string_view>
@@ -21,7 +22,7 @@ class Pages {
 
   char* data() const { return data_; }
   size_t size() const { return size_; }
-  // The first `bytes` of Zeros are needed no more. It may be called often.
+  // Gives the first `bytes` of memory from Zeros back to the system. It is cheap to call often.
   void ReleaseFront(size_t bytes);
 
  private:

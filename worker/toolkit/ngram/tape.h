@@ -1,4 +1,5 @@
-// Records on disk, and their sorting in bounded memory. A record is a fixed number of cells.
+// Records on disk, and their sorting in bounded memory. A record is a fixed number of 32-bit cells,
+// and a tape is a temporary file of records.
 #pragma once
 
 #include <cstdint>

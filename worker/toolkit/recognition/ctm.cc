@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "absl/strings/str_format.h"
-#include "storage/formats/corpora/origin.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
+#include "storage/formats/utterances/origin.h"
 
 namespace cairn::recognition {
 

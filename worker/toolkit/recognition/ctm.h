@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "storage/formats/manifest.h"
+#include "storage/formats/utterances/utterance.h"
 
 namespace cairn::recognition {
 
-// The whole file, if the data does not say what a frame is.
+// The whole text of the ctm file, if the data does not say what a frame is.
 inline constexpr char kCtmWithoutTimes[] =
     ";; There are no times, since the model's features do not say how long a frame lasts.\n";
 

@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 #include "worker/toolkit/search/text_scorer.h"
 
 namespace cairn::recognition {

@@ -7,13 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "worker/toolkit/data/vocabulary.h"
+#include "worker/toolkit/data/labels/vocabulary.h"
 #include "worker/toolkit/ngram/model.h"
 #include "worker/toolkit/search/language_model.h"
 
 namespace cairn::recognition {
 
-// What the trainer lends to a search, which links no LibTorch itself.
+// A neural language model as plain functions. The trainer supplies them, since a search links no
+// LibTorch itself.
 struct NeuralLm {
   const data::Vocabulary* vocabulary = nullptr;
   // Natural logarithms, with each sentence's end.
@@ -24,7 +25,7 @@ struct NeuralLm {
 
 using NeuralLmLoader = std::function<absl::StatusOr<NeuralLm>(const fs::path&)>;
 
-// Any thread may use it, if it allows threads.
+// An opened language model. Several threads may use it at once if allows_threads() says so.
 class LmFile {
  public:
   // `labels` are the acoustic model's, and must outlive it.

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <future>
+#include <mutex>
 
 #include "absl/strings/str_join.h"
+#include "base/parallel.h"
 #include "base/status.h"
 #include "proto/spec/struct_json.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 #include "worker/toolkit/data/labels/label_text.h"
 
 namespace cairn::recognition {
@@ -155,18 +156,16 @@ absl::Status Recognizer::OnThreads(int64_t count, int threads,
     if (*lm && !(*lm)->allows_threads()) threads = 1;
   }
   std::atomic<int64_t> next = 0;
-  const auto work = [&] {
+  std::mutex mutex;
+  absl::Status first_failure;
+  RunOnThreads(std::max<int64_t>(std::min<int64_t>(threads, count), 1), [&] {
     absl::Status status;
     for (int64_t i = 0; status.ok() && (i = next++) < count;) status = hear(i);
-    next = count;
-    return status;
-  };
-  std::vector<std::future<absl::Status>> others;
-  for (int i = 1; i < std::min<int64_t>(threads, count); ++i)
-    others.push_back(std::async(std::launch::async, work));
-  absl::Status status = work();
-  for (std::future<absl::Status>& other : others) status.Update(other.get());
-  return status;
+    next = count;  // After a failure, the other threads take nothing new.
+    const std::scoped_lock lock(mutex);
+    first_failure.Update(status);
+  });
+  return first_failure;
 }
 
 search::TextScorer Recognizer::NewScorer() const {

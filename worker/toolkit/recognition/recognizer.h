@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "proto/params/loss.h"
-#include "proto/params/search.h"
+#include "proto/params/parts/loss.h"
+#include "proto/params/parts/search.h"
 #include "worker/toolkit/recognition/language_models.h"
 #include "worker/toolkit/recognition/results.h"
 #include "worker/toolkit/recognition/word_knowledge.h"
@@ -45,7 +45,8 @@ class Recognizer {
                                                                 const SearchAbilities& abilities,
                                                                 const NeuralLmLoader& load_neural);
 
-  // As it was given, but a beam search where a greedy one would not give words.
+  // The search as it was given, except that a greedy one becomes a beam search where it would not
+  // give words.
   const params::Search& search() const { return search_; }
   const params::BeamSearch* beam() const { return std::get_if<params::BeamSearch>(&search_); }
   // By how much the model's own internal language model is to be taken away.

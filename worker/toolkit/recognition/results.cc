@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
+#include "storage/formats/text/json_line.h"
 
 namespace cairn::recognition {
 
@@ -14,10 +15,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CtmLine, recording, channel, start, rest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Found, index, hypothesis, nbest, has_times, ctm)
 
 namespace {
-
-std::string JsonLine(const nlohmann::json& json) {
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
-}
 
 // The search adds in single precision, so further digits mean nothing.
 double Rounded(double score) { return std::round(score * 1e4) / 1e4; }
@@ -49,10 +46,11 @@ Found Found::Of(int64_t index, const formats::Utterance& utterance,
                      {"score", Rounded(it.score)},
                      {"acoustic_score", Rounded(it.acoustic_score)}});
   }
-  Found found{.index = index,
-              .hypothesis = JsonLine({{"id", utterance.id}, {"text", heard.texts[0].text}}),
-              .nbest = JsonLine({{"id", utterance.id}, {"nbest", texts}}),
-              .has_times = frame_seconds.has_value()};
+  Found found{
+      .index = index,
+      .hypothesis = formats::JsonLine({{"id", utterance.id}, {"text", heard.texts[0].text}}),
+      .nbest = formats::JsonLine({{"id", utterance.id}, {"nbest", texts}}),
+      .has_times = frame_seconds.has_value()};
   if (frame_seconds) AddCtmLines(utterance, heard.words, *frame_seconds, found.ctm);
   return found;
 }
@@ -64,7 +62,7 @@ absl::Status WriteResults(std::vector<Found> found, bool is_shard) {
   for (Found& it : found) {
     hypotheses += it.hypothesis;
     nbest += it.nbest;
-    if (is_shard) all += JsonLine(it);
+    if (is_shard) all += formats::JsonLine(it);
     std::ranges::move(it.ctm, std::back_inserter(ctm));
   }
   CAIRN_RETURN_IF_ERROR(WriteFileAtomically("hypotheses.jsonl", hypotheses));

@@ -10,12 +10,14 @@
 
 namespace cairn::recognition {
 
+// One hypothesis for an utterance.
 struct HeardText {
   std::string text;
   double score = 0;
   double acoustic_score = 0;
 };
 
+// What a search has recognised in one utterance.
 struct Heard {
   // Adds what was heard in a part of the utterance that starts at this frame. An utterance of
   // several parts has only its best text.

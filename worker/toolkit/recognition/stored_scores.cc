@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "proto/params/labels.h"
-#include "storage/formats/hdf.h"
+#include "proto/params/parts/labels.h"
+#include "storage/formats/datasets/hdf.h"
 #include "worker/toolkit/job/progress_meter.h"
 #include "worker/toolkit/recognition/recognizer.h"
 

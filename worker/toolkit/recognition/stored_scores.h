@@ -3,17 +3,19 @@
 
 #include <optional>
 
-#include "proto/params/recognize.h"
+#include "proto/params/speech/recognize.h"
 #include "worker/toolkit/data/dataset.h"
 #include "worker/toolkit/job/job.h"
 #include "worker/toolkit/recognition/language_models.h"
 
 namespace cairn::recognition {
 
-// What stored scores keep of the data, for a ctm: each utterance's origin and duration.
+// JSON that is stored with the scores, so that a later search can write a ctm file: each
+// utterance's origin and duration.
 absl::StatusOr<std::string> DescribeUtterances(const data::Dataset& dataset);
 
-// From one of the data's frames to the next: what the data says, or else `given`.
+// The time from one of the data's frames to the next. `known` is what the data says, and `given` is
+// the job's parameter; giving both is an error.
 absl::StatusOr<std::optional<double>> FrameSeconds(std::optional<double> known,
                                                    std::optional<double> given);
 

@@ -80,8 +80,8 @@ absl::StatusOr<WordKnowledge> WordKnowledge::Gather(const data::Vocabulary& labe
     rules.lm_scale = options.lm_scale;
   }
   rules.separator = SeparatorOf(labels);
-  // A model from elsewhere, whose labels are a given list, may have learnt to end each word with
-  // one.
+  // Only a model whose characters cairn collected is known to have one separator between words and
+  // none elsewhere. A model with a given list of labels may have learnt to end each word with one.
   rules.has_single_separators =
       rules.separator >= 0 && labels.type() == "characters" &&
       (options.lexicon != nullptr || rules.lm != nullptr || rules.bonus != 0);

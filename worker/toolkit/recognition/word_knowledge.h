@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/toolkit/data/lexicon.h"
+#include "worker/toolkit/data/lexicon/lexicon.h"
 #include "worker/toolkit/recognition/language_models.h"
 #include "worker/toolkit/search/text_scorer.h"
 
@@ -19,7 +19,8 @@ struct WordOptions {
   float bonus = 0;
 };
 
-// It refers to the labels and the language model, but not to the lexicon.
+// The rules for words that a search follows, with the memory that they point to. It refers to the
+// labels and the language model, but not to the lexicon.
 struct WordKnowledge {
   static absl::StatusOr<WordKnowledge> Gather(const data::Vocabulary& labels,
                                               const WordOptions& options);

@@ -1,7 +1,7 @@
 // The job compile_tf_graph.
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "proto/params/compile_tf_graph.h"
+#include "proto/params/returnn/compile_tf_graph.h"
 #include "worker/toolkit/returnn/config.h"
 #include "worker/toolkit/returnn/jobs.h"
 #include "worker/toolkit/returnn/python.h"

@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "base/status.h"
-#include "storage/formats/py_literal.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/py_literal.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::returnn {
 namespace {

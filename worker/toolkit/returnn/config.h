@@ -28,7 +28,7 @@ absl::StatusOr<std::string> DeviceOf(const job::Job& job, std::optional<Device> 
 
 using Settings = std::map<std::string, std::string>;
 
-// The parts that a job's parameters give.
+// The parts of RETURNN's config that a job's parameters give.
 class Config {
  public:
   template <typename Kind>

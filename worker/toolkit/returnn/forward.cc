@@ -1,8 +1,8 @@
 // The job returnn_forward.
 #include "base/status.h"
-#include "proto/params/returnn_forward.h"
-#include "storage/formats/model_dir.h"
-#include "storage/formats/py_literal.h"
+#include "proto/params/returnn/returnn_forward.h"
+#include "storage/formats/checkpoints/model_dir.h"
+#include "storage/formats/text/py_literal.h"
 #include "worker/toolkit/returnn/config.h"
 #include "worker/toolkit/returnn/jobs.h"
 #include "worker/toolkit/returnn/python.h"

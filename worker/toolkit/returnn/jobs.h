@@ -1,7 +1,7 @@
 // The jobs that run RETURNN itself. Their parameters are declared in proto/spec.
 #pragma once
 
-#include "proto/params/compile_native_op.h"
+#include "proto/params/ops/compile_native_op.h"
 #include "worker/toolkit/job/job.h"
 
 namespace cairn::returnn {

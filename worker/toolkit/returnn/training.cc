@@ -5,11 +5,11 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "proto/params/returnn_training.h"
-#include "proto/params/returnn_training_from_file.h"
-#include "storage/formats/model_dir.h"
-#include "storage/formats/py_literal.h"
-#include "storage/formats/wanted_epochs.h"
+#include "proto/params/returnn/returnn_training.h"
+#include "proto/params/returnn/returnn_training_from_file.h"
+#include "storage/formats/checkpoints/model_dir.h"
+#include "storage/formats/epochs/wanted_epochs.h"
+#include "storage/formats/text/py_literal.h"
 #include "worker/toolkit/job/late_epochs.h"
 #include "worker/toolkit/returnn/config.h"
 #include "worker/toolkit/returnn/jobs.h"
@@ -36,8 +36,9 @@ bool UsesMpi(const params::ReturnnTraining& params) {
          settings["backend"].find("tensorflow") != std::string::npos;
 }
 
-// RETURNN's default list of epochs to keep gives way to any other, so where the config has none to
-// add to, clean-up is turned off instead.
+// Python that makes RETURNN's clean-up keep the epochs that other jobs want. Setting a list of
+// epochs would replace RETURNN's default list, so where the config has no list to add to, clean-up
+// is turned off instead.
 std::string SpareWanted(const formats::WantedEpochs& wanted) {
   if (wanted == formats::WantedEpochs()) return "";
   if (wanted.all) return "cleanup_old_models = False\n";

@@ -4,7 +4,8 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "storage/formats/model_dir.h"
+#include "storage/formats/checkpoints/model_dir.h"
+#include "storage/formats/checkpoints/tf_bundle.h"
 
 namespace cairn::returnn {
 namespace {
@@ -166,6 +167,7 @@ absl::Status Watcher::PublishUpTo(int64_t last) {
   return absl::OkStatus();
 }
 
+// Gives the worker a resume state, from which another attempt can go on after the epoch `last`.
 absl::Status Watcher::HandOver(int64_t last) {
   const fs::path state = absl::StrCat("state-", ++states_);
   CAIRN_RETURN_IF_ERROR(RemoveAll(state));

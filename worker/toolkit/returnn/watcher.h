@@ -6,9 +6,9 @@
 #include <optional>
 #include <set>
 
-#include "storage/formats/learning_rates.h"
-#include "storage/formats/model_dir.h"
-#include "storage/formats/wanted_epochs.h"
+#include "storage/formats/checkpoints/model_dir.h"
+#include "storage/formats/epochs/learning_rates.h"
+#include "storage/formats/epochs/wanted_epochs.h"
 #include "worker/toolkit/job/job.h"
 
 namespace cairn::returnn {
@@ -31,11 +31,14 @@ class Watcher {
 
   // Puts the resume state's files where RETURNN looks for them. Returns the last epoch among them.
   absl::StatusOr<int64_t> Restore();
-  // Instead of training, for a state that is past num_epochs: leaves the files of that length.
+  // Call it instead of training when the resume state is already past num_epochs. It cuts the
+  // checkpoints and the scores back to that epoch.
   absl::Status Shorten();
-  // While RETURNN runs. Network file systems fail now and then, which must not end a training.
+  // Call it often while RETURNN runs. It fails only after about a minute of failures in a row,
+  // since network file systems fail now and then, which must not end a training.
   absl::Status PollPatiently();
-  // Once it has ended. Also puts back into kModels what was published and then cleaned up.
+  // Call it once RETURNN has ended. It also puts back into kModels the published checkpoints that
+  // RETURNN's clean-up has removed.
   absl::Status Finish();
 
  private:

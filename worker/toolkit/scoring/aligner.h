@@ -1,4 +1,4 @@
-// Exact alignments, also of hours of speech in one piece.
+// Aligns a reference with a hypothesis. The result is exact, also for hours of speech in one piece.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +17,12 @@ struct AlignedArcs {
   int32_t hypothesis;
 };
 
-// The cheapest alignment of any path through one with any through the other. Ties are broken as
-// sclite breaks them.
+// The cheapest alignment of any path through the reference with any path through the hypothesis.
+// Ties are broken as sclite breaks them.
 std::vector<AlignedArcs> Align(const Network& reference, const Network& hypothesis, Costs costs);
 
-// The counts of ops::CountEdits, from the corridor alone.
+// The same counts as ops::CountEdits gives, but quicker for long texts, since it looks only at
+// their corridor (corridor.h).
 ops::EditCounts CountFewestEdits(std::span<const int32_t> reference,
                                  std::span<const int32_t> hypothesis);
 

@@ -1,5 +1,6 @@
-// Finds the part of the table of two long sequences in which all best alignments lie, so that the
-// rules that choose among those need to look at few cells.
+// Two sequences are aligned in a table with a row for each symbol of one and a column for each
+// symbol of the other. The corridor is the part of that table in which all best alignments lie.
+// Finding it first leaves few cells for the slower rules that choose among those alignments.
 #pragma once
 
 #include <cstdint>

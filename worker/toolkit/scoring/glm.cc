@@ -10,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::scoring {
 namespace {

@@ -1,7 +1,7 @@
 #include "worker/toolkit/scoring/notation.h"
 
 #include "base/status.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::scoring {
 

@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "base/status.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 #include "worker/toolkit/scoring/spelling.h"
 #include "worker/toolkit/scoring/timed_words.h"
 
@@ -138,7 +138,7 @@ absl::StatusOr<std::vector<Pair>> PairUp(const Transcripts& reference,
   }
   const bool is_ctm = hypotheses.form == NistForm::kCtm;
   CAIRN_ASSIGN_OR_RETURN(HeardWords heard,
-                         is_ctm ? DealWords(reference, hypotheses, of_hypotheses, notes)
+                         is_ctm ? AssignWordsByTime(reference, hypotheses, of_hypotheses, notes)
                                 : MatchIds(reference, hypotheses, of_hypotheses));
   // A ctm file has no way to say that nothing was heard.
   const auto missing =
@@ -164,7 +164,7 @@ absl::StatusOr<std::vector<Pair>> PairUp(const Transcripts& reference,
   if (ignored > 0)
     notes.push_back(absl::StrCat("segments that the reference says to ignore: ", ignored));
   CAIRN_RETURN_IF_ERROR(NameSpeakers(reference, rules, of_reference, pairs));
-  CAIRN_RETURN_IF_ERROR(FoldCase(rules, pairs, notes));
+  FoldCase(rules, pairs, notes);
   CAIRN_RETURN_IF_ERROR(CheckSameAccents(pairs));
   return pairs;
 }

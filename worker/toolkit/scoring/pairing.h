@@ -6,30 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "worker/toolkit/scoring/network.h"
+#include "worker/toolkit/scoring/rules.h"
 #include "worker/toolkit/scoring/transcripts.h"
 
 namespace cairn::scoring {
-
-// The parameters of `score` and `compare`, which docs/scoring.md explains.
-struct Rules {
-  enum class Missing { kFail, kEmpty, kSkip };
-
-  bool as_sclite = false;
-  std::optional<bool> case_sensitive;
-  Leniency leniency;
-  std::optional<std::string> glm;
-  bool split_hyphens = false;
-  std::optional<Missing> missing;
-  std::optional<std::string> speaker_from_id;
-};
-
-struct Pair {
-  const Transcript* utterance;  // In the reference.
-  std::string speaker;
-  Tokens reference;
-  Tokens hypothesis;
-};
 
 // In the reference's order. `notes` gets what a reader of the counts should know.
 absl::StatusOr<std::vector<Pair>> PairUp(const Transcripts& reference,

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/display.h"
+#include "storage/formats/text/json_line.h"
 
 namespace cairn::scoring {
 namespace {
@@ -89,10 +90,6 @@ void AppendAlignment(const ScoredUtterance& scored, std::string& text) {
   }
 }
 
-std::string JsonLine(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
 }  // namespace
 
 std::string Summary(const Scores& scores, const Counts& characters,
@@ -152,7 +149,7 @@ std::string AlignmentLines(const Scores& scores, const Counts& characters,
                       {"count", error.count}});
     }
   }
-  std::string text = JsonLine(head);
+  std::string text = formats::JsonLine(head);
   for (const ScoredUtterance& scored : scores.utterances) {
     std::string marks;
     std::vector<std::string_view> right, heard;
@@ -161,12 +158,12 @@ std::string AlignmentLines(const Scores& scores, const Counts& characters,
       right.push_back(word.reference);
       heard.push_back(word.hypothesis);
     }
-    text += JsonLine({{"id", scored.utterance->id},
-                      {"speaker", scored.speaker},
-                      {"has_audio", scored.utterance->has_audio},
-                      {"marks", marks},
-                      {"reference", right},
-                      {"hypothesis", heard}});
+    text += formats::JsonLine({{"id", scored.utterance->id},
+                               {"speaker", scored.speaker},
+                               {"has_audio", scored.utterance->has_audio},
+                               {"marks", marks},
+                               {"reference", right},
+                               {"hypothesis", heard}});
   }
   return text;
 }

@@ -15,7 +15,7 @@ std::string Summary(const Scores& scores, const Counts& characters, std::array<d
 // The speakers, the commonest errors, and the alignment of each utterance with an error.
 std::string TextReport(const Scores& scores);
 
-// The file `word_alignments`, which docs/scoring.md describes.
+// The file `word_alignments`, which docs/speech/scoring.md describes.
 std::string AlignmentLines(const Scores& scores, const Counts& characters,
                            std::array<double, 2> interval);
 

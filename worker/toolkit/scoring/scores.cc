@@ -1,7 +1,7 @@
 #include "worker/toolkit/scoring/scores.h"
 
 #include "base/status.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 #include "worker/toolkit/scoring/aligner.h"
 
 namespace cairn::scoring {

@@ -1,30 +1,22 @@
 #include "worker/toolkit/scoring/spelling.h"
 
 #include <re2/re2.h>
+#include <utf8proc.h>
 
 #include <algorithm>
-#include <clocale>
-#include <cwctype>
 #include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
-#include "storage/formats/bytes.h"
-#include "storage/formats/text_file.h"
+#include "base/utf8.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::scoring {
 namespace {
 
 using Side = Tokens Pair::*;
 constexpr Side kBothSides[] = {&Pair::reference, &Pair::hypothesis};
-
-uint32_t CodeOf(std::string_view character) {
-  uint32_t code = static_cast<uint8_t>(character[0]);
-  if (character.size() > 1) code &= 0x7f >> character.size();
-  for (const char more : character.substr(1)) code = code << 6 | (more & 0x3f);
-  return code;
-}
 
 // How often each character occurs, leaving out tags such as <unk> and [noise], whose case is
 // their own.
@@ -39,7 +31,7 @@ std::map<std::string_view, int64_t> CountCharacters(std::span<const Pair> pairs,
   return counts;
 }
 
-// Of the letters that have a case; NaN if none has.
+// The share of capitals among the letters that have a case, or NaN if none has.
 double ShareOfCapitals(std::span<const Pair> pairs, Side side) {
   // Texts in capitals often keep the sharp s.
   static const RE2 capital(R"(\p{Lu})"), small(R"([^\P{Ll}\x{df}])");
@@ -51,11 +43,12 @@ double ShareOfCapitals(std::span<const Pair> pairs, Side side) {
   return capitals / (capitals + smalls);
 }
 
-// Capitals and not small letters, since Greek's two sigmas and Turkish's two i then agree too.
-std::string InCapitals(std::string_view text, locale_t unicode) {
+// Case is folded to capitals and not to small letters, since Greek's two sigmas and Turkish's two i
+// then agree too.
+std::string InCapitals(std::string_view text) {
   std::string capitals;
   for (const std::string_view character : formats::SplitCharacters(text))
-    formats::AppendUtf8(towupper_l(CodeOf(character), unicode), capitals);
+    AppendUtf8(utf8proc_toupper(FirstCharacter(character).code), capitals);
   return absl::StrReplaceAll(capitals, {{"\u00df", "SS"}, {"\u1e9e", "SS"}, {"\u0130", "I"}});
 }
 
@@ -98,15 +91,13 @@ void ChangeWords(std::span<Pair> pairs, const Change& change) {
 }
 
 // Tells of the first word that one utterance has in two cases, once A to Z are folded.
-void NoteOtherCases(std::span<const Pair> pairs, locale_t unicode,
-                    std::vector<std::string>& notes) {
+void NoteOtherCases(std::span<const Pair> pairs, std::vector<std::string>& notes) {
   for (const Pair& pair : pairs) {
     std::map<std::string, std::string_view> spellings;
     for (const Side side : kBothSides) {
       for (const auto& [kind, word] : pair.*side) {
         if (std::ranges::all_of(word, absl::ascii_isascii)) continue;
-        const std::string_view other =
-            spellings.emplace(InCapitals(word, unicode), word).first->second;
+        const std::string_view other = spellings.emplace(InCapitals(word), word).first->second;
         if (other == word) continue;
         notes.push_back(absl::StrCat("as in sclite, only A to Z are folded, so '", other, "' and '",
                                      word, "' differ; `case_sensitive: false` folds all letters"));
@@ -118,27 +109,20 @@ void NoteOtherCases(std::span<const Pair> pairs, locale_t unicode,
 
 }  // namespace
 
-absl::Status FoldCase(const Rules& rules, std::span<Pair> pairs, std::vector<std::string>& notes) {
-  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  if (rules.case_sensitive.value_or(false)) return absl::OkStatus();
+void FoldCase(const Rules& rules, std::span<Pair> pairs, std::vector<std::string>& notes) {
+  if (rules.case_sensitive.value_or(false)) return;
   if (!rules.case_sensitive.has_value() && rules.as_sclite) {
     ChangeWords(pairs, [](std::string& word) { absl::AsciiStrToLower(&word); });
-    if (unicode != nullptr) NoteOtherCases(pairs, unicode, notes);
-    return absl::OkStatus();
+    NoteOtherCases(pairs, notes);
+    return;
   }
   if (!rules.case_sensitive.has_value()) {
     const double first = ShareOfCapitals(pairs, &Pair::reference);
     const double second = ShareOfCapitals(pairs, &Pair::hypothesis);
-    if (!(first >= 0.9 && second < 0.5) && !(second >= 0.9 && first < 0.5)) return absl::OkStatus();
+    if (!(first >= 0.9 && second < 0.5) && !(second >= 0.9 && first < 0.5)) return;
     notes.emplace_back("only one side is in capitals, so both were compared in capitals");
   }
-  if (unicode == nullptr) {
-    return Invalid(
-        "this machine lacks the locale C.UTF-8 to fold case with; write both sides in the same "
-        "case");
-  }
-  ChangeWords(pairs, [](std::string& word) { word = InCapitals(word, unicode); });
-  return absl::OkStatus();
+  ChangeWords(pairs, [](std::string& word) { word = InCapitals(word); });
 }
 
 absl::Status CheckSameAccents(std::span<const Pair> pairs) {

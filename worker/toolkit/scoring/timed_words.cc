@@ -8,13 +8,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "storage/formats/corpora/origin.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
+#include "storage/formats/utterances/origin.h"
 
 namespace cairn::scoring {
 namespace {
 
-// A word, or a group of alternatives, which is dealt as a whole.
+// A word, or a group of alternatives, which goes to one utterance as a whole.
 struct TimedItem {
   double start = 0;
   double middle = 0;  // In a group, the latest of any word.
@@ -108,8 +108,8 @@ absl::StatusOr<std::map<ChannelName, TimedChannel>> ChannelsOf(const Transcripts
 }
 
 // `places` are those of the channel's utterances in the reference, by time.
-void DealChannel(const Transcripts& reference, const std::vector<size_t>& places,
-                 const TimedChannel& channel, HeardWords& heard) {
+void AssignWordsOfChannel(const Transcripts& reference, const std::vector<size_t>& places,
+                          const TimedChannel& channel, HeardWords& heard) {
   const auto end_of = [&](size_t i) -> double {
     const Transcript& utterance = reference.utterances[places[i]];
     // sclite reads an stm file's times in single precision, which decides for a word on the border.
@@ -127,7 +127,8 @@ void DealChannel(const Transcripts& reference, const std::vector<size_t>& places
   }
 }
 
-// Less than a word's length, as when segments are padded, does no harm.
+// Counts the utterances that overlap an earlier one. An overlap of less than a word's length, as
+// when segments are padded, does no harm.
 int64_t CountOverlaps(const Transcripts& reference, const std::vector<size_t>& places) {
   constexpr double kHarmlessSeconds = 0.2;
   int64_t count = 0;
@@ -151,8 +152,9 @@ std::string Reading::Name(std::string_view name) const {
   return names_have_case ? std::string(name) : absl::AsciiStrToLower(name);
 }
 
-absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcripts& ctm,
-                                     const Reading& reading, std::vector<std::string>& notes) {
+absl::StatusOr<HeardWords> AssignWordsByTime(const Transcripts& reference, const Transcripts& ctm,
+                                             const Reading& reading,
+                                             std::vector<std::string>& notes) {
   std::map<ChannelName, std::vector<size_t>> by_channel;
   std::map<std::string, size_t> by_id;
   std::map<std::string, std::string_view> spellings;
@@ -199,7 +201,7 @@ absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcr
       return fault("has words for an utterance that another channel has words for too");
     sort(places, [&](size_t place) { return reference.utterances[place].origin.start; });
     sort(channel.entries, [](const std::vector<TimedItem>& entry) { return entry[0].start; });
-    DealChannel(reference, places, channel, heard);
+    AssignWordsOfChannel(reference, places, channel, heard);
     overlaps += CountOverlaps(reference, places);
   }
   if (overlaps > 0) {

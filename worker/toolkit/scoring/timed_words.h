@@ -1,4 +1,4 @@
-// Deals the words of a ctm file to the utterances of a reference, by their times.
+// Assigns the words of a ctm file to the utterances of a reference, by their times.
 #pragma once
 
 #include <optional>
@@ -22,12 +22,14 @@ struct Reading {
   std::string Name(std::string_view name) const;
 };
 
-// For each utterance of the reference. Nothing if the hypotheses do not mention it.
+// The words that were heard in each utterance of the reference. Nothing if the hypotheses do not
+// mention it.
 using HeardWords = std::vector<std::optional<Tokens>>;
 
 // As in sclite, a word belongs to the first utterance of its channel that ends after the word's
 // middle, or else to the last. A line may also name an utterance in place of a recording.
-absl::StatusOr<HeardWords> DealWords(const Transcripts& reference, const Transcripts& ctm,
-                                     const Reading& reading, std::vector<std::string>& notes);
+absl::StatusOr<HeardWords> AssignWordsByTime(const Transcripts& reference, const Transcripts& ctm,
+                                             const Reading& reading,
+                                             std::vector<std::string>& notes);
 
 }  // namespace cairn::scoring

@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/status.h"
-#include "storage/formats/corpora/origin.h"
 #include "storage/formats/corpora/transcripts.h"
-#include "storage/formats/ogg_zip.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/datasets/ogg_zip.h"
+#include "storage/formats/text/text_file.h"
+#include "storage/formats/utterances/origin.h"
 
 namespace cairn::scoring {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "storage/formats/manifest.h"
-#include "storage/formats/nist.h"
+#include "storage/formats/text/nist.h"
+#include "storage/formats/utterances/utterance.h"
 
 namespace cairn::scoring {
 

@@ -229,7 +229,8 @@ class FrameBeam {
     Count(total);
   }
 
-  // Raises the floor as candidates come, so that most are never made.
+  // Counts a new candidate. The floor is the score that a candidate must beat to have a chance of
+  // staying in the beam. It rises as candidates come, so that most are never made.
   void Count(float total) {
     if (total > best_) {
       best_ = total;
@@ -275,6 +276,8 @@ class FrameBeam {
     lattice_.Keep(steps);
   }
 
+  // For a prefix whose best paths came from its parent on this frame: links it to the parent's
+  // path.
   void TakeParentsPast(Prefix& prefix) {
     const Prefix& parent = beam_[prefix.entered_from];
     if (prefix.state > 0) {
@@ -288,9 +291,10 @@ class FrameBeam {
     prefix.step.last_frame = frame_;
   }
 
-  // Of prefixes that have the same future, only the best can win. The others would fill the beam of
-  // a long utterance with variants of its start, so they go into the lattice. Their last outputs
-  // must agree too, for then their paths are spread alike over the frames and their sums compare.
+  // Prefixes have the same future if any further frames would add the same to their scores. Of
+  // those, only the best can win. The others would fill the beam of a long utterance with variants
+  // of its start, so they go into the lattice. Their last outputs must agree too, for then their
+  // paths are spread alike over the frames and their sums compare.
   void Recombine() {
     places_.Reset(beam_.size());
     int32_t kept = 0;

@@ -46,12 +46,13 @@ struct FrameBeamOptions {
 Transcript GreedyCtcSearch(const FrameScores& scores, int32_t blank);
 
 // Gives at least one transcript, best first. With a beam that never overflows, the search is exact.
-// If no prefix in the last beam ends with a
-// whole word of the lexicon, the transcripts end with labels that have no word.
+// If no prefix in the last beam ends with a whole word of the lexicon, the transcripts end with
+// labels that have no word.
 std::vector<Transcript> FrameBeamSearch(const FrameScores& scores, const FrameTopology& topology,
                                         const FrameBeamOptions& options, TextScorer& text);
 
-// Gives each label of a transcript that one of those found its share of the frame where it peaks.
+// Sets the probability in each mark of a transcript from those searches: the label's share of the
+// frame on which it scores highest.
 void AddProbabilities(const FrameScores& scores, const FrameTopology& topology,
                       Transcript& transcript);
 

@@ -9,7 +9,8 @@ namespace cairn::search {
 // It may keep what it has computed, so each thread has its own. Failures are exceptions.
 class LanguageModel {
  public:
-  // All that the model remembers of the tokens so far. Equal states have equal futures.
+  // All that the model remembers of the tokens so far. After equal states, any further tokens score
+  // the same.
   using State = uint64_t;
 
   struct Step {

@@ -1,4 +1,5 @@
-// The pasts of a frame search's prefixes, and those that were given up for better ones.
+// The paths by which a frame search reached its prefixes, and those that it gave up for better
+// ones. The best transcripts are read from them at the end.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +35,8 @@ class Lattice {
   };
 
   int32_t Add(const Step& step);
-  // `loser` scores `loss` less than `winner`, and has the same future.
+  // Records that `loser` may stand in for `winner`: it scores `loss` less, and whatever follows
+  // adds the same to both.
   void AddAlternative(const Step& loser, float loss, Step& winner);
 
   // Whether so much was added since Keep that it is worth calling again.

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
-#include "worker/toolkit/data/vocabulary.h"
+#include "worker/toolkit/data/labels/label_text.h"
 #include "worker/toolkit/ngram/model.h"
 
 namespace cairn::search {

@@ -36,13 +36,15 @@ struct WordRules {
   const WordTree* lexicon = nullptr;
   // The label between words, or -1. The lexicon's spellings end with it.
   int32_t separator = -1;
-  // Whether it may stand only there, and only once. Otherwise a search could drop a doubtful word
-  // and keep the separators around it, which no transcript of the training does.
+  // Whether the separator may stand only between two words, and only once. Otherwise a search could
+  // drop a doubtful word and keep the separators around it, which no transcript of the training
+  // does.
   bool has_single_separators = false;
 
   // Without a lexicon, any labels may follow, and these say where their words end.
   const std::vector<data::LabelText>* label_texts = nullptr;
-  // Then the words of `lm`, if there is one, by their bytes. All others are unknown words.
+  // Without a lexicon, this has the words of `lm`, if there is one, spelt in bytes. All others are
+  // unknown words.
   const WordTree* known_words = nullptr;
 
   const ngram::Model* lm = nullptr;
@@ -56,7 +58,8 @@ struct ScaledModel {
   float scale = 0;                       // Not negative.
 };
 
-// All that the scorer remembers of the labels so far. Equal states have equal futures.
+// All that the scorer remembers of the labels so far. After equal states, any further labels score
+// the same.
 struct TextState {
   int32_t node = WordTree::kRoot;  // Of the word that has begun.
   uint32_t words = 0;              // The states of the three language models.
@@ -99,10 +102,11 @@ class TextScorer {
   Ending End(TextState state);
 
  private:
-  // Of the word that has begun, once it has left `known_words`.
+  // The node of a word that has begun, once its bytes have left `known_words`.
   static constexpr int32_t kUnknownWord = WordTree::kAbsent;
 
-  // The root before any label, where that matters.
+  // The node before the first label, with `has_single_separators`, where it must differ from the
+  // root.
   static constexpr int32_t kAtStart = -2;
 
   // A search asks for the same few words frame after frame.

@@ -29,7 +29,7 @@ using TransducerScorer =
 
 struct TransducerOptions {
   int32_t blank;
-  // After so many a path must take the blank, or a poor model might never leave its frame.
+  // After so many labels a path must take the blank, or a poor model might never leave its frame.
   int64_t max_labels_per_frame;
 
   // The rest is for beam search.
@@ -42,7 +42,8 @@ struct TransducerOptions {
 
 // Its score is for all the paths that the search found for it.
 struct TransducerHypothesis : Transcript {
-  // Whether one of those paths would sooner have taken more labels on a frame than it may.
+  // Whether one of those paths reached `max_labels_per_frame` while a label was still its best
+  // output.
   bool was_cut_short = false;
 };
 

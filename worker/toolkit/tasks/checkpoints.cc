@@ -4,15 +4,15 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "proto/params/average_checkpoints.h"
-#include "proto/params/best_checkpoint.h"
-#include "proto/params/best_epoch.h"
-#include "proto/params/loss.h"
-#include "proto/params/model.h"
-#include "storage/formats/average.h"
-#include "storage/formats/learning_rates.h"
-#include "storage/formats/model_dir.h"
-#include "storage/formats/tf_bundle.h"
+#include "proto/params/checkpoints/average_checkpoints.h"
+#include "proto/params/checkpoints/best_checkpoint.h"
+#include "proto/params/checkpoints/best_epoch.h"
+#include "proto/params/parts/loss.h"
+#include "proto/params/parts/model.h"
+#include "storage/formats/checkpoints/average.h"
+#include "storage/formats/checkpoints/model_dir.h"
+#include "storage/formats/checkpoints/tf_bundle.h"
+#include "storage/formats/epochs/learning_rates.h"
 #include "worker/toolkit/tasks/keep_input.h"
 #include "worker/toolkit/tasks/tasks.h"
 
@@ -162,8 +162,9 @@ absl::Status Verify(const fs::path& checkpoint) {
   return absl::OkStatus();
 }
 
-// An earlier version's description lacks the parameters that were added since, though its training
-// may have gone on with this one. What cannot be read stays as it is.
+// Fills in the defaults of a model's stored description. A training that was begun with one version
+// of cairn and went on with a later one has checkpoints whose descriptions differ only in
+// parameters that were added in between. What cannot be read stays as it is.
 std::string WithLaterDefaults(const std::string& text) {
   job::Json description = job::Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!description.is_object()) return text;

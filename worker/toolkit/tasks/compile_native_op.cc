@@ -1,4 +1,5 @@
-#include "proto/params/compile_native_op.h"
+// The `compile_native_op` job. It builds an operator with cairn's op maker, or with RETURNN's.
+#include "proto/params/ops/compile_native_op.h"
 
 #include <cstdlib>
 #include <iostream>
@@ -24,7 +25,8 @@ absl::StatusOr<Description> ReadDescription(const params::CompileNativeOp& param
   return description;
 }
 
-// A job's outputs are fixed before it runs, so an op without a gradient has a second library too.
+// A job's outputs are fixed before it runs, so an op without a gradient needs a second library too.
+// This describes one that only fails with a message.
 absl::StatusOr<Description> Refusal(const std::string& name) {
   const Json scalar = Json::array({Json{{"ndim", 0}}});
   return Description::FromJson({{"name", "GradOf" + name},

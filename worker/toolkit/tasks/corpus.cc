@@ -1,5 +1,5 @@
 // The `corpus` job: it reads its sources, chooses and transcribes utterances, and stores them.
-#include "proto/params/corpus.h"
+#include "proto/params/corpus/corpus.h"
 
 #include <re2/re2.h>
 
@@ -8,8 +8,9 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "storage/formats/corpora/audio_folder.h"
-#include "storage/formats/ogg_zip.h"
-#include "worker/toolkit/data/audio.h"
+#include "storage/formats/corpora/matched_transcripts.h"
+#include "storage/formats/datasets/ogg_zip.h"
+#include "worker/toolkit/data/audio/audio.h"
 #include "worker/toolkit/tasks/corpora/hold_out.h"
 #include "worker/toolkit/tasks/corpora/normalize.h"
 #include "worker/toolkit/tasks/corpora/store.h"
@@ -60,9 +61,10 @@ absl::Status CheckHasAudio(const UtteranceList& list, const std::string& source)
   return absl::OkStatus();
 }
 
-// A ctm file names only the recording, so two of one name would be scored as one. Parts of one
-// corpus may share a recording, each in a copy of its own, and its length tells that.
-class FirstOfRecordings {
+// A ctm file names only the recording, so two of one name would be scored as one. This refuses such
+// a pair among the joined sources. Parts of one corpus may each have a copy of the same recording,
+// so two of equal length pass.
+class RecordingNameCheck {
  public:
   absl::Status Add(const Utterance& utterance, size_t source) {
     const std::string& name = utterance.origin.recording;
@@ -93,7 +95,7 @@ absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params)
     return Invalid("prefixes: give one for each entry of `join`");
   std::vector<Utterance> all;
   std::unordered_map<std::string, size_t> source_by_id;
-  FirstOfRecordings firsts;
+  RecordingNameCheck recording_names;
   std::string example;
   size_t dropped = 0;
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -119,7 +121,7 @@ absl::StatusOr<std::vector<Utterance>> ReadSources(const params::Corpus& params)
         return Invalid("join[", first->second, "] and join[", i, "] both have the id '",
                        utterance.id, "'; tell them apart with `prefixes`");
       }
-      if (params.join) CAIRN_RETURN_IF_ERROR(firsts.Add(utterance, i));
+      if (params.join) CAIRN_RETURN_IF_ERROR(recording_names.Add(utterance, i));
       all.push_back(std::move(utterance));
     }
   }

@@ -1,5 +1,5 @@
 // The `features` job.
-#include "proto/params/features.h"
+#include "proto/params/corpus/features.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -9,11 +9,11 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "storage/formats/corpora/origin.h"
-#include "storage/formats/feature_folder.h"
-#include "storage/formats/ogg_zip.h"
-#include "worker/toolkit/data/audio.h"
-#include "worker/toolkit/data/log_mel.h"
+#include "storage/formats/datasets/feature_folder.h"
+#include "storage/formats/datasets/ogg_zip.h"
+#include "storage/formats/utterances/origin.h"
+#include "worker/toolkit/data/audio/audio.h"
+#include "worker/toolkit/data/features/log_mel.h"
 #include "worker/toolkit/job/progress_meter.h"
 #include "worker/toolkit/tasks/tasks.h"
 
@@ -24,8 +24,9 @@ using formats::Utterance;
 using job::Json;
 using Features = std::vector<std::vector<float>>;
 
-// What one thread computes before the results are written, which bounds the memory in use. It goes
-// on to the end of a recording if that is near, since another thread would decode it again.
+// A turn is what one thread computes before the results are written, which bounds the memory in
+// use. It goes on to the end of a recording if that is near, since another thread would decode it
+// again.
 constexpr size_t kUtterancesPerTurn = 32;
 constexpr size_t kMaxUtterancesPerTurn = 256;
 
@@ -101,7 +102,8 @@ absl::Status RunFeatures(job::Job& job) {
   params.max_frequency = options.max_frequency;
   Json settings = params::ToJson(params);
   settings.erase("corpus");
-  // Without it, the settings are those that earlier versions stored.
+  // Stored features and checkpoints name the convention only if it is Kaldi's, and these settings
+  // are compared with theirs.
   if (!options.is_kaldi) settings.erase("convention");
   CAIRN_ASSIGN_OR_RETURN(auto writer,
                          formats::FeatureWriter::Create("features", options.num_mels, settings));

@@ -1,4 +1,4 @@
-// The `function` job, which is cairn/_call.py from here on.
+// The `function` job. The process becomes a Python that runs cairn/_call.py.
 #include <unistd.h>
 
 #include <cerrno>

@@ -1,3 +1,4 @@
+// For jobs that pass one of their inputs on as an output, such as `select`.
 #pragma once
 
 #include "storage/files/file.h"

@@ -1,13 +1,14 @@
-// The audio of one utterance, for the dashboard. A process of its own decodes it, so that `cairn`
-// loads no audio library and a damaged recording cannot end the server.
+#include "worker/toolkit/tasks/listen.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 
 #include "base/status.h"
-#include "storage/formats/ogg_zip.h"
-#include "worker/toolkit/data/audio.h"
-#include "worker/toolkit/tasks/tasks.h"
+#include "storage/formats/binary/bytes.h"
+#include "storage/formats/datasets/ogg_zip.h"
+#include "worker/toolkit/data/audio/audio.h"
+#include "worker/toolkit/data/audio/wav.h"
 
 namespace cairn::tasks {
 namespace {
@@ -24,20 +25,9 @@ absl::StatusOr<std::string> WavOf(const fs::path& corpus, std::string_view id) {
   if (measured.seconds * rate > kMostSamples) return Invalid("'", id, "' is too long to play");
   CAIRN_ASSIGN_OR_RETURN(const std::span<const float> samples, reader.Samples(*utterance, rate));
 
-  std::string wav = "RIFF";
-  const auto put = [&](uint64_t number, int bytes) {
-    for (int i = 0; i < bytes; ++i) wav += static_cast<char>(number >> 8 * i);
-  };
-  put(36 + 2 * samples.size(), 4);
-  wav += "WAVEfmt ";
-  // The header's size, PCM, one channel, samples and bytes a second, and a sample's bytes and bits.
-  const std::pair<int, int> header[] = {{16, 4},       {1, 2}, {1, 2}, {rate, 4},
-                                        {2 * rate, 4}, {2, 2}, {16, 2}};
-  for (const auto& [number, bytes] : header) put(number, bytes);
-  wav += "data";
-  put(2 * samples.size(), 4);
+  std::string wav = data::WavHeader({rate, 1, std::ssize(samples)}, sizeof(int16_t));
   for (const float sample : samples)
-    put(std::clamp(std::lround(sample * 32768), -32768L, 32767L), 2);
+    formats::AppendNumber<int16_t>(std::clamp(std::lround(sample * 32768), -32768L, 32767L), wav);
   return wav;
 }
 

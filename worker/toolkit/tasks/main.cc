@@ -1,29 +1,24 @@
+// The program cairn-task, which runs the light jobs of tasks.h and the jobs that start RETURNN.
+#include <map>
+#include <string>
+#include <string_view>
+
 #include "worker/toolkit/returnn/jobs.h"
+#include "worker/toolkit/tasks/listen.h"
 #include "worker/toolkit/tasks/tasks.h"
 
 int main(int argc, char** argv) {
-  namespace tasks = cairn::tasks;
-  if (argc == 4 && std::string_view(argv[1]) == "--wav") return tasks::PrintWav(argv[2], argv[3]);
-  return cairn::job::Main(argc, argv,
-                          {
-                              {"average_checkpoints", tasks::RunAverageCheckpoints},
-                              {"best_checkpoint", tasks::RunBestCheckpoint},
-                              {"best_epoch", tasks::RunBestEpoch},
-                              {"compare", tasks::RunCompare},
-                              {"compile_tf_graph", cairn::returnn::RunCompileGraph},
-                              {"compile_native_op", tasks::RunCompileNativeOp},
-                              {"corpus", tasks::RunCorpus},
-                              {"export_corpus", tasks::RunExportCorpus},
-                              {"features", tasks::RunFeatures},
-                              {"function", tasks::RunFunction},
-                              {"merge_shards", tasks::RunMergeShards},
-                              {"ngram", tasks::RunNgram},
-                              {"perplexity", tasks::RunPerplexity},
-                              {"recognize", tasks::RunRecognize},
-                              {"returnn_forward", cairn::returnn::RunForward},
-                              {"returnn_training", cairn::returnn::RunTraining},
-                              {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},
-                              {"score", tasks::RunScore},
-                              {"select", tasks::RunSelect},
-                          });
+  if (argc == 4 && std::string_view(argv[1]) == "--wav")
+    return cairn::tasks::PrintWav(argv[2], argv[3]);
+
+  std::map<std::string, cairn::job::Runner> runners = {
+      {"compile_tf_graph", cairn::returnn::RunCompileGraph},
+      {"returnn_forward", cairn::returnn::RunForward},
+      {"returnn_training", cairn::returnn::RunTraining},
+      {"returnn_training_from_file", cairn::returnn::RunTrainingFromFile},
+  };
+#define CAIRN_ADD_JOB(kind, function) runners.emplace(kind, &cairn::tasks::function);
+  CAIRN_LIGHT_JOBS(CAIRN_ADD_JOB)
+#undef CAIRN_ADD_JOB
+  return cairn::job::Main(argc, argv, runners);
 }

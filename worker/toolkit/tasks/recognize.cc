@@ -1,9 +1,9 @@
 // The jobs recognize and merge_shards. Stored scores are searched here, which spares a sweep the
 // time and memory that LibTorch takes to load.
-#include "proto/params/recognize.h"
+#include "proto/params/speech/recognize.h"
 
 #include "base/status.h"
-#include "proto/params/merge_shards.h"
+#include "proto/params/speech/merge_shards.h"
 #include "worker/toolkit/recognition/recognizer.h"
 #include "worker/toolkit/recognition/stored_scores.h"
 #include "worker/toolkit/tasks/tasks.h"

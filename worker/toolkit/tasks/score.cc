@@ -1,5 +1,5 @@
 // The `score` and `compare` jobs.
-#include "proto/params/score.h"
+#include "proto/params/scoring/score.h"
 
 #include <re2/re2.h>
 
@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "base/display.h"
 #include "base/status.h"
-#include "proto/params/compare.h"
+#include "proto/params/scoring/compare.h"
 #include "worker/toolkit/scoring/report.h"
 #include "worker/toolkit/scoring/statistics.h"
 #include "worker/toolkit/tasks/tasks.h"
@@ -54,7 +54,8 @@ scoring::Rules RulesOf(const Params& params, std::initializer_list<const Transcr
   return rules;
 }
 
-// `others`, if there are any, are of the same utterances.
+// The units that the bootstrap draws: utterances or speakers. `others`, if there are any, are a
+// second system's results on the same utterances.
 absl::StatusOr<std::vector<Unit>> UnitsOf(Scores& scores, std::span<const ScoredUtterance> others,
                                           bool by_speaker) {
   if (by_speaker && scores.speakers.size() < 2) {
@@ -81,7 +82,8 @@ absl::StatusOr<std::vector<Unit>> UnitsOf(Scores& scores, std::span<const Scored
   return units;
 }
 
-// One utterance would always be drawn, and the interval would claim certainty.
+// Cuts the only utterance into stretches for the bootstrap. As a single unit it would be drawn
+// every time, and the interval would have no width.
 std::vector<Unit> StretchesOf(const ScoredUtterance& scored) {
   using enum scoring::AlignedWord::Mark;
   const size_t steps = scored.alignment.size();

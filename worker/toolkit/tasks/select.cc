@@ -1,5 +1,5 @@
 // The `select` job.
-#include "proto/params/select.h"
+#include "proto/params/general/select.h"
 
 #include <cmath>
 
@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 #include "worker/toolkit/tasks/keep_input.h"
 #include "worker/toolkit/tasks/tasks.h"
 

@@ -1,28 +1,35 @@
-// The built-in jobs that need no LibTorch. Their parameters are declared in proto/spec.
+// The table of the light jobs: the built-in kinds that need no LibTorch, which cairn-task runs.
+//
+// To add a kind, declare it in proto/spec, define its function in a .cc file of this folder, and
+// give it a line below. select.cc is a small example.
 #pragma once
 
+#include "absl/status/status.h"
 #include "worker/toolkit/job/job.h"
+
+// Each line has a kind's name and its function, `absl::Status FUNCTION(job::Job& job)`. The table
+// is a macro so that one line both declares the function and tells main.cc when to call it.
+#define CAIRN_LIGHT_JOBS(JOB)                       \
+  JOB("average_checkpoints", RunAverageCheckpoints) \
+  JOB("best_checkpoint", RunBestCheckpoint)         \
+  JOB("best_epoch", RunBestEpoch)                   \
+  JOB("compare", RunCompare)                        \
+  JOB("compile_native_op", RunCompileNativeOp)      \
+  JOB("corpus", RunCorpus)                          \
+  JOB("export_corpus", RunExportCorpus)             \
+  JOB("features", RunFeatures)                      \
+  JOB("function", RunFunction)                      \
+  JOB("merge_shards", RunMergeShards)               \
+  JOB("ngram", RunNgram)                            \
+  JOB("perplexity", RunPerplexity)                  \
+  JOB("recognize", RunRecognize)                    \
+  JOB("score", RunScore)                            \
+  JOB("select", RunSelect)
 
 namespace cairn::tasks {
 
-absl::Status RunCorpus(job::Job& job);
-absl::Status RunExportCorpus(job::Job& job);
-absl::Status RunFeatures(job::Job& job);
-absl::Status RunNgram(job::Job& job);
-absl::Status RunPerplexity(job::Job& job);
-absl::Status RunRecognize(job::Job& job);
-absl::Status RunMergeShards(job::Job& job);
-absl::Status RunBestEpoch(job::Job& job);
-absl::Status RunBestCheckpoint(job::Job& job);
-absl::Status RunAverageCheckpoints(job::Job& job);
-absl::Status RunCompileNativeOp(job::Job& job);
-absl::Status RunFunction(job::Job& job);
-absl::Status RunScore(job::Job& job);
-absl::Status RunCompare(job::Job& job);
-absl::Status RunSelect(job::Job& job);
-
-// `cairn-task --wav CORPUS ID` prints that utterance as a WAV file. Returns the status to exit
-// with.
-int PrintWav(const char* corpus, const char* id);
+#define CAIRN_DECLARE_JOB(kind, function) absl::Status function(job::Job& job);
+CAIRN_LIGHT_JOBS(CAIRN_DECLARE_JOB)
+#undef CAIRN_DECLARE_JOB
 
 }  // namespace cairn::tasks

@@ -8,9 +8,9 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/py_literal.h"
-#include "storage/formats/text_file.h"
-#include "worker/toolkit/data/vocabulary.h"
+#include "storage/formats/text/py_literal.h"
+#include "storage/formats/text/text_file.h"
+#include "worker/toolkit/data/labels/label_text.h"
 
 namespace cairn::data {
 namespace {

@@ -26,7 +26,7 @@ class BytePairs {
   const std::string& codes() const { return codes_; }
   const std::vector<std::string>& labels() const { return labels_; }
 
-  // As Vocabulary's.
+  // Gives kUnknownLabel for each piece that has no label, and adds that piece to `unknown`.
   std::vector<int32_t> Encode(std::string_view text, std::vector<std::string>& unknown) const;
 
  private:
@@ -40,7 +40,9 @@ class BytePairs {
 
   std::string codes_;
   std::vector<std::string> labels_;
-  bool end_is_own_symbol_ = true;  // In version 0.1. In 0.2 it is part of the last character.
+  // The end of a word is a symbol of its own in codes of version 0.1. In 0.2 it is part of the last
+  // character.
+  bool end_is_own_symbol_ = true;
   absl::flat_hash_map<Pair, int64_t> rank_by_pair_;
   absl::flat_hash_map<std::string, Pair> pair_by_merged_;
   absl::flat_hash_map<std::string, int32_t> index_by_label_;

@@ -1,8 +1,9 @@
-// The `labels` parameter, where it does not depend on the data.
+// Reads the `labels` parameter for the types whose labels come from files or lists, and not from
+// the training data.
 #pragma once
 
-#include "proto/params/labels.h"
-#include "worker/toolkit/data/vocabulary.h"
+#include "proto/params/parts/labels.h"
+#include "worker/toolkit/data/labels/vocabulary.h"
 
 namespace cairn::data {
 

@@ -1,5 +1,7 @@
 #include "worker/toolkit/data/labels/label_text.h"
 
+#include <utility>
+
 #include "absl/strings/str_replace.h"
 
 namespace cairn::data {

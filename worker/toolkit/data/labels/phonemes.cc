@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
@@ -9,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
-#include "storage/formats/text_file.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::data {
 namespace {
@@ -76,14 +77,14 @@ absl::StatusOr<Phonemes> Phonemes::Create(Lexicon lexicon, bool word_ends) {
   return made;
 }
 
-absl::StatusOr<Phonemes> Phonemes::FromJson(const Json& json) {
+absl::StatusOr<Phonemes> Phonemes::FromJson(const nlohmann::json& json) {
   Lexicon lexicon;
   CAIRN_ASSIGN_OR_RETURN(lexicon.entries, EntriesOfText(json.at("entries").get<std::string>()));
   CAIRN_ASSIGN_OR_RETURN(lexicon.marks, EntriesOfText(json.at("marks").get<std::string>()));
   return Create(std::move(lexicon), json.at("word_ends").get<bool>());
 }
 
-Json Phonemes::ToJson() const {
+nlohmann::json Phonemes::ToJson() const {
   return {{"entries", EntriesAsText(lexicon_.entries)},
           {"marks", EntriesAsText(lexicon_.marks)},
           {"word_ends", word_ends_}};

@@ -1,10 +1,14 @@
 // The phonemes of a lexicon as labels.
 #pragma once
 
+#include <nlohmann/json.hpp>
+#include <span>
+
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
-#include "worker/toolkit/data/lexicon.h"
-#include "worker/toolkit/data/vocabulary.h"
+#include "absl/status/statusor.h"
+#include "worker/toolkit/data/labels/label_text.h"
+#include "worker/toolkit/data/lexicon/pronunciation.h"
 
 namespace cairn::data {
 
@@ -12,16 +16,16 @@ class Phonemes {
  public:
   // With `word_ends`, a word's last phoneme is a label of its own: AH# beside AH.
   static absl::StatusOr<Phonemes> Create(Lexicon lexicon, bool word_ends);
-  static absl::StatusOr<Phonemes> FromJson(const Json& json);
-  // It refers to its own entries.
+  static absl::StatusOr<Phonemes> FromJson(const nlohmann::json& json);
+  // It holds pointers to its own entries, so it can be moved but not copied.
   Phonemes(Phonemes&&) = default;
 
-  Json ToJson() const;
+  nlohmann::json ToJson() const;
   const Lexicon& lexicon() const { return lexicon_; }
   const std::vector<std::string>& labels() const { return labels_; }
   bool has_variants() const { return has_variants_; }
 
-  // As Vocabulary's.
+  // These do what Vocabulary's methods of the same names do for this type of labels.
   std::vector<WordVariants> Pronounce(std::string_view text) const;
   std::vector<int32_t> Encode(std::string_view text, std::vector<std::string>& unknown) const;
   absl::StatusOr<std::vector<int32_t>> Spell(const Pronunciation& entry) const;

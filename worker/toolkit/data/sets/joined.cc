@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "worker/toolkit/data/waveforms.h"
+#include "worker/toolkit/data/sets/waveforms.h"
 
 namespace cairn::data {
 namespace {

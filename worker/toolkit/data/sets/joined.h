@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "worker/toolkit/data/targets.h"
+#include "worker/toolkit/data/sets/targets.h"
 
 namespace cairn::data {
 

@@ -19,14 +19,15 @@ class Mixture {
 
   static absl::StatusOr<Mixture> Create(std::vector<Set> sets);
 
-  // What the drawn pieces refer to. It has a set once for each time that a pass may have it, so
-  // that a repeated sequence gets masks and a speed of its own.
+  // The dataset that the drawn pieces refer to. It holds as many copies of a set as one pass may
+  // draw from, so that a repeated sequence gets masks and a speed of its own.
   const Dataset& dataset() const { return *dataset_; }
-  // No pass has fewer.
+  // The fewest pieces that a pass has.
   int64_t least_pieces() const;
 
-  // Passes count from 0. The fraction of a weight is a window that moves on through the shuffled
-  // set, so over any run of passes the counts of a set's pieces differ by one at most.
+  // The pieces of one pass; passes count from 0. A set of weight 2.3 gives all its pieces twice,
+  // and then 30% of them. Each pass takes the next 30% of the shuffled set, so over any run of
+  // passes the counts of a set's pieces differ by one at most.
   std::vector<Piece> Draw(int64_t seed, int64_t pass) const;
 
  private:

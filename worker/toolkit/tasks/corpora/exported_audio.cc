@@ -8,9 +8,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "storage/formats/bytes.h"
-#include "storage/formats/corpora/origin.h"
-#include "worker/toolkit/data/audio.h"
+#include "storage/formats/utterances/origin.h"
+#include "worker/toolkit/data/audio/audio.h"
+#include "worker/toolkit/data/audio/wav.h"
 #include "worker/toolkit/job/progress_meter.h"
 
 namespace cairn::tasks {
@@ -35,21 +35,11 @@ absl::StatusOr<std::string> DecodedWav(const Utterance& utterance, data::AudioRe
     }
   }
   const size_t width = std::ranges::all_of(numbers, [](int32_t n) { return n % 256 == 0; }) ? 2 : 3;
-  const size_t frame_bytes = width * mixes.size(), size = width * numbers.size();
+  const size_t size = width * numbers.size();
   if (size > INT32_MAX)
     return Invalid("the recording of '", utterance.id, "' is too long for a WAV file");
-  std::string wav = "RIFF";
-  formats::AppendNumber<uint32_t>(36 + size + size % 2, wav);
-  wav += "WAVEfmt ";
-  formats::AppendNumber<uint32_t>(16, wav);
-  formats::AppendNumber<uint16_t>(1, wav);  // Integers.
-  formats::AppendNumber<uint16_t>(mixes.size(), wav);
-  formats::AppendNumber<uint32_t>(shape.sample_rate, wav);
-  formats::AppendNumber<uint32_t>(shape.sample_rate * frame_bytes, wav);
-  formats::AppendNumber<uint16_t>(frame_bytes, wav);
-  formats::AppendNumber<uint16_t>(8 * width, wav);
-  wav += "data";
-  formats::AppendNumber<uint32_t>(size, wav);
+  std::string wav =
+      data::WavHeader({shape.sample_rate, static_cast<int>(mixes.size()), shape.frames}, width);
   for (const int32_t number : numbers) {
     for (size_t byte = 3 - width; byte < 3; ++byte) wav += static_cast<char>(number >> 8 * byte);
   }

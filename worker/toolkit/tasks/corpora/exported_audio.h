@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "storage/formats/manifest.h"
+#include "storage/formats/utterances/utterance.h"
 #include "worker/toolkit/job/job.h"
 
 namespace cairn::tasks {

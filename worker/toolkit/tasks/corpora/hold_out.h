@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "proto/params/corpus.h"
-#include "storage/formats/manifest.h"
+#include "proto/params/corpus/corpus.h"
+#include "storage/formats/utterances/utterance.h"
 
 namespace cairn::tasks {
 

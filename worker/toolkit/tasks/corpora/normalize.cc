@@ -7,8 +7,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "storage/formats/bytes.h"
-#include "storage/formats/text_file.h"
+#include "base/utf8.h"
+#include "storage/formats/text/text_file.h"
 
 namespace cairn::tasks {
 namespace {
@@ -32,12 +32,10 @@ std::string InForm(std::string_view text, Settings::Unicode form) {
   return size < 0 ? std::string(text) : std::string(bytes, bytes + size);
 }
 
-// 0 for a place before the first character or after the last.
+// The code point at `place`, or 0 for a place before the first character or after the last.
 int32_t CodeAt(const Characters& characters, size_t place) {
-  utf8proc_int32_t code = 0;
-  if (place < characters.size())
-    utf8proc_iterate(BytesOf(characters[place]), std::ssize(characters[place]), &code);
-  return code;
+  return place < characters.size() ? static_cast<int32_t>(FirstCharacter(characters[place]).code)
+                                   : 0;
 }
 
 // The first letter of Unicode's category: L, M, N, P, S, Z or C.
@@ -69,7 +67,7 @@ std::string WithoutPunctuation(std::string_view word, std::string_view kept) {
   return result;
 }
 
-// Unicode maps one character to one, except for these two.
+// utf8proc maps each character to one other, which is wrong for the sharp s and the final sigma.
 std::string InCase(std::string_view word, Settings::LetterCase letter_case) {
   if (letter_case == Settings::LetterCase::kKeep) return std::string(word);
   const bool is_upper = letter_case == Settings::LetterCase::kUpper;
@@ -83,7 +81,7 @@ std::string InCase(std::string_view word, Settings::LetterCase letter_case) {
       result += "\u03c2";  // The sigma that ends a word.
     } else {
       const int32_t code = CodeAt(characters, i);
-      formats::AppendUtf8(is_upper ? utf8proc_toupper(code) : utf8proc_tolower(code), result);
+      AppendUtf8(is_upper ? utf8proc_toupper(code) : utf8proc_tolower(code), result);
     }
   }
   return result;

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "proto/params/corpus.h"
+#include "proto/params/corpus/corpus.h"
 
 namespace cairn::tasks {
 

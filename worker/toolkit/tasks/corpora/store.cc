@@ -8,8 +8,9 @@
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "storage/formats/corpora/origin.h"
-#include "worker/toolkit/data/corpus_index.h"
+#include "storage/formats/corpora/manifest.h"
+#include "storage/formats/utterances/origin.h"
+#include "worker/toolkit/data/audio/corpus_index.h"
 #include "worker/toolkit/job/progress_meter.h"
 
 namespace cairn::tasks {

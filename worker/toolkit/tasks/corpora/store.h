@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "storage/formats/manifest.h"
+#include "storage/formats/utterances/utterance.h"
 #include "worker/toolkit/job/job.h"
 
 namespace cairn::tasks {
@@ -14,7 +14,7 @@ struct CorpusSummary {
   size_t transcribed = 0;
   size_t speakers = 0;
   double seconds = 0;
-  job::Json lengths;  // A histogram, as docs/jobs.md describes it.
+  job::Json lengths;  // A histogram, as docs/writing/jobs.md describes it.
 };
 
 // `utterances` is not empty. Progress counts from `done` to `total`.

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 #include "worker/toolkit/ngram/model.h"
 
 namespace cairn::ngram {
