@@ -9,13 +9,17 @@
 
 namespace cairn {
 
+std::string SingleQuoted(std::string_view text) {
+  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
+}
+
 std::string ShellWord(std::string_view text) {
   const auto safe = [](unsigned char c) {
     return absl::ascii_isalnum(c) || c >= 0x80 ||
            std::string_view("_-./").find(c) != std::string::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, safe)) return Printable(text);
-  return absl::StrCat("'", Printable(absl::StrReplaceAll(text, {{"'", R"('\'')"}})), "'");
+  return Printable(SingleQuoted(text));
 }
 
 }  // namespace cairn

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "deploy/slurm/commands.h"
 #include "proto/workspace/endpoint.h"
@@ -25,9 +26,8 @@ bool IsPlain(std::string_view word) {
   });
 }
 
-std::string ForShell(const std::string& word) {
-  return IsPlain(word) ? word : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
-}
+// A plain word stays bare, so that the script is easy to read.
+std::string ForShell(const std::string& word) { return IsPlain(word) ? word : SingleQuoted(word); }
 
 // sbatch has quoting rules of its own, and expands nothing.
 std::string Directive(const std::string& option) {

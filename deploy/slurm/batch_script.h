@@ -1,4 +1,4 @@
-// What is handed to sbatch.
+// Writes the scripts that are handed to sbatch, for workers and for the server.
 #pragma once
 
 #include <string>

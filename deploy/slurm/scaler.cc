@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 #include "base/units.h"
-#include "proto/spec/settings.h"
+#include "proto/spec/job/settings.h"
 
 namespace cairn::slurm {
 namespace {
@@ -69,7 +69,7 @@ std::set<std::string> Scaler::Clusters(const std::vector<site::Pool>& pools) con
   for (const site::Pool& pool : pools) {
     for (const std::string& cluster : ClustersOf(pool)) clusters.insert(cluster);
   }
-  for (const auto& [id, memory] : known_) clusters.insert(ClusterOf(id));
+  for (const auto& [id, history] : known_) clusters.insert(ClusterOf(id));
   return clusters;
 }
 
@@ -83,8 +83,8 @@ std::vector<Scaler::Allocation> Scaler::Survey(const View& view) const {
       if (worker.allocation() == entry.id) allocation.workers.push_back(&worker);
     }
     // One that has lost only some of its workers will not get them back.
-    const auto memory = known_.find(entry.id);
-    const bool was_whole = memory != known_.end() && memory->second.was_whole;
+    const auto history = known_.find(entry.id);
+    const bool was_whole = history != known_.end() && history->second.was_whole;
     allocation.coming = entry.state != "COMPLETING" && allocation.workers.size() < shape->nodes &&
                         (allocation.workers.empty() || !was_whole);
   }
@@ -164,28 +164,28 @@ absl::Status Scaler::Round(const View& view) {
 }
 
 void Scaler::NoteEndings(const View& view) {
-  std::map<std::string, Memory> alive;
+  std::map<std::string, History> alive;
   for (const QueueEntry& entry : view.queue) {
     const std::optional<Shape> shape = Shape::FromName(entry.name);
-    auto memory = known_.extract(entry.id);
+    auto history = known_.extract(entry.id);
     if (!shape) continue;
     if (!entry.has_ended()) {
-      if (!memory) spdlog::info("found allocation {}: {}", entry.id, shape->Describe());
-      alive[entry.id] = memory ? std::move(memory.mapped()) : Memory();
-    } else if (memory && memory.mapped().was_whole && entry.state == "OUT_OF_MEMORY") {
+      if (!history) spdlog::info("found allocation {}: {}", entry.id, shape->Describe());
+      alive[entry.id] = history ? std::move(history.mapped()) : History();
+    } else if (history && history.mapped().was_whole && entry.state == "OUT_OF_MEMORY") {
       // Slurm says so of an allocation in which the kernel has killed any one process.
       spdlog::info("allocation {} ended; a job in it had run out of memory", entry.id);
-    } else if (memory && entry.has_failed()) {
+    } else if (history && entry.has_failed()) {
       BackOff(*shape, view.now,
               absl::StrCat("allocation ", entry.id, " ended as ", entry.state, "; ",
                            LastWords(origin_.log(entry.id))));
-    } else if (memory) {
+    } else if (history) {
       spdlog::info("allocation {} ended as {}", entry.id, entry.state);
     }
   }
-  for (auto& [id, memory] : known_) {
+  for (auto& [id, history] : known_) {
     if (view.silent_clusters.contains(ClusterOf(id))) {
-      alive[id] = std::move(memory);
+      alive[id] = std::move(history);
     } else {
       spdlog::info("Slurm no longer knows allocation {}", id);
     }
@@ -196,8 +196,8 @@ void Scaler::NoteEndings(const View& view) {
 // Returns whether the allocation is worth keeping. Without its cards it would be paid for while
 // it ran only jobs that need none.
 bool Scaler::CheckGpus(const View& view, const Allocation& allocation) {
-  Memory& memory = known_[allocation.entry->id];
-  if (memory.is_given_up) return false;
+  History& history = known_[allocation.entry->id];
+  if (history.is_given_up) return false;
   std::string why;
   bool uses_gpus = false;
   for (const v1::WorkerSummary* worker : allocation.workers) {
@@ -206,10 +206,10 @@ bool Scaler::CheckGpus(const View& view, const Allocation& allocation) {
   }
   const bool has_its_gpus = why.empty() || uses_gpus;
   // A card may look busy for a moment after a job, so one that was good gets another round.
-  if (std::exchange(memory.had_its_gpus, has_its_gpus) || has_its_gpus) return true;
-  memory.is_given_up = true;
+  if (std::exchange(history.had_its_gpus, has_its_gpus) || has_its_gpus) return true;
+  history.is_given_up = true;
   for (const v1::WorkerSummary* worker : allocation.workers) {
-    if (!drain_(worker->name()).ok()) memory.is_given_up = false;
+    if (!drain_(worker->name()).ok()) history.is_given_up = false;
   }
   BackOff(allocation.shape, view.now,
           absl::StrCat("giving allocation ", allocation.entry->id, " back, as ", why,
@@ -237,7 +237,8 @@ bool Scaler::AskForMoreCpus(const site::Pool& pool, const Allocation& allocation
   return true;
 }
 
-// Workers that lack what was asked for would have it asked for without end.
+// Backs off if an allocation's workers lack what it was asked for. Otherwise the jobs would still
+// wait, and the same allocation be asked for without end.
 void Scaler::CheckWorkers(const View& view, const Allocation& allocation) {
   const site::Pool* pool = FindPool(view.pools, allocation.shape.pool);
   if (pool == nullptr || allocation.workers.size() < allocation.shape.nodes) return;
@@ -264,23 +265,24 @@ void Scaler::CheckWorkers(const View& view, const Allocation& allocation) {
 
 void Scaler::Tend(const View& view, const Allocation& allocation) {
   const QueueEntry& entry = *allocation.entry;
-  Memory& memory = known_[entry.id];
+  History& history = known_[entry.id];
   const site::Pool* found = FindPool(view.pools, allocation.shape.pool);
   const site::Pool pool = found == nullptr ? site::Pool() : *found;
   const auto has_lasted = [&](bool holds, std::optional<Clock::time_point>& since, double seconds) {
     since = holds ? std::optional(since.value_or(view.now)) : std::nullopt;
     return holds && view.now - *since >= Seconds(seconds);
   };
-  if (allocation.is_queued() && std::exchange(memory.reason, entry.reason) != entry.reason &&
+  if (allocation.is_queued() && std::exchange(history.reason, entry.reason) != entry.reason &&
       std::ranges::count(kOrdinaryReasons, entry.reason) == 0) {
     spdlog::warn("allocation {} waits; Slurm's reason is {}", entry.id, entry.reason);
   }
-  // Not at once: a place in the queue is worth keeping between one job and the next.
+  // An unwanted allocation is not withdrawn at once, since a place in the queue is worth keeping
+  // between one job and the next.
   const bool surplus = has_lasted(allocation.is_queued() && !allocation.wanted,
-                                  memory.unwanted_since, pool.idle_seconds);
+                                  history.unwanted_since, pool.idle_seconds);
   // Workers that have been there may be running jobs, cut off from the server for now.
-  const bool stuck = has_lasted(entry.state == "RUNNING" && allocation.coming && !memory.was_whole,
-                                memory.short_of_workers_since, pool.startup_seconds) &&
+  const bool stuck = has_lasted(entry.state == "RUNNING" && allocation.coming && !history.was_whole,
+                                history.short_of_workers_since, pool.startup_seconds) &&
                      std::ranges::all_of(allocation.workers,
                                          [](const auto* worker) { return worker->jobs().empty(); });
   if (!surplus && !stuck) return;

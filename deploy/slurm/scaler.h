@@ -1,5 +1,6 @@
-// Keeps Slurm's queue in step with the server's waiting work. All that matters is read afresh from
-// both in each round; what it remembers only makes it patient, and keeps it from repeating itself.
+// Keeps Slurm's queue in step with the server's waiting work. Each round reads both afresh, so a
+// scaler can be restarted at any time. It remembers only how long it has waited for something, and
+// what it has already logged.
 #pragma once
 
 #include <chrono>
@@ -20,7 +21,8 @@ class Scaler {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // One moment. List the queue first: a worker that joins in between then counts once, not never.
+  // What a round goes by. List the queue before asking the server, so that a worker which joins in
+  // between is not missed by both.
   struct View {
     std::vector<site::Pool> pools;
     std::vector<QueueEntry> queue;
@@ -39,7 +41,7 @@ class Scaler {
         interval_(interval),
         drain_(std::move(drain)) {}
 
-  // Those whose queues a view needs: the pools', and any that still has an allocation.
+  // The clusters whose queues a view needs: the pools', and any that still has an allocation.
   std::set<std::string> Clusters(const std::vector<site::Pool>& pools) const;
 
   // Submits and cancels, and logs what it does. Fails only if sbatch is missing.
@@ -50,14 +52,16 @@ class Scaler {
 
  private:
   struct Allocation;
-  struct Memory {
+  // What earlier rounds have seen of one allocation.
+  struct History {
     std::optional<Clock::time_point> unwanted_since;
     std::optional<Clock::time_point> short_of_workers_since;
-    bool was_whole = false;
+    bool was_whole = false;     // All of its workers have been connected at once.
     bool had_its_gpus = false;  // In the last round.
     bool is_given_up = false;
     std::string reason;
   };
+  // How often in a row allocations of one shape have failed, and when to ask for one again.
   struct Setback {
     int count = 0;
     Clock::time_point until;
@@ -78,7 +82,7 @@ class Scaler {
   Submitter submitter_;
   const Clock::duration interval_;
   const Drain drain_;
-  std::map<std::string, Memory> known_;  // By id, until it has ended.
+  std::map<std::string, History> known_;  // By id, until it has ended.
   std::map<Shape, Setback> setbacks_;
   // Where memory cannot be asked for but comes with cpus: how many a shape takes for its memory.
   std::map<Shape, uint32_t> cpus_for_memory_;

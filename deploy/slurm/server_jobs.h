@@ -1,4 +1,4 @@
-// The server as a chain of Slurm jobs (docs/clusters.md).
+// The server as a chain of Slurm jobs (docs/running/clusters.md).
 //
 // The job that serves keeps one successor in the queue, which waits for it to end. Near its time
 // limit it lets the successor start, and that asks it, through a file, to leave. Only a job that
@@ -15,7 +15,7 @@
 
 namespace cairn::slurm {
 
-// What one of the jobs is told by whoever submits it.
+// A turn is one job's time of serving. This is what whoever submits the job tells it of the chain.
 struct Turn {
   int64_t until = 0;        // When the chain ends, in seconds since 1970.
   int failures = 0;         // How many jobs in a row had failed before its predecessor.

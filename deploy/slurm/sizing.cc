@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/units.h"
-#include "proto/spec/settings.h"
+#include "proto/spec/job/settings.h"
 
 namespace cairn::slurm {
 namespace {
@@ -54,7 +54,8 @@ const Pool* ChoosePool(const std::vector<Pool>& pools, const v1::Needs& needs) {
   return chosen;
 }
 
-// A job without a limit still takes memory, and may land on any worker.
+// The least allocation for one job. It has the pool's memory for each cpu even if the job asks for
+// less, since a job without a limit may land on any worker and still takes memory.
 Shape ShapeOfJob(const Pool& pool, const v1::Needs& needs) {
   int64_t per_cpu = pool.memory_bytes_per_cpu >> 20;
   if (pool.memory_bytes > 0) {
@@ -132,8 +133,8 @@ uint32_t JobsOnOneCard(const Pool& pool, const v1::Needs& needs) {
                            1);
 }
 
-// Jobs with whole GPUs or several nodes get an allocation each, since what one of them leaves idle
-// when it ends before the others is dear.
+// Jobs with whole GPUs or several nodes get an allocation each, since in a common one, the GPUs of
+// a job that ends early would be paid for while they sit idle.
 Bin OpenBin(const Pool& pool, const v1::Demand& demand) {
   Shape capacity = ShapeOfJob(pool, demand.needs());
   std::optional<Shape> smaller;
@@ -214,7 +215,8 @@ Sizing Size(const std::vector<Pool>& pools,
       continue;
     }
     uint64_t left = demand.count();
-    // Not in another pool's allocation, which may be held up for reasons that this pool is free of.
+    // A job does not count on another pool's allocation, which may be held up for reasons that its
+    // own pool is free of.
     for (size_t i = 0; i < bins.size() && left > 0; ++i) {
       if (bins[i].pool == pool) left -= bins[i].Take(demand, left);
     }

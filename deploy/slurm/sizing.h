@@ -1,4 +1,4 @@
-// Which allocations the waiting work calls for. No I/O and no clock.
+// Works out which allocations the waiting jobs call for, without I/O or a clock.
 #pragma once
 
 #include <compare>
@@ -13,7 +13,8 @@
 
 namespace cairn::slurm {
 
-// What an allocation's workers offer, each. It is spelt out in the name of the Slurm job, which is
+// A shape is what each of an allocation's workers offers. It is spelt out in the name of the Slurm
+// job, which is
 // all that a restarted scaler needs.
 struct Shape {
   std::string pool;
@@ -32,7 +33,8 @@ struct Shape {
 struct Request {
   Shape shape;
   std::string example;  // A job that it is for.
-  // If `shape` is for several jobs on one card: that for one, in case no node is so large.
+  // If `shape` is for several jobs on one card, this is the shape for one, in case no node is so
+  // large.
   std::optional<Shape> smaller;
 };
 

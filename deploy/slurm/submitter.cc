@@ -12,7 +12,8 @@ namespace {
 
 using site::MemoryOption;
 
-// As opposed to a refusal. More questions would only add to the load of a busy controller.
+// Whether Slurm failed to answer, as opposed to refusing. More questions would only add to the load
+// of a busy controller.
 bool IsSilence(const absl::Status& status) {
   return !absl::IsUnavailable(status) || absl::StrContains(status.message(), "timed out") ||
          absl::StrContains(status.message(), "Unable to contact");

@@ -1,4 +1,4 @@
-// The worker's connection to its server.
+// The worker's connection to its server. One thread reads from it, and another writes to it.
 #include "worker/agent/agent.h"
 
 #include <spdlog/spdlog.h>
@@ -10,11 +10,11 @@
 #include "base/units.h"
 #include "cairn/v1/worker.grpc.pb.h"
 #include "proto/workspace/channel.h"
-#include "storage/files/digest.h"
-#include "worker/agent/allocation.h"
-#include "worker/agent/cluster/memory_guard.h"
-#include "worker/agent/hooks.h"
-#include "worker/agent/launch.h"
+#include "storage/files/random_hex.h"
+#include "worker/agent/cluster/allocation.h"
+#include "worker/agent/common/ending.h"
+#include "worker/agent/common/hooks_library.h"
+#include "worker/agent/launch/prepare.h"
 #include "worker/agent/pool.h"
 #include "worker/agent/resources.h"
 #include "worker/agent/supervisor/memory_group.h"
@@ -45,9 +45,9 @@ class RunningAgent final : public Agent {
   RunningAgent(const Workspace& workspace, const Options& options, const v1::Resources& resources,
                size_t most_jobs)
       : workspace_(workspace),
-        site_{options, workspace.store(), InheritedEnvironment(), DelegatedGroup(),
-              InputChecker(workspace.store())},
-        pool_(site_, resources, most_jobs) {
+        worker_{options, workspace.store(), InheritedEnvironment(), DelegatedGroup(),
+                InputChecker(workspace.store())},
+        pool_(worker_, resources, most_jobs) {
     hello_.set_instance(RandomHex(8));
     hello_.set_name(options.name.empty() ? HostName() : options.name);
     hello_.set_host(HostName());
@@ -62,31 +62,31 @@ class RunningAgent final : public Agent {
     hello_.set_embedded(options.embedded);
     hello_.set_workspace_path(workspace.root().native());
     *hello_.mutable_resources() = resources;
-    site_.gpus.Start(options, resources, [this] { site_.mailbox.Nudge(); });
+    worker_.gpus.Start(options, resources, [this] { worker_.mailbox.Nudge(); });
   }
 
-  ~RunningAgent() override { site_.giving_up = true; }
+  ~RunningAgent() override { worker_.giving_up = true; }
 
   absl::Status Run() override {
-    const std::jthread memory_guard = StartMemoryGuard();
+    const std::jthread memory_guard = worker_.memory_guard.Start();
     std::jthread alarm;
     if (deadline_)
       alarm = std::jthread([this](const std::stop_token& over) { AwaitDeadline(over); });
     std::string last_problem;
-    Clock::time_point last_of_use = Clock::now();
+    Clock::time_point last_in_use = Clock::now();
     for (Clock::duration pause = 5ms; !IsFinished(/*connected=*/false);) {
       welcomed_ = false;
-      absl::Status ended = Converse();
+      absl::Status ended = RunConnection();
       if (absl::IsFailedPrecondition(ended) || absl::IsInvalidArgument(ended) ||
           absl::IsUnauthenticated(ended)) {
         // Jobs may have run for days; a server that refuses us now may be put right.
-        if (site_.mailbox.IsEmpty()) return ended;
+        if (worker_.mailbox.IsEmpty()) return ended;
       }
       if (IsFinished(/*connected=*/false)) break;
-      if (welcomed_ || !site_.mailbox.IsEmpty()) last_of_use = Clock::now();
-      // With a server, it is the server that says when to leave.
-      if (const double limit = site_.options.idle_seconds;
-          limit > 0 && Clock::now() - last_of_use > Seconds(limit)) {
+      if (welcomed_ || !worker_.mailbox.IsEmpty()) last_in_use = Clock::now();
+      // While the worker is connected, the server decides when it has been idle for too long.
+      if (const double limit = worker_.options.idle_seconds;
+          limit > 0 && Clock::now() - last_in_use > Seconds(limit)) {
         return WithContext(ended, absl::StrCat("found no server for ", FormatSeconds(limit)));
       }
       const std::string problem = welcomed_ ? "the connection ended" : std::string(ended.message());
@@ -99,11 +99,11 @@ class RunningAgent final : public Agent {
   }
 
   void Stop() override {
-    site_.signalled = true;
+    worker_.signalled = true;
     const bool again = stop_requested_.exchange(true);
-    if (again && !site_.options.allocation.empty()) return;
+    if (again && !worker_.options.allocation.empty()) return;
     Shut(MakeEnding(v1::OUTCOME_PREEMPTED, "its worker was stopped"),
-         again ? 0 : site_.options.grace_seconds);
+         again ? 0 : worker_.options.grace_seconds);
   }
 
  private:
@@ -111,7 +111,7 @@ class RunningAgent final : public Agent {
     give_up_at_ = Clock::now() + Seconds(grace) + kFarewell;
     draining_ = true;
     pool_.Shut(ending, grace);
-    site_.mailbox.Nudge();
+    worker_.mailbox.Nudge();
   }
 
   void AwaitDeadline(const std::stop_token& over) {
@@ -120,14 +120,14 @@ class RunningAgent final : public Agent {
     std::condition_variable_any().wait_until(lock, over, *deadline_, [] { return false; });
     if (over.stop_requested() || stop_requested_.exchange(true)) return;
     spdlog::info("the allocation is about to end; jobs have {} to save their state",
-                 FormatSeconds(site_.options.grace_seconds));
+                 FormatSeconds(worker_.options.grace_seconds));
     v1::Ending ending = MakeEnding(v1::OUTCOME_PREEMPTED, "its allocation was about to end");
     ending.set_at_deadline(true);
-    Shut(ending, site_.options.grace_seconds);
+    Shut(ending, worker_.options.grace_seconds);
   }
 
   bool IsFinished(bool connected) {
-    if (draining_ && site_.mailbox.IsEmpty()) return true;
+    if (draining_ && worker_.mailbox.IsEmpty()) return true;
     if (!stop_requested_) return false;
     if (!connected && pool_.IsIdle())
       give_up_at_ = std::min(give_up_at_.load(), Clock::now() + kFarewell);
@@ -135,12 +135,12 @@ class RunningAgent final : public Agent {
   }
 
   // One connection, until it ends.
-  absl::Status Converse() {
+  absl::Status RunConnection() {
     CAIRN_ASSIGN_OR_RETURN(const std::optional<Endpoint> given,
-                           site_.options.embedded ? std::nullopt : EndpointFromEnvironment());
+                           worker_.options.embedded ? std::nullopt : EndpointFromEnvironment());
     CAIRN_ASSIGN_OR_RETURN(const Endpoint endpoint, given ? *given : ReadEndpoint(workspace_));
     CAIRN_ASSIGN_OR_RETURN(const Connection connection, Dial(endpoint));
-    site_.server_is_local = IsLoopback(endpoint.address);
+    worker_.server_is_local = IsLoopback(endpoint.address);
     grpc::ClientContext context;
     connection.Authorize(context);
     const auto stub = v1::WorkerService::NewStub(connection.channel);
@@ -154,46 +154,47 @@ class RunningAgent final : public Agent {
     if (deadline_) {
       hello.set_seconds_left(std::chrono::duration<double>(*deadline_ - Clock::now()).count());
     }
-    site_.gpus.Describe(*hello.mutable_resources());
-    site_.mailbox.Reopen(hello);
-    site_.scratch.AddKeys(greeting);
+    worker_.gpus.Describe(*hello.mutable_resources());
+    worker_.mailbox.Reopen(hello);
+    worker_.scratch.AddKeys(greeting);
     std::atomic<bool> hung_up = false;
-    std::thread speaker([&] {
-      if (stream->Write(greeting)) Speak(*stream, hung_up, hello.draining());
+    std::thread sender([&] {
+      if (stream->Write(greeting)) SendMessages(*stream, hung_up, hello.draining());
       if (IsFinished(/*connected=*/true)) context.TryCancel();
     });
-    for (v1::WorkResponse message; stream->Read(&message);) Obey(message);
+    for (v1::WorkResponse message; stream->Read(&message);) HandleMessage(message);
     hung_up = true;
-    site_.mailbox.Nudge();
-    speaker.join();
+    worker_.mailbox.Nudge();
+    sender.join();
     return FromGrpc(stream->Finish());
   }
 
-  void Speak(Stream& stream, const std::atomic<bool>& hung_up, bool said_leaving) {
-    Clock::time_point last_word = Clock::now();
+  void SendMessages(Stream& stream, const std::atomic<bool>& hung_up, bool said_leaving) {
+    Clock::time_point last_sent = Clock::now();
     while (!hung_up && !IsFinished(/*connected=*/true)) {
-      const Clock::time_point renewal = last_word + lease_.load() / 4;
+      const Clock::time_point renewal = last_sent + lease_.load() / 4;
       const Clock::time_point overdue = pool_.ReturnOverdue();
       watching_backlog_ = overdue != Clock::time_point::max();
       v1::WorkRequest message;
-      site_.mailbox.Collect(std::min({renewal, overdue, give_up_at_.load()}), message);
-      if (site_.too_short_for_jobs) draining_ = true;
+      worker_.mailbox.Collect(std::min({renewal, overdue, give_up_at_.load()}), message);
+      if (worker_.allocation_is_ending) draining_ = true;
       message.set_leaving(draining_ && !std::exchange(said_leaving, true));
-      site_.scratch.AddKeys(message);
-      // After the reports, so that a job that came back from a card never arrives ahead of the
-      // reason.
-      site_.gpus.TakeChanges(message);
+      worker_.scratch.AddKeys(message);
+      // This comes after the reports are collected. So a job that was handed back for an
+      // unavailable GPU never reaches the server ahead of the news of that GPU.
+      worker_.gpus.TakeChanges(message);
       const bool has_news =
           !message.reports().empty() || !message.gpus().empty() || message.has_staged();
       if (!has_news && !message.leaving() && Clock::now() < renewal) continue;
       if (!stream.Write(message)) return;
-      last_word = Clock::now();
+      last_sent = Clock::now();
     }
   }
 
-  // In this order: a stop marks an acknowledgement as a refusal, and an acknowledgement frees a key
-  // that an assignment may use again.
-  void Obey(v1::WorkResponse& message) {
+  // The order matters. An attempt must know that it is stopped before it sees an acknowledgement,
+  // which then means that its report was refused. And an acknowledgement frees a key that an
+  // assignment in the same message may use again.
+  void HandleMessage(v1::WorkResponse& message) {
     if (message.has_welcome()) {
       lease_ = Seconds(message.welcome().lease_seconds());
       welcomed_ = true;
@@ -203,18 +204,19 @@ class RunningAgent final : public Agent {
       pool_.Stop(KeyOf(key),
                  /*preempted=*/std::ranges::count(message.preempted(), KeyOf(key), KeyOf) > 0);
     }
-    for (const v1::AttemptKey& key : message.acknowledged()) site_.mailbox.Acknowledge(KeyOf(key));
+    for (const v1::AttemptKey& key : message.acknowledged())
+      worker_.mailbox.Acknowledge(KeyOf(key));
     bool may_stall = false;
     for (v1::Assignment& job : *message.mutable_assignments()) {
       may_stall = pool_.Accept(std::move(job)) || may_stall;
     }
     if (message.drain()) draining_ = true;
     if (message.has_welcome() || draining_ || (may_stall && !watching_backlog_))
-      site_.mailbox.Nudge();
+      worker_.mailbox.Nudge();
   }
 
   const Workspace workspace_;
-  Site site_;
+  WorkerState worker_;
   Pool pool_;
   v1::Hello hello_;
   std::optional<Clock::time_point> deadline_;  // When jobs are told to stop.

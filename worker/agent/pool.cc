@@ -7,7 +7,8 @@
 #include <system_error>
 #include <utility>
 
-#include "proto/spec/settings.h"
+#include "proto/spec/job/settings.h"
+#include "worker/agent/common/ending.h"
 
 namespace cairn::worker {
 namespace {
@@ -37,8 +38,8 @@ Pool::~Pool() {
 }
 
 bool Pool::Accept(v1::Assignment job) {
-  if (!site_.mailbox.Open(KeyOf(job.key()))) return false;
-  auto attempt = std::make_unique<Attempt>(site_, std::move(job));
+  if (!worker_.mailbox.Open(KeyOf(job.key()))) return false;
+  auto attempt = std::make_unique<Attempt>(worker_, std::move(job));
   const std::lock_guard lock(mutex_);
   const auto entry = waiting_.insert(waiting_.end(), {std::move(attempt), Clock::now()});
   if (shut_) HandBack(entry);
@@ -46,7 +47,8 @@ bool Pool::Accept(v1::Assignment job) {
   return !waiting_.empty() && MayStall(waiting_.back().attempt->job());
 }
 
-// The server does not know of slots, so it may send more jobs than can start while others run.
+// Whether the job may be left waiting behind others. The server does not know of slots, so it may
+// send more jobs than can start while others run.
 bool Pool::MayStall(const v1::Assignment& job) const {
   return job.ahead() || (running_.size() >= slots_ && slots_ < resources_.cpu());
 }
@@ -92,17 +94,17 @@ void Pool::StartWhatFits() {
     }
     Account(entry->attempt->job(), +1);
     last_start_ = Clock::now();
-    unclaimed_.push_back(entry);
+    awaiting_thread_.push_back(entry);
     running_.splice(running_.end(), waiting_, entry++);
   }
-  if (!unclaimed_.empty()) wake_.notify_one();
+  if (!awaiting_thread_.empty()) wake_.notify_one();
 }
 
 Pool::Entries::iterator Pool::HandBack(Entries::iterator entry, bool back_off) {
   v1::Report report = entry->attempt->NewReport();
   report.mutable_ending()->set_outcome(v1::OUTCOME_RETURNED);
   report.mutable_ending()->set_back_off(back_off);
-  site_.mailbox.Post(std::move(report));
+  worker_.mailbox.Post(std::move(report));
   return waiting_.erase(entry);
 }
 
@@ -111,12 +113,13 @@ void Pool::Work() {
   std::unique_lock lock(mutex_);
   while (true) {
     wake_.wait(lock, [&] {
-      return shut_ || !unclaimed_.empty() || threads_.size() > std::max(slots_, running_.size());
+      return shut_ || !awaiting_thread_.empty() ||
+             threads_.size() > std::max(slots_, running_.size());
     });
-    if (unclaimed_.empty()) break;
-    const auto entry = unclaimed_.front();
-    unclaimed_.pop_front();
-    if (!unclaimed_.empty()) wake_.notify_one();
+    if (awaiting_thread_.empty()) break;
+    const auto entry = awaiting_thread_.front();
+    awaiting_thread_.pop_front();
+    if (!awaiting_thread_.empty()) wake_.notify_one();
     lock.unlock();
     v1::Report report = entry->attempt->Run(link);
     const v1::Ending& ending = report.ending();
@@ -129,7 +132,7 @@ void Pool::Work() {
       spdlog::info("{}: {}", entry->attempt->job().name(), ending.message());
     lock.lock();
     const bool has_backlog = waiting_.size() > kComfortableBacklog * resources_.cpu();
-    site_.mailbox.Post(std::move(report), has_backlog ? kGatherFor : 0ms);
+    worker_.mailbox.Post(std::move(report), has_backlog ? kGatherFor : 0ms);
     Account(entry->attempt->job(), -1);
     running_.erase(entry);
     if (is_short) NoteShortage();
@@ -151,7 +154,7 @@ void Pool::Stop(const Key& key, bool preempted) {
     HandBack(entry);
   if (const auto entry = std::ranges::find_if(running_, has_key); entry != running_.end()) {
     entry->attempt->Stop(MakeEnding(v1::OUTCOME_CANCELLED, ""),
-                         preempted ? site_.options.grace_seconds : kGraceWhenCancelled);
+                         preempted ? worker_.options.grace_seconds : kGraceWhenCancelled);
   }
 }
 

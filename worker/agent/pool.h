@@ -1,7 +1,9 @@
-// Runs a worker's attempts, each on a thread with a supervisor that both outlive it.
+// Runs a worker's attempts. Each gets a thread and a supervisor, which then serve later attempts.
 //
-// The pool keeps its own account of cpus, memory and GPUs. The server's can be ahead of it, for
-// jobs sent early or while a job that the server gave up is still being killed.
+// The pool keeps its own account of cpus, memory and GPUs. It cannot rely on the server's: the
+// server sends brief jobs early, before there is room for them, and counts a job that it has given
+// up as gone while that is still being killed. To hand a job back is to report it as
+// OUTCOME_RETURNED, so that the server places it anew.
 #pragma once
 
 #include <condition_variable>
@@ -20,13 +22,13 @@ namespace cairn::worker {
 // Any thread may use it.
 class Pool {
  public:
-  Pool(Site& site, const v1::Resources& resources, size_t most_jobs)
-      : site_(site), resources_(resources), most_jobs_(most_jobs), slots_(most_jobs) {}
+  Pool(WorkerState& worker, const v1::Resources& resources, size_t most_jobs)
+      : worker_(worker), resources_(resources), most_jobs_(most_jobs), slots_(most_jobs) {}
   ~Pool();  // Kills running attempts, and waits for them.
 
   // Returns whether ReturnOverdue may come to hand the job back.
   bool Accept(v1::Assignment job);
-  // If `preempted`, it has the worker's whole grace.
+  // A job that is `preempted` gets the worker's whole grace, and any other a short one.
   void Stop(const Key& key, bool preempted);
   // Stops all, and hands back whatever comes later.
   void Shut(const v1::Ending& ending, double grace_seconds);
@@ -52,7 +54,7 @@ class Pool {
   void Work();
   void Retire();
 
-  Site& site_;
+  WorkerState& worker_;
   const v1::Resources resources_;
   const size_t most_jobs_;
 
@@ -60,7 +62,7 @@ class Pool {
   std::condition_variable wake_;
   Entries waiting_;
   Entries running_;
-  std::deque<Entries::iterator> unclaimed_;  // Of running_: no thread has taken them yet.
+  std::deque<Entries::iterator> awaiting_thread_;  // These are in running_ too.
   int64_t used_cpu_ = 0;
   int64_t used_memory_bytes_ = 0;
   std::map<std::string, int64_t> used_gpus_;  // In thousandths, by the card's id.

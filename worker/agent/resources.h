@@ -3,15 +3,15 @@
 
 #include "absl/status/statusor.h"
 #include "cairn/v1/state.pb.h"
-#include "worker/agent/agent.h"
+#include "worker/agent/common/options.h"
 
 namespace cairn::worker {
 
-// Whatever `options` leaves open is discovered.
+// The cpus, memory and GPUs that `options` gives, and for the rest what the machine has.
 absl::StatusOr<v1::Resources> FindResources(const Options& options);
 
-// How many of `wanted` jobs this process has the open files to run at once. It first raises its
-// limit as far as they need, if it may.
+// Raises this process's limit on open files as far as `wanted` jobs need, if it may. Returns how
+// many jobs can then run at once.
 absl::StatusOr<size_t> SecureFilesForJobs(size_t wanted);
 
 }  // namespace cairn::worker

@@ -30,7 +30,7 @@ std::string AsNumber(const sockaddr* address) {
   return text.data();
 }
 
-// Those that another machine could use, with IPv4 first.
+// The interfaces that another machine could use, with IPv4 first.
 std::vector<OwnInterface> OutwardInterfaces() {
   ifaddrs* list = nullptr;
   if (getifaddrs(&list) != 0) return {};
@@ -50,8 +50,8 @@ std::vector<OwnInterface> OutwardInterfaces() {
   return interfaces;
 }
 
-// The one from which this machine would reach `host`. For one of its own addresses, that is the one
-// that has it.
+// The interface from which this machine would reach `host`. If `host` is this machine, it is the
+// interface that has that address.
 std::optional<OwnInterface> InterfaceTowards(const std::string& host) {
   const addrinfo hints = {.ai_socktype = SOCK_DGRAM};
   addrinfo* list = nullptr;

@@ -8,8 +8,8 @@
 
 namespace cairn::worker {
 
-// Where the other nodes reach this one, as a number. `dials_loopback`: that is where this worker
-// reaches its server.
+// The numeric address at which the other nodes reach this one. `dials_loopback` says whether this
+// worker reaches its server through loopback.
 std::string FindOwnAddress(const Workspace& workspace, bool dials_loopback);
 
 // Gloo tells its peers the address of this machine's name. Where they could not use that, this is

@@ -14,7 +14,7 @@
 namespace cairn::worker {
 namespace {
 
-// Empty if it has none, or is another user's.
+// Empty if the process lacks the variable, or belongs to another user.
 std::string VariableOfProcess(pid_t process, std::string_view name) {
   const std::string all = ReadFile(absl::StrCat("/proc/", process, "/environ")).value_or("");
   for (std::string_view entry : absl::StrSplit(all, '\0')) {

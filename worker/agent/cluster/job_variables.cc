@@ -25,7 +25,8 @@ std::string MakeHostFile(const std::string& node) {
   return file.ok() ? absl::StrCat("/proc/", getpid(), "/fd/", file->descriptor()) : "";
 }
 
-// Otherwise its srun would start the program on every node of the allocation.
+// Without these, the srun of a job of one node would start its program on every node of the
+// allocation.
 void KeepStepsOnThisNode(std::map<std::string, std::string>& variables) {
   const std::string node = EnvironmentVariable("SLURMD_NODENAME");
   if (node.empty() || ParseInteger(EnvironmentVariable("SLURM_JOB_NUM_NODES")).value_or(1) == 1) {

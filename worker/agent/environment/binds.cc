@@ -10,13 +10,14 @@
 
 #include "base/status.h"
 #include "storage/files/pytorch.h"
-#include "storage/formats/input_listing.h"
-#include "worker/agent/hooks.h"
+#include "storage/formats/corpora/input_listing.h"
+#include "worker/agent/common/hooks_library.h"
 
 namespace cairn::worker {
 namespace {
 
-// Each is a mount, and a corpus may have thousands of folders.
+// Each bind is a mount, and a corpus may have thousands of folders. Beyond this many, their parents
+// are bound instead.
 constexpr size_t kMostBinds = 64;
 constexpr int kMostLinksInARow = 40;
 
@@ -29,7 +30,7 @@ bool StartsInSystemFolder(const fs::path& path) {
   return DepthOf(path) > 0 && tops.contains(*std::next(path.begin()));
 }
 
-// This machine's folder in place of the image's would hide what the image is for.
+// Whether the image may have its own software in this folder, which a bind would hide.
 bool MayBeTheImages(const fs::path& folder) {
   return DepthOf(folder) == 0 || (StartsInSystemFolder(folder) && DepthOf(folder) <= 3);
 }
@@ -146,7 +147,8 @@ absl::Status AddInput(const v1::InputCheck& input, BindSet& binds) {
     CAIRN_ASSIGN_OR_RETURN(const std::vector<fs::path> listed, formats::ListedFiles(input.path()));
     for (const fs::path& file : listed) binds.Add(file);
   }
-  // One declares an id for what is too large to look through.
+  // An input without a digest has a declared id, which users give to what is too large to look
+  // through.
   if (input.digest().empty()) return absl::OkStatus();
   CAIRN_ASSIGN_OR_RETURN(const Listing listing, Listing::Of(input.path()));
   binds.AddLinked(listing);

@@ -9,7 +9,8 @@
 
 namespace cairn::worker {
 
-// None lies inside another. `folders` are further ones that it needs, if they exist.
+// The paths to mount, of which none lies inside another. `folders` are further ones that the job
+// needs, if they exist.
 absl::StatusOr<std::vector<fs::path>> BindsFor(const fs::path& store, const v1::Assignment& job,
                                                const std::vector<fs::path>& folders);
 

@@ -5,7 +5,7 @@
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
-#include "worker/agent/inputs.h"
+#include "worker/agent/common/ending.h"
 
 namespace cairn::worker {
 namespace {
@@ -21,8 +21,8 @@ std::string FindReplaced(const Packages& before, const Packages& now) {
   return "";
 }
 
-// A package that is added meanwhile is not worth a long job's life: its program has started
-// without it.
+// A package that is added while the job runs is no reason to fail it, since its program has started
+// without that package.
 std::optional<v1::Ending> CheckNothingReplaced(const std::string& path, const Installed& first) {
   const absl::StatusOr<Installed> now = Installed::In(path);
   if (!now.ok() && !absl::IsInvalidArgument(now.status()))
@@ -53,7 +53,8 @@ std::optional<v1::Ending> CheckEnvironment(const v1::EnvironmentCheck& environme
                                    " has changed since it was submitted, or holds other packages "
                                    "on this machine; put it back, or submit again"));
   }
-  // Without it, the next Python on PATH would run.
+  // If the environment's Python cannot be run here, the job would silently get the next one on
+  // PATH.
   const fs::path python = fs::path(path) / "bin/python3";
   if (now->python_version.starts_with("3.") && access(python.c_str(), X_OK) != 0) {
     return MakeEnding(v1::OUTCOME_LAUNCH_FAILED,

@@ -11,10 +11,11 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/shell_word.h"
 #include "base/status.h"
 #include "storage/files/installed.h"
+#include "worker/agent/common/hooks_library.h"
 #include "worker/agent/environment/binds.h"
-#include "worker/agent/hooks.h"
 #include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
@@ -35,7 +36,7 @@ constexpr std::string_view kOfThisMachine =
     "RUBYLIB GEM_HOME GEM_PATH CLASSPATH JAVA_HOME CONDA_* MAMBA_* BASH_ENV BASH_FUNC_* "
     "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE";
 
-bool IsAmong(std::string_view name, std::string_view patterns) {
+bool MatchesAny(std::string_view name, std::string_view patterns) {
   for (std::string_view pattern : absl::StrSplit(patterns, ' ')) {
     if (absl::ConsumeSuffix(&pattern, "*") ? name.starts_with(pattern) : name == pattern)
       return true;
@@ -44,15 +45,11 @@ bool IsAmong(std::string_view name, std::string_view patterns) {
 }
 
 bool WouldLeak(std::string_view name, bool into_image) {
-  if (!into_image) return IsAmong(name, kOfOtherEnvironments);
+  if (!into_image) return MatchesAny(name, kOfOtherEnvironments);
   // Apptainer passes these on without their prefix.
   absl::ConsumePrefix(&name, "APPTAINERENV_");
   absl::ConsumePrefix(&name, "SINGULARITYENV_");
-  return IsAmong(name, kOfOtherEnvironments) || IsAmong(name, kOfThisMachine);
-}
-
-std::string SingleQuoted(std::string_view text) {
-  return absl::StrCat("'", absl::StrReplaceAll(text, {{"'", R"('\'')"}}), "'");
+  return MatchesAny(name, kOfOtherEnvironments) || MatchesAny(name, kOfThisMachine);
 }
 
 bool IsShellName(std::string_view name) {

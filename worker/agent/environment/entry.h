@@ -1,4 +1,4 @@
-// Starts a job's processes inside its environment (docs/environments.md).
+// Starts a job's processes inside its environment (docs/writing/environments.md).
 //
 // Each process becomes `env -u ... [apptainer exec ... IMAGE] SHELL SCRIPT COMMAND...`. The script
 // activates the environment and only then sets the job's own variables, so these win over an

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/text.h"
-#include "worker/agent/sighting.h"
+#include "worker/agent/common/file_times.h"
 
 namespace cairn::worker {
 namespace {

@@ -37,7 +37,7 @@ class SoftwareRecorder {
   // The fields of a TraceRecord of the use kPython.
   void Take(std::string_view fields);
 
-  // All so far, if there is anything.
+  // Adds all that is known so far to `report`, if there is anything.
   void Fill(v1::Report& report) const;
 
  private:

@@ -9,9 +9,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "worker/agent/common/ending.h"
 #include "worker/agent/gpus/nvml.h"
 #include "worker/agent/gpus/occupants.h"
-#include "worker/agent/inputs.h"
 
 namespace cairn::worker {
 namespace {
@@ -22,7 +22,7 @@ using Duration = std::chrono::duration<double>;
 
 // The driver measures a card's utilisation over at most a second.
 constexpr auto kBetweenLooks = 1s;
-// After this, a launch or an ending goes by what was last seen.
+// If the driver takes longer than this to answer, a launch or an ending goes by what was last seen.
 constexpr auto kPatienceWithDriver = 10s;
 constexpr Duration kBetweenIdleReports = 1min;
 // A job that does less than this with its card counts as idle.
@@ -262,7 +262,7 @@ void GpuMonitor::Apportion(const Watched& watched, Time now) {
       continue;
     }
     double part = tenant.share / all_shares;
-    double judged = *reading.utilization;  // Unless it is known who is idle, nobody is.
+    double judged = *reading.utilization;  // Without figures by process, all count as busy.
     if (all_use > 0) {
       const auto own = watched.use.find(tenant.supervisor);
       part = own == watched.use.end() || tenant.supervisor == 0 ? 0 : own->second / all_use;

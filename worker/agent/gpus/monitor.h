@@ -14,16 +14,16 @@
 #include <vector>
 
 #include "cairn/v1/worker.pb.h"
-#include "worker/agent/agent.h"
+#include "worker/agent/common/options.h"
 
 namespace cairn::worker {
 
 class GpuMonitor {
-  struct Watched;
-  struct Tenant;
+  struct Watched;  // One card, and what has been seen of it.
+  struct Tenant;   // One attempt, and its use of each of its cards.
 
  public:
-  // One attempt's use of its cards, from just before its launch.
+  // A tenancy is one attempt's use of its cards, from just before its launch until its end.
   class Tenancy {
    public:
     Tenancy(GpuMonitor& monitor, Tenant& tenant) : monitor_(monitor), tenant_(tenant) {}
@@ -52,7 +52,8 @@ class GpuMonitor {
   void Start(const Options& options, const v1::Resources& resources,
              std::function<void()> on_change);
 
-  // For a new connection: says which cards are unavailable, and starts the changes from there.
+  // For a new connection, this notes in `resources` which cards are unavailable. TakeChanges then
+  // gives what has changed since.
   void Describe(v1::Resources& resources);
   void TakeChanges(v1::WorkRequest& message);
 

@@ -7,13 +7,14 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/environment.h"
+#include "worker/agent/common/assignment.h"
 #include "worker/agent/gpus/nvml.h"
-#include "worker/agent/launch.h"
 
 namespace cairn::worker {
 namespace {
 
-// What the job has set for itself, or inherits, stands.
+// Makes the usual frameworks keep to the job's share of a card's memory. A setting that the job has
+// made or inherits is left as it is.
 void HoldToShare(const v1::Assignment& job, std::map<std::string, std::string>& variables) {
   const auto given = [&](const char* name) -> std::string {
     if (const auto own = variables.find(name); own != variables.end()) return own->second;

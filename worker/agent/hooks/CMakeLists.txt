@@ -1,6 +1,7 @@
 # Every process of every job loads this, also inside containers with an older C library. So it links
 # nothing but libc, and calls only what glibc has had for long.
-add_library(cairn_hooks MODULE handover.cc interpose.cc pipes.cc system.cc trace.cc copies.cc python.cc)
+add_library(cairn_hooks MODULE
+  handover.cc interpose.cc pipes.cc system.cc trace.cc copies.cc python.cc steps.cc)
 target_include_directories(cairn_hooks PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(cairn_hooks PRIVATE
   -fno-exceptions -fno-rtti -fno-threadsafe-statics -fno-sanitize=all -O2 -U_FORTIFY_SOURCE

@@ -1,5 +1,6 @@
-// Lets a process read staged files from their copies on the node's own disk (docs/staging.md). The
-// job keeps the original paths, so nothing that it makes can come to name a copy.
+// Lets a process read staged files from their copies on the node's own disk
+// (docs/writing/staging.md). The job keeps the original paths, so nothing that it makes can come to
+// name a copy.
 #pragma once
 
 #include <sys/stat.h>

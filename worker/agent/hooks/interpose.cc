@@ -18,6 +18,7 @@
 #include "worker/agent/hooks/pipes.h"
 #include "worker/agent/hooks/protocol.h"
 #include "worker/agent/hooks/python.h"
+#include "worker/agent/hooks/steps.h"
 #include "worker/agent/hooks/system.h"
 #include "worker/agent/hooks/trace.h"
 
@@ -44,6 +45,7 @@ namespace {
   StartCopies();
   StartHandovers();
   StartPipes(argv);
+  MarkStep();
 }
 
 [[gnu::destructor]] void Finish() { FinishTrace(); }

@@ -21,7 +21,8 @@ namespace {
 // Made absolute at the start, as the process may change its folder. Zeros until then.
 std::array<char, PATH_MAX> interpreter;
 std::atomic<bool> has_introduced_itself = false;
-// Fingerprints. A Python that lists more such folders than this is searching a disk.
+// Hashes of the folders that have been reported. A Python that lists more such folders than this is
+// searching a disk.
 std::array<std::atomic<uint64_t>, 32> listed_folders;
 
 bool IsNewFolder(std::string_view folder) {

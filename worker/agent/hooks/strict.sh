@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced ahead of a `run` string of several steps, so that any step that fails ends the job.
-# errexit and pipefail see most failures. For the others, worker/agent/shell_script.cc puts calls of
+# errexit and pipefail see most failures. For the others, worker/agent/launch/shell_script.cc puts calls of
 # the functions below into the script.
 set -o errexit -o errtrace -o pipefail
 shopt -s inherit_errexit

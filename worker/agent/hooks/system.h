@@ -14,7 +14,7 @@ namespace cairn::hooks {
 
 int OpenAt(int folder, const char* path, int flags, mode_t mode = 0);
 int Close(int descriptor);
-// Follows links. With an empty path, it is of `folder` itself.
+// Follows links. With an empty path, it gives the status of the descriptor `folder` itself.
 bool Stat(int folder, const char* path, struct stat& status);
 
 inline int64_t Nanoseconds(const timespec& time) {

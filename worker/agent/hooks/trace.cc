@@ -18,7 +18,7 @@ namespace {
 
 using Use = TraceRecord::Use;
 
-// Anything larger is data.
+// A file of settings that is larger than this is taken for data.
 constexpr int64_t kLargestSettings = 1 << 20;
 
 Setting trace_file;
@@ -202,7 +202,7 @@ void NoteOpened(int folder, const char* path, int descriptor) {
 }
 
 void NoteWritten(int folder, const char* path) {
-  // Programs have no ending.
+  // A file without an ending may be a program that the job builds, so it is noted too.
   if (!IsWanted(path) || (!UseByName(path) && LastName(path).find('.') != std::string_view::npos)) {
     return;
   }

@@ -1,5 +1,5 @@
-// Tells the worker which files of code and of settings a process uses (docs/ids.md). The worker
-// decides which of them are the user's own; only what plainly is not is left out here.
+// Tells the worker which files of code and of settings a process uses (docs/writing/ids.md). The
+// worker decides which of them are the user's own; only what plainly is not is left out here.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,7 @@ void StartTrace(char** argv);
 void FinishTrace();
 const char* TraceFile();  // Empty if nothing is traced.
 
+// Each of these four may append a TraceRecord. A `folder` is a descriptor, as for openat.
 void NoteProgram(const char* path);
 void NoteOpened(int folder, const char* path, int descriptor);
 void NoteWritten(int folder, const char* path);

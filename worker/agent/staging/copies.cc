@@ -16,7 +16,7 @@
 #include "base/status.h"
 #include "base/units.h"
 #include "storage/files/digest.h"
-#include "worker/agent/sighting.h"
+#include "worker/agent/common/file_times.h"
 
 namespace cairn::worker {
 namespace {
@@ -46,22 +46,22 @@ fs::path RetiredFolder(const StagedCopy& copy) {
   return copy.folder.parent_path() / absl::StrCat(kRetiredPrefix, copy.inode, ".", copy.bytes);
 }
 
-struct Shelved {
+struct ScratchEntry {
   fs::path path;
   int64_t bytes = 0;
   bool is_draft = false;
   bool is_whole = false;
 };
 
-std::vector<Shelved> ListShelved(const fs::path& scratch) {
-  std::vector<Shelved> all;
+std::vector<ScratchEntry> ListScratch(const fs::path& scratch) {
+  std::vector<ScratchEntry> all;
   std::error_code error;
   for (fs::directory_iterator entry(scratch, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    Shelved one = {.path = entry->path(),
-                   .is_draft = name.starts_with(kDraftPrefix),
-                   .is_whole = name.find('.') == kKeyDigits};
+    ScratchEntry one = {.path = entry->path(),
+                        .is_draft = name.starts_with(kDraftPrefix),
+                        .is_whole = name.find('.') == kKeyDigits};
     if ((one.is_draft || one.is_whole || name.starts_with(kRetiredPrefix)) &&
         absl::SimpleAtoi(name.substr(name.rfind('.') + 1), &one.bytes)) {
       all.push_back(std::move(one));
@@ -149,11 +149,11 @@ absl::StatusOr<std::string> CopyAndDigest(const Listing::Entry& file, const fs::
 
 std::vector<std::string> KeysOfCopies(const fs::path& scratch) {
   constexpr size_t kMostKeys = 10'000;
-  std::vector<Shelved> all = ListShelved(scratch);
+  std::vector<ScratchEntry> all = ListScratch(scratch);
   std::ranges::sort(all, std::greater(),
-                    [](const Shelved& one) { return std::tie(one.bytes, one.path); });
+                    [](const ScratchEntry& one) { return std::tie(one.bytes, one.path); });
   std::set<std::string> keys;
-  for (const Shelved& one : all) {
+  for (const ScratchEntry& one : all) {
     const std::string key = one.path.filename().native().substr(0, kKeyDigits);
     if (one.is_whole && key.find_first_not_of("0123456789abcdef") == key.npos) keys.insert(key);
     if (keys.size() == kMostKeys) break;
@@ -176,7 +176,8 @@ bool StagedCopy::WasAltered() const {
   return false;
 }
 
-// The right to change the list of copies.
+// A turn is the right to change the list of copies. It holds the lock on the lock file's first
+// byte.
 class CopyHolder::Turn {
  public:
   explicit Turn(const CopyHolder& holder) : holder_(&holder) {}
@@ -240,7 +241,7 @@ absl::StatusOr<CopyHolder::Turn> CopyHolder::AwaitTurn() const {
   return Turn(*this);
 }
 
-// Until it is whole, or has been given up.
+// Waits until another holder's unfinished copy is whole, or has been given up.
 absl::Status CopyHolder::AwaitDraft(const fs::path& draft, ino_t inode) const {
   auto deadline = std::chrono::steady_clock::time_point::max();
   int64_t modified_ns = 0;
@@ -255,12 +256,12 @@ absl::Status CopyHolder::AwaitDraft(const fs::path& draft, ino_t inode) const {
   return absl::OkStatus();
 }
 
-// During a turn. It removes no whole copy unless that makes enough room.
+// The caller must hold a Turn. This removes no whole copy unless that makes enough room.
 absl::Status CopyHolder::MakeRoom(int64_t bytes) const {
-  std::vector<Shelved> kept;
+  std::vector<ScratchEntry> kept;
   int64_t used = 0;
   int64_t promised = 0;
-  for (Shelved& one : ListShelved(scratch_)) {
+  for (ScratchEntry& one : ListScratch(scratch_)) {
     if (!one.is_whole && !IsHeld(InodeOf(one.path)) && RemoveAll(one.path).ok()) continue;
     used += one.bytes;
     promised += one.is_draft ? one.bytes : 0;
@@ -278,9 +279,9 @@ absl::Status CopyHolder::MakeRoom(int64_t bytes) const {
                             std::min(size / 20, kMostKeptFree);
   int64_t lacking = std::max(used + bytes - limit, bytes - available);
   if (lacking <= 0) return absl::OkStatus();
-  std::multimap<int64_t, const Shelved*> by_last_use;
+  std::multimap<int64_t, const ScratchEntry*> by_last_use;
   int64_t removable = 0;
-  for (const Shelved& one : kept) {
+  for (const ScratchEntry& one : kept) {
     struct stat status{};
     if (lstat(one.path.c_str(), &status) != 0 || IsHeld(status.st_ino)) continue;
     by_last_use.emplace(InNanoseconds(status.st_mtim), &one);
@@ -307,7 +308,7 @@ absl::Status CopyHolder::Fill(const fs::path& draft, const std::string& digest,
   auto next_sign = std::chrono::steady_clock::now();
   const auto go_on = [&] {
     if (const auto now = std::chrono::steady_clock::now(); now > next_sign) {
-      Touch(draft);  // For those who wait.
+      Touch(draft);  // Shows those who wait for this copy that it is getting on.
       next_sign = now + 1s;
     }
     return pause_(0ms);
@@ -338,7 +339,8 @@ absl::Status CopyHolder::Make(const fs::path& draft, const std::string& digest,
   return absl::OkStatus();
 }
 
-// The jobs that read it find it under its new name, and learn there that it was altered.
+// Moves an altered copy out of the way. The attempts that still read it find it under its new name,
+// and learn there that it was altered.
 absl::Status CopyHolder::Retire(const StagedCopy& copy) {
   CAIRN_ASSIGN_OR_RETURN(const Turn turn, AwaitTurn());
   const bool is_there = InodeOf(copy.folder) == copy.inode;

@@ -24,7 +24,8 @@
 
 namespace cairn::worker {
 
-// Sorted. Of very many, the largest, which are those that are worth sending a job after.
+// The keys of the whole copies, sorted. If there are very many, it gives those of the largest,
+// since the server gains most by sending a job to where those are.
 std::vector<std::string> KeysOfCopies(const fs::path& scratch);
 
 struct StagedCopy {
@@ -35,7 +36,8 @@ struct StagedCopy {
   int64_t bytes = 0;
   bool is_new = false;
 
-  // Whether a file of it has been written to. One that is gone can have misled nobody.
+  // Whether a file of it has been written to. A file that has been deleted does not count, since no
+  // job can have read wrong bytes from it.
   bool WasAltered() const;
 };
 
@@ -54,7 +56,7 @@ class CopyHolder {
   absl::StatusOr<StagedCopy> Hold(const std::string& key, const std::string& digest,
                                   const Listing& original);
 
-  // Counts as a use, so that what a long job has just read is not the first to go.
+  // Marks a copy as just used, so that what a long job has just read is not the first to go.
   static void Touch(const fs::path& folder);
 
  private:

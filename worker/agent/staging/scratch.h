@@ -1,5 +1,5 @@
-// The folder on this machine's own disk that holds staged copies (docs/staging.md). All of a user's
-// workers on the machine share it, whatever their workspaces.
+// The folder on this machine's own disk that holds staged copies (docs/writing/staging.md). All of
+// a user's workers on the machine share it, whatever their workspaces.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "cairn/v1/worker.pb.h"
 #include "storage/files/file.h"
-#include "worker/agent/agent.h"
+#include "worker/agent/common/options.h"
 
 namespace cairn::worker {
 
@@ -23,7 +23,8 @@ class Scratch {
   // From any thread. Makes the folder if it is missing. The error says why nothing can be staged.
   absl::StatusOr<fs::path> Open() const;
   int64_t limit_bytes() const { return limit_bytes_; }  // 0: half of the disk.
-  // For one job's copying. If that outlasted each allocation, the job would never start.
+  // How long the copying for one job may take. If it outlasted each allocation, the job would never
+  // start.
   double most_seconds() const { return most_seconds_; }
 
   // From any thread: copies have come or gone.

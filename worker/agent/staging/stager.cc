@@ -11,9 +11,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "proto/workspace/workspace.h"
-#include "storage/formats/input_listing.h"
-#include "worker/agent/inputs.h"
-#include "worker/agent/launch.h"
+#include "storage/files/installed.h"
+#include "storage/formats/corpora/input_listing.h"
+#include "worker/agent/common/assignment.h"
+#include "worker/agent/common/ending.h"
+#include "worker/agent/common/file_times.h"
 
 namespace cairn::worker {
 namespace {
@@ -55,8 +57,9 @@ Stager::~Stager() {
 }
 
 std::optional<v1::Ending> Stager::Run(const CopyHolder::Pause& pause) {
-  // A gang's other nodes start once they know where to meet. They are to copy while this one does,
-  // and all go on together, since the first would otherwise wait on the job's time.
+  // A gang's other nodes start once they know where to meet. They are told now, so that they copy
+  // while this node does. All then start the job together, or else a fast node would use up
+  // needs.time in waiting.
   Descriptor port;
   if (job_.needs().nodes() > 1 && job_.node() == 0) {
     port = ReservePort(job_.master_port());

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "cairn/v1/worker.pb.h"
+#include "worker/agent/common/mailbox.h"
 #include "worker/agent/environment/entry.h"
-#include "worker/agent/mailbox.h"
+#include "worker/agent/hooks/protocol.h"
 #include "worker/agent/staging/copies.h"
 #include "worker/agent/staging/scratch.h"
-#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 
@@ -19,7 +19,7 @@ bool StagesAnything(const v1::Assignment& job);
 // The table of StagedFiles of one of the job's nodes.
 fs::path StagedTable(const fs::path& store, const v1::Assignment& job, uint32_t node);
 
-// It holds the copies for as long as it lives.
+// The copies are safe from removal for as long as this lives.
 class Stager {
  public:
   Stager(Scratch& scratch, Mailbox& mailbox, const fs::path& store, const v1::Assignment& job)

@@ -11,8 +11,8 @@
 #include "base/units.h"
 #include "storage/files/file.h"
 #include "worker/agent/cluster/job_steps.h"
-#include "worker/agent/inputs.h"
-#include "worker/agent/launch.h"
+#include "worker/agent/common/assignment.h"
+#include "worker/agent/common/ending.h"
 #include "worker/agent/supervisor/kernel_files.h"
 #include "worker/agent/supervisor/process_tree.h"
 
@@ -48,10 +48,11 @@ size_t AddFolderToStamp(size_t stamp, const fs::path& folder) {
 
 }  // namespace
 
-StallWatch::StallWatch(const fs::path& store, const v1::Assignment& job, pid_t supervisor)
+StallWatch::StallWatch(const fs::path& store, const v1::Assignment& job, pid_t supervisor, Time now)
     : limit_(job.stall_seconds()),
       period_(std::clamp(job.stall_seconds() / 20, 0.05, 30.0)),
-      supervisor_(supervisor) {
+      supervisor_(supervisor),
+      last_look_(now) {
   const uint32_t first = FirstRank(job);
   for (uint32_t rank = 0; rank < job.ranks(); ++rank) {
     AttemptPaths paths(job.key().job_id(), job.key().number(), rank);
@@ -66,16 +67,16 @@ StallWatch::StallWatch(const fs::path& store, const v1::Assignment& job, pid_t s
 
 int StallWatch::period_ms() const { return static_cast<int>(period_.count() * 1000); }
 
-std::optional<v1::Ending> StallWatch::Look() {
-  const auto now = std::chrono::steady_clock::now();
+std::optional<v1::Ending> StallWatch::Look(Time now) {
   if (now - last_look_ < period_) return std::nullopt;
   const Seconds elapsed = now - std::exchange(last_look_, now);
-  const bool gets_on = HasOwnProgress(elapsed);
-  if (gets_on && !other_nodes_.empty()) {
+  const bool has_progress = HasOwnProgress(elapsed);
+  if (has_progress && !other_nodes_.empty()) {
     utimensat(AT_FDCWD, own_ranks_[0].job_file().c_str(), nullptr, 0);
   }
   // A long gap means that this worker was suspended, and the job most likely with it.
-  quiet_ = gets_on || HasProgressElsewhere() ? Seconds{} : quiet_ + std::min(elapsed, 4 * period_);
+  quiet_ =
+      has_progress || HasProgressElsewhere() ? Seconds{} : quiet_ + std::min(elapsed, 4 * period_);
   if (quiet_ < limit_) return std::nullopt;
   return MakeEnding(
       v1::OUTCOME_STALLED,
@@ -84,7 +85,7 @@ std::optional<v1::Ending> StallWatch::Look() {
                    "; if it is only quiet, give it a longer needs.silence"));
 }
 
-// The folders come last, so those of a gang that talks are never walked.
+// The working folders are looked at last, so they are never walked while a gang writes to its logs.
 bool StallWatch::HasOwnProgress(Seconds elapsed) {
   int64_t logged = 0;
   for (const AttemptPaths& rank : own_ranks_) {

@@ -1,4 +1,4 @@
-// Tells when a whole gang has stopped getting on.
+// Tells when a whole gang has stopped making progress.
 //
 // A rank that waits in NCCL keeps its core and its GPU busy, so neither counts. What counts is that
 // any rank writes to its log, its events or a file, or moves data at some pace. Each node watches
@@ -20,12 +20,14 @@ namespace cairn::worker {
 // For one node of one attempt, on one thread.
 class StallWatch {
  public:
-  StallWatch(const fs::path& store, const v1::Assignment& job, pid_t supervisor);
+  using Time = std::chrono::steady_clock::time_point;
 
-  // Call it at least this often.
+  StallWatch(const fs::path& store, const v1::Assignment& job, pid_t supervisor, Time now);
+
+  // Look must be called at least this often.
   int period_ms() const;
   // Gives the attempt's ending once it has stalled. Most calls return at once.
-  std::optional<v1::Ending> Look();
+  std::optional<v1::Ending> Look(Time now);
 
  private:
   using Seconds = std::chrono::duration<double>;
@@ -40,7 +42,7 @@ class StallWatch {
   std::vector<AttemptPaths> own_ranks_;  // With absolute paths.
   std::vector<fs::path> other_nodes_;    // The files that they touch.
 
-  std::chrono::steady_clock::time_point last_look_ = std::chrono::steady_clock::now();
+  Time last_look_;
   Seconds quiet_{};
   int64_t logged_bytes_ = 0;
   int64_t stored_bytes_ = 0;

@@ -176,7 +176,9 @@ class Watch {
     End(reason, kShortGrace);
   }
 
-  // Slurm and systemd signal every process. A shell then dies at once, while its child is saving.
+  // Whether the supervisor itself has got SIGTERM. Slurm and systemd signal every process, and a
+  // job's shell then dies at once while its child is still saving, so that child needs the whole
+  // grace.
   static bool WasTerminated() {
     sigset_t pending;
     return sigpending(&pending) == 0 && sigismember(&pending, SIGTERM) == 1;
@@ -254,7 +256,7 @@ class Watch {
       }
     } else if (sources[1].revents != 0) {
       const std::optional<Order> stop = ReceiveOrder(kSocket);
-      // With the worker gone, nobody could report what the job saves.
+      // If the worker is gone, the job gets no grace, since nobody could report what it saves.
       orphaned_ = !stop;
       End(Reason::kStopped, stop ? milliseconds(stop->header.grace_ms) : 0ms);
     }
@@ -296,7 +298,7 @@ int Main(const std::string& parent_group) {
   sigaddset(&signals, OutOfMemorySignal());
   const int child_signals = signalfd(-1, &signals, SFD_CLOEXEC);
   while (std::optional<Order> order = ReceiveOrder(kSocket)) {
-    if (order->header.type == Order::Type::kStop) continue;  // It crossed the job's result.
+    if (order->header.type == Order::Type::kStop) continue;  // The job had already ended.
     if (!Send(kSocket, Watch(*std::move(order), child_signals, parent_group).Run())) break;
   }
   return 0;

@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The file whose count takes in the fewest processes besides ours.
+// Finds the kernel's count of such kills that covers the fewest processes besides ours.
 std::string FindKillCounter() {
   for (const std::string& group : OwnMemoryGroups()) {
     for (const char* name : {"/memory.events", "/memory.oom_control"}) {

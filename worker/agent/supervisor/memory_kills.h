@@ -17,7 +17,8 @@ class MemoryKills {
   // Call it every so often. `largest` is the job's process with the most memory, or 0.
   void Look(pid_t largest);
 
-  // Makes the kernel choose these before the worker and its supervisors. Their children inherit
+  // Makes the kernel kill these processes, when memory runs out, before the worker and its
+  // supervisors. Their children inherit
   // that.
   void PutFirst(const std::vector<pid_t>& processes);
 

@@ -13,10 +13,11 @@ namespace cairn::supervisor {
 
 std::vector<pid_t> ChildrenOf(pid_t parent);
 
-// Parents first.
+// Each parent comes before its children.
 std::vector<pid_t> DescendantsOf(pid_t ancestor);
 
-// Those that are to get SIGTERM. Apptainer would pass it on, so that the job got it twice, and its
+// Leaves the processes that are to get SIGTERM. Apptainer's own would pass it on, so that the job
+// got it twice, and its
 // helpers would take the image's files away while the job saves its state. They end with the job.
 std::vector<pid_t> WithoutContainerRuntimes(std::vector<pid_t> processes);
 

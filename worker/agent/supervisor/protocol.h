@@ -9,10 +9,11 @@
 
 namespace cairn::supervisor {
 
-// The supervisor's end.
+// The descriptor at which a supervisor finds its end of the socket.
 inline constexpr int kSocket = 3;
 
-// Has a supervisor end its job as kKilledForMemory. Its value is a process of that job, so that it
+// This signal has a supervisor end its job as kKilledForMemory. Its value is a process of that job,
+// so that it
 // cannot strike the next one.
 inline int OutOfMemorySignal() { return SIGRTMIN; }
 

@@ -1,4 +1,5 @@
-// Rations a chore to a small share of a core, however costly a large job makes it.
+// Limits a recurring task, such as measuring a job's memory, to a small share of a core, however
+// costly a large job makes it. Call Begin and End around the task, and only when IsDue.
 #pragma once
 
 #include <chrono>

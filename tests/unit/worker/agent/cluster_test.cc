@@ -1,0 +1,89 @@
+// What a worker offers, and what it makes of Slurm's variables and answers.
+#include "tests/unit/worker/agent/attempt_fixture.h"
+#include "worker/agent/cluster/allocation.h"
+#include "worker/agent/cluster/memory_guard.h"
+#include "worker/agent/cluster/preemption.h"
+#include "worker/agent/cluster/script_variables.h"
+#include "worker/agent/resources.h"
+
+namespace cairn::worker {
+namespace {
+
+class InAllocation : public AttemptFixture {
+ protected:
+  InAllocation() {
+    for (const char* name : {"SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", "SLURM_JOB_END_TIME",
+                             "SLURM_STEP_ID", "CUDA_VISIBLE_DEVICES"}) {
+      SetVariable(name, nullptr);
+    }
+    SetVariable("SLURM_JOB_ID", "42");
+    SetVariable("SLURMD_NODENAME", "n1");
+    SetVariable("SLURM_CPUS_PER_TASK", "3");
+    SetVariable("SLURM_CPUS_ON_NODE", "4");
+    SetVariable("SLURM_MEM_PER_NODE", "500");
+  }
+
+  static Options Fitted(Options options = {}) {
+    KeepWithinAllocation(options);
+    return options;
+  }
+};
+
+TEST_F(InAllocation, AWorkerOffersWhatWasGrantedUnlessItIsToldOtherwise) {
+  const Options options = Fitted();
+  EXPECT_EQ(options.name, "n1-42");
+  EXPECT_EQ(options.allocation, "42");
+  const v1::Resources resources = FindResources(options).value();
+  EXPECT_EQ(resources.cpu(), 3U);
+  EXPECT_EQ(resources.memory_bytes() >> 20, 500U);
+  EXPECT_EQ(resources.gpus_size(), 0);
+  EXPECT_EQ(Fitted({.cpus = 1}).cpus, 1U);
+  EXPECT_EQ(Fitted({.embedded = true}).allocation, "");
+  SetVariable("SLURM_JOB_ID", nullptr);
+  EXPECT_EQ(Fitted().cpus, 0U);
+}
+
+TEST_F(InAllocation, MemoryMayBeGrantedForEachCpuOrGpu) {
+  SetVariable("SLURM_MEM_PER_CPU", "100");
+  EXPECT_EQ(GrantedMebibytes(), 300);
+  SetVariable("SLURM_MEM_PER_GPU", "1000");
+  SetVariable("CUDA_VISIBLE_DEVICES", "0,1");
+  EXPECT_EQ(GrantedMebibytes(), 2000);
+}
+
+TEST_F(InAllocation, TheScalersWorkerKeepsMemoryForItselfUnlessJobsNeedIt) {
+  const auto offered = [&](const char* asked) {
+    SetVariable(kAskedMebibytesVariable, asked);
+    return Fitted().memory_bytes >> 20;
+  };
+  EXPECT_EQ(offered("100"), 500 - kWorkersOwnMebibytes);
+  EXPECT_EQ(offered("450"), 450);
+  EXPECT_EQ(offered("900"), 500);
+}
+
+TEST_F(InAllocation, MemoryIsNotGuardedWhereSlurmDoesNotPoll) {
+  SetVariable(kMemoryRulesVariable, "UsePss");
+  MemoryGuard guard;
+  EXPECT_FALSE(guard.Start().joinable());
+}
+
+TEST_F(InAllocation, OnlyAWorkerOutsideTheStepsMayMissPreemption) {
+  EXPECT_TRUE(MayMissPreemption());
+  SetVariable("SLURM_STEP_ID", "0");
+  EXPECT_FALSE(MayMissPreemption());
+  SetVariable("SLURM_STEP_ID", "4294967290");  // The shell of salloc.
+  EXPECT_TRUE(MayMissPreemption());
+  SetVariable("SLURM_JOB_ID", nullptr);
+  EXPECT_FALSE(MayMissPreemption());
+}
+
+TEST(ReadWhetherPreempted, CountsOnlyANoticeToThisRunOfThisJob) {
+  EXPECT_TRUE(ReadWhetherPreempted("42   1000   1000   \n", "42").value());
+  EXPECT_FALSE(ReadWhetherPreempted("42 1000 N/A\n", "42").value());
+  EXPECT_FALSE(ReadWhetherPreempted("42 1000 900\n", "42").value());
+  EXPECT_FALSE(ReadWhetherPreempted("a notice\n43 1000 1100\n42 1000 N/A\n", "42").value());
+  EXPECT_FALSE(ReadWhetherPreempted("Unable to contact slurm controller\n", "42").has_value());
+}
+
+}  // namespace
+}  // namespace cairn::worker

@@ -1,0 +1,34 @@
+#include "worker/agent/common/assignment.h"
+
+#include "proto/spec/kinds/kinds.h"
+#include "proto/workspace/workspace.h"
+
+namespace cairn::worker {
+
+bool MayShareFiles(const v1::Assignment& job) {
+  const absl::StatusOr<const spec::Kind*> kind = spec::FindKind(job.kind());
+  return kind.ok() && !(*kind)->runs_users_code;
+}
+
+fs::path TraceFile(const fs::path& store, const v1::Assignment& job) {
+  return store / (AttemptPaths(job.key().job_id(), job.key().number()).stem + ".trace");
+}
+
+fs::path TakenFile(const fs::path& store, const v1::Assignment& job) {
+  return store / (AttemptPaths(job.key().job_id(), job.key().number()).stem + ".taken");
+}
+
+fs::path StepMarkFile(const fs::path& store, const v1::Assignment& job) {
+  const AttemptPaths paths(job.key().job_id(), job.key().number(), FirstRank(job));
+  return store / (paths.stem + ".srun");
+}
+
+std::vector<const v1::ExpectedOutput*> FileOutputs(const v1::Assignment& job) {
+  std::vector<const v1::ExpectedOutput*> files;
+  for (const v1::ExpectedOutput& output : job.outputs()) {
+    if (!output.path().empty()) files.push_back(&output);
+  }
+  return files;
+}
+
+}  // namespace cairn::worker
