@@ -29,7 +29,8 @@ run_sanitized() (
   for program in "${unit_tests[@]}"; do "$folder/tests/bin/$program" --gtest_brief=1 || status=1; done
   ((seeds == 0)) || CAIRN_SIM_RUNS=$seeds "$folder/tests/bin/simulation_test" --gtest_brief=1 || status=1
   # These measure memory, of which a sanitizer takes its own, and use up the descriptors that it needs.
-  python -m pytest tests/e2e/test_{faults,job_protocol,steering,resources,tables,dashboard_access}.py \
+  python -m pytest tests/e2e/server/test_{faults,dashboard_access}.py \
+    tests/e2e/jobs/test_{job_protocol,resources}.py tests/e2e/cli/test_{steering,tables}.py \
     -k "not floods_and_raw_bytes and not short_of_descriptors" || status=1
   # The sanitizers cannot follow the emulator as it switches stacks.
   LD_PRELOAD="$CONDA_PREFIX/lib/$3 $CONDA_PREFIX/lib/libstdc++.so.6" python -m pytest \

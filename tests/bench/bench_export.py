@@ -18,8 +18,9 @@ from pathlib import Path
 
 import onnxruntime
 import torch
-from cairn.export import _conversion, supported_operators, to_onnx
-from cairn.export._capture import capture
+from cairn.export import supported_operators, to_onnx
+from cairn.export._capturing.capture import capture
+from cairn.export._converting import conversion
 from torch.utils import _pytree as pytree
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -84,7 +85,7 @@ def their_call(case):
 
 
 def our_conversion(captured):
-    return _conversion.convert(captured, opset=OPSET).serialize(None)[0]
+    return conversion.convert(captured, opset=OPSET).serialize(None)[0]
 
 
 def their_conversion(captured):

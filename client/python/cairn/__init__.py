@@ -1,4 +1,4 @@
-"""cairn's Python package: see docs/python.md.
+"""cairn's Python package: see docs/writing/python.md.
 
 Building a graph and running inside a job need only the standard library; gRPC is loaded by the
 first call to a server. `cairn.ops`, `cairn.export` and `cairn.sisyphus` are imported by name.

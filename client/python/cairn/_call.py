@@ -14,9 +14,9 @@ from typing import Any
 from . import job
 from ._errors import UsageError
 from ._function import Function
-from ._literal import fill
 from ._settings import read_literal
-from ._snapshot import compile_statement
+from ._source.literal import fill
+from ._source.snapshot import compile_statement
 from ._traceback import describe, print_traceback
 
 

@@ -8,25 +8,33 @@ import secrets
 import sys
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Protocol, get_args
 
 from . import _replies
-from ._connection import Connection, NeedsServer, Use
+from ._arguments import listed
 from ._costs import UsageReport, read_usage_report
-from ._encoding import Message, listed
-from ._endpoint import locate_workspace
 from ._errors import Error, JobsFailed, Unavailable, UsageError, printable, suggest, warn
 from ._monitor import Monitor
-from ._replies import Curve, JobInfo, Plot, PlotFormat, State, Status, Table, TableFormat
+from ._replies import Curve, JobInfo, Message, Plot, PlotFormat, State, Status, Table, TableFormat
+from ._server.connection import Connection, NeedsServer, Use
+from ._server.endpoint import locate_workspace
 
 if TYPE_CHECKING:
-    from ._channel import Channel
-    from ._experiment import Experiment
+    from ._server.channel import Channel
 
 _FAILURES_SHOWN = 3
+
+
+class Submittable(Protocol):
+    """What a client needs of an `Experiment`."""
+
+    name: str
+
+    def _pieces(self) -> Iterator[Message]:
+        """The graph, in as many messages as it takes."""
 
 
 def _enum(prefix: str, word: str, choices: Any) -> str:
@@ -68,7 +76,7 @@ class Client:
 
     # Running
 
-    def plan(self, experiment: Experiment) -> Status:
+    def plan(self, experiment: Submittable) -> Status:
         """What `submit` would run, and why. Changes nothing."""
         requests = [{"experiment": piece} for piece in experiment._pieces()]
         pieces = self._connection.call(lambda channel: list(channel.stream("Plan", requests)))
@@ -76,7 +84,7 @@ class Client:
 
     def submit(
         self,
-        experiment: Experiment,
+        experiment: Submittable,
         *,
         cpus: int | None = None,
         gpus: Sequence[int] | None = None,
@@ -339,7 +347,7 @@ def _submit(channel: Channel, requests: list[Message]) -> list[Any]:
     return list(channel.stream("Submit", requests))
 
 
-def submission(experiment: Experiment) -> list[Message]:
+def submission(experiment: Submittable) -> list[Message]:
     """Requests that change nothing more when they are sent again."""
     requests: list[Message] = [{"experiment": piece} for piece in experiment._pieces()]
     requests[0]["request_id"] = secrets.token_hex(16)

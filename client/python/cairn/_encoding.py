@@ -9,42 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypeAlias
 
+from ._arguments import flag, label_text, listed, scalar_text, text, whole
 from ._errors import UsageError, suggest
 from ._graph import Input, Job, Needs, Reference
+from ._replies import Message
 
-Message: TypeAlias = dict[str, Any]
 # Gives the message for an input, a path or an output.
 Refer: TypeAlias = Callable[[Any], Message]
 
 _DEEPEST = 30
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-
-
-def text(value: str, where: str) -> str:
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise UsageError(f"{where}: {value!r} is not valid Unicode text") from None
-    return str.__str__(value)
-
-
-def scalar_text(value: object) -> str | None:
-    """A number or boolean as it would be typed in YAML, so that both give one id."""
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, numbers.Integral):
-        return str(int(value))
-    return repr(float(value)) if isinstance(value, numbers.Real) else None
-
-
-def label_text(value: object, where: str) -> str:
-    if isinstance(value, str):
-        return text(value, where)
-    label = "null" if value is None else scalar_text(value)
-    if label is None:
-        raise UsageError(f"{where}: expected text or a number, not a {type(value).__name__}")
-    return label
 
 
 def refuse_job(job: Job, where: str) -> UsageError:
@@ -84,25 +59,6 @@ def encode_fields(fields: Mapping[Any, Any], prefix: str, refer: Refer, depth: i
             raise UsageError(f"{prefix[:-1]}: a key is text or a number, not {key!r}")
         encoded.append({"name": name, "value": encode(value, prefix + name, refer, depth)})
     return {"fields": encoded}
-
-
-def whole(value: object, where: str, least: int, most: int = 2**31 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise UsageError(f"{where}: expected a whole number, not {value!r}")
-    if not least <= int(value) <= most:
-        raise UsageError(f"{where}: must be from {least} to {most}, not {value}")
-    return int(value)
-
-
-def flag(value: object, where: str) -> bool:
-    if not isinstance(value, bool):
-        raise UsageError(f"{where}: expected True or False, not {value!r}")
-    return value
-
-
-def listed(value: Any) -> list[Any]:
-    """One name or path where several are expected is that one, not its letters."""
-    return [value] if isinstance(value, str | os.PathLike) else list(value)
 
 
 def _bytes(size: object, where: str) -> int:

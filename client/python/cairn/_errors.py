@@ -6,10 +6,7 @@ import difflib
 import sys
 from collections.abc import Iterable
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from ._replies import Status
+from typing import Any, NamedTuple
 
 
 class Error(Exception):
@@ -25,9 +22,9 @@ class Unavailable(Error):
 
 
 class JobsFailed(Error):
-    """Not every job that was waited for is done. `status` has them all."""
+    """Not every job that was waited for is done. `status` is the `Status` of them all."""
 
-    def __init__(self, message: str, status: Status) -> None:
+    def __init__(self, message: str, status: Any) -> None:
         super().__init__(message)
         self.status = status
 
@@ -38,8 +35,9 @@ class Place(NamedTuple):
 
 
 def is_ours(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__package__") or ""
-    return package == "cairn"
+    """Whether the frame is the client's own. `cairn.sisyphus` and the like count as its users."""
+    package: str = frame.f_globals.get("__package__") or ""
+    return package == "cairn" or package.startswith("cairn._")
 
 
 def user_frame() -> FrameType:

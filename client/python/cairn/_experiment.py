@@ -8,18 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ._arguments import flag, label_text, listed, text, whole
 from ._client import Client, default_client
-from ._encoding import (
-    Message,
-    encode_fields,
-    encode_needs,
-    flag,
-    label_text,
-    listed,
-    refuse_job,
-    text,
-    whole,
-)
+from ._encoding import encode_fields, encode_needs, refuse_job
 from ._errors import Place, UsageError, suggest, user_frame, user_place
 from ._function import Call, Function
 from ._graph import (
@@ -35,12 +26,11 @@ from ._graph import (
     Reference,
     Value,
 )
+from ._replies import Message, Plot, PlotFormat, Status, Table, TableFormat
 from .kinds import FunctionJob, Kinds, SelectJob
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._replies import Plot, PlotFormat, Status, Table, TableFormat
 
 J = TypeVar("J", bound=Job)
 
@@ -439,7 +429,7 @@ def _labels(producers: list[Job], options: Options) -> dict[str, str]:
     return first | {axis: label for axis, label in labels.items() if axis not in first}
 
 
-# As HeldOutOutputs in proto/spec/kinds_corpus.cc has them.
+# As HeldOutOutputs in proto/spec/kinds/corpus.cc has them.
 _HELD_OUT_FORMS: dict[str, type[Reference]] = {
     "held_out": File,
     "held_out_utterances": Value,
@@ -451,6 +441,6 @@ _HELD_OUT_FORMS: dict[str, type[Reference]] = {
 def _declared_forms(params: Mapping[str, Any]) -> dict[str, type[Reference]]:
     forms = {"outputs": File, "values": Value, "parts": Parts}
     named = {name: form for key, form in forms.items() for name in listed(params.get(key) or ())}
-    # As OutputNameOf in proto/spec/kinds_returnn.cc names them.
+    # As OutputNameOf in proto/spec/kinds/returnn.cc names them.
     files = listed(params.get("output_files") or ())
     return named | {re.sub(r"[^\w\x80-\U0010ffff-]", "_", str(file)): File for file in files}

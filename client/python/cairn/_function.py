@@ -10,11 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
-from ._encoding import listed, refuse_job
+from ._arguments import listed
+from ._encoding import refuse_job
 from ._errors import UsageError, suggest
 from ._graph import File, Input, Job, Options, Value
-from ._literal import NotLiteral, literal
-from ._snapshot import Snapshot, take_snapshot
+from ._source.literal import NotLiteral, literal
+from ._source.snapshot import Decorator, Snapshot, take_snapshot
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -69,7 +70,8 @@ class Function:
         except TypeError as error:
             raise UsageError(f"{name}{self._signature}: {error}") from None
         # A module's variables may have changed since the last call.
-        self._snapshot = take_snapshot(self.__wrapped__, self._snapshot)
+        decorator = Decorator(function, Function)
+        self._snapshot = take_snapshot(self.__wrapped__, decorator, self._snapshot)
         if any("environ" in text or "getenv" in text for text in self._snapshot.statements):
             _refuse_changed_variables(name, self._snapshot)
         params: dict[str, Any] = {"function": name, "arguments": {}, "files": {}, "results": {}}

@@ -9,13 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypedDict
 
+from ._client import Client
 from ._errors import Place, UsageError, is_ours, suggest
-
-if TYPE_CHECKING:
-    from ._experiment import Experiment
-    from ._replies import Curve, JobInfo, Plot, PlotFormat
+from ._replies import Curve, JobInfo, Plot, PlotFormat
 
 Label: TypeAlias = str | int | float | bool | None
 
@@ -173,6 +171,16 @@ def full_name(name: str, labels: Mapping[str, str]) -> str:
     return f"{name}[{inner}]" if labels else name
 
 
+class JobOwner(Protocol):
+    """What a job needs of its `Experiment`."""
+
+    name: str
+
+    @property
+    def client(self) -> Client:
+        """Through it the job's state and outputs are read."""
+
+
 class Job:
     """A job of an experiment. Its outputs are attributes, and also `job["NAME"]`."""
 
@@ -180,7 +188,7 @@ class Job:
     _forms: Mapping[str, type[Reference]]
 
     def __init__(
-        self, experiment: Experiment, name: str, labels: Mapping[str, str], place: Place
+        self, experiment: JobOwner, name: str, labels: Mapping[str, str], place: Place
     ) -> None:
         self.experiment = experiment
         self.name = full_name(name, labels)

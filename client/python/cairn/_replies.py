@@ -12,6 +12,9 @@ from typing import Any, Literal, TypeAlias, cast
 
 from ._errors import UsageError, printable, suggest
 
+# A protobuf message that is to be sent, as a dict of its fields.
+Message: TypeAlias = dict[str, Any]
+
 State: TypeAlias = Literal[
     "new", "waiting", "ready", "running", "done", "failed", "blocked", "cancelled", "held"
 ]

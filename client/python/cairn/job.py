@@ -1,7 +1,7 @@
 """For use inside a job: its parameters, curves, checkpoints, resuming and the preemption notice.
 
-This is the protocol of docs/jobs.md. Outside a job it reports nothing, so that the same script can
-be run by hand.
+This is the protocol of docs/writing/jobs.md. Outside a job it reports nothing, so that the same
+script can be run by hand.
 """
 
 from __future__ import annotations

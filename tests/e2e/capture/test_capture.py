@@ -5,9 +5,10 @@ import math
 
 import pytest
 import torch
-from cairn.export import _rewrite, _running
-from cairn.export._axes import Inputs
-from cairn.export._capture import capture
+from cairn.export import _rewrite
+from cairn.export._calling import running
+from cairn.export._calling.axes import Inputs
+from cairn.export._capturing.capture import capture
 from cairn.export._errors import CaptureError
 from torch import nn
 from torch.export import Dim
@@ -31,11 +32,11 @@ def frames(batch=3, time=12):
 
 def run(captured, *args, **kwargs):
     inputs = Inputs.of(captured.module, args, kwargs, None)
-    return _running.run_program(captured.program, inputs)
+    return running.run_program(captured.program, inputs)
 
 
 def assert_same(captured, *args, **kwargs):
-    expected = _running.flatten(captured.module(*args, **kwargs))
+    expected = running.flatten(captured.module(*args, **kwargs))
     torch.testing.assert_close(run(captured, *args, **kwargs), expected)
 
 
@@ -185,8 +186,8 @@ def test_nested_repeated_and_constant_arguments():
     captured = capture(Mixed(), (x, x), given, {"pair": (BT, BT), "count": "count"})
     assert len(captured.input_names) == 4
     other = Inputs.of(Mixed(), (frames(2, 9), frames(2, 9)), given | {"count": 7}, {"count": "n"})
-    expected = _running.run_module(Mixed(), other)
-    torch.testing.assert_close(_running.run_program(captured.program, other), expected)
+    expected = running.run_module(Mixed(), other)
+    torch.testing.assert_close(running.run_program(captured.program, other), expected)
 
 
 class Recurrent(nn.Module):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cairn.export._capture import capture
+from cairn.export._capturing.capture import capture
 from cairn.export._errors import CaptureError
 from cairn.export._options import ExportOptions
 from cairn.export._rewrite import apply_decompositions, insert_contiguous_between_transpose_and_view

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from cairn.export._calling.lengths import lengths_parameter
 from cairn.export._errors import CaptureError
-from cairn.export._lengths import lengths_parameter
-from cairn.export._training import NoGraphError, capture_for_training
+from cairn.export._job.training import NoGraphError, capture_for_training
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 

@@ -3,9 +3,9 @@
 import onnx.parser
 import pytest
 import torch
-from cairn.export._capture import capture
+from cairn.export._capturing.capture import capture
+from cairn.export._converting.verify import verify_model
 from cairn.export._errors import VerificationError
-from cairn.export._verify import verify
 
 from .test_capture import BT, Applying, frames, long_ones_doubled
 
@@ -21,7 +21,7 @@ def copying():
 
 
 def test_a_right_model_is_checked_at_many_sizes(copying):
-    report = verify(copying, model("y = Identity(x)"))
+    report = verify_model(copying, model("y = Identity(x)"))
     assert report["largest_difference"] == 0
     batches, times, _ = zip(*(sizes["x"] for sizes in report["sizes"]), strict=True)
     assert {1, 3} < set(batches) and {1, 12, 13} < set(times) and max(times) > 13
@@ -39,28 +39,28 @@ def test_a_right_model_is_checked_at_many_sizes(copying):
 )
 def test_a_wrong_model_is_refused(copying, body, message):
     with pytest.raises(VerificationError, match=message):
-        verify(copying, model(body))
+        verify_model(copying, model(body))
 
 
 def test_the_tolerance_can_be_set(copying):
     off = model("c = Constant<value_float = 0.01>() y = Add(x, c)")
-    assert verify(copying, off, 0.02)["largest_difference"] == pytest.approx(0.01, rel=1e-3)
+    assert verify_model(copying, off, 0.02)["largest_difference"] == pytest.approx(0.01, rel=1e-3)
     with pytest.raises(VerificationError):
-        verify(copying, off, 0.005)
+        verify_model(copying, off, 0.005)
 
 
 def test_a_model_that_ignores_a_guard_is_refused():
     captured = capture(Applying(long_ones_doubled), (frames(),), None, (BT,))
     with pytest.raises(VerificationError, match=r"wrong at x: \[3, 21, 4\]"):
-        verify(captured, model("y = Identity(x)"))
+        verify_model(captured, model("y = Identity(x)"))
 
 
 def test_random_outputs_are_reported_and_still_compared():
     captured = capture(torch.nn.Dropout(), (frames(),), None, (BT,))
     dropout = "t = Constant<value = bool {1}>() y = Dropout(x, p, t)"
     with pytest.warns(UserWarning, match="random.*call eval"):
-        report = verify(captured, model(f"p = Constant<value_float = 0.5>() {dropout}"))
+        report = verify_model(captured, model(f"p = Constant<value_float = 0.5>() {dropout}"))
     assert report["random_outputs"] == [0]
     for body in (f"p = Constant<value_float = 0.1>() {dropout}", "y = Identity(x)"):
         with pytest.raises(VerificationError, match="also with the same random numbers"):
-            verify(captured, model(body))
+            verify_model(captured, model(body))

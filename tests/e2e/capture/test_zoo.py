@@ -9,7 +9,7 @@ import torch
 import zoo
 from by_hand import PROGRAMS
 from cairn.export import ExportOptions, to_onnx
-from cairn.export._capture import capture
+from cairn.export._capturing.capture import capture
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils._pytree import tree_leaves, tree_map_only

@@ -183,7 +183,9 @@ def test_the_manuals_example(cairn):
         cairn.write(f"an4/etc/an4_{part}.fileids", "".join(f"{it}/{it}1\n" for it in speakers))
         lines = "".join(f"Yes! ({it}1)\n" for it in speakers)
         cairn.write(f"an4/etc/an4_{part}.transcription", lines)
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/corpora.md").read_text(), re.S)
+    (example,) = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/speech/corpora.md").read_text(), re.S
+    )
     cairn("run", cairn.write("e.yaml", example))
     assert '"text":"yes"' in cairn.get("for_lhotse.file")
 

@@ -58,7 +58,7 @@ def test_each_job_runs_in_its_own_and_diff_shows_the_packages(cairn):
             "packages": {"mine": "1.0", "same": "3"},
         }
     ]
-    # As docs/ids.md spells it. Ids depend on it, so it must never change.
+    # As docs/writing/ids.md spells it. Ids depend on it, so it must never change.
     listed = f"python||{VERSION}|package|mine|1.0|package|same|3|".replace("|", "\0")
     assert software["digest"] == hashlib.sha256(listed.encode()).hexdigest()
     assert json.loads(provenance["canonical_form"])["environment"] == software["digest"][:16]
@@ -364,7 +364,7 @@ def test_an_anchor_named_environment_stays_an_anchor(cairn):
 
 
 def test_the_manuals_example(cairn):
-    page = (ROOT / "docs/environments.md").read_text()
+    page = (ROOT / "docs/writing/environments.md").read_text()
     cairn.env["HOME"] = str(cairn.folder)
     make_venv(cairn.folder / "venvs/asr")
     shutil.copytree(make_conda(cairn.folder / "x"), cairn.folder / "miniforge3/envs/kaldi")

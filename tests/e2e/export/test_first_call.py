@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 from cairn.export import CaptureError, to_onnx
-from cairn.export._snapshot import Snapshot
-from cairn.export._training import capture_for_training
+from cairn.export._job.training import capture_for_training
+from cairn.export._module_state.snapshot import Snapshot
 from torch import nn
 
 from .running import Lambda, assert_same, run

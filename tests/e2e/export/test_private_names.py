@@ -1,12 +1,12 @@
-"""Only _private_torch.py may use private names of other packages."""
+"""Only private_torch.py may use private names of other packages."""
 
 import ast
 from pathlib import Path
 
 from cairn import export
 
-# It adapts to RETURNN, and uses RETURNN's private names.
-EXEMPT = {"_private_torch.py", "_returnn.py"}
+# The second adapts to RETURNN, and uses RETURNN's private names.
+EXEMPT = {"private_torch.py", "returnn.py"}
 
 
 def is_private(name):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from cairn.export import CaptureError, ExportOptions, to_onnx
-from cairn.export._private_torch import DIVISIONS
+from cairn.export._pytorch.private_torch import DIVISIONS
 from cairn.export._symbolic.arithmetic import _sign
 from sympy import Symbol
 from torch import nn

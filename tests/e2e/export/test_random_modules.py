@@ -10,7 +10,8 @@ import warnings
 
 import pytest
 import torch
-from cairn.export import ExportError, _runtime_process, to_onnx
+from cairn.export import ExportError, to_onnx
+from cairn.export._converting import runtime_process
 
 from .random_modules import RandomModule
 
@@ -63,7 +64,7 @@ def outcome(case, folder):
             continue
         feeds = {name: x.numpy() for name, x in zip(names, inputs, strict=True)}
         try:
-            got = _runtime_process.shared().run(source, feeds)
+            got = runtime_process.shared().run(source, feeds)
         except RuntimeError:
             failures.append(sizes)
             continue

@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from cairn.export import Dispatcher, ExportOptions, _runtime_process, to_onnx
+from cairn.export import Dispatcher, ExportOptions, to_onnx
+from cairn.export._converting import runtime_process
 from torch import nn
 from torch.nn import functional
 
@@ -120,13 +121,13 @@ def test_a_guard_that_another_covers_only_in_part():
 def test_a_split_into_too_few_parts_is_an_error_and_no_crash():
     model, _ = export(lambda x: x[:, :-2].split(3, 1)[0] + 1, (frames(7),), TIME, strategy="strict")
     with pytest.raises(RuntimeError, match="ONNXRuntimeError"):
-        _runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(1).numpy()})
+        runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(1).numpy()})
 
 
 def test_an_instance_norm_of_nothing_is_an_error_and_no_crash():
     model, _ = export(lambda x: functional.instance_norm(x.mT), (frames(7),), TIME)
     with pytest.raises(RuntimeError, match="the model requires"):
-        _runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(0).numpy()})
+        runtime_process.shared().run(model.SerializeToString(), {"inputs_0": frames(0).numpy()})
 
 
 def test_a_window_may_be_longer_than_both_its_parts():

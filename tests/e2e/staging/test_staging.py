@@ -369,7 +369,7 @@ def test_python_and_the_manual(cairn):
     assert str(cairn.scratch) in cairn.get("b.out").split()[-1]
 
     experiment, site = re.findall(
-        r"```yaml\n(.*?)```", (ROOT / "docs/staging.md").read_text(), re.S
+        r"```yaml\n(.*?)```", (ROOT / "docs/writing/staging.md").read_text(), re.S
     )
     cairn.write("train.hdf", "")
     cairn.write(".cairn/site.yaml", site)

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from .._step import Batch
-from . import bundle, code
-from .errors import UserError, place_of
-from .examples import call_once
+from .._users_code import bundle, code
+from .._users_code.errors import UserError, place_of
+from .._users_code.examples import call_once
+from .._users_code.step import call_forward, call_step, has_gradient
 from .state import State
-from .step import call_forward, call_step, has_gradient
 from .weights import Weights
 
 Request = dict[str, Any]
@@ -38,7 +38,7 @@ class BuiltInLayers(torch.nn.Module):
 class LiveModule:
     """Each public method answers one request of worker/toolkit/train/python/live_module.cc.
 
-    `facts` are what cairn/export/_capture_job.py has found.
+    `facts` are what cairn/export/_job/capture_job.py has found.
     """
 
     def __init__(self, facts: Request, _tensors: list[Tensor]) -> None:
@@ -142,7 +142,7 @@ class LiveModule:
 
     def capture(self, _request: Request, _tensors: list[Tensor]) -> Reply:
         # Only now, since it takes seconds to import.
-        from ..export._training import capture_for_inference
+        from ..export._job.training import capture_for_inference
 
         self._check_forward()
         archive = capture_for_inference(self.module, self._facts)

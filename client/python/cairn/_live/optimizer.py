@@ -6,8 +6,9 @@ import io
 import torch
 from torch import Tensor
 
-from . import code, state
-from .errors import UserError, place_of
+from .._users_code import code
+from .._users_code.errors import UserError, place_of
+from . import state
 from .module import Reply, Request
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .errors import UserError, describe
+from .._users_code.errors import UserError, describe
 from .module import LiveModule, Reply, Request
 from .optimizer import UsersOptimizer
 

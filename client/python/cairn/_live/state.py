@@ -22,7 +22,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from .errors import UserError, is_own
+from .._users_code.errors import UserError, is_own
 from .values import CannotStoreError, Codec, generator_state, set_generator_state
 
 _PLAIN = (int, float, complex, str, bytes, type(None), numpy.generic, torch.dtype, torch.device)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .errors import UserError
+from .._users_code.errors import UserError
 
 _Place = tuple[dict[str, Any], str]  # A submodule's table of parameters or buffers, and a key.
 

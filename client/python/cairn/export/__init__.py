@@ -1,4 +1,4 @@
-"""Exports PyTorch modules to ONNX, and checks them at other sizes. See docs/export.md."""
+"""Exports PyTorch modules to ONNX, and checks them at other sizes. See docs/export/export.md."""
 
 from ._builder import GraphBuilder
 from ._dispatcher import Dispatcher

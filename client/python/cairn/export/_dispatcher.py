@@ -9,7 +9,7 @@ import torch
 from ._builder import GraphBuilder, Name
 from ._errors import ExportError
 from ._native import native
-from ._private_torch import OpOverload, all_registered_names, registered_name
+from ._pytorch.private_torch import OpOverload, all_registered_names, registered_name
 
 Converter = Callable[..., Any]
 _METHOD = "aten_meth_"

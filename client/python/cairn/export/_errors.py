@@ -1,7 +1,6 @@
 """What an export can fail with."""
 
 import re
-import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,14 +9,19 @@ import numpy
 import sympy
 import torch
 
-from .._live.errors import UserError
+from .._users_code.errors import STANDARD_LIBRARY, UserError
+
+# How an assertion's message starts. The converter puts "the model requires" in its place.
+REQUIREMENT = "the model was captured only for "
 
 _LIBRARIES = (
     "<",
     *(f"{Path(it).parent}/" for it in (torch.__file__, sympy.__file__, numpy.__file__, __file__)),
 )
-_CAPTURING_FILE = str(Path(__file__).with_name("_strategies.py"))
-_STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}/"
+_CAPTURING_FILE = str(Path(__file__).parent / "_tracing/strategies.py")
+_PRINTED_FRAME = re.compile(
+    r'File "(?P<file>[^"]*)", (?P<rest>line (?P<line>\d+).*(?:\n {4}(?P<code>.*))?)'
+)
 
 
 class ExportError(UserError):
@@ -66,7 +70,7 @@ class VerificationError(ExportError):
 
 def is_users(filename: str) -> bool:
     """Whether the file may belong to a model, which may also be one from an installed package."""
-    is_standard = filename.startswith(_STANDARD_LIBRARY) and "-packages/" not in filename
+    is_standard = filename.startswith(STANDARD_LIBRARY) and "-packages/" not in filename
     return not is_standard and not filename.startswith(_LIBRARIES)
 
 
@@ -80,11 +84,24 @@ def users_line(frames: traceback.StackSummary) -> str:
     return ""
 
 
+def _innermost_in_text(trace: str) -> re.Match[str] | None:
+    """The user's innermost frame of a printed stack, or else its innermost of all."""
+    frames = list(_PRINTED_FRAME.finditer(trace))
+    return next(reversed([it for it in frames if is_users(it["file"])] or frames), None)
+
+
 def users_line_in_text(trace: str) -> str:
-    """The same from a printed stack, as a graph's nodes and Dynamo's errors have."""
-    frames = re.findall(r'File "([^"]*)", line (\d+).*(?:\n {4}(.*))?', trace)
-    lines = (f"{Path(file).name}:{n}: {code.strip()}" for file, n, code in frames if is_users(file))
-    return next(reversed(list(lines)), "")
+    """As users_line, from a printed stack such as a graph's nodes and Dynamo's errors have."""
+    frame = _innermost_in_text(trace)
+    if frame is None or not is_users(frame["file"]):
+        return ""
+    return f"{Path(frame['file']).name}:{frame['line']}: {(frame['code'] or '').strip()}"
+
+
+def without_folders(trace: str) -> str:
+    """Cuts a printed stack down to the frame that messages show, and its file to the bare name."""
+    frame = _innermost_in_text(trace)
+    return f'  File "{Path(frame["file"]).name}", {frame["rest"]}\n' if frame else ""
 
 
 def explain(error: BaseException) -> str:

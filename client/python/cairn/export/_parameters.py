@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ._private_torch import pytree
+from ._pytorch.private_torch import pytree
 
 
 def match_input_parameters(

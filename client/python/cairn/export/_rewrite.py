@@ -11,8 +11,8 @@ from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from . import _private_torch, _rnn, _shape_rules, _slicing
-from ._private_torch import HigherOrderOperator, OpOverload, schema
+from ._pytorch import private_torch, rnn, shape_rules, slicing
+from ._pytorch.private_torch import HigherOrderOperator, OpOverload, schema
 
 aten = torch.ops.aten
 Table = dict[Any, Callable[..., Any]]
@@ -48,7 +48,7 @@ def operator_name(target: Any) -> str | None:
 
 @contextlib.contextmanager
 def adding_nodes(module: GraphModule) -> Iterator[None]:
-    with _private_torch.describing_new_nodes(module):
+    with private_torch.describing_new_nodes(module):
         yield
     module.recompile()
 
@@ -61,8 +61,8 @@ def writes(node: Node) -> bool:
 
 def default_table() -> Table:
     """PyTorch's decompositions into Core ATen, less those that unroll a recurrent layer."""
-    table = torch.export.default_decompositions().materialize() | _shape_rules.COMPOSITES
-    return {op: rule for op, rule in table.items() if op not in _rnn.WHOLE}
+    table = torch.export.default_decompositions().materialize() | shape_rules.COMPOSITES
+    return {op: rule for op, rule in table.items() if op not in rnn.WHOLE}
 
 
 def apply_decompositions(
@@ -85,11 +85,11 @@ def apply_decompositions(
         ranges = exported_program.range_constraints
         backed_size_oblivious = any(s.name[0] == "s" and r.lower < 2 for s, r in ranges.items())
     with (
-        _private_torch.size_oblivious(bool(backed_size_oblivious)),
-        _rnn.rnn_shape_rules(),
-        _shape_rules.mended(),
-        _slicing.slice_shape_rule(),
-        _private_torch.unique_shape_rule(),
+        private_torch.size_oblivious(bool(backed_size_oblivious)),
+        rnn.rnn_shape_rules(),
+        shape_rules.mended(),
+        slicing.slice_shape_rule(),
+        private_torch.unique_shape_rule(),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
@@ -219,7 +219,7 @@ def decompose_for(
     insert_contiguous_between_transpose_and_view(program)
     program = apply_decompositions(program, table, oblivious)
     remove_unused(program.graph_module)
-    further = _private_torch.all_decompositions()
+    further = private_torch.all_decompositions()
     if rest := {op: further[op] for op in missing(program) if op in further}:
         # These rules may fail, or end in primitives; then the user's operator is the one to name.
         with contextlib.suppress(Exception):

@@ -18,18 +18,20 @@ import onnx
 import torch
 from onnx.model_container import ModelContainer, make_large_model
 
-from . import _conversion, _dispatcher, _padded_frames, _verify
-from ._axes import Sizes
-from ._branches import BranchSearch
+from . import _dispatcher
 from ._builder import GraphBuilder, to_array
-from ._capture import Capturer
-from ._captured import Captured
+from ._calling.axes import Sizes
+from ._capturing.branches import BranchSearch
+from ._capturing.capture import Capturer
+from ._capturing.captured import Captured
+from ._converting import conversion, padded_frames
+from ._converting.small_weights import SmallWeights
+from ._converting.verify import AvoidableError, verify_model
 from ._dispatcher import Dispatcher
 from ._errors import ExportError, VerificationError
 from ._model_options import FunctionOptions, OptimizationOptions
 from ._native import native
 from ._options import ExportOptions
-from ._small_weights import SmallWeights
 
 _EVERYTHING = 2**62
 _LARGE_WEIGHT = 1 << 16  # Bytes.
@@ -86,7 +88,7 @@ def to_onnx(
     keep_weights: Iterable[str] | None = None,
     weights_tolerance: float | None = None,
 ) -> Any:
-    """Exports a module to ONNX. docs/export.md describes the parameters.
+    """Exports a module to ONNX. docs/export/export.md describes the parameters.
 
     Returns the model, followed in a tuple by the builder and the report if they are asked for. The
     model is a ModelProto, or a ModelContainer with `large_model`, or a FunctionProto with
@@ -100,11 +102,11 @@ def to_onnx(
     _check_combination(functions, large_model, filename)
     small = SmallWeights(mod, weights, keep_weights, weights_tolerance)
     inline = inline or functions.inline
-    modules = _conversion.module_functions(mod, export_modules_as_functions)
+    modules = conversion.module_functions(mod, export_modules_as_functions)
     settings = {
-        **_conversion.opset_settings(target_opset),
-        **_conversion.pass_settings(options),
-        **_conversion.function_settings(functions),
+        **conversion.opset_settings(target_opset),
+        **conversion.pass_settings(options),
+        **conversion.function_settings(functions),
         "input_names": _names("input_names", input_names),
         "output_names": _names("output_names", output_names),
         "stop_at": set(_names("raise_list", raise_list)),
@@ -115,9 +117,9 @@ def to_onnx(
         _dispatcher.warn_of_unknown_keys(dispatcher)
 
     def converted(captured: Captured) -> Any:
-        shown = _conversion.progress(verbose, _from_environment("ONNX_BUILDER_PROGRESS") > 0)
-        chosen = set() if inline else _conversion.operator_functions(captured)
-        return _conversion.convert(
+        shown = conversion.progress(verbose, _from_environment("ONNX_BUILDER_PROGRESS") > 0)
+        chosen = set() if inline else conversion.operator_functions(captured)
+        return conversion.convert(
             captured, dispatcher, shown, operator_functions=chosen, **settings
         )
 
@@ -139,8 +141,8 @@ def to_onnx(
             verbose=verbose,
             for_onnx=True,
         )
-        captured, exported = _conversion.convert_or_decompose(capturer.first, converted, dispatcher)
-        _padded_frames.refuse_their_use(mod, captured.example)
+        captured, exported = conversion.convert_or_decompose(capturer.first, converted, dispatcher)
+        padded_frames.refuse_their_use(mod, captured.example)
         branch_at = partial(_branch_at, capturer, captured, dispatcher, settings["opset"])
         search = BranchSearch(captured, branch_at) if capturer.can_branch else None
         if search:
@@ -158,7 +160,7 @@ def to_onnx(
                     captured, exported, model, verify, None if small.type else filename, threshold
                 )
                 break
-            except _verify.AvoidableError as error:
+            except AvoidableError as error:
                 captured.give_up(error.sizes, error.origin)
                 if captured.branch_for(captured.example.sizes()) is None:
                     raise
@@ -197,9 +199,9 @@ def _branch_at(
     capturer: Capturer, first: Captured, dispatcher: Dispatcher | None, opset: int, sizes: Sizes
 ) -> Captured:
     """It is converted alone first, so that an operator without a converter costs only this one."""
-    convert = partial(_conversion.convert, dispatcher=dispatcher, optimize=False, opset=opset)
+    convert = partial(conversion.convert, dispatcher=dispatcher, optimize=False, opset=opset)
     capture = partial(capturer.other, first, sizes)
-    return _conversion.convert_or_decompose(capture, convert, dispatcher)[0]
+    return conversion.convert_or_decompose(capture, convert, dispatcher)[0]
 
 
 def _print_capture(captured: Captured, verbose: int) -> None:
@@ -261,7 +263,7 @@ def _container(exported: Any, threshold: int | None) -> ModelContainer:
 
 
 def _function(exported: Any, options: FunctionOptions, default_name: str) -> Any:
-    embed_below = _conversion.function_settings(options)["embed_below"]
+    embed_below = conversion.function_settings(options)["embed_below"]
     if not options.return_initializer and not options.move_initializer_to_constant:
         embed_below = _EVERYTHING
     name, domain = options.name or default_name, options.domain or _FUNCTION_DOMAIN
@@ -312,7 +314,7 @@ def _check_and_save(
         if callable(verify):
             return verify(it)
         try:
-            return _verify.verify(captured, it, None if verify is True else float(verify))
+            return verify_model(captured, it, None if verify is True else float(verify))
         except VerificationError as error:
             # Only a user's converter makes a node that ONNX Runtime has never heard of.
             if not (

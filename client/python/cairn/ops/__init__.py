@@ -1,4 +1,4 @@
-"""Sequence operators on torch tensors, most under RETURNN's names. See docs/ops.md."""
+"""Sequence operators on torch tensors, most under RETURNN's names. See docs/ops/ops.md."""
 
 from . import _definitions, _shapes
 from ._automata import (

@@ -30,7 +30,7 @@ def ask_maker(action: str, error: type[Exception] = ValueError, **request: Any) 
 
 @dataclass
 class OpDescription:
-    """An op's tensors and C code; docs/ops.md lists the keys of in_info and out_info."""
+    """An op's tensors and C code; docs/ops/ops.md lists the keys of in_info and out_info."""
 
     in_info: Sequence[Info]
     out_info: Sequence[Info]

@@ -1,6 +1,7 @@
 """An engine that runs the tasks of unchanged Sisyphus recipes on cairn's workers.
 
-See docs/sisyphus.md. It needs rwth-i6/sisyphus, which is not the package of that name on PyPI.
+See docs/speech/sisyphus.md. It needs rwth-i6/sisyphus, which is not the package of that name on
+PyPI.
 """
 
 from ._engine import Engine

@@ -19,7 +19,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from .._encoding import listed
+from .._arguments import listed
 from .._experiment import Experiment
 from .._graph import Needs
 from . import _mpi, _task

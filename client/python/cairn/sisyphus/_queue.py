@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from .._client import submission
-from .._connection import Connection, Use
 from .._errors import UsageError
 from .._experiment import Experiment
 from .._replies import JobInfo, JobStatus, read_counts, read_info, read_status
+from .._server.connection import Connection, Use
 
 _NAME = re.compile(r"sis\..*\.([0-9a-f]{12})-[0-9a-f]{6}")
 _ELEMENT = re.compile(r".*\[id=(\d+)\]")

@@ -11,8 +11,8 @@ import onnx
 import torch
 from torch import Tensor
 
-from .. import _running
-from .._small_weights import SmallWeights
+from .._calling import running
+from .._converting.small_weights import SmallWeights
 from .._to_onnx import to_onnx
 from .chunks import Sequences
 from .step import Step
@@ -44,7 +44,7 @@ def to_streaming_onnx(
 
     `args` is a whole sequence, which is cut along the axis that `dynamic_shapes` names "time". The
     ONNX model is run on the chunks with its own states, and must give what the module gives for the
-    whole. docs/deployment.md describes the parameters; `options` go to to_onnx.
+    whole. docs/export/deployment.md describes the parameters; `options` go to to_onnx.
     """
     if refused := sorted(options.keys() & _NOT_FOR_STREAMS):
         raise TypeError(f"to_streaming_onnx does not take {refused[0]}")
@@ -64,7 +64,7 @@ def to_streaming_onnx(
         whole = mod
     verify = options.get("verify", True)
     judge = Judge(mod, None if isinstance(verify, bool) else float(verify), small)
-    with _running.restoring_buffers(mod):
+    with running.restoring_buffers(mod):
         if verify is not False:
             trial.check_against_whole(whole, judge)
         slots, rules = trial.find_state(judge)
@@ -86,7 +86,7 @@ def to_streaming_onnx(
             proto.metadata_props.add(key=_METADATA, value=json.dumps(rules))
         onnx.save(saved, path)
         if verify is not False:
-            with _running.restoring_buffers(mod):
+            with running.restoring_buffers(mod):
                 report["streaming"] = trial.check_model(path, rules, judge)
         for written in sorted(Path(folder).iterdir(), key=path.__eq__) if filename else ():
             written.replace(target.parent / written.name)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._axes import VALUE, Inputs
+from .._calling.axes import VALUE, Inputs
 
 TIME, BATCH = "time", "batch"
 _FEWEST_CHUNKS = 3

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _running
+from .._calling import running
 from .._errors import CaptureError
 from .state import copied, leaves_of, with_leaves
 
@@ -43,10 +43,10 @@ class Step:
     def run(self, chunks: Iterable[Chunk], state: Any) -> tuple[list[list[Tensor]], list[Any]]:
         """The outputs for each chunk, and the state after it."""
         outputs, states = [], []
-        with torch.no_grad(), _running.without_fast_attention():
+        with torch.no_grad(), running.without_fast_attention():
             for chunk in chunks:
                 result, state = self([it.clone() for it in chunk], copied(state))
-                outputs.append(_running.flatten(result))
+                outputs.append(running.flatten(result))
                 states.append(state)
         return outputs, states
 

@@ -10,10 +10,11 @@ import numpy
 import torch
 from torch import Tensor
 
-from .. import _running, _runtime_process
-from .._axes import Inputs
+from .._calling import running
+from .._calling.axes import Inputs
+from .._converting import runtime_process
+from .._converting.small_weights import RelativeErrors, SmallWeights
 from .._errors import CaptureError, VerificationError, explain
-from .._small_weights import RelativeErrors, SmallWeights
 from .chunks import BATCH, TIME, Sequences, joined
 from .state import Leaves, Slot, copied, describe, find_slots, leaves_of, with_leaves
 from .step import FlatStep, Step
@@ -26,7 +27,7 @@ class Judge:
 
     def __init__(self, mod: torch.nn.Module, tolerance: float | None, small: SmallWeights) -> None:
         self.small = small
-        self.comparison = _running.Comparison(mod, tolerance)
+        self.comparison = running.Comparison(mod, tolerance)
         self._no_inputs = Inputs.of(torch.nn.Identity(), (torch.zeros(0),), None, None)
 
     def fault(self, expected: Sequence[Tensor], got: Sequence[Tensor]) -> str | None:
@@ -57,7 +58,7 @@ class Trial:
         self._needs_start = False
         for plan in self._plans:
             try:
-                with _running.restoring_buffers(mod):
+                with running.restoring_buffers(mod):
                     outputs, states = step.run(self._chunks(plan), initial)
             except Exception as error:
                 raise CaptureError(
@@ -78,8 +79,8 @@ class Trial:
             if whole is None:
                 self._whole = self._step.run([given], self._initial)[0][0]
             else:
-                with torch.no_grad(), _running.without_fast_attention():
-                    self._whole = _running.flatten(whole(*given))
+                with torch.no_grad(), running.without_fast_attention():
+                    self._whole = running.flatten(whole(*given))
         except Exception as error:
             raise VerificationError(
                 f"the module fails on the whole example; give `whole`, a function that takes it: "
@@ -207,7 +208,7 @@ class Trial:
 
     def check_model(self, path: Path, rules: dict[str, Any], judge: Judge) -> dict[str, Any]:
         """Starts from the metadata, as a user would."""
-        session = _runtime_process.open_session(str(path), torch.get_num_threads())
+        session = runtime_process.open_session(str(path), torch.get_num_threads())
         errors = RelativeErrors()
         for plan, expected in zip(self._plans, self._outputs, strict=True):
             outputs = self._run_model(session, plan, rules["states"])

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 from torch.export import ExportedProgram
 
-from .._private_torch import pytree
+from .._pytorch.private_torch import pytree
 from . import builtins, scalars
 from .arithmetic import whole_arithmetic
 from .assertions import Assertions
@@ -26,11 +26,11 @@ class Aid(enum.Flag):
     FRESH = enum.auto()  # Starts from the module as it was before cairn first called it.
     NUMBERS = enum.auto()  # int(), float() and range() of a size stay symbolic.
     SCALARS = enum.auto()  # So do tensors that are computed from sizes.
-    FULL_LENGTH = enum.auto()  # See _rnn.longest_filling_time.
+    FULL_LENGTH = enum.auto()  # See rnn.longest_filling_time.
     GUESSES = enum.auto()  # A shape rule may take a size from the data to be a typical one.
     TWO_PASSES = enum.auto()  # A loop's second pass runs as it is, like its first.
     UNROLLED = enum.auto()  # All its passes do.
-    EXACT_SLICES = enum.auto()  # See _slicing.all_exact.
+    EXACT_SLICES = enum.auto()  # See slicing.all_exact.
 
 
 def _with_truths_as_tensors(result: Any) -> Any:

@@ -16,7 +16,7 @@ import sympy
 from torch import SymFloat, SymInt
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from .._private_torch import DIVISIONS, is_never_negative, python_text
+from .._pytorch.private_torch import DIVISIONS, is_never_negative, python_text
 
 _LONGEST_PERIOD = 4096
 _QUOTIENT = "cairn_quotient"  # An attribute of a SymFloat: a whole numerator and denominator.

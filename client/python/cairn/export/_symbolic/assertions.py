@@ -20,9 +20,10 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from .. import _private_torch, _rewrite
-from .._errors import is_users, users_line, users_line_in_text
-from .._guards import REQUIREMENT, branching_line
+from .. import _rewrite
+from .._errors import REQUIREMENT, is_users, users_line, users_line_in_text
+from .._limits.guards import branching_line
+from .._pytorch import private_torch
 
 aten = torch.ops.aten
 _PASSING = "inputs that pass the check at "
@@ -93,12 +94,12 @@ def _passing_outcome(frame: FrameType, is_equation: bool = False) -> bool | None
 
 def truth(tensor: torch.Tensor) -> bool:
     """In place of bool(tensor). Where only one outcome goes on, the graph checks for that one."""
-    frame = _users_frame() if isinstance(tensor, _private_torch.FakeTensor) else None
+    frame = _users_frame() if isinstance(tensor, private_torch.FakeTensor) else None
     if frame is None or (outcome := _passing_outcome(frame)) is None:
         # Asked from here, it counts as the user's branch and not as an operator's question.
         return bool(tensor.bool().item())
     line = users_line(traceback.extract_stack(frame))
-    _private_torch.assert_value(tensor.bool() == outcome, REQUIREMENT + _PASSING + line)
+    private_torch.assert_value(tensor.bool() == outcome, REQUIREMENT + _PASSING + line)
     return outcome
 
 
@@ -114,7 +115,7 @@ class Assertions:
 
     @contextlib.contextmanager
     def answering(self) -> Iterator[None]:
-        with _private_torch.assuming_of_data(self._answer):
+        with private_torch.assuming_of_data(self._answer):
             yield
 
     def _answer(self, condition: sympy.Basic, hints: dict[sympy.Symbol, int]) -> bool | None:

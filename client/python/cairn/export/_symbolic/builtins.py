@@ -14,7 +14,8 @@ from torch import SymFloat, SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .._errors import is_users
-from .._private_torch import FakeTensor
+from .._pytorch.private_torch import FakeTensor
+from .calls import as_number
 from .loops import Counted, Loops
 
 Scope = dict[str, Any]  # The globals of a file.
@@ -79,9 +80,9 @@ def symbolic_len(scopes: Sequence[Scope]) -> contextlib.AbstractContextManager[N
     return _shadowing(scopes, {"len": _len})
 
 
-def _number(kind: type, convert: Callable[[Any], Any]) -> type:
+def _number_class(kind: type, convert: Callable[[Any], Any]) -> type:
     def call(*args: Any, **kwargs: Any) -> Any:
-        value = args[0].item() if args and isinstance(args[0], Tensor) else next(iter(args), None)
+        value = as_number(args[0]) if args else None
         if isinstance(value, SymInt | SymFloat):
             return convert(value)
         return kind(value) if args and isinstance(args[0], Tensor) else kind(*args, **kwargs)
@@ -131,7 +132,10 @@ def symbolic_numbers(scopes: Sequence[Scope]) -> Iterator[None]:
         flag = {"is_causal": bool(kwargs["is_causal"])} if "is_causal" in kwargs else {}
         return attend(*args, **kwargs | flag)
 
-    numbers = {"int": _number(int, torch.sym_int), "float": _number(float, torch.sym_float)}
+    numbers = {
+        "int": _number_class(int, torch.sym_int),
+        "float": _number_class(float, torch.sym_float),
+    }
     with (
         _shadowing(scopes, numbers | {name: _reduction(name) for name in ("max", "min", "sum")}),
         patch.object(math, "sqrt", root),
@@ -152,7 +156,7 @@ def symbolic_loops(
         return loops.parts(value, 0) if is_varying else value
 
     def own_range(*bounds: Any) -> Any:
-        bounds = tuple(it.item() if isinstance(it, Tensor) else it for it in bounds)
+        bounds = tuple(map(as_number, bounds))
         is_symbolic = any(isinstance(it, SymInt) for it in bounds)
         return loops.range(*bounds) if is_symbolic else range(*bounds)
 

@@ -27,14 +27,15 @@ def _tensor_of_number(number: Any, dtype: Any = None, device: Any = None, **_: A
     return torch.scalar_tensor(number, dtype=dtype or usual, device=device)
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
+    """The element of a tensor, which may be a symbolic number. Anything else stays as it is."""
     return value.item() if isinstance(value, Tensor) else value
 
 
 def _with_numbers(index: Any) -> tuple[Any, ...]:
     """PyTorch 2.11 fixes a slice's bound if that is a tensor."""
     return tuple(
-        slice(_number(it.start), _number(it.stop), it.step) if isinstance(it, slice) else it
+        slice(as_number(it.start), as_number(it.stop), it.step) if isinstance(it, slice) else it
         for it in (index if isinstance(index, tuple) else (index,))
     )
 
@@ -57,7 +58,7 @@ def _assign_at(tensor: Tensor, index: Any, values: Any) -> None:
 
 
 def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
-    return torch.narrow(input, dim, _number(start), _number(length))
+    return torch.narrow(input, dim, as_number(start), as_number(length))
 
 
 def _are_equal(first: Tensor, second: Tensor) -> Any:

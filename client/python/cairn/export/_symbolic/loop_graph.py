@@ -16,7 +16,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from .. import _rewrite
 from .._errors import LoopError
-from .._private_torch import HigherOrderOperator
+from .._pytorch.private_torch import HigherOrderOperator
 
 aten = torch.ops.aten
 UNKNOWN = -1  # In a shape: a size that differs from pass to pass.

@@ -19,9 +19,9 @@ from torch import SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.overrides import TorchFunctionMode
 
-from .. import _private_torch
 from .._errors import LoopError, users_line
-from .._private_torch import pytree
+from .._pytorch import private_torch
+from .._pytorch.private_torch import pytree
 from . import loop_graph
 from .assertions import instructions_from
 from .loop_graph import UNKNOWN
@@ -84,7 +84,7 @@ class _Pass:
     def note_arguments(self, arguments: Any) -> None:
         for it in _tensors(arguments):
             if id(it) not in self.origins:
-                self._taken.setdefault(id(it), (it, _private_torch.times_written(it)))
+                self._taken.setdefault(id(it), (it, private_torch.times_written(it)))
 
     def note_results(self, place: int, name: str, results: Any) -> None:
         for number, it in enumerate(tensors := _tensors(results)):
@@ -94,8 +94,8 @@ class _Pass:
         self.calls[place, name] += bool(tensors)
 
     def written(self) -> list[Tensor]:
-        changed = (it for it, n in self._taken.values() if _private_torch.times_written(it) != n)
-        return list({id(it): it for it in map(_private_torch.base_of, changed)}.values())
+        changed = (it for it, n in self._taken.values() if private_torch.times_written(it) != n)
+        return list({id(it): it for it in map(private_torch.base_of, changed)}.values())
 
 
 class _Loop:
@@ -120,8 +120,8 @@ class _Loop:
         self._index = loop_graph.begin(torch.empty(0), first, count, self.line)
         self._passes = count - first
         index = self._index.item()
-        _private_torch.assert_size(index >= first)
-        _private_torch.assert_size(index < count)
+        private_torch.assert_size(index >= first)
+        private_torch.assert_size(index < count)
         for tensor in self._written:
             tensor.copy_(self._carry(tensor, list(tensor.shape)))
         return index

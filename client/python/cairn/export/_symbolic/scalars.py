@@ -16,10 +16,9 @@ import torch
 from torch import SymBool, SymInt, Tensor
 from torch.overrides import TorchFunctionMode
 
-from .. import _private_torch
-from .._errors import users_line
-from .._guards import REQUIREMENT
-from .._private_torch import FakeTensor, is_never_negative, pytree
+from .._errors import REQUIREMENT, users_line
+from .._pytorch import private_torch
+from .._pytorch.private_torch import FakeTensor, is_never_negative, pytree
 
 _TAKING_SIZES = {
     *("view", "reshape", "expand", "repeat", "narrow", "unfold", "split", "pad", "roll"),
@@ -75,7 +74,7 @@ def _of_two(name: str, a: _Ratio, b: _Ratio) -> _Ratio | None:
 def _whole_value(tensor: Tensor) -> int | None:
     if tensor.numel() != 1 or tensor.is_complex() or tensor.is_meta:
         return None
-    with _private_torch.untraced():
+    with private_torch.untraced():
         value = tensor.item()
     return value if isinstance(value, int) else int(value) if value.is_integer() else None
 
@@ -118,7 +117,7 @@ class Scalars(TorchFunctionMode):
 
     def _note(self, tensor: Tensor, formula: _Ratio | None) -> None:
         if formula is not None:
-            self._known[id(tensor)] = tensor, _private_torch.times_written(tensor), formula
+            self._known[id(tensor)] = tensor, private_torch.times_written(tensor), formula
 
     def _read(self, value: Any) -> _Ratio | None:
         if not isinstance(value, Tensor):
@@ -128,7 +127,7 @@ class Scalars(TorchFunctionMode):
             whole = _whole_value(value)
             return None if whole is None else _Ratio(whole)
         _, writes, formula = self._known.get(id(value), (value, None, None))
-        return formula if formula and writes == _private_torch.times_written(value) else None
+        return formula if formula and writes == private_torch.times_written(value) else None
 
     def _formula(self, name: str, args: Any, kwargs: Any, result: Tensor) -> _Ratio | None:
         given = [self._read(it) for it in args]
@@ -164,7 +163,7 @@ class Scalars(TorchFunctionMode):
             self._checked.add(id(value))
             line = users_line(traceback.extract_stack())
             message = f"{REQUIREMENT}sizes that are computed without a rounding error, at {line}"
-            _private_torch.assert_value(value == number, message)
+            private_torch.assert_value(value == number, message)
         return number
 
     def _with_numbers(self, argument: Any) -> Any:

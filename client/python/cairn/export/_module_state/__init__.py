@@ -1,0 +1,1 @@
+"""What a module remembers in Python from call to call, which a graph would lose."""

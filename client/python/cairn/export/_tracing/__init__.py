@@ -1,0 +1,1 @@
+"""One run of one of PyTorch's tracers, whose graph is not yet known to be right."""
