@@ -1,4 +1,4 @@
-"""A machine's GPUs, as tests/e2e/nvml_stand_in.c shows them. A test may change them at any time."""
+"""A machine's GPUs, as e2e/gpus/nvml_stand_in.c shows them. A test may change them at any time."""
 
 import shutil
 import subprocess
@@ -43,7 +43,7 @@ class Driver:
         self.env = {"LD_LIBRARY_PATH": str(folder)}
         self.xids = []
         self.fastest = []
-        source, library = ROOT / "tests/e2e/nvml_stand_in.c", folder / "libnvidia-ml.so.1"
+        source, library = ROOT / "tests/e2e/gpus/nvml_stand_in.c", folder / "libnvidia-ml.so.1"
         folder.mkdir()
         subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
         self.install(Card(81920, "Stand-in 1"), Card(16384, "Stand-in 2"))

@@ -55,7 +55,7 @@ class Choices:
 
 
 def add_pytorch(prefix: Path, choices: Choices) -> tuple[pytorch.PyTorch, list[Path]]:
-    """Gives its record, and the files that came with it and need libraries of the environment."""
+    """Adds PyTorch. Gives its record, and its files that need the environment's libraries."""
     repair = ["install", "PREFIX", *(["--cpu"] if choices.cpu_only else [])]
     if torch := choices.users_torch:
         repair += ["--python", torch.python]
@@ -67,7 +67,7 @@ def add_pytorch(prefix: Path, choices: Choices) -> tuple[pytorch.PyTorch, list[P
 
 
 def add_binaries(prefix: Path, choices: Choices) -> None:
-    """Every program in build/bin, the trainer, the C++ libraries, and all that they load."""
+    """Adds every program in build/bin, the trainer, the C++ libraries, and all that they load."""
     folder = prefix / "lib/cairn"
     folder.mkdir(parents=True)
     if choices.users_torch:
@@ -142,7 +142,7 @@ def listed_files(prefix: Path) -> set[Path]:
 
 
 def remove(file: Path) -> None:
-    """With what Python has compiled from it since, and the folders that are then empty."""
+    """Removes a file, what Python has compiled from it, and the folders that are then empty."""
     compiled = file.parent.glob(f"__pycache__/{glob.escape(file.stem)}.*.pyc")
     for path in [file, *(compiled if file.suffix == ".py" else [])]:
         path.unlink(missing_ok=True)

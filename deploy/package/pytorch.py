@@ -24,7 +24,7 @@ CLONE = Path(__file__).resolve().parents[2]
 
 @dataclass
 class PyTorch:
-    """A relative path starts at the folder of the record."""
+    """The record of one PyTorch. A relative path in it starts at the folder of the record."""
 
     version: str
     cuda: str  # Empty if it has none.
@@ -47,7 +47,7 @@ class PyTorch:
 
 
 def of_this_python() -> PyTorch:
-    """Exits with a message if there is no PyTorch that cairn can use."""
+    """Describes this Python's PyTorch. Exits with a message if it has none that cairn can use."""
     need = f"cairn needs PyTorch {OLDEST[0]}.{OLDEST[1]} or later"
     pip = f"{sys.executable} -m pip install --upgrade torch"
     found = importlib.util.find_spec("torch")
@@ -80,7 +80,7 @@ def of_this_python() -> PyTorch:
 
 
 def of(python: str) -> PyTorch:
-    """Raises OSError, with what the user should do."""
+    """Describes that Python's PyTorch. Raises OSError, with what the user should do."""
     asked = subprocess.run([python, __file__], capture_output=True, text=True, check=False)
     if asked.returncode != 0:
         raise OSError(asked.stderr.strip() or f"{python} is not a working Python")

@@ -60,7 +60,10 @@ def required_distributions() -> list[importlib.metadata.Distribution]:
 
 
 def _add_interpreter(home: Path) -> list[Path]:
-    """Gives the compiled files, whose libraries the caller must put in the folder above `home`."""
+    """Copies Python into `home`.
+
+    Gives its compiled files, whose libraries the caller must put in the folder above `home`.
+    """
     program = home / "bin/python3"
     place(Path(sys.executable).resolve(), program)
     libraries.set_search_path(program, "$ORIGIN/../..")
@@ -98,7 +101,10 @@ def _moved(torch: pytorch.PyTorch, packages: Path, start: Path) -> pytorch.PyTor
 
 
 def add_python_with_pytorch(prefix: Path) -> tuple[pytorch.PyTorch, list[Path]]:
-    """Gives the record, and the files for which lib/cairn must hold libraries."""
+    """Copies both into the installation.
+
+    Gives PyTorch's record, and the files for which lib/cairn must hold libraries.
+    """
     folder = prefix / "lib/cairn"
     home = folder / "python"
     compiled = _add_interpreter(home)
@@ -116,7 +122,7 @@ def add_python_with_pytorch(prefix: Path) -> tuple[pytorch.PyTorch, list[Path]]:
 
 
 def add_libtorch_for_cpus(prefix: Path) -> pytorch.PyTorch:
-    """Only what the trainer loads. PyPI's PyTorch cannot be imported without all of CUDA."""
+    """Copies only what the trainer loads. PyPI's PyTorch cannot be imported without all of CUDA."""
     folder = prefix / "lib/cairn"
     torch = pytorch.of_this_python()
     available = libraries.of_pytorch()

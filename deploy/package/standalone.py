@@ -40,7 +40,10 @@ def archives() -> set[Path]:
 
 
 def add_prebuilt(folder: Path) -> None:
-    """Files keep their times, so that a later build in `folder` compiles only what has changed."""
+    """Copies what the main build has made into `folder`.
+
+    Files keep their times, so that a later build there compiles only what has changed.
+    """
     shutil.rmtree(folder / "prebuilt", ignore_errors=True)
     (folder / "prebuilt/lib").mkdir(parents=True)
     for archive in archives():
@@ -52,7 +55,7 @@ def add_prebuilt(folder: Path) -> None:
 
 
 def compile_trainer(torch: pytorch.PyTorch, with_cuda: bool) -> list[Path]:
-    """Gives the trainer's libraries."""
+    """Compiles the trainer for that PyTorch, and gives its libraries."""
     # Ninja goes by the times of headers, which say nothing after pip has replaced them.
     key = repr((sys.prefix, torch.folder, torch.version_file, torch.library_sizes, with_cuda))
     folder = BUILD / "trainers" / hashlib.sha256(key.encode()).hexdigest()[:12]

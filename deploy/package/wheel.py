@@ -47,7 +47,7 @@ def _private_name(library: str) -> str:
 
 
 def _throws_into_pytorch(file: Path) -> bool:
-    """Such a file must use the process's own C++ runtime, as PyTorch does."""
+    """Whether its exceptions reach PyTorch. If so, it must use the process's own C++ runtime."""
     return file.name.startswith("libcairn_ops")
 
 

@@ -1,7 +1,10 @@
-"""cairn's Python package: see docs/writing/python.md.
+"""cairn's Python package. docs/writing/python.md is its manual.
 
 Building a graph and running inside a job need only the standard library; gRPC is loaded by the
 first call to a server. `cairn.ops`, `cairn.export` and `cairn.sisyphus` are imported by name.
+
+A public name stays in the module that defines it. A notebook's `@cairn.function` that uses the name
+imports it from there, and that import counts in its jobs' ids.
 """
 
 from . import job, kinds, params

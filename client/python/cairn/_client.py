@@ -44,17 +44,19 @@ def _enum(prefix: str, word: str, choices: Any) -> str:
 
 
 class Client:
-    """Talks to the server of the workspace `home`, by default found as the command line does.
+    """Talks to the server of a workspace. Jobs and targets are addressed as on the command line.
 
-    If no server is up, `submit` starts one with a worker. It lasts until `wait` has seen all that
-    was submitted end, until `close`, or until this process ends. A server that has gone away is
-    waited for, for `patience` seconds. Jobs and targets are addressed as on the command line.
+    `home` is the workspace, which by default is found as the command line finds it. If no server is
+    up, `submit` starts one with a worker. That lasts until `wait` has seen all submitted jobs end,
+    until `close`, or until this process ends. If a server goes away, the client waits `patience`
+    seconds for it to come back.
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None, patience: float = 120) -> None:
         self._connection = Connection(None if home is None else Path(home).resolve(), patience)
         # An embedded server runs only what was submitted to it, so its successor needs these again.
-        self._unsettled: dict[str, tuple[list[Message], str]] = {}  # With that server's address.
+        # By experiment: the requests that submitted it, and the address that they went to.
+        self._unsettled: dict[str, tuple[list[Message], str]] = {}
         self._flags: list[str] = []
 
     def __enter__(self) -> Client:
@@ -64,7 +66,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Stops this process's server and its jobs. They go on from there when submitted again."""
+        """Stops this process's server and its jobs, which resume when they are submitted again."""
         atexit.unregister(self.close)
         if self._unsettled and self._connection.own_server is not None:
             warn(f"stopping what is left of {', '.join(self._unsettled)}; wait() lets it finish")
@@ -77,7 +79,7 @@ class Client:
     # Running
 
     def plan(self, experiment: Submittable) -> Status:
-        """What `submit` would run, and why. Changes nothing."""
+        """Tells which jobs `submit` would run, and why. It changes nothing."""
         requests = [{"experiment": piece} for piece in experiment._pieces()]
         pieces = self._connection.call(lambda channel: list(channel.stream("Plan", requests)))
         return _replies.read_status(pieces)
@@ -91,7 +93,11 @@ class Client:
         mem: str | None = None,
         share_gpus: bool = False,
     ) -> Status:
-        """Returns once it is recorded. The rest sizes the worker, if this starts one."""
+        """Hands the experiment to the server, and returns once that has recorded it.
+
+        If no server is up, this starts one with a worker. `cpus`, `gpus` and `mem` say what that
+        worker offers, and `share_gpus` lets it use cards on which other programs run.
+        """
         gpu_list = None if gpus is None else ",".join(map(str, gpus)) or "none"
         sizes = {"cpus": cpus, "gpus": gpu_list, "mem": mem}
         flags = [f"--{name}={size}" for name, size in sizes.items() if size is not None]
@@ -124,9 +130,10 @@ class Client:
     def wait(
         self, *targets: str, timeout: float | None = None, quiet: bool = False, check: bool = True
     ) -> Status:
-        """Waits until nothing can progress, and shows progress on standard error.
+        """Waits until no job can progress, and shows progress on standard error unless `quiet`.
 
-        Raises TimeoutError after `timeout` seconds, and with `check` JobsFailed unless all is done.
+        Raises TimeoutError after `timeout` seconds. With `check`, it raises JobsFailed unless every
+        job is done.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
         monitor = Monitor(quiet)
@@ -157,13 +164,14 @@ class Client:
         return status
 
     def _hand_over(self, channel: Channel) -> None:
+        """Submits again what an embedded server had not finished, if another has replaced it."""
         for name, (requests, address) in list(self._unsettled.items()):
             if channel.endpoint.embedded and address != channel.endpoint.address:
                 _submit(channel, requests)
                 self._unsettled[name] = (requests, channel.endpoint.address)
 
     def _release(self) -> None:
-        """Gives the workspace back, unless something that was submitted can still progress."""
+        """Ends this process's own server, unless a submitted job can still progress."""
 
         def is_settled(name: str) -> bool:
             request = {"targets": [f"{name}/"]}
@@ -190,25 +198,33 @@ class Client:
     # Looking
 
     def status(self, *targets: str, states: Sequence[State] = ()) -> Status:
-        """Of all jobs if there are no targets. `states` filters the jobs, and not the counts."""
+        """The state of the targets' jobs, or of all jobs if there are no targets.
+
+        `states` chooses which jobs are listed. The counts still cover all of them.
+        """
         wanted = [_enum("JOB_STATE", state, State) for state in listed(states)]
         pieces = self._ask("GetStatus", targets=targets, states=wanted, with_values=True)
         return _replies.read_status(pieces)
 
     def experiments(self) -> dict[str, Mapping[State, int]]:
-        """Each one's counts, the one submitted last first."""
+        """How many jobs each experiment has in each state, the latest submission first."""
         reply = self._ask("ListExperiments")[0]
         return {one.name: _replies.read_counts(one.counts) for one in reply.experiments}
 
     def info(self, job: str) -> JobInfo:
+        """All that is known of one job, as `cairn info` shows it."""
         return _replies.read_info(self._ask("GetJob", job=job)[0])
 
     def why(self, job: str) -> list[str]:
-        """Why it is in its state, a sentence each."""
+        """The reasons why a job is in its state, a sentence each."""
         return list(self._ask("Explain", job=job)[0].reasons)
 
     def logs(self, job: str, attempt: int = 0, rank: int | None = None) -> str:
-        """By default of the latest attempt, and of the rank that failed first or else rank 0."""
+        """A job's log.
+
+        By default it is that of the latest attempt, and of the rank that failed first or else of
+        rank 0.
+        """
         pieces = self._ask("ReadLog", job=job, attempt=attempt, rank=rank)
         return b"".join(piece.data for piece in pieces).decode(errors="replace")
 
@@ -219,24 +235,27 @@ class Client:
         return reply.output
 
     def get(self, address: str) -> Any:
-        """The value at JOB.OUTPUT or JOB.OUTPUT.KEY; of a file or folder, its Path."""
+        """The value at JOB.OUTPUT or JOB.OUTPUT.KEY. For a file or folder, it is the Path."""
         output = _replies.read_output(self._output(address))
         return output.path or output.value
 
     def path(self, address: str, *, unfinished: bool = False) -> Path:
-        """With `unfinished`, also of a file that a running job is still writing."""
+        """Where the file or folder at JOB.OUTPUT is.
+
+        With `unfinished`, it may also be one that a running job is still writing.
+        """
         output = self._output(address, unfinished)
         if not output.path:
             raise UsageError(f"{address} is a value, and has no path; use get()")
         return Path(output.path)
 
     def read(self, address: str) -> bytes:
-        """A file's bytes, also for a client that does not see the workspace."""
+        """A file's bytes. They come through the server, so the workspace need not be in sight."""
         self._output(address)
         return b"".join(piece.data for piece in self._ask("ReadOutput", address=address))
 
     def curves(self, *targets: str) -> dict[str, dict[str, Curve]]:
-        """By `experiment/job`, and then by the curve's name."""
+        """The curves that jobs have reported, by `experiment/job` and then by the curve's name."""
         return _replies.read_curves(self._ask("GetCurves", targets=targets)[0])
 
     def plot(
@@ -248,7 +267,11 @@ class Client:
         width: int = 0,
         height: int = 0,
     ) -> Plot:
-        """Overlays the jobs' curves. Sizes are in pixels, or for "text" in characters."""
+        """Draws the jobs' curves over each other.
+
+        `curves` chooses among them, and `log` makes the vertical axis logarithmic. `width` and
+        `height` are in pixels, or for the format "text" in characters.
+        """
         [reply] = self._ask(
             "Plot",
             targets=targets,
@@ -268,7 +291,11 @@ class Client:
         format: TableFormat = "text",
         decimals: int | None = None,
     ) -> Table:
-        """The jobs' values by their labels. The lowest is best, except of those in `maximize`."""
+        """A table of the jobs' values, with a row for each set of labels.
+
+        `values` chooses the columns. The lowest number in a column counts as its best, unless the
+        column is named in `maximize`.
+        """
         [reply] = self._ask(
             "GetTable",
             targets=targets,
@@ -285,7 +312,7 @@ class Client:
         since: datetime | timedelta | None = None,
         max_jobs: int | None = None,
     ) -> UsageReport:
-        """What attempts asked for and used, of all that ever ran if there are no targets.
+        """The resources that attempts asked for and used. Without targets, all attempts count.
 
         `since` is a time, or a duration before now. `max_jobs` lists only the costliest jobs.
         """
@@ -300,27 +327,37 @@ class Client:
         )
         return read_usage_report(pieces)
 
-    # Steering. Each is the verb of its name, and returns how many jobs it affected.
+    # Steering
 
     def retry(self, *targets: str) -> int:
+        """Gives failed and cancelled jobs another try, from their saved state. Returns how many."""
         return self._steer("RETRY", targets)
 
     def rerun(self, *targets: str, alone: bool = False) -> int:
+        """Redoes jobs from the start, and all that follows them. Returns how many.
+
+        With `alone`, what follows is only marked as stale, and only if an output changes.
+        """
         return self._steer("RERUN_ALONE" if alone else "RERUN", targets)
 
     def accept(self, *targets: str) -> int:
+        """Keeps results that an edit has made stale, or brings them back. Returns how many."""
         return self._steer("ACCEPT", targets)
 
     def cancel(self, *targets: str) -> int:
+        """Stops jobs, unless another experiment wants them too. Returns how many."""
         return self._steer("CANCEL", targets)
 
     def hold(self, *targets: str) -> int:
+        """Keeps jobs from starting. Returns how many."""
         return self._steer("HOLD", targets)
 
     def release(self, *targets: str) -> int:
+        """Lets held jobs start. Returns how many."""
         return self._steer("RELEASE", targets)
 
     def forget(self, *experiments: str) -> int:
+        """Cancels experiments and leaves their files to `cairn gc`. Returns how many jobs."""
         return self._steer("FORGET", experiments)
 
     def _steer(self, action: str, targets: Sequence[str]) -> int:
@@ -348,7 +385,7 @@ def _submit(channel: Channel, requests: list[Message]) -> list[Any]:
 
 
 def submission(experiment: Submittable) -> list[Message]:
-    """Requests that change nothing more when they are sent again."""
+    """The requests that submit it. They carry an id, so that sending them twice does no harm."""
     requests: list[Message] = [{"experiment": piece} for piece in experiment._pieces()]
     requests[0]["request_id"] = secrets.token_hex(16)
     return requests
@@ -358,7 +395,7 @@ _default_clients: dict[tuple[object, ...], Client] = {}
 
 
 def default_client() -> Client:
-    """One for all experiments of a workspace, so that they share an embedded server."""
+    """The client that all experiments of a workspace share, and with it one embedded server."""
     key = (os.getpid(), locate_workspace(), os.environ.get("CAIRN_SERVER"))
     if key not in _default_clients:
         _default_clients[key] = Client()

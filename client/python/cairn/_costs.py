@@ -11,42 +11,54 @@ from ._replies import enum_word
 
 @dataclass(frozen=True)
 class DeviceTime:
-    """Sums over GPUs, or over cpus: two for an hour are 7200 seconds."""
+    """Time summed over GPUs, or over cpus: two of them for an hour are 7200 seconds."""
 
     requested_seconds: float
-    measured_seconds: float  # The part of that for which the use is known.
-    used_seconds: float | None  # Within that part; None if there is none.
-    estimated_seconds: float  # The part of `measured_seconds` that a job reported itself.
-    failed_seconds: float  # The part of `requested_seconds` in failed or lost attempts.
+    """What the attempts asked for."""
+    measured_seconds: float
+    """The part of `requested_seconds` for which the use is known."""
+    used_seconds: float | None
+    """What was used of `measured_seconds`, or None if nothing was measured."""
+    estimated_seconds: float
+    """The part of `measured_seconds` for which a job reported the use itself."""
+    failed_seconds: float
+    """The part of `requested_seconds` that went to failed or lost attempts."""
 
 
 @dataclass(frozen=True)
 class Cost:
-    """A figure is None if it was not measured, or not asked for."""
+    """What some attempts cost. A figure is None if it was not measured or not asked for."""
 
     attempts: int
     failed_attempts: int
     running_attempts: int
-    unreported_attempts: int  # They count only until they were last known to run.
+    unreported_attempts: int
+    """Those whose end was never reported. They count until they were last known to run."""
     gpu: DeviceTime
     cpu: DeviceTime
     peak_memory_bytes: int | None
-    requested_memory_bytes: int | None  # By the attempt with that peak.
+    requested_memory_bytes: int | None
+    """What the attempt with the highest peak of memory asked for."""
     longest_seconds: float | None
-    requested_time_seconds: float | None  # By the longest attempt.
+    requested_time_seconds: float | None
+    """What the longest attempt asked for."""
 
 
 @dataclass(frozen=True)
 class UsageReport:
-    """In each mapping, the costliest comes first."""
+    """What `Client.usage` gives. In each mapping, the costliest entry comes first."""
 
-    total: Cost  # A job that experiments share counts once here.
+    total: Cost
+    """A job that several experiments share counts once here."""
     experiments: Mapping[str, Cost]
-    outcomes: Mapping[str, Cost]  # By "succeeded", "out_of_memory", "running" and so on.
-    jobs: Mapping[str, Cost]  # By `experiment/job`.
+    outcomes: Mapping[str, Cost]
+    """By how attempts ended: "succeeded", "out_of_memory", "running" and so on."""
+    jobs: Mapping[str, Cost]
+    """By `experiment/job`."""
     job_count: int
     shared_job_count: int
-    adopted_job_count: int  # Results from colleagues, whose cost is not known here.
+    adopted_job_count: int
+    """How many results were taken from colleagues. Their cost is not known here."""
 
 
 def _read_fields(message: Any, kind: type[Cost | DeviceTime]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ class Unavailable(Error):
 
 
 class JobsFailed(Error):
-    """Not every job that was waited for is done. `status` is the `Status` of them all."""
+    """Not every job that was waited for is done. `status` is the `Status` of all of them."""
 
     def __init__(self, message: str, status: Any) -> None:
         super().__init__(message)
@@ -30,6 +30,8 @@ class JobsFailed(Error):
 
 
 class Place(NamedTuple):
+    """A line of the user's code."""
+
     file: str
     line: int
 
@@ -54,6 +56,7 @@ def user_place() -> Place:
 
 
 def suggest(word: object, names: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest of the names, or else all."""
     choices = sorted(names)
     if nearest := difflib.get_close_matches(str(word), choices, n=1):
         return f"did you mean '{nearest[0]}'?"

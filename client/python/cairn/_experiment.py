@@ -49,7 +49,7 @@ _FUNCTION_FIELDS = {
 
 
 class Winner(SelectJob):
-    """What `argmin` and `argmax` give."""
+    """The job that `argmin` and `argmax` add. Its outputs tell which candidate won."""
 
     @property
     def file(self) -> File:
@@ -58,11 +58,11 @@ class Winner(SelectJob):
 
 
 class Experiment(Kinds):
-    """A graph of jobs, with a method for each kind.
+    """A graph of jobs. It has a method for each kind, which adds a job of that kind.
 
-    `name` is by default that of the calling file, without its ending. Relative paths start at that
-    file's folder, or in a notebook at the current one. Jobs that run your own programs do so in
-    `environment`, unless they name another, or "none".
+    `name` is by default the name of the calling file, without its ending. Relative paths start at
+    that file's folder, or in a notebook at the current one. Jobs that run your own programs do so
+    in `environment`, unless they name another, or "none".
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Experiment(Kinds):
 
     @property
     def jobs(self) -> Mapping[str, Job]:
-        """By full name, as in `train[size=128]`."""
+        """The jobs that have been added, by their full names, such as `train[size=128]`."""
         return self._jobs
 
     # Building
@@ -145,9 +145,11 @@ class Experiment(Kinds):
         files: Iterable[PathParam] | None = None,
         **options: Unpack[Options],
     ) -> Winner:
-        """Chooses the job with the lowest metric; `winner.label["AXIS"]` is its label.
+        """Adds a job that chooses the lowest of the metrics.
 
-        It chooses over the axes in `over`, by default those in which the candidates differ.
+        It chooses over the axes in `over`, by default those in which the candidates' labels differ.
+        The winner's label is then the output `label["AXIS"]`. `files` has an entry for each metric,
+        and the winner's becomes the output `file`.
         """
         return self._choose("min", metrics, name, files, options)
 
@@ -159,7 +161,7 @@ class Experiment(Kinds):
         files: Iterable[PathParam] | None = None,
         **options: Unpack[Options],
     ) -> Winner:
-        """Like `argmin`, for the highest."""
+        """Like `argmin`, but chooses the highest."""
         return self._choose("max", metrics, name, files, options)
 
     def _choose(
@@ -229,7 +231,11 @@ class Experiment(Kinds):
         return job
 
     def _check_redefinition(self, job: Job, spec: Message) -> None:
-        """A helper may add one job twice, and a notebook's cell may be edited and run again."""
+        """Refuses a second job of one name.
+
+        Two cases are allowed: a helper that adds the very same job twice, and a notebook's cell
+        that is edited and run again.
+        """
         earlier = self._jobs.get(job.name)
         if earlier is None or self._specs[job.name] == spec | {"source": _source(earlier._place)}:
             return
@@ -242,7 +248,7 @@ class Experiment(Kinds):
     def _locate_file(
         self, record: Mapping[str, Any], field: str, options: Options
     ) -> Mapping[str, Any]:
-        """The FILE of FILE:FUNCTION is a path like any other, unless it names a part of `code`."""
+        """Makes the FILE of a FILE:FUNCTION absolute, unless it names a part of `code`."""
         python = record.get(field)
         if not isinstance(python, str) or ".py:" not in python:
             return record
@@ -329,6 +335,7 @@ class Experiment(Kinds):
 
     @property
     def client(self) -> Client:
+        """The client that the experiment was given, or else the workspace's shared one."""
         if collected is not None:
             raise UsageError(
                 "the command line submits this recipe itself; "
@@ -341,6 +348,7 @@ class Experiment(Kinds):
         return f"{self.name}/"  # A job may have the name of its experiment.
 
     def plan(self) -> Status:
+        """Tells which jobs `submit` would run, and why. It changes nothing."""
         return self.client.plan(self)
 
     def submit(
@@ -351,11 +359,13 @@ class Experiment(Kinds):
         mem: str | None = None,
         share_gpus: bool = False,
     ) -> Status:
+        """Hands the experiment to the server and returns. The arguments are `Client.submit`'s."""
         return self.client.submit(self, cpus=cpus, gpus=gpus, mem=mem, share_gpus=share_gpus)
 
     def wait(
         self, *, timeout: float | None = None, quiet: bool = False, check: bool = True
     ) -> Status:
+        """Waits until none of its jobs can progress. The arguments are `Client.wait`'s."""
         return self.client.wait(self._target, timeout=timeout, quiet=quiet, check=check)
 
     def run(
@@ -368,7 +378,7 @@ class Experiment(Kinds):
         quiet: bool = False,
         check: bool = True,
     ) -> Status:
-        """Submits and waits. An interruption stops the jobs if they run in this process's care."""
+        """Submits and waits. If this process started the server, an interruption stops the jobs."""
         self.submit(cpus=cpus, gpus=gpus, mem=mem, share_gpus=share_gpus)
         try:
             return self.wait(quiet=quiet, check=check)
@@ -377,6 +387,7 @@ class Experiment(Kinds):
             raise
 
     def status(self) -> Status:
+        """The state of each of its jobs."""
         return self.client.status(self._target)
 
     def _targets(self, jobs: Sequence[str]) -> list[str]:
@@ -385,7 +396,7 @@ class Experiment(Kinds):
     def plot(
         self, *jobs: str, format: PlotFormat = "svg", curves: Sequence[str] = (), log: bool = False
     ) -> Plot:
-        """Of the named jobs or sweeps, or of all."""
+        """Draws the curves of the named jobs or sweeps, or of all, as `Client.plot` does."""
         return self.client.plot(*self._targets(jobs), format=format, curves=curves, log=log)
 
     def table(
@@ -396,7 +407,7 @@ class Experiment(Kinds):
         format: TableFormat = "text",
         decimals: int | None = None,
     ) -> Table:
-        """Of the named jobs or sweeps, or of all."""
+        """A table of the values of the named jobs or sweeps, or of all, as `Client.table` gives."""
         return self.client.table(
             *self._targets(jobs), values=values, maximize=maximize, format=format, decimals=decimals
         )
@@ -407,7 +418,7 @@ def _source(place: Place) -> Message:
 
 
 def _merge(labels: Iterable[Mapping[str, str]]) -> tuple[dict[str, str], list[str]]:
-    """The labels on which all agree that have their axis, and the axes on which they do not."""
+    """Gives the labels on which no two of the sets disagree, and the axes on which some do."""
     merged: dict[str, str] = {}
     differing: set[str] = set()
     for one in labels:

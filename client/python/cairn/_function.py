@@ -25,7 +25,10 @@ _FIRST_ENVIRONMENT = dict(os.environ)
 
 
 def _refuse_changed_variables(name: str, snapshot: Snapshot) -> None:
-    """The job would read another value than the recipe's, and its id would not tell them apart."""
+    """Refuses a function that reads an environment variable which the recipe has set.
+
+    The job would read another value than the recipe's, and its id would not tell them apart.
+    """
     for variable, value in os.environ.items():
         if _FIRST_ENVIRONMENT.get(variable) == value:
             continue
@@ -40,7 +43,7 @@ def _refuse_changed_variables(name: str, snapshot: Snapshot) -> None:
 
 
 class Function:
-    """A decorated function. Calling it runs nothing, and gives a Call for `Experiment.add`.
+    """What `@cairn.function` makes. Calling it runs nothing, but gives a Call for `Experiment.add`.
 
     The function as it was written is `__wrapped__`.
     """

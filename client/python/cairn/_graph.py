@@ -19,25 +19,36 @@ Label: TypeAlias = str | int | float | bool | None
 
 
 class Needs(TypedDict, total=False):
-    """Resources on each node. Sizes and times need their unit, as in "4G" and "2h"."""
+    """The resources that a job needs on each node. Sizes and times have a unit: "4G", "2h"."""
 
     cpu: int
+    """How many cores. The default is 1."""
     mem: str
-    gpu: float  # Whole cards, or a part of one such as 0.25.
+    """A limit on its memory."""
+    gpu: float
+    """How many cards, or a part of one such as 0.25."""
     gpu_mem: str
+    """The least memory that each of its cards must have."""
     nodes: int
+    """On how many different workers it runs at once."""
     time: str | timedelta
+    """A limit on its running time."""
     min_time: str | timedelta
+    """For a job that saves its state as it goes: the least time that a worker must have left."""
     silence: str | timedelta
+    """The job is stopped once it has written neither log nor events for this long."""
     labels: Sequence[str]
+    """Labels that the worker must have."""
     stage: bool
+    """Whether it reads its inputs from copies on its node's own disk."""
 
 
 @dataclass(frozen=True)
 class Environment:
-    """A virtual environment, a conda environment or an Apptainer image, where a path will not do.
+    """A virtual environment, a conda environment or an Apptainer image, with further settings.
 
-    `id` counts in place of its content. `binds` are further folders to show inside an image.
+    `id` counts in jobs' ids in place of its content. `binds` are further folders to show inside an
+    image. If neither is needed, a plain path does the same.
     """
 
     path: str | os.PathLike[str]
@@ -52,15 +63,25 @@ class Options(TypedDict, total=False):
     """What every job takes besides its kind's parameters."""
 
     at: Mapping[str, Label]
+    """Its labels. `{"size": 128}` makes the job `train` into `train[size=128]`."""
     over: Sequence[str]
+    """The axes whose labels it does not inherit from the jobs that it refers to."""
     needs: Needs
+    """Its resources on each node."""
     ranks: int
+    """How many processes it has in all. The default is one on each node."""
     retries: int
+    """How often it runs again after a failure of its own."""
     priority: int
+    """Jobs with a higher one start first."""
     salt: str | int
+    """Makes a distinct job of an otherwise equal one."""
     code: Sequence[str | os.PathLike[str]]
+    """Files and folders that are copied when it is submitted, and count in its id."""
     version: int
+    """A number that counts in its id in place of its code."""
     environment: EnvironmentParam
+    """What it runs in, or "none"."""
 
 
 @dataclass(frozen=True)
@@ -75,13 +96,15 @@ class Input:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Reference:
+    """Stands for a job's output, which need not exist yet. It can be passed to other jobs."""
+
     job: Job
     output: str
     key: str = ""
 
     @property
     def address(self) -> str:
-        """As `cairn get` and `cairn path` take it."""
+        """Its name as `cairn get` and `cairn path` take it."""
         return f"{self.job.address}.{self.output}{'.' + self.key if self.key else ''}"
 
     def __repr__(self) -> str:
@@ -127,11 +150,11 @@ class File(Reference):
     """A file or folder that a job makes."""
 
     def path(self) -> Path:
-        """Where it is, once it is made."""
+        """Where it is. Its job must have made it."""
         return self.job.experiment.client.path(self.address)
 
     def read(self) -> bytes:
-        """A file's bytes, which come through the server."""
+        """A file's bytes. They come through the server, so the workspace need not be in sight."""
         return self.job.experiment.client.read(self.address)
 
 
@@ -139,13 +162,13 @@ class Value(Reference):
     """A value that a job reports."""
 
     def __getitem__(self, key: str | int) -> Value:
-        """One entry of it."""
+        """Stands for one entry of a value that is a dict or a list."""
         if self.key:
             raise UsageError(f"{self.address} is an entry already; pass it on whole")
         return replace(self, key=str(key))
 
     def get(self) -> Any:
-        """What it is, once its job is done."""
+        """The value itself. Its job must be done."""
         return self.job.experiment.client.get(self.address)
 
 
@@ -197,14 +220,14 @@ class Job:
 
     @property
     def address(self) -> str:
-        """As the command line takes it."""
+        """Its name as the command line takes it: `experiment/job`."""
         return f"{self.experiment.name}/{self.name}"
 
     def __repr__(self) -> str:
         return f"<cairn.Job {self.address}>"
 
     def __getitem__(self, output: str) -> Any:
-        """A File, a Value or Parts. What is not known here is a File for the server to check."""
+        """The output of that name. An unknown name gives a File, which the server then checks."""
         if not isinstance(output, str):
             raise UsageError(f"{self.name} is one job; its outputs are {', '.join(self._forms)}")
         return self._forms.get(output, File)(self, output)
@@ -221,18 +244,21 @@ class Job:
         __getattr__ = _output
 
     def info(self) -> JobInfo:
+        """All that is known of it, as `cairn info` shows it."""
         return self.experiment.client.info(self.address)
 
     def logs(self, attempt: int = 0, rank: int | None = None) -> str:
+        """Its log, by default that of the latest attempt. See `Client.logs`."""
         return self.experiment.client.logs(self.address, attempt, rank)
 
     def curves(self) -> dict[str, Curve]:
-        """What it has reported so far."""
+        """The curves that it has reported so far, by name."""
         return self.experiment.client.curves(self.address).get(self.address, {})
 
     def plot(
         self, *, format: PlotFormat = "svg", curves: Sequence[str] = (), log: bool = False
     ) -> Plot:
+        """Draws its curves, as `Client.plot` does."""
         return self.experiment.client.plot(self.address, format=format, curves=curves, log=log)
 
 

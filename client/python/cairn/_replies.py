@@ -32,8 +32,11 @@ def enum_word(message: Any, field: str) -> str:
 
 @dataclass(frozen=True)
 class Progress:
+    """How far a running job says that it is: `done` of `total`, counted in `unit`."""
+
     done: float
-    total: float  # 0 if the job does not know.
+    total: float
+    """It is 0 if the job does not know."""
     unit: str
     seconds_left: float | None
     message: str
@@ -43,36 +46,49 @@ class Progress:
 class Usage:
     """How well a job uses its hardware. A figure is None if the job does not report it."""
 
-    gpu_utilization: float | None = None  # The share of the time, from 0 to 1.
+    gpu_utilization: float | None = None
+    """The share of the time in which its GPUs were busy, from 0 to 1."""
     gpu_memory_bytes: int | None = None
-    data_wait: float | None = None  # The share of the time, from 0 to 1.
+    data_wait: float | None = None
+    """The share of the time in which it waited for data, from 0 to 1."""
     audio_hours_per_hour: float | None = None
 
 
 @dataclass(frozen=True)
 class JobStatus:
+    """One job, as `cairn status` lists it."""
+
     experiment: str
     name: str
     id: str
     kind: str
     state: State
     attempts: int
+    """How often it was started."""
     stale: bool
-    detail: str  # Why it failed or is stale; in a plan, why it would run.
+    """Whether it is done, but its code or its inputs have changed since."""
+    detail: str
+    """Why it failed or is stale; in a plan, why it would run."""
     progress: Progress | None
-    latest: Mapping[str, float]  # The newest point of its curves.
+    latest: Mapping[str, float]
+    """The newest point of its curves."""
     values: Mapping[str, Any]
-    # Of a running job: what seems amiss, such as a GPU that sits idle.
+    """The values that it reported, once it is done."""
     warning: str = field(default="", kw_only=True)
+    """What seems amiss with a running job, such as a GPU that sits idle."""
 
     @property
     def address(self) -> str:
+        """Its name as the command line takes it, or its id if it has no name any more."""
         return f"{self.experiment}/{self.name}" if self.name else self.id
 
 
 @dataclass(frozen=True)
 class Status:
-    """`status["train[size=128]"]` is one job. That of a submission has the counts only."""
+    """The state of some jobs. `status["train[size=128]"]` is one of them.
+
+    The status that `submit` returns has the counts, but no list of jobs.
+    """
 
     counts: Mapping[State, int]
     jobs: Sequence[JobStatus]
@@ -96,16 +112,20 @@ class Status:
 
 @dataclass(frozen=True)
 class Python:
+    """A Python that an attempt ran."""
+
     interpreter: Path
     version: str
-    packages: Mapping[str, str]  # Their versions, by name.
+    packages: Mapping[str, str]
+    """The version of each package, by its name."""
 
 
 @dataclass(frozen=True)
 class Software:
-    """What an attempt ran in. The first three are of its environment, if it names one."""
+    """What an attempt ran in. `type`, `path` and `digest` are its environment's, if any."""
 
-    type: str  # "venv", "conda" or "image".
+    type: str
+    """One of "venv", "conda" and "image"."""
     path: Path | None
     digest: str
     pythons: Sequence[Python]
@@ -114,55 +134,79 @@ class Software:
 
 @dataclass(frozen=True)
 class Attempt:
+    """One run of a job. A job that is retried or preempted has several."""
+
     number: int
-    outcome: str  # Such as "succeeded" or "out_of_memory"; empty while it runs.
+    outcome: str
+    """How it ended, such as "succeeded" or "out_of_memory". It is empty while it runs."""
     message: str
+    """Why it failed."""
     workers: Sequence[str]
+    """The worker of each node."""
     started: datetime
     seconds: float
     cpu_seconds: float
     peak_memory_bytes: int
     path: Path
-    usage: Usage = Usage()  # The latest that it reported.
-    sources: Sequence[Path] = ()  # Your own files that it ran.
+    """The working folder of its rank 0."""
+    usage: Usage = Usage()
+    """The latest that it reported."""
+    sources: Sequence[Path] = ()
+    """Your own files that it ran."""
     software: Software | None = None
 
 
 @dataclass(frozen=True)
 class Output:
-    path: Path | None  # Of a file or folder.
+    """What a job has made: a file or folder at `path`, or else a `value`."""
+
+    path: Path | None
+    """It is None for a value."""
     value: Any
     digest: str
+    """The SHA-256 of its content."""
     size_bytes: int
     removed: bool
+    """Whether its files have been deleted since."""
 
 
 @dataclass(frozen=True)
 class JobInfo(JobStatus):
+    """All that is known of one job, as `cairn info` shows it."""
+
     names: Sequence[str]
+    """Each `experiment/job` that stands for it."""
     params: Mapping[str, Any]
     history: Sequence[Attempt]
+    """Its attempts."""
     outputs: Mapping[str, Output]
-    log_tail: str  # Of a failed job.
+    log_tail: str
+    """The end of its log, if it has failed."""
     canonical_form: str
-    usage: Usage = Usage()  # That of its last attempt.
-    software: Software | None = None  # What its result was made in, or else its last attempt.
+    """The text whose SHA-256 is its id."""
+    usage: Usage = Usage()
+    """That of its last attempt."""
+    software: Software | None = None
+    """What its result was made in, or else what its last attempt ran in."""
 
 
 @dataclass(frozen=True)
 class Curve:
+    """The points that a job has logged under one name: a value for each step."""
+
     steps: Sequence[int]
     values: Sequence[float]
 
 
 @dataclass(frozen=True, repr=False)
 class Plot:
-    """A notebook shows it, and one in the format "text" can be printed."""
+    """A picture of curves. A notebook shows it, and one in the format "text" can be printed."""
 
     format: PlotFormat
     data: bytes
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes it to a file. An ending of .svg or .png must be that of its format."""
         ending = Path(path).suffix.lower()[1:]
         if ending in ("svg", "png") and ending != self.format:
             raise UsageError(f'this plot is not {ending.upper()}; ask for format="{ending}"')
@@ -180,18 +224,22 @@ class Plot:
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """Printing it gives `text`, and `pandas.DataFrame(table.rows)` a data frame."""
+    """Jobs' values by their labels. Print it, or give its `rows` to `pandas.DataFrame`."""
 
     label_columns: Sequence[str]
     value_columns: Sequence[str]
-    # Labels are text, a value that is not there is None, and "state" is that of the row's jobs, or
-    # "stale".
     rows: Sequence[Mapping[str, Any]]
-    # For each row, the columns that hold only the latest point of a job that is not done.
+    """Each has its labels as text, its values, and a "state".
+
+    A value that is not there is None. The state is that of the row's jobs, or "stale".
+    """
     partial: Sequence[Sequence[str]]
-    constants: Mapping[str, str]  # The labels that all rows share.
+    """For each row, the columns that hold only the latest point of a job that is not done."""
+    constants: Mapping[str, str]
+    """The labels that all rows share."""
     text: str
-    stale: Sequence[Sequence[str]] = ()  # For each row, the columns that are out of date.
+    stale: Sequence[Sequence[str]] = ()
+    """For each row, the columns that are out of date."""
 
     def __repr__(self) -> str:
         return self.text

@@ -17,9 +17,9 @@ declared: set[str] = set()
 
 
 def setting(name: str, default: T) -> T:
-    """What `cairn run recipe.py --set NAME=VALUE` gave, as the type of `default`; or `default`.
+    """The value that `cairn run recipe.py --set NAME=VALUE` gave, or else `default`.
 
-    A path given that way is relative to the current folder.
+    It is read as the type of `default`. A path given that way is relative to the current folder.
     """
     declared.add(name)
     return read_like(default, given[name], f"--set {name}") if name in given else default

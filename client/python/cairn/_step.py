@@ -11,19 +11,27 @@ if TYPE_CHECKING:
 class Batch:
     """This rank's share of a batch. The tensors are on the model's device, padded with zeros."""
 
-    inputs: "Tensor"  # [batch, time, dim], or [batch, samples] for waveforms.
+    inputs: "Tensor"
+    """The frames as (batch, time, dim), or waveforms as (batch, samples)."""
     input_lengths: "Tensor"
-    labels: "Tensor"  # [batch, most]
+    labels: "Tensor"
+    """As (batch, the most labels that a sequence has)."""
     label_lengths: "Tensor"
-    step: int = 1  # The update that it belongs to, from 1. For dev data, the last one.
+    step: int = 1
+    """The update that it belongs to, counted from 1. For dev data, it is the last update."""
     epoch: int = 1
     ids: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Loss:
-    """An update minimises `scale * total / count`, with both summed over its batches and ranks."""
+    """A sum of losses, and how many things it is the sum over.
+
+    An update minimises `scale * total / count`, where `total` and `count` are each summed over the
+    update's batches and ranks.
+    """
 
     total: "Tensor | float"
     count: "Tensor | float"
-    scale: float = 1.0  # With 0 it is only reported.
+    scale: float = 1.0
+    """With 0, the loss is only reported."""

@@ -46,7 +46,7 @@ _listening = False
 
 @dataclass(frozen=True)
 class Info:
-    """The job file. Outside a job, `id` is empty."""
+    """What a job is told about itself. Outside a job, `id` is empty."""
 
     id: str = ""
     name: str = ""
@@ -60,6 +60,7 @@ class Info:
 
 @functools.cache
 def info() -> Info:
+    """The id, name, attempt, rank, parameters and needs of the job that this process is in."""
     if not (path := os.environ.get("CAIRN_JOB")):
         return Info()
     file = json.loads(Path(path).read_bytes())
@@ -69,9 +70,10 @@ def info() -> Info:
 
 
 def param(name: str, default: T) -> T:
-    """An entry of a command's `env`, as the type of `default`; or `default`.
+    """An entry of a command's `env`, read as the type of `default`; or else `default`.
 
-    Outside a job it is the environment variable. A function has its arguments instead.
+    Outside a job it is the environment variable of that name. A `@cairn.function` has its arguments
+    instead.
     """
     given = info().params.get("env", {}) if info().id else os.environ
     if name not in given:
@@ -169,15 +171,16 @@ def checkpoint(
 
 
 def resume_path() -> Path | None:
-    """The last checkpoint of an earlier attempt."""
+    """The last checkpoint of an earlier attempt, or None if there is none to resume from."""
     path = os.environ.get("CAIRN_RESUME")
     return Path(path) if path else None
 
 
 def preempted() -> bool:
-    """Whether the job has been told to stop: save a checkpoint and return, within the grace.
+    """Whether the job has been told to stop. If so, it should save a checkpoint and return.
 
-    From its first call in the main thread on, SIGTERM no longer ends the process.
+    It is killed once its grace period is over. From the first call of this in the main thread on,
+    SIGTERM no longer ends the process.
     """
     global _listening
     if not _listening and threading.current_thread() is threading.main_thread():

@@ -129,10 +129,12 @@ def test_heavy_libraries_stay_in_their_folders(sources):
 def test_what_is_special_to_a_kind_is_in_its_declaration(sources):
     kinds = re.findall(r"^## (\w+)$", (ROOT / "docs/writing/kinds.md").read_text(), re.MULTILINE)
     assert {"train", "function"} <= set(kinds)
+    declarations = r"proto/spec/kinds/(?!(kinds|describe|families|returnn_config)\.)"
     wrong = [
         f"{source}: {statement.strip()}"
         for source, text in sources.items()
-        if re.match(r"server/|storage/db/|worker/agent/|proto/(spec/(?!kinds/)|workspace)", source)
+        if re.match(r"server/|storage/db/|worker/agent/|proto/(spec|workspace)/", source)
+        if not re.match(declarations, source)
         for statement in text.split(";")
         if re.search(f'"({"|".join(kinds)})"', statement) and re.search(r"(?i)kind", statement)
     ]

@@ -44,7 +44,7 @@ def _slots(value: Any) -> dict[str, Any]:
 
 
 def _contents(holder: Any) -> dict[Any, Any]:
-    """What can be replaced in it, by key."""
+    """The parts of an object that can be replaced in it, by their keys."""
     if isinstance(holder, dict):
         return dict(holder)
     if isinstance(holder, list | collections.deque):
@@ -174,7 +174,7 @@ class _Holder:
 
 
 class State:
-    """Of all that the `roots` lead to, but for the values of `weights`, which the trainer keeps."""
+    """The state of all that `roots` lead to, but for the `weights`, which the trainer keeps."""
 
     def __init__(self, roots: dict[str, Any], weights: Iterable[Tensor], device: torch.device):
         self._holders: list[_Holder] = []
@@ -203,7 +203,7 @@ class State:
         self._codec = Codec([it.value for it in self._holders], device)
 
     def save(self) -> str:
-        """Empty if nothing has changed."""
+        """The changes since it was built, as JSON. The text is empty if there are none."""
         changes = [it for place in range(len(self._holders)) for it in self._changes(place)]
         return json.dumps(changes) if changes else ""
 
@@ -224,7 +224,7 @@ class State:
                 print(f"warning: {values[0]} could not be saved, and starts afresh")
 
     def _revert(self) -> None:
-        """To how it was built, except for iterators, which cannot go back."""
+        """Puts everything back to how it was built, except for iterators, which cannot go back."""
         for holder in self._holders:
             now, first = _contents(holder.value), holder.contents
             changed = {k: it for k, it in first.items() if not _is_same(now.get(k, _ABSENT), it)}

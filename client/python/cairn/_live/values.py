@@ -32,7 +32,7 @@ class CannotStoreError(Exception):
 
 
 def generator_state(value: Any) -> Any:
-    """None if it is no generator of random numbers."""
+    """The state of a generator of random numbers, or None for any other value."""
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return value.getstate()
     if isinstance(value, numpy.random.Generator):
@@ -52,7 +52,7 @@ def set_generator_state(generator: Any, state: Any) -> None:
 
 
 def _is_operation(function: Any) -> bool:
-    """Unlike torch.load, say, it only computes with tensors."""
+    """Whether the function only computes with tensors, unlike torch.load, say."""
     return (
         isinstance(function, types.BuiltinFunctionType)
         or function.__module__ == "torch.nn.functional"
@@ -64,7 +64,10 @@ def _text(data: bytes) -> str:
 
 
 class Codec:
-    """The `known` objects are stored as their places, and tensors from a GPU return to `device`."""
+    """Turns values into JSON and back.
+
+    The `known` objects are stored as their positions. Tensors from a GPU return to `device`.
+    """
 
     def __init__(self, known: Sequence[Any], device: torch.device) -> None:
         self._known, self._device = known, device

@@ -108,7 +108,7 @@ class Weights:
             self._made.append((given, weight, lambda it: it.to(dtype)))
 
     def move_into(self, memory: list[Tensor]) -> list[Tensor]:
-        """Gives the tensors that get the gradients."""
+        """Makes each weight a view of its part of `memory`. Gives those that get gradients."""
         for weight, own in zip(self.all, memory, strict=True):
             weight.memory = own.detach().copy_(weight.tensor.detach())
         if memory and not memory[0].is_cpu:
@@ -126,7 +126,7 @@ class Weights:
         return [it.tensor for it in self.all]
 
     def prepare(self) -> None:
-        """Before a call."""
+        """Before a call: makes the module's tensors that are views or copies of other weights."""
         for made, source, make in self._made:
             tensor = make(source.tensor)
             for table, key in made.places:
@@ -172,7 +172,7 @@ class Weights:
                 )
 
     def views(self) -> dict[str, Tensor]:
-        """The rest of the state dict."""
+        """The entries of the state dict that are made from other weights."""
         return {name: it.tensor.detach() for it, _, _ in self._made for name in it.names}
 
     def tensors(self) -> list[Tensor]:

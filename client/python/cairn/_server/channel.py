@@ -55,9 +55,9 @@ def _open(endpoint: Endpoint) -> Any:
             certificate = ssl.PEM_cert_to_DER_cert(trusted.decode().strip())
         except OSError as error:
             raise UsageError(f"cannot read the certificate to trust: {error}") from None
-        except ValueError:  # Several, as an authority's are.
+        except ValueError:  # The file has several, as an authority's does.
             certificate = b""
-        # As a DNS name among its alternative names.
+        # A certificate that cairn made has this among its alternative names; 0x82 tags a DNS name.
         name = _OWN_CERTIFICATE_NAME.encode()
         if bytes([0x82, len(name)]) + name in certificate:
             options.append(("grpc.ssl_target_name_override", _OWN_CERTIFICATE_NAME))
@@ -86,11 +86,14 @@ class Channel:
     def stream(
         self, name: str, requests: Iterable[Mapping[str, Any]], timeout: float | None = None
     ) -> Iterator[Any]:
-        """On the wire, every call is a stream each way."""
+        """Calls the method `name` with these requests, and yields its replies.
+
+        On the wire every call is a stream each way, so this serves all methods.
+        """
         method = _pool.FindServiceByName(_SERVICE).methods_by_name[name]
         request = _classes[method.input_type.full_name]
         reply = _classes[method.output_type.full_name]
-        # Here, as gRPC would hide an error in its own thread.
+        # They are serialised here, since gRPC would do it on a thread that hides errors.
         sent = [request(**fields).SerializeToString() for fields in requests]
         path = f"/{_SERVICE}/{name}"
         options = {

@@ -32,11 +32,11 @@ class Use(enum.Enum):
 
 
 class NeedsServer(Unavailable):
-    """From a call's body: a brief server will not do."""
+    """Raised by a call that needs a lasting server, when it was given one that is only brief."""
 
 
 class Connection:
-    """For any thread."""
+    """Makes calls to whichever server the workspace has. Any thread may use it."""
 
     def __init__(self, home: Path | None, patience: float) -> None:
         self._remote = from_environment() if home is None else None
@@ -64,7 +64,7 @@ class Connection:
                     if self.is_brief(channel):
                         return body(channel)
                 if use is Use.RUN and not channel.endpoint.embedded:
-                    use = Use.WAIT  # Taking over would lock its restart out.
+                    use = Use.WAIT  # A server of our own would keep it from restarting.
                 return body(channel)
             except Unavailable as error:
                 self._drop(channel)
@@ -87,6 +87,7 @@ class Connection:
         return self.own_server is not None and self.own_server.endpoint == channel.endpoint
 
     def is_brief(self, channel: Channel) -> bool:
+        """Whether it leads to a server that this process started only to look, with no worker."""
         return self.owns(channel) and not (self.own_server and self.own_server.runs_jobs)
 
     def _find(self, use: Use, flags: Sequence[str]) -> Endpoint:

@@ -25,7 +25,7 @@ class Endpoint:
 
 
 def _is_others(path: Path) -> bool:
-    """Whoever owns a link decides where it leads, so both ends count."""
+    """Whether another user owns it. Whoever owns a link decides where it leads, so both count."""
     try:
         return any(os.stat(path, follow_symlinks=f).st_uid != os.geteuid() for f in (False, True))
     except OSError:
@@ -69,7 +69,7 @@ def from_environment() -> Endpoint | None:
 
 
 def from_workspace(workspace: Path) -> Endpoint | None:
-    """None if no server is up."""
+    """The way to the workspace's server, or None if no server is up."""
     if (server := find_server(workspace)) is Holder.NONE:
         return None
     try:

@@ -1,4 +1,7 @@
-"""Tells whether a workspace has a server. proto/workspace/lock.h explains the marks."""
+"""Tells whether a workspace has a server, by its lock and by the mark files that it keeps.
+
+proto/workspace/lock.h explains the marks.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +50,7 @@ def _is_locked(path: Path) -> bool:
 
 
 def _place(workspace: Path) -> str:
+    """A digest that is equal for processes which can see each other in /proc."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     pids, proc = os.stat("/proc/self/ns/pid").st_ino, os.stat("/proc").st_dev
     text = f"{boot}{pids} {proc} {os.geteuid()} {workspace.stat().st_ino}"
@@ -54,7 +58,7 @@ def _place(workspace: Path) -> str:
 
 
 def _judge(mark: Path) -> Holder:
-    """Raises OSError if the mark or its process is gone."""
+    """Whether the server that left this mark lives. Raises OSError if either is gone."""
     _, _, place, process = mark.name.split(".")
     if place == _place(mark.parent):
         pid, _, start = process.partition("-")

@@ -26,7 +26,11 @@ def literal(
     set_apart: Callable[[object, str], None] = _refuse,
     depth: int = 0,
 ) -> str:
-    """What is no literal goes to `set_apart` with its place, as in `a[0]`, and leaves `...`."""
+    """Spells the value as Python source.
+
+    A part that is no literal is spelt `...`, and is given to `set_apart` with its place, such as
+    `a[0]`. By default that raises NotLiteral.
+    """
     if depth > _DEEPEST:
         raise UsageError(f"{place}: is nested more than {_DEEPEST} levels deep")
 

@@ -27,7 +27,7 @@ def first_line(node: Definition) -> int:
 
 
 def spelling(value: object) -> str | None:
-    """None for what is no literal."""
+    """The value as Python source, or None if it is no literal."""
     try:
         return literal(value)
     except NotLiteral:

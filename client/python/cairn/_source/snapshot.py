@@ -32,6 +32,8 @@ from .pinning import MISSING, Definition, FunctionNode, first_line, spelling
 
 @dataclass
 class Snapshot:
+    """The statements that define a function on a worker, and the facts that its jobs need."""
+
     statements: list[str] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)  # FILE:LINE, or empty.
     modules: list[str] = field(default_factory=list)  # Paths of the user's own that it imports.
@@ -90,7 +92,10 @@ def _parse_file(source: str) -> ast.Module:
 
 
 def _global_names(code: CodeType) -> Iterator[tuple[str, bool]]:
-    """Each with whether defining reads it, as against calling."""
+    """The global names that the code reads.
+
+    Each comes with whether it is read when the code is defined, as opposed to when it is called.
+    """
     stored = set()  # In a class's body, or by the statement itself.
     for instruction in dis.get_instructions(code):
         if instruction.opname == "STORE_NAME":
@@ -113,7 +118,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _enclosing_variables(tree: ast.Module, node: Definition) -> set[str]:
-    """Those of the functions around it."""
+    """The local variables of the functions within which the node stands."""
     names: set[str] = set()
     for outer in ast.walk(tree):
         if isinstance(outer, FunctionNode) and outer.lineno < node.lineno <= (
@@ -132,7 +137,7 @@ def _follow(value: Any, names: list[str]) -> Any:
 
 
 def _is_users_own(value: Any) -> bool:
-    """An instance counts as that, whatever its class."""
+    """Whether it comes from the user's own files. Any instance counts, whatever its class."""
     if not (inspect.ismodule(value) or inspect.isclass(value) or inspect.isroutine(value)):
         return True
     file = getattr(inspect.getmodule(value), "__file__", None)
@@ -250,7 +255,7 @@ class _Collector:
         return node
 
     def _start_of(self, node: Definition, scope: Mapping[str, Any]) -> int:
-        """Below our decorator, which holds needs and the like that must not count in the id."""
+        """The first line that counts: that below our decorator, whose options are not in the id."""
         for i, decorator in enumerate(node.decorator_list):
             if not self._is_our_decorator(decorator, scope):
                 continue
@@ -265,7 +270,11 @@ class _Collector:
     def _pin_defaults(
         self, node: Definition, value: Any
     ) -> tuple[dict[ast.expr, str], dict[str, Any]]:
-        """The texts that replace expressions, and what the names stood for that have none."""
+        """Finds what the definition's defaults are now.
+
+        Gives the literals that replace their expressions and, for defaults that are no literals,
+        the objects that their names stood for.
+        """
         texts, objects = {}, {}
         for inner, made, _ in pinning.members(node, value, node.name):
             for expression, field_value in pinning.fields(inner, made):
@@ -302,7 +311,7 @@ class _Collector:
                 raise self._refuse_attribute(f"{path}.{name}", item)
 
     def _pin_assigned_attributes(self) -> None:
-        """Those that the rest of the file sets, on what it uses of the user's own."""
+        """Keeps what the rest of the file sets on those of the user's objects that it uses."""
         own = [
             range(line, line + statement.count("\n"))
             for (line, file), statement in self._definitions.items()
@@ -329,7 +338,7 @@ class _Collector:
         )
 
     def _watch(self, look: Callable[[], Any]) -> Any:
-        """Gives what `look` does. The snapshot holds for as long as that stays the same."""
+        """Calls `look`, and notes that the snapshot holds only while the result stays the same."""
         seen = look()
         written = spelling(seen)
         self._result.checks.append(

@@ -22,7 +22,7 @@ from .errors import is_own
 
 
 def watch_reading() -> set[Path]:
-    """The set collects the files that Python opens from now on."""
+    """Gives a set that collects the files which Python opens from now on."""
     opened: set[Path] = set()
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
@@ -38,7 +38,7 @@ def _files_in(folder: Path, pattern: str = "*") -> list[Path]:
 
 
 def _imported_names(source: Path) -> Iterator[str]:
-    """Also of imports that have not run yet, such as one in a branch for later epochs."""
+    """The names that a file imports, also in code that has not run yet, as for later epochs."""
     with contextlib.suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source.read_bytes())):
             if isinstance(node, ast.Import):
@@ -48,7 +48,10 @@ def _imported_names(source: Path) -> Iterator[str]:
 
 
 def _sources_of(name: str, folder: Path) -> list[Path]:
-    """With all of its package's, which may import each other by relative names."""
+    """The files in `folder` for an imported name.
+
+    For a package these are all of its files, since they may import each other by relative names.
+    """
     top = folder / name.partition(".")[0]
     if (top / "__init__.py").is_file():
         return _files_in(top, "*.py")
@@ -79,12 +82,12 @@ def _used_from(folder: Path, sources: Iterable[Path], opened: Iterable[Path]) ->
 
 
 def in_bundle(reference: str) -> str:
-    """FILE:NAME as `unpack`'s folder has it."""
+    """Spells FILE:NAME for the folder that `unpack` gives."""
     return Path(reference).name if Path(reference).is_absolute() else reference
 
 
 def pack(references: Iterable[tuple[str, str | None]], opened: Iterable[Path]) -> str:
-    """For each FILE:NAME with the folder of its imports."""
+    """The archive in base64. Each reference is a FILE:NAME, with the folder of its imports."""
     files: dict[Path, Path] = {}
     if code := os.environ.get("CAIRN_CODE"):
         files = {"code" / it.relative_to(code): it for it in _files_in(Path(code))}

@@ -34,7 +34,11 @@ def _import_file(path: Path, name: str) -> ModuleType:
 def find(
     parameter: str, reference: str, folder: str | None = None, root: Path | None = None
 ) -> Callable[..., Any]:
-    """A relative FILE is in `root`, by default the job's code. `folder` may have its imports."""
+    """Imports what FILE:NAME stands for. `parameter` names it in messages.
+
+    A relative FILE is in `root`, by default the job's code. `folder` is searched for what it
+    imports.
+    """
     file, _, name = reference.rpartition(":")
     # Last, so that the copy of `code` goes first.
     others = [folder] if folder else []
@@ -55,7 +59,7 @@ def find(
 
 
 def read_arguments(texts: Mapping[str, str]) -> dict[str, Any]:
-    """Each is JSON, or else the text itself."""
+    """Reads each text as JSON, and keeps it as text if it is none."""
 
     def as_text(constant: str) -> None:
         raise ValueError(constant)
@@ -70,7 +74,7 @@ def read_arguments(texts: Mapping[str, str]) -> dict[str, Any]:
 
 
 def seed_all(seed: int) -> None:
-    """Python's, NumPy's and PyTorch's generators."""
+    """Seeds Python's, NumPy's and PyTorch's generators."""
     for set_seed in (random.seed, numpy.random.seed, torch.manual_seed):
         set_seed(seed % 2**32)
 
@@ -82,7 +86,11 @@ def bind(
     positional: int = 0,
     root: Path | None = None,
 ) -> "functools.partial[Any]":
-    """The function of the parameter `owner`, with its args and what it asks for of `offered`."""
+    """Finds the function of a job's parameter, such as `model`, and binds its arguments.
+
+    These are the parameter's `args`, and those of `offered` that the function's signature names.
+    The caller will add `positional` more.
+    """
     function = find(f"{owner}.python", given["python"], given.get("folder"), root)
     signature = inspect.signature(function)
     arguments = {key: value for key, value in offered.items() if key in signature.parameters}
@@ -99,7 +107,7 @@ def bind(
 def build_module(
     model: Mapping[str, Any], facts: Mapping[str, Any], root: Path | None = None
 ) -> torch.nn.Module:
-    """`facts` may have a seed, and the sizes that the function gets if it asks for them."""
+    """Calls the user's function. `facts` may have a seed, and sizes that it can ask for."""
     keys = {"input_dim": "input_dim", "input_classes": "input_classes", "num_outputs": "outputs"}
     offered = {name: facts[key] for name, key in keys.items() if key in facts}
     function = bind("model", model, offered, root=root)

@@ -12,7 +12,7 @@ _NOT_OWN = (STANDARD_LIBRARY, f"{Path(__file__).parent.parent}/")
 
 
 class UserError(RuntimeError):
-    """Its message is complete."""
+    """An error whose message needs no type or traceback beside it."""
 
 
 @functools.cache

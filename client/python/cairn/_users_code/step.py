@@ -18,7 +18,7 @@ _NAME = re.compile(r"[A-Za-z0-9_]+")
 def logits_and_lengths(
     module: torch.nn.Module, result: Any, frames: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """From what `forward` has returned. The lengths are None if they are those of the frames."""
+    """Unpacks what `forward` has returned. The lengths are None if they are those of the frames."""
     logits, *rest = result if isinstance(result, tuple | list) and result else (result,)
     logits = getattr(logits, "logits", logits)
     own = rest[0] if rest and isinstance(rest[0], Tensor) and rest[0].dim() == 1 else None
@@ -38,7 +38,10 @@ def logits_and_lengths(
 def call_forward(
     module: torch.nn.Module, lengths_as: int | str | None, frames: Tensor, lengths: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """`lengths_as` is the place or name of the parameter for the lengths."""
+    """Gives the logits and their lengths.
+
+    `lengths_as` is the position or the name of the parameter for the lengths, if there is one.
+    """
     named = {lengths_as: lengths} if isinstance(lengths_as, str) else {}
     result = module(frames, *([lengths] if lengths_as == 1 else []), **named)
     logits, own = logits_and_lengths(module, result, frames)

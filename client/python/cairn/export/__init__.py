@@ -1,4 +1,10 @@
-"""Exports PyTorch modules to ONNX, and checks them at other sizes. See docs/export/export.md."""
+"""Exports PyTorch modules to ONNX, and checks them at other sizes. See docs/export/export.md.
+
+The modules at this level define the public names, and so cannot move (see cairn/__init__.py). The
+packages do the work. From the lowest up, they are _pytorch, _calling, _module_state, _limits,
+_symbolic, _tracing, _capturing, _converting, _streaming and _job. _to_onnx.py puts the steps
+together, and is the place to start reading.
+"""
 
 from ._builder import GraphBuilder
 from ._dispatcher import Dispatcher

@@ -39,7 +39,11 @@ class _Operators:
 
 
 class GraphBuilder:
-    """Values go by their names. `g.op.Relu(x, outputs=outputs)` is short for `make_node`."""
+    """The ONNX graph that a converter adds nodes to.
+
+    Its values go by their names. `g.op.Relu(x, outputs=outputs)` is short for `g.make_node("Relu",
+    [x], outputs)`.
+    """
 
     def __init__(self, builder: Any, exported: Any = None) -> None:
         self._builder, self._exported = builder, exported
@@ -49,10 +53,12 @@ class GraphBuilder:
 
     @property
     def opsets(self) -> dict[str, int]:
+        """The version of each domain that the model imports."""
         return dict(self._builder.opsets)
 
     @property
     def main_opset(self) -> int:
+        """The version of ONNX's own operators."""
         return self.opsets[""]
 
     def add_domain(self, domain: str, version: int = 1) -> None:
@@ -60,11 +66,12 @@ class GraphBuilder:
         self._builder.opsets = {domain: version} | self.opsets
 
     def unique_name(self, prefix: str) -> str:
+        """A name with this prefix that no value has yet."""
         names = (f"{prefix}_{number}" for number in self._numbers)
         return next(name for name in names if not self.has_name(name))
 
     def make_initializer(self, name: str, value: Any) -> str:
-        """A constant from an array, a tensor or a number. `name` may be empty."""
+        """Adds an array, a tensor or a number as a constant. An empty `name` is made up."""
         if isinstance(value, torch.Tensor):
             value = value.detach().cpu().numpy()
         array = np.asarray(value, np.float32 if type(value) is float else None)
@@ -83,7 +90,7 @@ class GraphBuilder:
         name: str = "",
         **attributes: Any,
     ) -> Any:
-        """Returns the output's name, or a tuple if there are several.
+        """Adds a node, and returns its output's name, or a tuple if there are several.
 
         An input is a name, an array, a tensor, a number (of the first named input's type), or None
         or "" if it is left out. `outputs` is their names or their number.
@@ -122,7 +129,7 @@ class GraphBuilder:
         return value
 
     def value(self, name: str) -> Any:
-        """The C++ value. Raises KeyError."""
+        """The C++ builder's object for a name. Raises KeyError."""
         if isinstance(name, Name):
             return name.value
         if found := self._named.get(name) or self._builder.find(name):
@@ -130,45 +137,53 @@ class GraphBuilder:
         raise KeyError(f"the graph has no value named '{name}'")
 
     def has_name(self, name: str) -> bool:
+        """Whether the graph has a value of this name."""
         return name in self._named or self._builder.find(name) is not None
 
     def has_type(self, name: str) -> bool:
+        """Whether the type of the value's elements is known."""
         return self.get_type(name) != 0
 
     def get_type(self, name: str) -> int:
-        """As in onnx.TensorProto."""
+        """The type of the value's elements, as numbered in onnx.TensorProto; 0 if it is unknown."""
         return int(self.value(name).type)
 
     def set_type(self, name: str, onnx_type: int) -> None:
+        """Declares the type of the value's elements, as numbered in onnx.TensorProto."""
         self.value(name).type = onnx_type
 
     def has_shape(self, name: str) -> bool:
+        """Whether the value's shape is known."""
         return self.value(name).shape is not None
 
     def get_shape(self, name: str) -> tuple[int | str, ...]:
-        """A size that varies is an expression."""
+        """The value's shape. A size that varies is an expression, as text."""
         if not self.has_shape(name):
             raise ValueError(f"the shape of '{name}' is not known; give it with set_shape")
         return tuple(self.value(name).shape)
 
     def set_shape(self, name: str, shape: Sequence[int | str | None]) -> None:
+        """Declares the value's shape. A size is a number, an expression, or None if unknown."""
         self.value(name).shape = shape
 
     has_rank = has_shape
 
     def get_rank(self, name: str) -> int:
+        """How many axes the value has."""
         return len(self.get_shape(name))
 
     def get_constant(self, name: str) -> Array | None:
+        """The value's elements if it is a constant, and else None."""
         value = self.value(name)
         data = value.data
         return None if data is None else to_array(value.type, value.shape, data)
 
     def pretty_text(self) -> str:
+        """The graph so far, as text to read."""
         return str(self._builder.text())
 
     def to_onnx(self) -> onnx.ModelProto:
-        """The model, from a builder that `to_onnx` returned."""
+        """The finished model. Only a builder that `to_onnx` returned has one."""
         if self._exported is None:
             raise RuntimeError("the graph is still being built")
         return onnx.ModelProto.FromString(self._exported.serialize(None)[0])

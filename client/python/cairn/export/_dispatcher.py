@@ -80,7 +80,10 @@ class Dispatcher:
         kwargs: dict[str, Any],
         builder: GraphBuilder,
     ) -> Converter | None:
-        """Has the last word on every call. `fct` is the converter found so far, or None."""
+        """Chooses the converter for each call; override it to have the last word.
+
+        `fct` is the converter found so far, or None.
+        """
         return fct
 
 
@@ -111,7 +114,7 @@ def _named(argument: Any) -> Any:
 
 
 def _built_in(call: Any) -> Converter:
-    """The table's converter, as one of the user's."""
+    """Wraps the built-in converter of a call so that it looks like one of the user's."""
     options = {it for it in (*call.arguments, *call.keywords.values()) if isinstance(it, str)}
 
     def convert(g: GraphBuilder, sts: Any, outputs: list[str], *args: Any, **kwargs: Any) -> Any:
@@ -138,7 +141,7 @@ class Chooser:
         self._builder: GraphBuilder | None = None
 
     def __call__(self, call: Any) -> list[Any] | str | None:
-        """The results, or why there are none, or None to leave the call to the table."""
+        """Gives the results, or why there are none, or None to use the built-in converter."""
         try:
             return self._convert(call)
         except NotImplementedError as refusal:

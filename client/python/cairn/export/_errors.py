@@ -57,7 +57,7 @@ class LoopError(CaptureError):
 
 
 class UnsupportedOperatorError(ExportError):
-    """The message says where each of `operators` is used."""
+    """Some `operators` have no converter. The message says where each is used."""
 
     def __init__(self, message: str, operators: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -105,7 +105,7 @@ def without_folders(trace: str) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """An error of a module or a graph that runs: its first paragraph, and the line at fault."""
+    """Describes an error of a module or a graph by its first paragraph and the line at fault."""
     if isinstance(error, UserError):
         return str(error)
     summary = re.split(r"\n\s*\n|\nFor more information|\nSuggested fixes", str(error).strip())[0]
@@ -158,7 +158,10 @@ def _obstacle(error: BaseException) -> tuple[str, str]:
 
 
 def explain_capture(error: BaseException) -> str:
-    """For an error during capture. PyTorch's own words are about its symbols and fake tensors."""
+    """Describes an error during capture by its cause and remedy.
+
+    PyTorch's own words are about its symbols and fake tensors, which tell a user little.
+    """
     frames = traceback.extract_tb(error.__traceback__)
     is_raised_by_user = bool(frames) and is_users(frames[-1].filename)
     if isinstance(error, UserError) or (is_raised_by_user and not is_known_obstacle(error)):

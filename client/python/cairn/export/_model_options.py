@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass
 class OptimizationOptions:
-    """Chooses the passes.
+    """Chooses the passes that simplify the ONNX graph.
 
     `patterns` is "default" for all, None for none, or names (a list, or a text with commas).
     `remove_duplicates` merges equal initializers and equal nodes. The passes repeat until nothing
@@ -22,7 +22,7 @@ class OptimizationOptions:
     verbose: int = 0
 
     def pattern_names(self) -> list[str] | None:
-        """None stands for all."""
+        """The chosen patterns as a list, or None for all."""
         if isinstance(self.patterns, str):
             names = [name.strip() for name in self.patterns.split(",") if name.strip()]
         else:

@@ -41,13 +41,16 @@ _FUNCTION_DOMAIN = "modules"
 
 
 def supported_operators() -> list[str]:
-    """Those with a built-in converter. Others are decomposed into these where PyTorch can."""
+    """The operators with a built-in converter. PyTorch decomposes others into these if it can."""
     return sorted(native.OPERATORS)
 
 
 @contextlib.contextmanager
 def _sparing_old_objects() -> Iterator[None]:
-    """Capture makes so many objects that Python would go through all others again and again."""
+    """Hides existing objects from the garbage collector.
+
+    Capture makes so many new ones that Python would otherwise go through all again and again.
+    """
     is_ours = gc.get_freeze_count() == 0
     if is_ours:
         gc.freeze()
@@ -198,7 +201,11 @@ def to_onnx(
 def _branch_at(
     capturer: Capturer, first: Captured, dispatcher: Dispatcher | None, opset: int, sizes: Sizes
 ) -> Captured:
-    """It is converted alone first, so that an operator without a converter costs only this one."""
+    """Captures a branch for these sizes.
+
+    It is converted alone first, so that an operator without a converter costs only this branch, and
+    not the whole export.
+    """
     convert = partial(conversion.convert, dispatcher=dispatcher, optimize=False, opset=opset)
     capture = partial(capturer.other, first, sizes)
     return conversion.convert_or_decompose(capture, convert, dispatcher)[0]
@@ -240,7 +247,7 @@ def _check_combination(functions: FunctionOptions, large_model: bool, filename: 
 
 
 def _proto(exported: Any) -> onnx.ModelProto:
-    """Large weights are put in one by one, which saves two copies of them all."""
+    """The model. Large weights are put in one by one, which saves two copies of them all."""
     serialized, tensors = exported.serialize(_LARGE_WEIGHT)
     weights = {name: data for name, _, _, data in tensors}
     if len(serialized) + sum(map(len, weights.values())) > _LARGEST_MESSAGE:
@@ -287,9 +294,10 @@ def _function(exported: Any, options: FunctionOptions, default_name: str) -> Any
 
 
 def _is_large_and_flat(model: Any) -> bool:
-    """Such a model is checked with its weights apart, which ONNX Runtime then need not copy.
+    """Whether the model has many weights and no subgraph.
 
-    It treats subgraphs differently in a model that it loads from memory.
+    Such a model is checked with its weights in a file apart, which ONNX Runtime then need not copy.
+    Others are loaded from memory, where it treats subgraphs differently.
     """
     if not isinstance(model, onnx.ModelProto) or model.functions:
         return False
@@ -306,7 +314,7 @@ def _check_and_save(
     filename: str | os.PathLike[str] | None,
     threshold: int | None,
 ) -> dict[str, Any] | None:
-    """A model that fails its check leaves `filename` as it was."""
+    """Verifies the model and then writes it. One that fails leaves `filename` as it was."""
 
     def check(it: Any) -> dict[str, Any] | None:
         if verify is False:

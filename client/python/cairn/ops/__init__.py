@@ -1,4 +1,8 @@
-"""Sequence operators on torch tensors, most under RETURNN's names. See docs/ops/ops.md."""
+"""Sequence operators on torch tensors, most under RETURNN's names. See docs/ops/ops.md.
+
+Shapes are given in brackets, as in (T,B,V): T counts frames, B sequences, V classes, D features and
+H hidden units. A mask (T,B) is 1 on a sequence's frames and 0 on its padding.
+"""
 
 from . import _definitions, _shapes
 from ._automata import (

@@ -57,7 +57,10 @@ def fast_viterbi(
 def get_ctc_fsa_fast_bw(
     targets: Tensor, seq_lens: Tensor, blank_idx: int, label_loop: bool = True
 ) -> Automata:
-    """The CTC automata of targets (B,L). Without label_loop each label takes exactly one frame."""
+    """The CTC automata of targets (B,L), as edges, weights and start_end_states.
+
+    Without label_loop, each label takes exactly one frame.
+    """
     return cast(Automata, operators.get_ctc_fsa_fast_bw(targets, seq_lens, blank_idx, label_loop))
 
 
@@ -130,7 +133,7 @@ def ctc_loss_viterbi(
 
 
 def make_fast_baum_welch_op(**kwargs: Any) -> Callable[..., Pair]:
-    """fast_baum_welch, which needs no compiling. With OpMaker's options, a library of its own."""
+    """Gives fast_baum_welch. With options for OpMaker, it compiles the op anew instead."""
     if not kwargs:
         return fast_baum_welch
 

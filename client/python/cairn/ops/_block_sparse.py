@@ -9,7 +9,11 @@ from ._library import native, operators
 
 
 def block_sparse_matmul(x: Tensor, blocks: Tensor, layout: Tensor) -> Tensor:
-    """x (..., R*n) times the matrix that has blocks (K,n,n) where layout (R,C) is set, by rows."""
+    """Multiplies x (..., R*n) by a block-sparse matrix.
+
+    The matrix has a block wherever layout (R,C) is set, and zeros elsewhere. blocks (K,n,n) holds
+    them row by row.
+    """
     if x.dim() == 0:
         raise ValueError("x must have at least one axis")
     rows = x[None] if x.dim() == 1 else x.flatten(0, -2)
@@ -18,7 +22,10 @@ def block_sparse_matmul(x: Tensor, blocks: Tensor, layout: Tensor) -> Tensor:
 
 
 class BlockSparseMatrix(nn.Module):
-    """Holds such a matrix, and multiplies its input by it. Blocks of 32 or 64 are fastest."""
+    """A trainable block-sparse matrix, with blocks where `layout` is set.
+
+    Calling it multiplies the input by the matrix. Blocks of size 32 or 64 are fastest.
+    """
 
     layout: Tensor
 
@@ -37,15 +44,17 @@ class BlockSparseMatrix(nn.Module):
         self.blocks = nn.Parameter(blocks.uniform_(-((6 / fans) ** 0.5), (6 / fans) ** 0.5))
 
     def to_dense(self) -> Tensor:
+        """The whole matrix, with zeros where it has no block."""
         grid = self.blocks.new_zeros(*self.layout.shape, *self.blocks.shape[1:])
         return grid.index_put((self.layout,), self.blocks).transpose(1, 2).reshape(self.shape)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Multiplies the last axis of x by the matrix."""
         return block_sparse_matmul(x, self.blocks, self.layout)
 
 
 def have_blocksparse_requirements(device: torch.device | str = "cpu") -> bool:
-    """Whether the product can run on `device`. It is part of cairn and needs no other package."""
+    """Whether block_sparse_matmul can run on `device`. It needs no package but cairn."""
     kind = torch.device(device).type
     return kind == "cpu" or (
         kind == "cuda" and native.cairn_has_cuda_kernels() and torch.cuda.is_available()
@@ -53,7 +62,7 @@ def have_blocksparse_requirements(device: torch.device | str = "cpu") -> bool:
 
 
 def init_blocksparse(with_native_module: bool = True, device: torch.device | str = "cpu") -> None:
-    """Raises if the product cannot run on `device`.
+    """Raises RuntimeError if block_sparse_matmul cannot run on `device`.
 
     with_native_module also runs it once, which loads its kernels and starts its threads.
     """

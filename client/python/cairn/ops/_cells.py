@@ -11,6 +11,8 @@ from ._lstm import lstm, lstm2, lstm_2d, lstm_low_mem
 
 
 class LSTMStateTuple(NamedTuple):
+    """An LSTM's state: the cell `c` and the output `h`."""
+
     c: Any
     h: Any
 
@@ -24,7 +26,10 @@ def _or_zeros(state: Tensor | None, like: Tensor, *shape: int) -> Tensor:
 
 
 class RecSeqCellOp(nn.Module):
-    """The base of the cells. Only those with does_direction_handling take a step other than 1."""
+    """The base class of the cells.
+
+    Only those with does_direction_handling take a `step` other than 1, such as -1 to run backwards.
+    """
 
     does_input_projection = False
     does_direction_handling = False
@@ -64,9 +69,11 @@ class RecSeqCellOp(nn.Module):
 
     @property
     def state_size(self) -> int | LSTMStateTuple:
+        """The width of the state, or of each of its parts."""
         return self.n_hidden
 
     def extra_repr(self) -> str:
+        """The settings that are shown when the module is printed."""
         return f"n_hidden={self.n_hidden}"
 
 
@@ -89,7 +96,7 @@ class _ProjectedInputCell(RecSeqCellOp):
 
 
 class NativeLstmCell(_ProjectedInputCell):
-    """The module over `lstm`. It always runs forward: reverse the input for the other direction."""
+    """`lstm` as a module. It always runs forward; reverse the input for the other direction."""
 
     def __init__(
         self, forget_bias: float = 0.0, *, rec_layout: Tensor | None = None, **kwargs: Any
@@ -106,6 +113,7 @@ class NativeLstmCell(_ProjectedInputCell):
     def forward(
         self, inputs: Tensor, index: Tensor, initial_state: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        """Runs on projected inputs (T,B,4H) with the mask `index`. Gives out and the last cell."""
         return lstm(
             inputs,
             self.W_re,
@@ -117,7 +125,7 @@ class NativeLstmCell(_ProjectedInputCell):
 
 
 class NativeLstmLowMemCell(RecSeqCellOp):
-    """The module over `lstm_low_mem`, with the weights W and b."""
+    """`lstm_low_mem` as a module, with the weights W and b."""
 
     does_input_projection = True
     does_direction_handling = True
@@ -138,11 +146,12 @@ class NativeLstmLowMemCell(RecSeqCellOp):
     def forward(
         self, inputs: Tensor, index: Tensor, initial_state: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
+        """Runs on inputs (T,B,D) with the mask `index`. Gives out and the last cell."""
         return lstm_low_mem(inputs, self.W, self.b, index, initial_state, self.step or 1)
 
 
 class NativeLstm2(_ProjectedInputCell):
-    """The module over `lstm2`. Its state is (c, h), or c alone.
+    """`lstm2` as a module. Its initial state is (c, h), or c alone.
 
     In training, rec_weight_dropout drops recurrent weights anew for each call. The mask has
     rec_weight_dropout_shape, where None is the full size: (None, 1) drops whole rows.
@@ -175,6 +184,7 @@ class NativeLstm2(_ProjectedInputCell):
 
     @property
     def state_size(self) -> LSTMStateTuple:
+        """The widths of c and h."""
         return LSTMStateTuple(self.n_hidden, self.n_hidden)
 
     def forward(
@@ -183,6 +193,7 @@ class NativeLstm2(_ProjectedInputCell):
         index: Tensor,
         initial_state: Tensor | tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Tensor, LSTMStateTuple]:
+        """Runs on projected inputs (T,B,4H) with the mask `index`. Gives out and the last state."""
         weights: Tensor = self.W_re
         if self.training and self.rec_weight_dropout > 0:
             ones = weights.new_ones(self.rec_weight_dropout_shape)
@@ -202,7 +213,7 @@ class NativeLstm2(_ProjectedInputCell):
 
 
 class TwoDNativeLstmCell(RecSeqCellOp):
-    """The module over `lstm_2d`. n_input_dim counts the source's and the target's features.
+    """`lstm_2d` as a module. n_input_dim counts the source's and the target's features together.
 
     "weighted" pooling needs both apart, as n_input_dim_parts=[source, target].
     """
@@ -235,7 +246,7 @@ class TwoDNativeLstmCell(RecSeqCellOp):
         previous_output: Tensor | None = None,
         iteration: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
-        """The same arguments, for the grid X (U,S,B,D), with a float mask and zeros for None."""
+        """Gives its arguments back with a float mask and with zeros for None. X is (U,S,B,D)."""
         _, sources, batch, _ = X.shape
         state = _or_zeros(previous_state, X, 1, sources, batch, V_h.shape[1])
         output = _or_zeros(previous_output, X, 1, sources, batch, V_h.shape[0])
@@ -250,6 +261,7 @@ class TwoDNativeLstmCell(RecSeqCellOp):
         previous_output: Tensor | None = None,
         iteration: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """Calls `lstm_2d` with the module's weights and pooling."""
         weights = (self.V_h, self.V_v, self.W, self.W_att)
         previous = (previous_state, previous_output, iteration)
         return lstm_2d(

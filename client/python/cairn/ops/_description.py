@@ -50,7 +50,7 @@ class OpDescription:
 
     @classmethod
     def from_gen_base(cls, gen_base: Any) -> "OpDescription":
-        """From a class or object with these fields as attributes, or the name of a built-in op."""
+        """Makes one of an object with these fields as attributes, or of a built-in op's name."""
         if isinstance(gen_base, str):
             return cls(**ask_maker("describe", builtin=gen_base))
         names = [field.name for field in fields(cls) if field.name not in ("name", "code_version")]
@@ -59,7 +59,7 @@ class OpDescription:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> "OpDescription":
-        """From the YAML or JSON that the job compile_native_op reads."""
+        """Reads one from the YAML or JSON that the job compile_native_op takes."""
         try:
             return cls(**ask_maker("describe", yaml=Path(path).read_text("utf-8-sig")))
         except ValueError as error:
@@ -67,6 +67,7 @@ class OpDescription:
 
     @property
     def is_grad_defined(self) -> bool:
+        """Whether it has backward code."""
         return self.c_bw_code is not None
 
     def completed(self) -> dict[str, Any]:

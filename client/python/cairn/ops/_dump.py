@@ -18,6 +18,7 @@ _ReceiveDump = ctypes.CFUNCTYPE(
 
 
 def load_dump_file(filename: str | os.PathLike[str]) -> "NDArray[Any]":
+    """Reads the array in one of RETURNN's dump files. Raises ValueError for another file."""
     import numpy
 
     contents, error = Path(filename).read_bytes(), Text()
@@ -30,6 +31,7 @@ def load_dump_file(filename: str | os.PathLike[str]) -> "NDArray[Any]":
 
 
 def write_dump_file(filename: str | os.PathLike[str], array: "Tensor | NDArray[Any]") -> None:
+    """Writes a tensor or an array as one of RETURNN's dump files."""
     import numpy
 
     values = array.numpy(force=True) if isinstance(array, Tensor) else numpy.asarray(array)

@@ -57,13 +57,15 @@ class LSTM(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draws new weights, as nn.LSTM does."""
         for weight in self.parameters():
             nn.init.uniform_(weight, -(self.hidden_size**-0.5), self.hidden_size**-0.5)
 
     def flatten_parameters(self) -> None:
-        """For code written against nn.LSTM. These kernels need no single block of weights."""
+        """Does nothing. It is there for code that was written for nn.LSTM."""
 
     def extra_repr(self) -> str:
+        """The settings that are shown when the module is printed."""
         return (
             f"{self.input_size}, {self.hidden_size}, {self.num_layers}, "
             f"bidirectional={self.bidirectional}"

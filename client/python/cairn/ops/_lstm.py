@@ -24,7 +24,7 @@ def lstm(
     forget_bias: float = 0.0,
     rec_layout: Tensor | None = None,
 ) -> Pair:
-    """From projected inputs z (T,B,4H), rec_weights (H,4H) and the mask i (T,B).
+    """An LSTM on projected inputs z (T,B,4H), with rec_weights (H,4H) and the mask i (T,B).
 
     Returns out (T,B,H) and final_state, the cell (B,H). A masked frame keeps c and clears h.
     """

@@ -37,7 +37,7 @@ class OpMaker:
     """
 
     with_cuda: ClassVar[bool | None] = None  # Detected on first use, unless set before.
-    tf_blas_gemm_workaround: ClassVar[bool] = False  # Only TensorFlow needed it.
+    tf_blas_gemm_workaround: ClassVar[bool] = False  # RETURNN's; only TensorFlow needed it.
     global_lock: ClassVar[threading.RLock] = threading.RLock()
     mod_cache: ClassVar[dict[tuple[str, str], CompiledOp]] = {}
     op_cache: ClassVar[dict[tuple[str, GradFunc | None], Callable[..., Any]]] = {}
@@ -85,11 +85,12 @@ class OpMaker:
 
     @property
     def op_name(self) -> str:
+        """The name in the op's description."""
         return str(self._fields["name"])
 
     @property
     def cache_key(self) -> str:
-        """Depends on content, so two ops of one name do not collide."""
+        """The op's name with a digest of its content, so that namesakes do not collide."""
         return self._key(self._fields)
 
     @property
@@ -135,7 +136,7 @@ class OpMaker:
         return run
 
     def make_op(self, grad_func: GradFunc | None = None) -> Callable[..., Any]:
-        """A function from the inputs to the output, or to a tuple of several.
+        """Compiles the op, and gives a function from its inputs to its output, or a tuple of them.
 
         Without backward code, grad_func(op, *output_gradients) may give the inputs' gradients from
         op.inputs and op.outputs.
@@ -214,7 +215,7 @@ def _differentiable(
 
 
 def make_op(cls: Any, **kwargs: Any) -> Callable[..., Any]:
-    """OpMaker(**kwargs).make_op() for a description, an op class, or a built-in op's name."""
+    """Compiles a description, an op class or a built-in op's name. `kwargs` go to OpMaker."""
     description = cls if isinstance(cls, OpDescription) else OpDescription.from_gen_base(cls)
     return OpMaker(description, **kwargs).make_op()
 

@@ -17,8 +17,10 @@ class Automaton(NamedTuple):
     """One sequence's automaton. It starts in state 0 and ends in the last state."""
 
     num_states: int
-    edges: Tensor  # (3,E): from, to, class
-    weights: Tensor  # (E) costs
+    edges: Tensor
+    """As (3,E), with the rows from, to and class."""
+    weights: Tensor
+    """The cost of each edge."""
 
 
 Provider = Callable[[str], tuple[int, Any, Any]]

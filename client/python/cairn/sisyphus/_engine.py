@@ -44,11 +44,12 @@ _GANG_VARIABLES += ["PET_NODE_RANK", "GLOO_SOCKET_IFNAME"]
 
 
 class Engine(EngineBase):  # type: ignore[misc]
-    """Return one from `engine()` in settings.py. It takes mini tasks too.
+    """A Sisyphus engine that runs tasks, mini tasks too, on cairn's workers.
 
-    `default_rqmt` fills in what a task does not ask for. `labels` are those that a worker must
-    have, and `mini_task_labels` the same for mini tasks. `environment` is added to that of every
-    task. `home` is the workspace, by default found as the command line does.
+    Return one from `engine()` in settings.py; Sisyphus calls its methods. `default_rqmt` fills in
+    what a task does not ask for. `labels` are those that a worker must have, and `mini_task_labels`
+    the same for mini tasks. `environment` is added to that of every task. `home` is the workspace,
+    by default found as the command line finds it.
     """
 
     def __init__(
@@ -70,15 +71,18 @@ class Engine(EngineBase):  # type: ignore[misc]
     # In the manager
 
     def start_engine(self) -> None:
+        """Forgets old finished submissions, so that `cairn status` stays short."""
         self._queue.forget_old()
 
     def stop_engine(self) -> None:
-        """Tasks go on without their manager."""
+        """Does nothing, since tasks go on without their manager."""
 
     def reset_cache(self) -> None:
+        """Has the next question about a task go to the server."""
         self._queue.invalidate()
 
     def get_default_rqmt(self, task: Any) -> dict[str, Any]:
+        """The requirements of a task that names none."""
         return dict(self._default_rqmt)
 
     def submit_call(
@@ -90,6 +94,7 @@ class Engine(EngineBase):  # type: ignore[misc]
         task_name: str,
         task_ids: Sequence[int],
     ) -> tuple[str, str]:
+        """Submits a job for each of the task's ids. Names the engine and the experiment."""
         folder = os.path.dirname(logpath)
         key = task_key(folder, task_name)
         experiment = Experiment(submission_name(os.path.basename(name), key))
@@ -148,6 +153,7 @@ class Engine(EngineBase):  # type: ignore[misc]
         return needs
 
     def task_state(self, task: Any, task_id: int) -> str:
+        """Whether the task runs, waits, could not start or is unknown, in Sisyphus's words."""
         jobs = self._queue.unfinished(task_key(task.path(), task.name()), task_id)
         states = {job.state for job in jobs}
         if "running" in states:
@@ -165,7 +171,11 @@ class Engine(EngineBase):  # type: ignore[misc]
         return str(gs.STATE_UNKNOWN)
 
     def get_submit_history(self, task: Any) -> dict[int, list[dict[str, Any]]]:
-        """The inherited one may be 30 s old, and a task that died sooner would then not grow."""
+        """The task's earlier submissions, read anew.
+
+        Sisyphus's own answer may be 30 s old. A task that ran out of memory sooner would then be
+        submitted again without more.
+        """
         history = collections.defaultdict(list)
         with contextlib.suppress(FileNotFoundError), open(task.path(gs.ENGINE_SUBMIT)) as log:
             whole_lines = [line for line in log if line.endswith("\n")]
@@ -177,6 +187,7 @@ class Engine(EngineBase):  # type: ignore[misc]
     def get_task_termination_info(
         self, task: Any, task_id: int, submit_info: Mapping[str, Any]
     ) -> dict[str, bool]:
+        """Tells whether the task ran out of memory or time, so that Sisyphus asks for more."""
         if submit_info.get("engine_name") != NAME:
             return {}
         job = f"{submit_info['engine_info']}/{_job_name(task.name())}[id={task_id}]"
@@ -188,9 +199,11 @@ class Engine(EngineBase):  # type: ignore[misc]
 
     @staticmethod
     def get_task_id(task_id: int | None) -> int:
+        """The given id, or else that of the task which this process runs."""
         return _task.Element.current().id if task_id is None else task_id
 
     def init_worker(self, task: Any) -> None:
+        """Prepares a task's process, above all for a task on several nodes."""
         if _task.VARIABLE not in os.environ:  # `sis worker`, by hand.
             return
         element = _task.Element.current()
@@ -203,7 +216,7 @@ class Engine(EngineBase):  # type: ignore[misc]
             _lead_mpirun(task, element, environment)
 
     def get_job_node_hostnames(self) -> list[str]:
-        """In the order of their ranks."""
+        """The hosts of the task's nodes, in the order of their ranks."""
         element = _task.Element.current()
         hosts: list[str] = []
         while len(hosts) < element.nodes:
@@ -238,7 +251,11 @@ def _lead_mpirun(task: Any, element: _task.Element, environment: Any) -> None:
 
 
 def _finish_together(task: Any, element: _task.Element) -> None:
-    """All nodes share one marker, so the first to return would finish the task for the others."""
+    """Lets the task count as finished only once it has returned on every node.
+
+    All nodes share one marker file, so the first to return would otherwise finish it for the
+    others.
+    """
     finished = task.finished
     rank = element.rank
 

@@ -19,6 +19,8 @@ VALUE = -1  # An integer argument is its own size.
 
 @dataclass(frozen=True)
 class Axis:
+    """What `dynamic_shapes` says of one axis."""
+
     name: str | None = None
     least: int | None = None
     most: int | None = None
@@ -28,6 +30,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Inputs:
+    """A module's arguments as a flat list of `leaves`, with their names and varying axes."""
+
     leaves: list[Any]
     names: list[str]
     structure: pytree.TreeSpec
@@ -127,7 +131,7 @@ class Inputs:
         return replace(self, leaves=list(leaves))
 
     def copy(self) -> "Inputs":
-        """Dense and unrelated tensors, which a module may write to."""
+        """A copy with dense tensors that share no memory, which a module may write to."""
         return self.with_leaves(
             [
                 leaf.detach().clone(memory_format=torch.contiguous_format)
@@ -138,7 +142,7 @@ class Inputs:
         )
 
     def flat(self) -> "Inputs":
-        """The inputs of the graph alone, as positional arguments."""
+        """Only the inputs of the graph, as positional arguments."""
         fed = self.fed()
         leaves = [self.leaves[i] for i in fed]
         return Inputs(

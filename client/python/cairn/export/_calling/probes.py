@@ -1,4 +1,4 @@
-"""Inputs like the example, at other sizes."""
+"""Makes *probes*: inputs like the example at other sizes, with the module's results for them."""
 
 import warnings
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class Probe:
 
 
 def probe(mod: torch.nn.Module, example: Inputs, sizes: Sizes, seed: int = 0) -> Probe:
-    """Tries bolder data first, until the module accepts some and gives numbers for it."""
+    """Tries data that is ever closer to the example's, until the module gives numbers for some."""
     result = Probe(example, None)
     for inputs in _candidates(example, sizes, seed):
         try:
@@ -58,7 +58,7 @@ class Prober:
         return found
 
     def results(self, inputs: Inputs) -> list[Tensor]:
-        """The module's, on the example or on the inputs of a probe."""
+        """The module's results on the example, or on the inputs of a probe."""
         for known in self._probes.values():
             if known.inputs.leaves is inputs.leaves and known.expected is not None:
                 return known.expected
@@ -79,7 +79,7 @@ class Prober:
 
 
 def inputs_like(example: Inputs, sizes: Sizes) -> Inputs:
-    """The boldest of those that a probe would try."""
+    """Inputs of these sizes, with the data that a probe would try first."""
     return next(_candidates(example, sizes, seed=1))
 
 

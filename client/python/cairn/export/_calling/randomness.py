@@ -1,4 +1,4 @@
-"""Takes the chance out of a module and out of an ONNX model, so that the two can be compared.
+"""Replaces the random numbers of a module and of an ONNX model, so that the two can be compared.
 
 Two right implementations may draw different numbers, from the same seed too. So every draw is
 replaced by one fixed number, and whatever difference remains is a fault.

@@ -52,7 +52,10 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def restoring_buffers(mod: torch.nn.Module) -> Iterator[None]:
-    """One that was None stays as the module fills it, since a cache is made only once."""
+    """Puts the module's buffers back afterwards.
+
+    One that was None stays as the module fills it, since a cache is made only once.
+    """
     tables = [(table, dict(table.items())) for table in map(buffer_table, mod.modules())]
     values = [(it, it.clone()) for it in mod.buffers() if not torch.nn.parameter.is_lazy(it)]
     try:
@@ -68,7 +71,7 @@ def restoring_buffers(mod: torch.nn.Module) -> Iterator[None]:
 
 
 def flatten(result: Any) -> list[Tensor]:
-    """Numbers become tensors; None and other constants are left out."""
+    """The tensors of a result. Numbers become tensors; None and other constants are left out."""
     leaves = [it for it in pytree.tree_leaves(result) if isinstance(it, Tensor | int | float)]
     return [
         it.clone()
@@ -79,7 +82,7 @@ def flatten(result: Any) -> list[Tensor]:
 
 
 def call_module(mod: torch.nn.Module, inputs: Inputs, seed: int = 0) -> Any:
-    """As for inference. What it writes to its buffers stays."""
+    """Calls the module as for inference. What it writes to its buffers stays."""
     args, kwargs = inputs.copy().arguments()
     # Otherwise torch.cond and its like would compile their functions anew for each size.
     uncompiled = torch.compiler.set_stance("force_eager")
@@ -146,7 +149,7 @@ Rerun = Callable[[randomness.Draw], Sequence[Tensor]]
 
 
 def with_fixed_draws(run: Callable[[], Sequence[Tensor]]) -> Rerun:
-    """For what runs in PyTorch."""
+    """Makes a Rerun of something that runs in PyTorch."""
 
     def rerun(draw: randomness.Draw) -> Sequence[Tensor]:
         with randomness.FixedDraws(draw):
@@ -190,7 +193,10 @@ class Comparison:
     def fault(
         self, inputs: Inputs, expected: list[Tensor], got: Sequence[Tensor], rerun: Rerun
     ) -> str | None:
-        """If the module draws random numbers, what counts is the comparison with fixed draws."""
+        """Says how `got` differs from `expected`, or gives None if it does not.
+
+        If the module draws random numbers, what counts is a second comparison with fixed draws.
+        """
 
         def run(given: Inputs) -> list[Tensor]:
             return run_module(self._mod, given)
@@ -216,7 +222,7 @@ class Comparison:
     def fault_between_calls(
         self, inputs: Inputs, expected: list[Tensor], got: Sequence[Tensor]
     ) -> str | None:
-        """For two results of the module itself under one seed, where only rounding is an excuse."""
+        """As `fault`, for two results of the module under one seed. Only rounding may differ."""
         return next(iter(self._faults(inputs, expected, got, None).values()), None)
 
     def is_random(self, inputs: Inputs) -> bool:
@@ -232,7 +238,10 @@ class Comparison:
         got: Sequence[Tensor],
         run: Callable[[Inputs], list[Tensor]] | None,
     ) -> dict[int, str]:
-        """By output. With `run`, a difference is allowed for if the module amplifies rounding."""
+        """The fault of each wrong output.
+
+        With `run`, a difference is allowed if the module amplifies rounding that much itself.
+        """
         if len(got) != len(expected):
             return {0: f"there are {len(got)} outputs, but the module has {len(expected)}"}
         faults = {}

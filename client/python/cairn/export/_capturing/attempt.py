@@ -38,7 +38,9 @@ class Subject:
     has_converter: Callable[[str], bool] | None = None  # Other operators are decomposed.
     kept_kinds: tuple[type, ...] = ()
     verbose: int = 0
-    can_branch: bool = False  # Then a guard costs no size, so other code is never taken on trust.
+    # Whether further branches may be captured. A guard then excludes no size from the model, so it
+    # is kept wherever the module runs other code, even if tests find no difference.
+    can_branch: bool = False
 
 
 class Attempt:
@@ -105,7 +107,10 @@ class Attempt:
     def _judge_by_tests(
         self, program: ExportedProgram, space: SizeSpace, guards: list[Guard]
     ) -> Verdict:
-        """Also forgets the recorded sizes that are wrong where the graph will be allowed to run."""
+        """Finds the guards that the graph needs.
+
+        It also forgets the recorded sizes that are wrong where the graph will be allowed to run.
+        """
         mod, inputs, prober = self._mod, self._traced, self._subject.prober
         if not inputs.axes:
             return Verdict()
@@ -137,7 +142,7 @@ class Attempt:
             probe = prober.at(sizes)
             return None if probe.expected is None else fault(probe.inputs, probe.expected) is None
 
-        # Or a guard would get the blame.
+        # A graph that is wrong on the example must fail here, or a guard would get the blame.
         if not inputs.are_fake() and (found := fault(inputs, prober.results(inputs))):
             raise CaptureError(f"its graph is wrong on the example: {found}")
         if not space.groups:

@@ -25,7 +25,10 @@ class _Edge:
 
 
 class BranchSearch:
-    """Fills `first.others` and `first.frontier`. `capture_at` may raise ExportError."""
+    """Adds branches to `first.others`, and the guards beyond which none works to `first.frontier`.
+
+    `capture_at` may raise ExportError.
+    """
 
     def __init__(self, first: Captured, capture_at: Callable[[Sizes], Captured]) -> None:
         self._first, self._capture_at, self._prober = first, capture_at, first.prober
@@ -36,7 +39,7 @@ class BranchSearch:
         self._edges: list[_Edge] = []
 
     def run(self) -> None:
-        """Sizes nearer to the example come first, in case the branches run out.
+        """Captures the sizes nearest to the example first, in case `max_branches` is reached.
 
         It may be run again after a branch has given up some of its sizes.
         """
@@ -100,7 +103,10 @@ class BranchSearch:
         return unique(it for pair in pairs for it in pair if self._is_open(it))[:_PROBES]
 
     def _cross(self, edge: _Edge) -> bool:
-        """Whether it added a branch beyond the guard. If none can be, that joins the frontier."""
+        """Tries to add a branch beyond the guard, and tells whether it did.
+
+        If the module works there and no branch does, the guard joins the frontier.
+        """
         guard, is_limit = edge.guard, False
         for sizes in self._candidates(edge):
             if not self._first.space.is_affordable(sizes):

@@ -68,7 +68,10 @@ class Capturer:
         )
 
     def first(self, has_converter: HasConverter | None = None) -> Captured:
-        """A program in which every axis varies that is to. Other operators are decomposed."""
+        """Captures a program in which every axis varies that should.
+
+        Operators for which `has_converter` is false are decomposed.
+        """
         subject = replace(self._subject, has_converter=has_converter)
 
         def attempt(options: ExportOptions) -> Captured:
@@ -118,7 +121,11 @@ class Capturer:
             self.seconds += time.perf_counter() - start
 
     def _other_ways(self, error: Exception) -> list[ExportOptions]:
-        """Unless the user has chosen one. None can follow a branch on data, or loop over a size."""
+        """The tracers to try after a failure.
+
+        There are none if the user has chosen one, or for a branch on data or a loop over a size,
+        which no tracer can follow.
+        """
         options = self._options
         is_chosen = options.strict or options.dynamo or options.jit or options.tracing
         is_hopeless = isinstance(error, GuardOnDataDependentSymNode | LoopError)

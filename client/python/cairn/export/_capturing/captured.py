@@ -108,7 +108,11 @@ class Captured:
         ]
 
     def give_up(self, sizes: Sizes, origin: str) -> None:
-        """Takes these sizes from their branch: its axes of size 0 or 1 there, or else all of it."""
+        """Makes the model refuse these sizes.
+
+        Their branch loses its sizes of 0 and 1 among them. If there are none, the branch is
+        dropped.
+        """
         branch = self.branch_for(sizes) or self
         if branch is not self and not branch.space.tiny_axes(sizes):
             self.others.remove(branch)

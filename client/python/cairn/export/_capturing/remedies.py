@@ -92,7 +92,7 @@ def best_capture(
 
 
 def _most_telling(errors: list[Exception]) -> Exception:
-    """A later attempt has got past obstacles that the user need not remove."""
+    """The error to show. Later ones are preferred, as they got past what aids can remove."""
     loops = [it for it in errors if isinstance(it, LoopError)]
     known = [it for it in errors if is_known_obstacle(it)]
     placed = [it for it in known if not isinstance(it, FixedAxisError) or it.line]

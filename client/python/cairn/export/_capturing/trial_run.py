@@ -22,7 +22,10 @@ class TrialRun:
 
 
 def _keeps_nothing(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> bool:
-    """Of a call with other values and larger sizes. Most modules are then spared many calls."""
+    """Whether a call with other values and larger sizes leaves the module as it was.
+
+    Most modules pass this, and are then spared many further calls.
+    """
     try:
         with running.restoring_buffers(mod), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about inputs that the user never gave.
@@ -36,7 +39,10 @@ def _keeps_nothing(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> bo
 
 
 def try_example(prober: probes.Prober) -> TrialRun:
-    """Also gives lazy modules their weights. Raises CaptureError."""
+    """Runs the module on the example, which also gives lazy modules their weights.
+
+    Raises CaptureError if it fails, or if its results depend on earlier calls.
+    """
     mod, example, trial = prober.module, prober.example, TrialRun()
     if example.are_fake() or not running.can_run(mod):
         return trial

@@ -47,7 +47,7 @@ def _can_tell(code: types.CodeType) -> bool:
 
 
 def _numbers(mod: torch.nn.Module, has_loops: bool) -> list[int]:
-    """Those that the user's code holds or names, if any of that code can tell capture apart."""
+    """The numbers that the user's code holds or names, if that code can tell it is captured."""
     state = State(mod)
     functions = [it for it in state.holders if isinstance(it, types.FunctionType)]
     own = [it for it in functions if is_own(it.__code__.co_filename)]
@@ -65,7 +65,7 @@ def _numbers(mod: torch.nn.Module, has_loops: bool) -> list[int]:
 
 
 def _last_right(is_wrong: Callable[[int], bool], start: int, values: Sequence[int]) -> int | None:
-    """On the way from `start` through `values`. None if nothing is wrong."""
+    """The last right size on the way from `start` through `values`, or None if none is wrong."""
     right = start
     for value in values:
         if is_wrong(value):
@@ -84,9 +84,9 @@ def unseen_guards(
     is_right: Callable[[Sizes], bool | None],
     has_loops: bool,
 ) -> list[Guard]:
-    """Those that keep the graph to the sizes around the example at which it is right.
+    """Guards that keep the graph to the sizes around the example at which it is right.
 
-    Code can also tell capture apart by a list that a loop has filled, which is shorter there.
+    With `has_loops` it always looks, since a list that a loop fills is shorter during capture.
     """
     if not (numbers := _numbers(mod, has_loops)):
         return []

@@ -83,7 +83,7 @@ def progress(verbose: int, bar: bool) -> Callable[[int, int, str, str], None] | 
 
 
 def _give_nodes_to_carried_numbers(program: torch.export.ExportedProgram) -> None:
-    """A .pt2 cannot hold a list of numbers and tensors, as in `while_loop(..., (0, x))`."""
+    """Makes tensors of the numbers in `while_loop(..., (0, x))`, as a .pt2 cannot hold both."""
     for module in program.graph_module.modules():
         graph: Any = module.graph
         for loop in graph.find_nodes(op="call_function", target=torch.ops.higher_order.while_loop):
@@ -109,7 +109,7 @@ def _save(captured: Captured, path: Path) -> bytes:
 
 
 def _text(guard: Guard, inputs: Inputs) -> str:
-    """A guard that divides by zero is false."""
+    """The guard as a condition in Python. It is false where it would divide by zero."""
     divisors = {it.args[1] for it in guard.condition.atoms(*DIVISIONS) if it.args[1].free_symbols}
     texts = sorted(f"{replace(guard, condition=it).text(inputs)} != 0" for it in divisors)
     return " and ".join(f"({it})" for it in (*texts, guard.text(inputs)))
@@ -139,7 +139,7 @@ def convert(
     on_node: Callable[[int, int, str, str], None] | None = None,
     **settings: Any,
 ) -> Any:
-    """Raises native.Refusal."""
+    """Gives the C++ converter's result. Raises native.Refusal."""
     kept = {name: it for branch in captured.branches for name, it in branch.kept_modules.items()}
     chooser = Chooser(dispatcher, kept) if dispatcher else None
     settings["input_axes"] = captured.axis_names

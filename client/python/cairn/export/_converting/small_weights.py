@@ -44,7 +44,7 @@ class RelativeErrors:
         self._squares[output] += float(sizes.square().sum())
 
     def largest(self) -> tuple[float, int]:
-        """With its output."""
+        """The largest error, and the number of its output."""
         found = [(0.0, 0)]
         for output, errors in self._squared_errors.items():
             if errors > 0:
@@ -73,7 +73,10 @@ class _Measurement(running.Comparison):
 
 
 class SmallWeights:
-    """Raises ValueError for arguments that do not fit, so make it before the capture."""
+    """Makes a model's weights smaller, and checks the result.
+
+    It raises ValueError for arguments that do not fit, so make it before the slow capture.
+    """
 
     def __init__(
         self,
@@ -112,7 +115,7 @@ class SmallWeights:
     def check(
         self, captured: Captured, full: dict[str, Any] | None, model: verify.Model
     ) -> dict[str, Any] | None:
-        """At the sizes of the full model's check, whose report is `full`."""
+        """Measures the small model's error at the sizes in `full`, the full model's report."""
         if full is None or not full["sizes"]:
             return None
         measurement = _Measurement(captured.module, full["random_outputs"])
@@ -123,7 +126,7 @@ class SmallWeights:
         return {"relative_error": error, "largest_difference": measurement.largest_difference}
 
     def judge(self, errors: RelativeErrors) -> float:
-        """Gives the largest, if it is allowed."""
+        """Gives the largest error. Raises VerificationError if that is beyond the tolerance."""
         error, output = errors.largest()
         if error > self.tolerance or math.isinf(error):
             raise VerificationError(

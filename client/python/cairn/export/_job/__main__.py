@@ -1,4 +1,7 @@
-"""What `capture`, `onnx_export` and `forward` ask of Python (worker/toolkit/train/user_code/ask_python.h)."""
+"""Answers one request of a `capture`, `onnx_export` or `forward` job.
+
+The trainer's ask_python.cc writes request.json, and reads reply.json.
+"""
 
 import json
 import sys

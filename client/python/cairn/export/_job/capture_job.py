@@ -1,4 +1,7 @@
-"""The `capture` job: makes graphs if they are exact, and else tries and packs what runs live."""
+"""The `capture` job. It makes graphs of a user's module if they would do exactly what it does.
+
+Otherwise it tries the module out and packs its code, for the trainer to run it in Python.
+"""
 
 import json
 from collections.abc import Callable, Collection
@@ -21,7 +24,7 @@ _NO_GRADIENT = "no_grad(), detach(), item() and a new torch.tensor() all cut it 
 
 
 class StandIn(torch.nn.Linear):
-    """For built-in layers, while a step is tried."""
+    """Takes the place of built-in layers while a user's step is tried."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request["input_dim"], request["outputs"])
@@ -38,7 +41,7 @@ def _reaches_a_weight(total: Tensor, module: torch.nn.Module) -> bool:
 
 
 def _refuse_strays(total: Tensor, module: torch.nn.Module, subject: str) -> None:
-    """Parameters outside the model, such as a global criterion's, would never be trained."""
+    """Refuses parameters outside the model, such as a global criterion's: none is trained."""
     own, seen, waiting = set(map(id, module.parameters())), set(), [total.grad_fn]
     while waiting:
         if (node := waiting.pop()) is None or node in seen:
@@ -55,7 +58,10 @@ def _refuse_strays(total: Tensor, module: torch.nn.Module, subject: str) -> None
 
 
 def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Request) -> list[str]:
-    """Its losses' names: first those with a gradient, and last those of dev data alone."""
+    """Calls the step, and gives its losses' names.
+
+    Those with a gradient come first, and those that only dev data has come last.
+    """
     losses = call_step(step, module.train(), example_batch(request))
     for name, loss in losses.items():
         subject = f"{place_of(step)}: the loss {name!r}"
@@ -82,7 +88,7 @@ def _try_step(module: torch.nn.Module, step: Callable[..., Any], request: Reques
 
 
 def _try_forward(module: torch.nn.Module, lengths_as: int | str | None, request: Request) -> int:
-    """Gives the width of its output."""
+    """Calls the module, and gives the width of its output."""
     batch = example_batch(request)
     logits = call_forward(module.train(), lengths_as, batch.inputs, batch.input_lengths)[0]
     if not _reaches_a_weight(logits.sum(), module):
@@ -100,7 +106,7 @@ def _which_are_lazy(module: torch.nn.Module) -> dict[str, bool]:
 
 
 def _watch_layers(module: torch.nn.Module) -> list[str]:
-    """The list collects the layers with weights in the order in which they are called."""
+    """Gives a list that collects the layers with weights, in the order in which they are called."""
     called: list[str] = []
     for name, layer in module.named_modules():
         is_leaf = all(it == "parametrizations" for it, _ in layer.named_children())

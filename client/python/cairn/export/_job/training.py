@@ -94,7 +94,7 @@ def _example_lengths(request: dict[str, Any]) -> Tensor:
 
 
 def subsampling_of(mod: torch.nn.Module, request: dict[str, Any]) -> int:
-    """0 unless the output's lengths are the input's divided by a whole number, rounded up."""
+    """The whole number by which it divides lengths, rounding up; or 0 if there is none."""
     frames = example_frames(request)
     lengths = torch.arange(frames, max(frames - 16, request["frames"][0] - 1), -1)
     result = _call(mod, _example(mod, request, lengths))
@@ -114,7 +114,10 @@ def _check_weights(mod: torch.nn.Module) -> None:
 
 
 def _refuse_kept_state(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> None:
-    """`fresh` is from before the module's first call, which capture() comes too late to see."""
+    """Refuses a module that keeps something from its first call.
+
+    `fresh` is from before that call, which capture() comes too late to see.
+    """
     varying = Inputs.of(mod, *example.arguments(), _SHAPES[: len(example.leaves)])
     first_call.refuse_assigned_data(mod, varying, fresh)
     for then_eval in (False, True):
@@ -149,7 +152,7 @@ def _check_graph(captured: Captured, shortest: int, longest: int) -> None:
 
 
 def _capture_for_export(mod: torch.nn.Module, example: Inputs) -> Captured:
-    """Decomposed as far as the exporter needs, since it will have no Python to ask."""
+    """A graph that is decomposed as far as the exporter needs, which will have no Python to ask."""
 
     def captured_for(has_converter: Callable[[str], bool]) -> Captured:
         return _capture(mod, example, has_converter=has_converter)
@@ -162,7 +165,7 @@ def _capture_for_export(mod: torch.nn.Module, example: Inputs) -> Captured:
 
 
 def _save(captured: Captured, path: Path) -> None:
-    """Checkpoints are passed around, so nothing in them may tell of this machine's folders."""
+    """Writes the graph without this machine's folders, since checkpoints are passed around."""
     for module in _rewrite.graph_modules(captured.program.graph_module):
         for node in module.graph.nodes:
             if trace := node.meta.get("stack_trace"):

@@ -1,4 +1,4 @@
-"""A `forward` job's `transform`. worker/toolkit/train/user_code/users_transform.cc is the other end of the socket."""
+"""A `forward` job's `transform`. The trainer's users_transform.cc is the socket's other end."""
 
 import socket
 import struct

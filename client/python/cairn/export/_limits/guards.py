@@ -29,13 +29,13 @@ aten = torch.ops.aten
 
 
 class Source(enum.Enum):
-    """Of a guard. If a condition has several, the first counts."""
+    """Where a guard comes from. If a condition has several sources, the first of these counts."""
 
     DECLARED = enum.auto()  # A range in dynamic_shapes.
     BRANCH = enum.auto()  # Python looked at a size.
-    FOREGONE = enum.auto()  # So too, but PyTorch answered from what it assumed, and left no guard.
+    FOREGONE = enum.auto()  # As BRANCH, but PyTorch had assumed the answer, and left no guard.
     SLICE = enum.auto()  # The shape rule of a slice whose bounds vary.
-    SHAPE_RULE = enum.auto()
+    SHAPE_RULE = enum.auto()  # PyTorch's rule for the shape of another operator's result.
     BEND = enum.auto()  # No assumption, but a place to test: where a min() or max() changes sides.
     TEST = enum.auto()  # cairn made it from what its tests showed.
 
@@ -95,7 +95,7 @@ def guard_on(
 
 
 def unless_at(sizes: Sizes, origin: str) -> Guard:
-    """Excludes that the axes have all of these sizes."""
+    """A guard that holds unless the axes have all of these sizes."""
 
     def condition(*symbols: sympy.Symbol) -> sympy.Basic:
         return sympy.Or(*map(sympy.Ne, symbols, sizes.values()))
@@ -104,7 +104,7 @@ def unless_at(sizes: Sizes, origin: str) -> Guard:
 
 
 def either(guards: Sequence[Guard], origin: str) -> Guard:
-    """They may be from different captures."""
+    """A guard that holds if any of these does. They may be from different captures."""
     places = {_symbol(place): place for it in guards for place in it.places.values()}
     ways = (it.condition.xreplace({k: _symbol(at) for k, at in it.places.items()}) for it in guards)
     return Guard(sympy.Or(*ways), places, Source.TEST, origin)
@@ -121,7 +121,7 @@ def declared_guards(inputs: Inputs) -> list[Guard]:
 
 
 class GuardLog:
-    """Hears of every guard. PyTorch's own records lose some, and do not say what made them."""
+    """Notes each guard as PyTorch makes it. Its own records lose some, and give no cause."""
 
     def __init__(self) -> None:
         self._axes_must_vary = False
@@ -131,7 +131,10 @@ class GuardLog:
 
     @contextlib.contextmanager
     def refusing_fixed_axes(self) -> Iterator[None]:
-        """At once, since the rest of a loop that is being unrolled may take minutes."""
+        """Raises FixedAxisError as soon as a guard fixes an axis.
+
+        Waiting for the end could take minutes, if a loop is being unrolled.
+        """
         self._axes_must_vary = True
         try:
             yield
@@ -165,7 +168,7 @@ class GuardLog:
             self._heard.append((env, condition(), Source.FOREGONE, origin))
 
     def identify(self, inputs: Inputs, traced: Sequence[Any]) -> None:
-        """`traced` are the symbolic stand-ins for the graph's inputs."""
+        """Learns which symbol is which axis. `traced` stand in for the inputs."""
         by_leaf = dict(zip(inputs.fed(), traced, strict=True))
         for place in inputs.varying():
             size = size_at(by_leaf[place[0]], place[1])
@@ -174,7 +177,7 @@ class GuardLog:
                 self._places.setdefault((id(size.node.shape_env), symbol), place)
 
     def guards(self, inputs: Inputs) -> list[Guard]:
-        """Those on the inputs' sizes alone. Conditions on data stay in the graph as assertions."""
+        """The guards on the inputs' sizes alone. Conditions on data stay in the graph."""
         by_text: dict[str, Guard] = {}
         for env, condition, source, origin in self._heard:
             symbols = condition.free_symbols
@@ -187,7 +190,7 @@ class GuardLog:
         return list(by_text.values())
 
     def bends(self, inputs: Inputs, sizes: Iterable[sympy.Expr]) -> list[Guard]:
-        """For each min() and max() in these sizes, that no other of its arguments decides it."""
+        """Guards that end where a min() or max() in these sizes switches to another argument."""
         places = {symbol: place for (_, symbol), place in self._places.items()}
         example, found = inputs.sizes(), []
         for bend in private_torch.minima_and_maxima(dict.fromkeys(sizes)):
@@ -216,7 +219,10 @@ def _fixes_an_axis(condition: sympy.Basic) -> bool:
 
 
 def branching_line(*also: str) -> str:
-    """The user's line, if it is their code that asks, or that of the files in `also`."""
+    """The user's line that asks about a size, or nothing if it is an operator that asks.
+
+    Code in the files `also` counts as asking for the user.
+    """
     frame = inspect.currentframe()
     while frame is not None:
         name = frame.f_code.co_filename
@@ -251,7 +257,7 @@ def _is_of_input_sizes(node: Any) -> bool:
 
 
 def _is_inherited_minimum(test: Any) -> bool:
-    """A size from data that must equal an input's is also asserted to be as large as that is."""
+    """Whether it asserts a least size for data only because that must equal an input's size."""
     if test.target is not operator.ge or not isinstance(test.args[1], int) or test.args[1] < 2:
         return False
     return any(

@@ -14,6 +14,8 @@ from .sizes import SizeSpace, all_hold, unique
 
 @dataclass
 class Verdict:
+    """Which guards the graph needs, and which it is right without."""
+
     needed: list[Guard] = field(default_factory=list)
     needless: list[Guard] = field(default_factory=list)
     # Those of the needed ones that exclude sizes which the module itself may take.
@@ -54,13 +56,14 @@ class Judge:
 
     def verdict(self) -> Verdict:
         space = self._space
-        trials = [it for guard in self._guards for it in self._trials(space, guard)]
+        by_guard = [(guard, self._trials(space, guard)) for guard in self._guards]
+        trials = [it for _, own in by_guard for it in own]
         # Sizes of 0 and 1 come last, or they would get the blame for what is wrong elsewhere too.
         self._try([it for it in trials if not space.tiny_axes(it)])
         self._try(space.corners(self._guards) + trials + space.negatives())
         self._try(space.tiny_beside([it for it in trials if all_hold(self._needed, it)]))
-        for guard in self._guards:
-            self._try(space.with_an_empty_axis(guard, self._trials(space, guard)))
+        for guard, own in by_guard:
+            self._try(space.with_an_empty_axis(guard, own))
         for guard in self._doubtful:
             if guard.is_branch:
                 self._look_behind(space, guard, [])
@@ -139,7 +142,10 @@ class Judge:
             raise CaptureError(f"its graph is wrong at {self._space.describe(sizes)}")
 
     def _look_behind(self, space: SizeSpace, branch: Guard, outer: list[Guard]) -> None:
-        """Unless one of the `outer` guards holds, the module reaches the code with this branch."""
+        """Tests the code on the other side of a branch, and the guards which that code has.
+
+        The module reaches this branch at sizes where none of the `outer` guards holds.
+        """
         if space.excludes_few(branch):
             starts = space.least_excluded(branch)
             ways = [unless_at(space.changed_axes(it), "") for it in starts]
@@ -189,14 +195,14 @@ class Judge:
             self._look_behind(inner, guard, outer)
 
     def _try_behind(self, inner: SizeSpace, guard: Guard) -> None:
-        """A size that a further branch excludes says nothing of the code that is in question."""
+        """Tests beyond the guard. Sizes that a further branch excludes give way to nearby ones."""
         self._try(trials := self._trials(inner, guard))
         for sizes in trials:
             if not all_hold(self._needed, sizes):
                 self._try(inner.next_allowed(self._needed, sizes))
 
     def _hides_code(self, guard: Guard) -> bool:
-        """With a size taken for 1, later branches and slices on it left no guard of their own."""
+        """Whether the guard fixes a size, so that later branches and slices on it left no guard."""
         sides = guard.condition.args
         if not isinstance(guard.condition, sympy.Eq) or not any(it.is_Integer for it in sides):
             return False
@@ -213,7 +219,7 @@ class Judge:
 
     @staticmethod
     def _is_moot(space: SizeSpace, guard: Guard, others: Sequence[Guard]) -> bool:
-        """Whether the others exclude all that it does."""
+        """Whether the other guards exclude all the sizes that this one does."""
         excluded = space.excluded(guard) if guard.is_branch else space.breaking(guard)
         return not space.lets_through(others, guard, excluded)
 

@@ -49,7 +49,7 @@ def expressions(program: ExportedProgram) -> Iterator[sympy.Expr]:
 
 
 def _assert_not_one(squeeze: Node, axis: int) -> None:
-    """No test is sure to hit a size of 1 that comes from the data."""
+    """Asserts in the graph that the axis is not 1, as no test is sure to hit that in the data."""
     graph, line = squeeze.graph, users_line_in_text(squeeze.meta.get("stack_trace", ""))
     message = (
         f"{REQUIREMENT}data for which the squeeze within {line} has no axis of size 1 to remove"
@@ -91,7 +91,7 @@ def _formula(size: sympy.Expr) -> Callable[[dict[str, int]], Any]:
 
 
 def lightness(program: ExportedProgram, shared: dict[Place, str]) -> Callable[[Sizes], bool]:
-    """Tells whether all the graph's values together are small at some sizes of the inputs."""
+    """Gives a function that tells whether the graph needs little memory at some input sizes."""
     shapes: collections.Counter[tuple[Any, ...]] = collections.Counter()
     for node in _rewrite.calls(program.graph_module):
         results = _results(node.meta.get("val"))

@@ -70,12 +70,12 @@ class SizeSpace:
         return all(size <= max(_LARGEST_TESTED, 2 * self.example[at]) for at, size in sizes.items())
 
     def is_affordable(self, sizes: Sizes) -> bool:
-        """For a test that no guard asks for. A large batch is one only where the graph is light."""
+        """Whether an optional test may have these sizes. A large batch needs a light graph."""
         is_usual = all(at[1] != 0 or size <= 2 * self.example[at] for at, size in sizes.items())
         return (is_usual and self.can_test(sizes)) or self._is_light(sizes)
 
     def _testable(self, guard: Guard) -> list[Sizes]:
-        """Of breaking(). If all are large, the nearest few will do where the graph is light."""
+        """Those of breaking() that are small, or else the nearest few if the graph is light."""
         found = self.breaking(guard)
         usual = [it for it in found if self.can_test(it)]
         if usual or guard.is_branch or guard.source is Source.TEST:
@@ -288,7 +288,7 @@ class SizeSpace:
         return unique([*found, self.example | {at: 1 for it in groups for at in it}])
 
     def corners(self, guards: Sequence[Guard]) -> list[Sizes]:
-        """Capture takes for granted, without a guard, that no varying size is 0 or 1."""
+        """Sizes of 0 and 1. Capture takes for granted, without a guard, that none occurs."""
         tiny = self._tiny(self.groups)
         # It takes a sum of two sizes to be at least 4, which 1 + 2 is not.
         tiny += [it for it in self._tiny(self.groups, (2, 1, 0)) if self.tiny_axes(it)]
@@ -303,7 +303,7 @@ class SizeSpace:
         return [self._with(far, group, size) for group in groups for size in (1, 0)]
 
     def negatives(self, values: Sequence[int] = (-1, -3)) -> list[Sizes]:
-        """Capture also takes for granted that no integer argument is negative."""
+        """Negative integer arguments. Capture takes for granted that none occurs."""
         numbers = [it for it in self.groups if all(axis == VALUE for _, axis in it)]
         return [self.resized(group, value) for group in numbers for value in values]
 
@@ -325,7 +325,7 @@ class SizeSpace:
         return [it for it in found if self.can_test(it)]
 
     def ordinary(self, guards: Sequence[Guard]) -> list[Sizes]:
-        """Larger and smaller, odd and even."""
+        """The example, and sizes within the guards that are larger and smaller, odd and even."""
         wanted = [
             self._each(lambda number, size: (size * 3 // 2 + 2 + 2 * number) | 1),
             self._each(lambda number, size: size + 1),

@@ -122,7 +122,10 @@ def refuse_kept_inputs(
 
 
 def refuse_assigned_data(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> None:
-    """For training, where it matters even if the values are the same for now, as with a clamp."""
+    """Raises CaptureError if a call assigns to a weight's `.data`.
+
+    In training that matters even if the values are the same for now, as with a clamp.
+    """
     with _leaving_no_trace(mod, fresh):
         _call(mod, example)
         weights = [*mod.named_parameters(), *mod.named_buffers()]
@@ -137,7 +140,10 @@ def refuse_assigned_data(mod: torch.nn.Module, example: Inputs, fresh: Snapshot)
 
 
 def refuse_kept_weights(mod: torch.nn.Module, example: Inputs, fresh: Snapshot) -> None:
-    """A cache of the weights for evaluation would hold the untrained ones in the graph."""
+    """Raises CaptureError if the module caches its weights for evaluation.
+
+    A graph would hold the untrained ones.
+    """
 
     def after_a_step(is_warm: bool) -> list[Tensor]:
         fresh.put_back()

@@ -55,7 +55,7 @@ def _refill(container: Any, contents: list[Any]) -> None:
 
 
 class Snapshot:
-    """Of all that a State covers, and of the parameters and buffers.
+    """A moment of a module to return to: all that a State covers, its parameters and its buffers.
 
     Tensors that are still as in an `earlier` snapshot share its copies.
     """
@@ -118,7 +118,11 @@ class Snapshot:
         return next(self._undoings(), None) is None
 
     def put_back(self) -> None:
-        """A lazy weight goes back to the values that it had when this first found it made."""
+        """Takes the module back.
+
+        A lazy weight that did not exist yet goes back to the values that it had when this method
+        first saw it.
+        """
         for it in filter(is_dense, self._lazy):
             if id(it) not in self.tensors:
                 self.tensors[id(it)] = it, it.data, it.data.clone()

@@ -26,9 +26,9 @@ _longest_fills_time = False
 
 
 def longest_filling_time() -> contextlib.AbstractContextManager[Any]:
-    """Unpacking gives as many frames as the longest length, a size that not all operators take.
+    """Within this, unpacking gives all frames, and asserts that the longest sequence has as many.
 
-    Within this, it gives all frames, and asserts that this is the same.
+    Otherwise it gives the longest length, a size from the data that not all operators take.
     """
     return patch.object(sys.modules[__name__], "_longest_fills_time", True)
 

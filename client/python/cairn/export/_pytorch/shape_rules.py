@@ -32,7 +32,7 @@ def _covariance(
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Tensor:
-    """PyTorch's own reads its data in order to decide on a warning."""
+    """Replaces PyTorch's own, which reads its data in order to decide on a warning."""
     rows = x if x.dim() == 2 else x.reshape(1, -1)
     real = torch.promote_types(rows.real.dtype, torch.float32)
     weights = rows.new_ones(rows.shape[1], dtype=real)
@@ -48,7 +48,7 @@ def _covariance(
 
 
 def _combinations(x: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
-    """PyTorch's own selects by a mask, and so loses the count."""
+    """Replaces PyTorch's own, which selects by a mask and so loses the count."""
     if r == 0:
         return x.new_empty(0)
     size, least_step = len(x), 0 if with_replacement else 1
@@ -66,7 +66,7 @@ def _ctc_loss_of_lists(
     *options: Any,
     **named: Any,
 ) -> Tensor:
-    """PyTorch's own makes real tensors of the lists, and writes to fake ones in doing so."""
+    """Replaces PyTorch's own, which makes real tensors of the lists and so writes to fake ones."""
     lengths = (
         torch.stack([torch.full((), n) for n in it]) for it in (input_lengths, target_lengths)
     )

@@ -22,10 +22,10 @@ _is_guessing = False
 
 
 def all_exact() -> contextlib.AbstractContextManager[Any]:
-    """Also for bounds that vary.
+    """Within this, slices whose bounds vary get such a size too.
 
-    Those mostly stay within the axis, as in table[:time]. The sizes that allow for the other case
-    are slow to work with, so this is for a second try.
+    Those bounds mostly stay within the axis, as in table[:time]. The sizes that allow for the other
+    case are slow to work with, so this is for a second try.
     """
     return patch.object(sys.modules[__name__], "_all_are_exact", True)
 

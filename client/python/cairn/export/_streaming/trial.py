@@ -103,7 +103,7 @@ class Trial:
         return [whole for whole, _ in found], [it for _, it in found]
 
     def find_state(self, judge: Judge) -> tuple[list[Slot], dict[str, Any]]:
-        """With the metadata."""
+        """Finds the tensors and numbers of the state, and the metadata that describes them."""
         name = self._step.name
         example, wider = leaves_of(self._template, name), None
         if self._example.size(BATCH) is not None:
@@ -129,7 +129,7 @@ class Trial:
         return slots, rules
 
     def _far_ahead(self) -> list[Leaves]:
-        """States after the ints that change have counted on, since others may change only then."""
+        """States whose counters are far ahead, since other numbers may change only then."""
         name, example = self._step.name, leaves_of(self._template, self._step.name)
         numbers = {path: it for path, it in example.items() if type(it) is int}
         counting = [at for at, n in numbers.items() if any(it.get(at) != n for it in self._history)]
@@ -144,7 +144,7 @@ class Trial:
         return found
 
     def _state_for_more_rows(self) -> Leaves:
-        """The template, for twice the batch."""
+        """The state after two chunks, for a batch of twice the size."""
         size = self._sizes[-1]
         chunks = list(self._example.with_rows(2 * self._rows).chunks([size], 2 * size))
         name = self._step.name
@@ -207,7 +207,7 @@ class Trial:
         }
 
     def check_model(self, path: Path, rules: dict[str, Any], judge: Judge) -> dict[str, Any]:
-        """Starts from the metadata, as a user would."""
+        """Runs the ONNX model on the chunks, from the first state that its metadata describes."""
         session = runtime_process.open_session(str(path), torch.get_num_threads())
         errors = RelativeErrors()
         for plan, expected in zip(self._plans, self._outputs, strict=True):

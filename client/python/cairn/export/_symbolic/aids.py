@@ -1,4 +1,4 @@
-"""The aids with which a module is captured, and how they are put around its forward."""
+"""The *aids* of a capture: changes to Python and PyTorch that get it past some kind of code."""
 
 import contextlib
 import enum
@@ -19,17 +19,17 @@ from .loops import Growth, LearntGrowth, Loops
 
 
 class Aid(enum.Flag):
-    """Most can change what code sees or what a model accepts, so each waits until it is needed."""
+    """Most aids can change what code sees or what a model accepts, so each is used only at need."""
 
     NONE = 0
     FOR_ONNX = enum.auto()  # Allows what the trainer cannot run: checks of data, and loops.
     FRESH = enum.auto()  # Starts from the module as it was before cairn first called it.
     NUMBERS = enum.auto()  # int(), float() and range() of a size stay symbolic.
-    SCALARS = enum.auto()  # So do tensors that are computed from sizes.
+    SCALARS = enum.auto()  # Tensors that are computed from sizes stay symbolic.
     FULL_LENGTH = enum.auto()  # See rnn.longest_filling_time.
     GUESSES = enum.auto()  # A shape rule may take a size from the data to be a typical one.
     TWO_PASSES = enum.auto()  # A loop's second pass runs as it is, like its first.
-    UNROLLED = enum.auto()  # All its passes do.
+    UNROLLED = enum.auto()  # All of a loop's passes run as they are.
     EXACT_SLICES = enum.auto()  # See slicing.all_exact.
 
 
@@ -54,7 +54,10 @@ def _forget_replaced_tables(program: ExportedProgram) -> None:
 
 
 class Aids:
-    """For one capture that runs the module's Python. Builtins are shadowed in `scopes`."""
+    """Puts the chosen aids around a module's forward, for one capture.
+
+    Python's builtins are replaced in `scopes`, which are the globals of the user's files.
+    """
 
     def __init__(self, chosen: Aid = Aid.NONE, scopes: Sequence[builtins.Scope] = ()) -> None:
         self.chosen, self._scopes = chosen, scopes

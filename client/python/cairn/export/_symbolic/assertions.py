@@ -72,7 +72,7 @@ def _users_frame() -> FrameType | None:
 
 
 def _passing_outcome(frame: FrameType, is_equation: bool = False) -> bool | None:
-    """For a truth that the frame asks for: the one with which it goes on, if the other raises."""
+    """The frame asks for a truth value. If one answer makes it raise, this gives the other."""
     first, *following = instructions_from(frame.f_code, frame.f_lasti)
     if not first.opname.startswith(("COMPARE_OP", "CALL")):
         following.insert(0, first)
@@ -131,7 +131,7 @@ class Assertions:
         return bool(condition.xreplace({it: sympy.Integer(n) for it, n in typical.items()}))
 
     def reword(self, program: ExportedProgram) -> None:
-        """PyTorch's messages name its own symbols. These name the user's line."""
+        """Makes the assertions' messages name the user's line, and not PyTorch's symbols."""
         for node in _rewrite.calls(program.graph_module):
             if node.target is not aten._assert_scalar.default:
                 continue

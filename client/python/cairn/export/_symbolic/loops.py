@@ -215,7 +215,10 @@ class _Loop:
 
 
 class Loops(TorchFunctionMode):
-    """`first_passes` run as they are; with None all do, which fixes their count."""
+    """Watches PyTorch's calls, and marks the passes of loops over a size.
+
+    `first_passes` run as they are. With None all do, which fixes their count.
+    """
 
     def __init__(self, first_passes: int | None, growth: Growth) -> None:
         super().__init__()
@@ -232,7 +235,7 @@ class Loops(TorchFunctionMode):
         return Counted(self, count, lambda i: start if _is_equal(i, 0) else start + i * step)
 
     def parts(self, tensor: Tensor, dim: int, width: int | None = None) -> Counted:
-        """As unbind gives them, or with a width split."""
+        """The tensor's parts as unbind gives them, or with a `width` as split does."""
         size, whole = tensor.shape[dim], (slice(None),) * (dim % tensor.dim())
         if width is None:
             return Counted(self, size, lambda i: tensor.select(dim, i))
@@ -276,7 +279,7 @@ class Loops(TorchFunctionMode):
             self._active = None
 
     def refuse_counting(self, value: Any) -> None:
-        """A list that a loop fills is shorter here than when the module runs."""
+        """Raises LoopError for len() of a list that a loop fills, which is too short in capture."""
         if not isinstance(value, list | tuple | collections.deque):
             return
         for loop in filter(None, [*self._finished, self._active]):
@@ -287,7 +290,7 @@ class Loops(TorchFunctionMode):
                 raise LoopError(loop.line, "len() counts the results that it lists")
 
     def finished(self, values: Any) -> Any:
-        """With the last pass's values in place of those of the pass that stands for all."""
+        """Replaces values of the pass that stands for all by those of the loop's last pass."""
         for loop in self._finished:
             if any(id(it) in loop.current.origins for it in _tensors(values)):
                 values = pytree.tree_map_only(Tensor, loop.after, values)

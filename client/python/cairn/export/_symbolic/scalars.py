@@ -37,7 +37,7 @@ class _Ratio:
     bottom: int = 1
 
     def over(self, other: "_Ratio") -> tuple[Any, Any, int]:
-        """Both numerators over one denominator, and that."""
+        """Brings both over one denominator. Gives the two numerators and that denominator."""
         if self.bottom == other.bottom:
             return self.top, other.top, self.bottom
         return self.top * other.bottom, other.top * self.bottom, self.bottom * other.bottom

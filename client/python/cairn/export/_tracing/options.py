@@ -97,13 +97,13 @@ class TracingOptions:
         return dataclasses.replace(self, **kwargs)
 
     def get_decomposition_table(self) -> _rewrite.Table | None:
-        """None for no table, and for "all", which is whatever PyTorch decomposes by default."""
+        """The table as a dict. It is None for no table, and for "all", which is PyTorch's own."""
         if self.decomposition_table == "default":
             return _rewrite.default_table()
         return None if isinstance(self.decomposition_table, str) else self.decomposition_table
 
     def get_fallback_options(self, kind: str | None = None) -> list[Self]:
-        """What is tried in turn. `kind` is a strategy: fallback, strict, nostrict or jit."""
+        """The options that are tried in turn. `kind` is fallback, strict, nostrict or jit."""
         way, dash, end = (kind or "fallback").partition("-")
         if way not in _WAYS or dash + end not in _TABLES:
             raise ValueError(f"there is no fallback of the kind '{kind}'; use one of {list(_WAYS)}")
@@ -143,7 +143,7 @@ class TracingOptions:
     def remove_inplace_nodes(
         self, graph: Graph, exported_program: ExportedProgram | None = None, verbose: int = 0
     ) -> int:
-        """How many in-place calls were replaced, or -1 if some remain."""
+        """Replaces in-place calls by ordinary ones. Returns how many, or -1 if some remain."""
         removed = _rewrite.remove_inplace_nodes(graph)
         if exported_program is not None:
             exported_program.graph_module.recompile()
@@ -178,7 +178,7 @@ class TracingOptions:
         kwargs: dict[str, Any] | None,
         verbose: int = 0,
     ) -> None:
-        """Raises CaptureError unless both give the same on these inputs, within validate_ep."""
+        """Raises CaptureError unless the module and the program agree, within `validate_ep`."""
         inputs = Inputs.of(model, args, kwargs, None)
         given = self.validate_ep
         comparison = running.Comparison(

@@ -23,7 +23,7 @@ _SIZE = object()  # It may be a node in one capture, and a number in the other.
 
 @dataclass(eq=False)
 class Outline:
-    """A call. It is a copy, which later changes to the graph do not touch."""
+    """One call of a graph. It is a copy, which later changes to the graph do not touch."""
 
     target: Any
     arguments: list[Any]
@@ -52,7 +52,7 @@ def outline_of(module: GraphModule, is_root: bool = True) -> Outline:
 
 
 def are_alike(first: Outline, second: Outline) -> bool:
-    """A flag such as is_causal does not count, since what it changes shows on any values."""
+    """Whether both compute alike. A flag such as is_causal may differ, as any test shows that."""
     waiting: list[tuple[Any, Any]] = [(first, second)]
     seen: set[tuple[int, int]] = set()
     while waiting:

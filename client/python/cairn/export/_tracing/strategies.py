@@ -41,7 +41,11 @@ def first_success(
     verbose: int,
     then: Callable[[Exception], list[Options]] = lambda error: [],
 ) -> Result:
-    """`then` gives further ways for the first failure. The user did not ask for those."""
+    """Calls `attempt` with the options, or with each of their fallbacks, until one succeeds.
+
+    `then` gives further options to try after the first failure. The user did not ask for those, so
+    their errors are not shown.
+    """
     failures: list[tuple[Options, Exception]] = []
     waiting = options.get_fallback_options() if options.fallback else [options]
     while waiting:
@@ -59,7 +63,7 @@ def first_success(
 
 
 def save(program: ExportedProgram, path: str | Path) -> None:
-    """Leaves out the example and the containers' types, which may not be ones that it can store."""
+    """Writes a .pt2 file, without the example and the containers' types, which it may not hold."""
     signature = program.graph_signature
     inputs = pytree.tree_structure((tuple(0 for _ in signature.user_inputs), {}))
     outputs = pytree.tree_structure([0 for _ in signature.user_outputs])
@@ -90,7 +94,7 @@ def rename_inputs(captured: ExportedProgram | GraphModule, names: Sequence[str])
 
 @contextlib.contextmanager
 def _without_logs() -> Iterator[None]:
-    """PyTorch logs its internals, and the errors that it then raises."""
+    """Silences PyTorch, which logs its internals and the errors that it then raises."""
     disabled = logging.root.manager.disable
     logging.disable(max(disabled, logging.ERROR))
     try:
@@ -120,7 +124,10 @@ def _capturing() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _naming_keywords(mod: torch.nn.Module, kwargs: dict[str, Any]) -> Iterator[None]:
-    """torch.export loses track of dynamic axes that reach forward through **kwargs."""
+    """Gives forward a parameter for each keyword that would reach it through **kwargs.
+
+    torch.export would lose track of such an argument's dynamic axes.
+    """
     forward = mod.forward
     declared = inspect.signature(forward).parameters
     unnamed = [name for name in kwargs if name not in declared]
