@@ -22,7 +22,7 @@ def driver(tmp_path):
 
 @pytest.fixture
 def nvml(driver):
-    """The variables under which programs find that."""
+    """The environment variables under which programs find that stand-in."""
     return driver.env
 
 

@@ -47,7 +47,7 @@ def column(corpus, field):
 
 
 def samples_of(corpus):
-    """By id, for a corpus of WAV files."""
+    """Each utterance's samples by its id, for a corpus of WAV files."""
     found = {}
     with zipfile.ZipFile(corpus / "audio.zip") as archive:
         for name, row in rows_of(corpus).items():

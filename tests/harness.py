@@ -30,7 +30,7 @@ def is_alive(pid):
 
 
 def memory_of(pid, field="VmHWM"):
-    """In bytes."""
+    """A figure of the process's memory in bytes, by default its peak."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
@@ -67,7 +67,10 @@ def until_exists(name):
 
 
 class Cairn:
-    """Call it with a verb. Jobs see the test's folder as $T."""
+    """The `cairn` program in a workspace of its own. Call it with a verb and its arguments.
+
+    Jobs see the test's folder as $T.
+    """
 
     def __init__(self, folder, home=None):
         self.folder = Path(folder)
@@ -77,7 +80,7 @@ class Cairn:
         self.started = []
 
     def __call__(self, *arguments, status=0, env=None, timeout=120, text=True):
-        """Checks the exit status, unless `status` is None."""
+        """Runs a verb to its end, and checks its exit status unless `status` is None."""
         result = subprocess.run(
             ["cairn", *map(str, arguments)],
             cwd=self.folder,

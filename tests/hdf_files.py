@@ -7,14 +7,14 @@ import numpy as np
 
 
 def read_dataset(path, name):
-    """Flat, as a list."""
+    """The dataset's elements as one flat list."""
     options = ["--noindex", "--width=0", "--format=%#.9g", f"--dataset={name}"]
     dump = subprocess.check_output(["h5dump", *options, path], text=True)
     return json.loads("[" + dump.partition("DATA {")[2].rsplit("}", 3)[0] + "]")
 
 
 def read_sequences(path):
-    """By tag: classes [frames], or values [frames, dim]."""
+    """Each sequence by its tag: its classes [frames], or its values [frames, dim]."""
     lengths = read_dataset(path, "seqLengths")[::2]
     values = np.array(read_dataset(path, "inputs"))
     if values.dtype == float:

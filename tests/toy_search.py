@@ -35,7 +35,7 @@ class Bigrams:
 
 
 def random_scores(count, frames, outputs, seed):
-    """Of each length up to `frames` in turn, and most at that."""
+    """Sequences of scores. They have each length up to `frames` once, and then that length."""
     logits = np.random.default_rng(seed).normal(0, 1.5, (count, frames, outputs))
     scores = torch.from_numpy(logits).log_softmax(2).numpy()
     return [it[: min(number + 1, frames)] for number, it in enumerate(scores)]

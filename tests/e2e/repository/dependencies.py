@@ -39,7 +39,7 @@ def _find_module(sources, folders, dotted):
 
 
 def _imports(sources, path):
-    """Also those inside functions and under TYPE_CHECKING."""
+    """The files that it imports, also in functions and under TYPE_CHECKING. A library is None."""
     parents = PurePosixPath(path).parents
     own_root = next(it for it in parents if f"{it}/__init__.py" not in sources)
     roots = [own_root, *IMPORT_ROOTS]
@@ -67,7 +67,7 @@ def as_units(first, second):
 
 
 def as_folders(first, second):
-    """A folder and its own subfolder are two."""
+    """A folder and its own subfolder count as two, so they may not include each other."""
     return posixpath.dirname(first), posixpath.dirname(second)
 
 
