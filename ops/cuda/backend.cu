@@ -2,8 +2,8 @@
 
 #include "ops/cuda/backend.h"
 #include "ops/cuda/gpu.cuh"
-#include "ops/kernels/portable_backend.h"
-#include "ops/kernels/transducer_simple_gradients.h"
+#include "ops/kernels/portable/portable_backend.h"
+#include "ops/kernels/portable/transducer_simple_gradients.h"
 
 namespace cairn::ops {
 namespace cuda {

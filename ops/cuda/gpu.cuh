@@ -14,7 +14,7 @@
 #include "ops/kernels/backend.h"
 #include "ops/kernels/parallel.h"
 #include "ops/kernels/softmax.h"
-#include "ops/kernels/transducer_paths.h"
+#include "ops/kernels/portable/transducer_paths.h"
 
 namespace cairn::ops::cuda {
 

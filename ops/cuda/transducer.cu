@@ -1,7 +1,7 @@
 // The transducer's recursion, in one launch with a block per sequence and direction. The work on
 // single cells before and after it is in ops/kernels/transducer_*.h.
 #include "ops/cuda/gpu.cuh"
-#include "ops/kernels/transducer_paths.h"
+#include "ops/kernels/portable/transducer_paths.h"
 
 namespace cairn::ops::cuda {
 namespace {

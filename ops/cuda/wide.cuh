@@ -1,4 +1,4 @@
-// Probabilities as mantissa * 2^exponent. ops/kernels/simd_math-inl.h gives the reasons.
+// Probabilities as mantissa * 2^exponent. ops/kernels/cpu/simd_math-inl.h gives the reasons.
 #pragma once
 
 #include <cuda_runtime.h>

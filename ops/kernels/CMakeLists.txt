@@ -5,14 +5,11 @@ if(CAIRN_SANITIZE)
 endif()
 
 find_package(hwy CONFIG REQUIRED)
-cairn_library(cairn_kernels
-  SOURCES arguments.cc automata.cc automata_paths.cc block_sparse.cc buffer.cc cpu_backend.cc ctc.cc
-          ctc_check.cc dump_file.cc edge_table.cc edit_batch.cc edit_distance.cc lstm.cc lstm_gates.cc
-          lstm_schedule.cc matrix.cc openfst.cc parallel.cc softmax.cc staircase.cc)
+cairn_library(cairn_kernels FOLDERS . cpu)
 target_link_libraries(cairn_kernels PRIVATE -fopenmp cairn_highway)
-set_source_files_properties(parallel.cc PROPERTIES COMPILE_OPTIONS -fopenmp)
+set_source_files_properties(cpu/parallel.cc PROPERTIES COMPILE_OPTIONS -fopenmp)
 # The portable kernels are plain loops, which only -O3 turns into vector code.
-set_source_files_properties(cpu_backend.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/cpu_backend.cc PROPERTIES COMPILE_OPTIONS -O3)
 # Each Highway target compiles every kernel again. These remain: AVX-512, AVX2, SSE2 and NEON.
 set(unused_targets HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_AVX3_ZEN4 HWY_AVX3_SPR HWY_AVX10_2
     HWY_ALL_SVE HWY_NEON_BF16 HWY_RVV)

@@ -1,4 +1,5 @@
-// All kernels of one kind of device. The headers included here say what each computes.
+// All kernels of one kind of device. The headers included here say what each computes. The CPU's
+// kernels are in cpu/, those for CUDA in ops/cuda, and those that serve both in portable/.
 #pragma once
 
 #include <cstdint>

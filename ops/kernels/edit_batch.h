@@ -49,8 +49,9 @@ void EditDistances(const EditPairs& pairs, EditResult kind, int32_t* results);
 // Writes (batch, candidates.count): what the next row would give for each candidate.
 void ReduceNextEditRows(const EditStep& step, const EditCandidates& candidates, int32_t* results);
 
-// One sequence's share of that. Every path through the next row enters it at some column and,
-// unless it may stop anywhere, pays 1 for each column after. Only a match makes the symbol matter.
+// What ReduceNextEditRows needs for one sequence. Every path through the next row enters it at some
+// column and, unless it may stop anywhere, pays 1 for each column after. Only a match makes the
+// symbol matter.
 class NextRowCosts {
  public:
   constexpr NextRowCosts(const EditStep& step, const EditCandidates& candidates, int64_t sequence)

@@ -1,3 +1,4 @@
+// A matrix in memory that someone else owns. Strides count elements.
 #pragma once
 
 #include <cstdint>
@@ -5,7 +6,6 @@
 
 namespace cairn::ops {
 
-// A matrix in memory that someone else owns. Strides count elements.
 template <typename T>
 struct MatrixView {
   T* data = nullptr;

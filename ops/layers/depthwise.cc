@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/kernels/buffer.h"
+#include "ops/kernels/cpu/buffer.h"
 #include "ops/kernels/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>  // Must precede highway.h.
 #include <hwy/highway.h>
 
-#include "ops/kernels/simd_math-inl.h"
+#include "ops/kernels/cpu/simd_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace cairn::ops::HWY_NAMESPACE {

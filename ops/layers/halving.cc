@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/kernels/matrix.h"
+#include "ops/kernels/cpu/matrix.h"
 #include "ops/kernels/parallel.h"
 
 namespace cairn::ops {

@@ -1,3 +1,4 @@
+// Finds the BLAS library that a compiled op's matrix products are linked with.
 #pragma once
 
 #include <optional>

@@ -64,8 +64,8 @@ Command LinkedFrom(const fs::path& folder) {
   return {"-Xlinker", "-rpath", "-Xlinker", folder, "-L" + folder.string()};
 }
 
-// The one that this process has loaded. The build, an installation and the wheel each have it in
-// another place, and the wheel under another name.
+// The Highway library that this process has loaded. The build, an installation and the wheel each
+// have it in another place, and the wheel under another name.
 fs::path HighwayLibrary() {
   Dl_info loaded{};
   dladdr(reinterpret_cast<const void*>(&hwy::SupportedTargets), &loaded);
@@ -151,7 +151,7 @@ absl::StatusOr<Descriptor> Lock(const fs::path& folder, int flags) {
   return lock;
 }
 
-// Other builds of the same name that nobody has asked for in 60 days.
+// Removes the other builds of the same op that nobody has asked for in 60 days.
 void RemoveUnused(const fs::path& siblings) {
   const auto oldest_kept = fs::file_time_type::clock::now() - std::chrono::days(60);
   std::error_code error;

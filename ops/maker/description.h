@@ -1,4 +1,4 @@
-// An op as its author describes it: the fields of RETURNN's OpDescription (docs/ops.md).
+// An op as its author describes it: the fields of RETURNN's OpDescription (docs/ops/ops.md).
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -12,9 +12,9 @@ namespace cairn::maker {
 
 using Json = nlohmann::json;
 
-// Checked, and complete: every tensor has a name, ndim, dtype and shape, whose entries are null, a
-// size, or [input, axis]; "dummy_out" has become an output marked `dummy`; support code is one
-// text.
+// A Description has been checked, and its defaults are filled in: every tensor has a name, ndim,
+// dtype and shape, whose entries are null, a size, or [input, axis]; "dummy_out" has become an
+// output marked `dummy`; support code is one text.
 class Description {
  public:
   static absl::StatusOr<Description> FromJson(Json fields);

@@ -5,7 +5,7 @@
 
 namespace cairn {
 
-// By its last name; CMakeLists.txt lists them.
+// Gives a file's bytes by its name without any folder. CMakeLists.txt lists the files.
 std::string_view OpMakerFile(std::string_view name);
 
 }  // namespace cairn

@@ -1,3 +1,4 @@
+// Generates the C++ source of a described op.
 #pragma once
 
 #include <map>

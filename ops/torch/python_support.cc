@@ -7,7 +7,7 @@
 #include <string>
 
 #include "ops/bindings/call.h"
-#include "ops/kernels/buffer.h"
+#include "ops/kernels/cpu/buffer.h"
 #include "ops/kernels/dump_file.h"
 #include "ops/kernels/openfst.h"
 #include "ops/torch/devices.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "ops/kernels/buffer.h"
+#include "ops/kernels/cpu/buffer.h"
 #include "ops/torch/torch_errors.h"
 
 namespace cairn::ops {

@@ -1,5 +1,5 @@
 // The trainer's accelerator on the stand-in device, with Gloo in the place of NCCL.
-#include "worker/toolkit/train/accelerator.h"
+#include "worker/toolkit/train/device/accelerator.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/record_function.h>
@@ -9,7 +9,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "tests/stand_in/device.h"
-#include "worker/toolkit/train/collectives.h"
+#include "worker/toolkit/train/device/collectives.h"
 
 namespace cairn::stand_in {
 namespace {

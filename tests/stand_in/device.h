@@ -24,7 +24,7 @@ using Work = std::function<void()>;
 
 struct Counts {
   int64_t calls = 0;  // Of operators, by anything but another operator.
-  int64_t waits = 0;  // After which the device would stand idle.
+  int64_t waits = 0;  // Waits of the host, after which the device would stand idle.
   int64_t pageable_copies = 0;
   int64_t uploads_beside = 0;  // On another stream than the work.
   int64_t replays = 0;

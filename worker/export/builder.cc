@@ -1,12 +1,12 @@
 #include "worker/export/builder.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "worker/export/constants.h"
-#include "worker/export/ops.h"
 
 namespace cairn::exporter {
 namespace {
@@ -154,6 +154,15 @@ std::vector<Tensor> Builder::Add(Node node, int outputs) {
   return results;
 }
 
+Tensor Builder::AddOne(std::string op, std::vector<Value*> inputs) {
+  return Add({.op = std::move(op), .inputs = std::move(inputs)}, 1)[0];
+}
+
+Tensor Builder::Cast(Tensor x, DType dtype) {
+  if (x.dtype() == dtype) return {x.value};
+  return Add({.op = "Cast", .inputs = {x.value}, .attributes = {{"to", OnnxType(dtype)}}}, 1)[0];
+}
+
 std::vector<Tensor> Builder::AddInType(Node node, int outputs, DType from, DType to) {
   const bool gives_indices = node.op.starts_with("Arg");
   for (size_t i = node.op == "Where"; i < TypedInputs(node); ++i) {
@@ -181,9 +190,15 @@ Graph* Builder::Subgraph(const std::vector<Tensor>& inputs,
 
 // ONNX has no assertion, so this reads beyond the end of a table where the condition is false.
 void Builder::Require(Tensor condition, const std::string& message) {
-  if (Known(condition).value_or(0) != 0) return;
+  const bool is_known = condition->data && Product(*FixedShape(*condition.value)) == 1;
+  if (is_known && ElementOf(*condition.value, 0) != 0) return;
   if (condition->data && current == &main) Refuse("it never holds that ", message);
-  const Tensor index = Cast(Not(Item(condition)), DType::kInt64);
+  if (condition.rank() > 0) {
+    Ints axes(condition.rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    condition = AddOne("Squeeze", {condition.value, Vector(axes).value});
+  }
+  const Tensor index = Cast(AddOne("Not", {condition.value}), DType::kInt64);
   const Node check{.op = "Gather",
                    .inputs = {Vector({0}).value, index.value},
                    .label = UniqueName("the model requires " + message),
@@ -197,9 +212,9 @@ Tensor Builder::AfterChecks(Tensor x) {
   if (found == checks_.end()) return x;
   std::vector<Tensor>& zeros = found->second;
   Tensor zero = zeros[0];
-  for (size_t i = 1; i < zeros.size(); ++i) zero = zero + zeros[i];
+  for (size_t i = 1; i < zeros.size(); ++i) zero = AddOne("Add", {zero.value, zeros[i].value});
   zeros = {zero};
-  const Tensor sizes = Op("Shape", {x}) + zero;
+  const Tensor sizes = AddOne("Add", {AddOne("Shape", {x.operator->()}).value, zero.value});
   const Tensor checked = Add({.op = "Reshape",
                               .inputs = {x.value, sizes.value},
                               .attributes = {{"allowzero", 1}},
@@ -210,8 +225,8 @@ Tensor Builder::AfterChecks(Tensor x) {
 }
 
 void Builder::SetOutputs(std::vector<Tensor> outputs) {
-  // An output depends on the checks, so that no optimiser drops them. The least costs least to
-  // copy.
+  // One output is made to depend on the checks, so that no optimiser drops them. That copies it, so
+  // the one with the fewest axes is taken.
   if (!outputs.empty()) {
     const auto rank = [](Tensor it) { return it->shape ? it.rank() : kSmall; };
     Tensor& least = *std::ranges::min_element(outputs, {}, rank);

@@ -14,7 +14,7 @@
 
 namespace cairn::exporter {
 
-// A value that Options::stop_at names was made.
+// Thrown when a value is made whose name is in Options::stop_at.
 struct Stopped : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -37,16 +37,20 @@ class Builder : public std::enable_shared_from_this<Builder> {
   Tensor Vector(const Ints& elements);
   Dim UnknownDim() { return {-1, absl::StrCat("?", ++unknown_dims_)}; }
 
-  // Appends the node, and infers the types of its results. Unless it is verbatim, small constants
-  // are computed at once, and a type that ONNX Runtime has no kernel for goes through one it has.
+  // Appends the node, and infers the types of its results. Unless the node is verbatim, a small
+  // result of constants is computed at once. If ONNX Runtime has no kernel for the operands' type,
+  // they are cast to one that it has, and the results are cast back.
   std::vector<Tensor> Add(Node node, int outputs);
 
+  // A real tensor in another type. It is `x` itself if that has the type already.
+  Tensor Cast(Tensor x, DType dtype);
   // A graph of the nodes that `body` adds, with its results as outputs.
   Graph* Subgraph(const std::vector<Tensor>& inputs,
                   const std::function<std::vector<Tensor>()>& body);
   // Makes a run fail, with `message` in the error, unless the scalar `condition` is true.
   void Require(Tensor condition, const std::string& message);
-  // `x`, but not before the current graph's requirements so far have been met.
+  // A copy of `x` that a runtime can compute only after it has checked what Require() has asked of
+  // the current graph so far.
   Tensor AfterChecks(Tensor x);
   // Ends the current graph.
   void SetOutputs(std::vector<Tensor> outputs);
@@ -75,6 +79,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   std::string stem = "value";
 
  private:
+  Tensor AddOne(std::string op, std::vector<Value*> inputs);
   std::vector<Tensor> AddInType(Node node, int outputs, DType from, DType to);
 
   std::deque<Value> values_;
@@ -82,7 +87,8 @@ class Builder : public std::enable_shared_from_this<Builder> {
   std::deque<Graph> graphs_;
   std::deque<Group> groups_;
   std::unordered_map<std::string, int> names_;
-  std::map<const Graph*, std::vector<Tensor>> checks_;  // Zeros that fail to be computed.
+  // For each Require(), a value that is zero, or makes the run fail if the condition is false.
+  std::map<const Graph*, std::vector<Tensor>> checks_;
   int unknown_dims_ = 0;
 };
 

@@ -84,6 +84,13 @@ Tensors Call::List(std::string_view name) const {
   return tensors;
 }
 
+Tensors Call::ListFrom(size_t first) const {
+  Tensors tensors;
+  for (size_t i = first; i < arguments.size(); ++i)
+    tensors.push_back(TensorIn(builder, arguments[i], "inputs"));
+  return tensors;
+}
+
 Operands Call::Sizes(std::string_view name) const {
   Operands sizes;
   for (const Argument& item : ItemsOf((*this)[name])) {

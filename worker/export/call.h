@@ -49,6 +49,8 @@ struct Call {
   Tensor Get(std::string_view name, DType dtype) const { return Cast(Get(name), dtype); }
   Tensor Self() const { return Get("self"); }
   Tensors List(std::string_view name) const;
+  // The arguments from that place on, for an operator that takes any number of them.
+  Tensors ListFrom(size_t first) const;
   Operands Sizes(std::string_view name) const;  // A list whose numbers may vary.
 
   // These must not vary.
@@ -57,7 +59,8 @@ struct Call {
   bool Flag(std::string_view name, bool fallback = false) const { return Int(name, fallback) != 0; }
   std::string Text(std::string_view name, std::string fallback = "") const;
   Ints IntList(std::string_view name) const;
-  // A list of `count`, from one that may have a single element or none.
+  // A number for each of `count` axes. A single number stands for all of them, and with none they
+  // get `fallback`.
   Ints PerAxis(std::string_view name, int count, int64_t fallback) const;
   int Axis(std::string_view name, int64_t fallback = 0) const;  // Of `self`.
   Ints Axes(std::string_view name) const;                       // All of self's if none is given.
@@ -84,7 +87,7 @@ struct Results {
   Tensors tensors;
 };
 
-// Its results are cast to the types that capture recorded.
+// Adds the ONNX nodes for one call. Its results are then cast to the types that capture recorded.
 using Converter = std::function<Results(Call&)>;
 
 // Chooses converters. A user's come before the built-in ones.
@@ -98,7 +101,8 @@ class Dispatcher {
   Converter Find(std::string_view op) const;  // Empty if there is none.
   std::vector<std::string> Operators() const;
 
-  // Has the last word on every call. `found` may be empty, and so may the answer.
+  // This is asked about every call, and gives the converter to use in place of `found`, which is
+  // the one from the tables. Either is empty if there is none.
   virtual Converter Fallback(Call& /*call*/, Converter found) const { return found; }
 
  private:

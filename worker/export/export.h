@@ -53,6 +53,9 @@ struct Options {
 
   bool optimize = true;
   PassOptions passes;
+  // Whether an output may lack a type or a rank, as the result of a node that ONNX does not know
+  // does. It matters only for a graph that records no types, such as one of built-in layers. A
+  // captured graph records those of all results.
   bool allow_untyped_output = false;
 
   // Modules (by full class name) and operators that become local functions; "*" means all.

@@ -56,7 +56,7 @@ Tensors LoopWhile(const Operand& most, const Tensors& states,
   return AddLoop(most, states, goes_on, step, 0);
 }
 
-Tensor Branch(Tensor condition, const std::function<Tensor()>& then,
+Tensor IfElse(Tensor condition, const std::function<Tensor()>& then,
               const std::function<Tensor()>& otherwise) {
   if (const std::optional<Real> known = Known(condition)) return *known != 0 ? then() : otherwise();
   Builder& builder = condition.builder();

@@ -19,7 +19,7 @@ Tensors LoopWhile(const Operand& most, const Tensors& states,
                   const std::function<Tensor(const Tensors&)>& goes_on, const Step& step);
 
 // The two results have one type and rank, but may have different sizes.
-Tensor Branch(Tensor condition, const std::function<Tensor()>& then,
+Tensor IfElse(Tensor condition, const std::function<Tensor()>& then,
               const std::function<Tensor()>& otherwise);
 
 }  // namespace cairn::exporter

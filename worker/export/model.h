@@ -20,7 +20,8 @@ struct Node;
 
 using formats::DType;
 using Ints = std::vector<int64_t>;
-using Dim = graph::Size;  // One that nothing is known of has an expression of its own, as in "?7".
+// A size that nothing is known of gets an expression that no other has, as in "?7".
+using Dim = graph::Size;
 using Shape = std::vector<Dim>;
 using Real = long double;  // Holds every int64 and every float64.
 
@@ -55,9 +56,10 @@ struct Value {
   std::string name;
   std::optional<DType> dtype;
   std::optional<Shape> shape;
-  std::optional<Shape> sizes;  // Its elements, if they are known to be these sizes.
-  graph::Bytes data;           // Set for a constant.
-  bool is_weight = false;      // A constant that is, or was computed from, the model's weights.
+  // For an int64 tensor that holds sizes, such as a Shape's result: which sizes they are.
+  std::optional<Shape> sizes;
+  graph::Bytes data;       // Set for a constant.
+  bool is_weight = false;  // A constant that is, or was computed from, the model's weights.
   Node* producer = nullptr;
 
   // For the passes.
@@ -118,7 +120,7 @@ struct Node {
   std::vector<Value*> outputs;
   std::string domain;
   std::string label;      // The name that a runtime's errors show; by default the first output's.
-  bool verbatim = false;  // A user wrote it, so it is neither adapted nor rewritten.
+  bool verbatim = false;  // It stays exactly as it was added, as a node of a user's converter must.
   const Group* group = nullptr;
   Graph* function = nullptr;  // The body, if it calls a local function.
 

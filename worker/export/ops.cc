@@ -70,7 +70,7 @@ std::optional<Real> Known(Tensor x) {
 Tensor Cast(Tensor x, DType dtype) {
   if (!x) return x;
   if (x.imaginary) return Complex(Cast(RealPart(x), dtype), Cast(ImaginaryPart(x), dtype));
-  return x.dtype() == dtype ? Tensor{x.value} : Op("Cast", {x}, {{"to", OnnxType(dtype)}});
+  return x.builder().Cast(x, dtype);
 }
 
 Tensor ToFloat(Tensor x) { return IsFloat(x.dtype()) ? x : Cast(x, DType::kFloat32); }

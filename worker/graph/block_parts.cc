@@ -13,7 +13,7 @@ Value Angles(Builder& b, Value positions, int64_t dim) {
   return b.Call("aten::mul.Tensor", {b.Call("aten::unsqueeze", {positions, -1}), frequencies});
 }
 
-// Counted from the first query.
+// The position of each key, counted from the first query.
 Value KeyPlaces(Builder& b, Value time, const Past& past, formats::DType dtype) {
   return b.Range(b.Call("size::neg", {past.frames}), time, 1, dtype);
 }

@@ -28,7 +28,7 @@ struct BlockOptions {
   Window window;
 
   int64_t head_size() const { return dim / heads; }
-  // `dim` must be a multiple of this, for the reason that WidthRule words.
+  // `dim` must be a multiple of this, and WidthRule says that in words for a message.
   int64_t WidthStep() const;
   std::string WidthRule() const;
 };
@@ -52,7 +52,7 @@ using AfterBlock = std::function<void(int64_t block, Value x)>;
 // In a stream, the keys start with frames of earlier chunks.
 struct Past {
   Argument frames;  // How many, as a size.
-  Value real;       // [batch]: no more than the last so many exist.
+  Value real;       // [batch]: of those frames, only the last so many are real.
 };
 
 // [batch, 1, 1 or time, keys]: true where a query may not see a key. Each query keeps at least one
@@ -70,8 +70,9 @@ class Rotation {
   Rotation(Builder& b, Value positions, int64_t size);
 
   Value Turn(Value x) const;
-  // This being the one of `time` queries from the position 0 on, that of their keys. Only distances
-  // matter, so a stream counts from its chunk's start, and its angles stay small and exact.
+  // Gives the rotation of the keys, if this is that of `time` queries from position 0 on. Only
+  // distances matter, so a stream counts from its chunk's start, and its angles stay small and
+  // exact.
   Rotation ForKeys(Value time, const std::optional<Past>& past) const;
 
  private:

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "storage/formats/tensor.h"
+#include "storage/formats/checkpoints/tensor.h"
 
 namespace cairn::graph {
 
@@ -79,6 +79,9 @@ struct Node {
   // A higher-order operator's functions, in order; their places in `arguments` hold None. Each has
   // values of its own, and sees nothing but its inputs.
   std::vector<Graph> subgraphs;
+
+  // The values among the arguments and the keywords, also those within lists.
+  std::vector<Value> Inputs() const;
   Origin origin;
 };
 

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/status.h"
-#include "proto/params/layer.h"
+#include "proto/params/parts/model.h"
 #include "proto/spec/struct_json.h"
 #include "worker/graph/conformer.h"
 #include "worker/graph/transformer.h"

@@ -43,9 +43,9 @@ struct Network {
   Graph training;
   Graph inference;
   int64_t subsampling = 1;  // 0 if a captured module's lengths follow no such rule.
-  // If it was captured: each weight's first value, or null if only a checkpoint has one.
+  // For a captured module: each weight's first value, or null if only a checkpoint has one.
   std::vector<Bytes> captured_weights;
-  Graph portable;          // If it was not: `inference` in operators that can be exported.
+  Graph portable;          // For built-in layers: `inference` in operators that can be exported.
   int64_t output_dim = 0;  // The last axis of the first output, for built-in layers.
   std::map<std::string, Function> functions;
 };
@@ -71,7 +71,7 @@ absl::StatusOr<ChunkNetwork> BuildChunkNetwork(const nlohmann::json& stored,
 // `infos` describe the inputs. States start as zeros, with a size of 0 on the axis "past". Rows
 // whose pasts differ in length are padded at the front of that axis.
 inline constexpr char kLabelStep[] = "label_step";
-// Adds it, unless there is a Conformer among the layers. They must not see the future.
+// Adds that function, unless there is a Conformer among the layers. No layer may see later labels.
 absl::Status AddLabelStep(const nlohmann::json& stored, int64_t classes, Network& network);
 
 }  // namespace cairn::graph

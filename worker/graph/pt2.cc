@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/status.h"
-#include "storage/formats/zip.h"
+#include "storage/formats/binary/zip.h"
 #include "worker/graph/program.h"
 #include "worker/graph/pt2_graph.h"
 #include "worker/graph/size_expression.h"

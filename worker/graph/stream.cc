@@ -85,7 +85,7 @@ Value Stream::WithPast(const std::string& name, Value x, int64_t dim,
   if (HasFixedPast(left_context)) return Behind(name, x, dim, *left_context);
   const Value state =
       AddInput(StateName(name), {{.expression = absl::StrCat("past_", layer_)}, {dim}});
-  // It has more than is needed once its longest utterance has ended.
+  // Once the longest utterance has ended, the state has more frames than are still needed.
   const Value past = Grown(positions_, left_context);
   const Value needed =
       b_.Call("aten::narrow", {state, 1, b_.Call("size::sub", {b_.Size(state, 1), past}), past});

@@ -18,7 +18,7 @@ absl::Status CheckStreams(const Window& window);
 
 // For x [batch, time, dim] and int64 `places` [batch, count]: [batch, count, dim].
 Value FramesAt(Builder& b, Value x, Value places, int64_t dim);
-// Of int64 `numbers` [batch], as a size.
+// The largest of the int64 `numbers` [batch], as a size.
 Value Largest(Builder& b, Value numbers);
 
 class Stream {
@@ -33,7 +33,8 @@ class Stream {
   // Takes the builder's graph, whose outputs are these and then the next states.
   Graph Finish(std::vector<Value> outputs);
 
-  // The rest is for a layer, of whose frames each row now has `lengths` and has had `positions`.
+  // Starts a layer, to which the methods below then apply. In that layer's frames, each row has
+  // `lengths` in this chunk and has had `positions` before it.
   void Enter(int64_t layer, Value lengths, Value positions);
   // Puts x [batch, time, dim] behind the `count` frames before it, which at first are zeros.
   Value Behind(const std::string& name, Value x, int64_t dim, int64_t count);

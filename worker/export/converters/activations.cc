@@ -41,7 +41,8 @@ Tensors Dropout(Call& c) {
   return {x, c.Wants(1) ? Full(c.builder, {ShapeOf(x)}, DType::kBool, 1) : Tensor()};
 }
 
-// Computes it as PyTorch does, where the node stands, so that its other users share the result.
+// Replaces a Sigmoid by PyTorch's formula. It does so in the node's own place, so that the node's
+// other users share the result.
 void SpellOutSigmoid(Node& node) {
   Builder& builder = node.out().builder();
   for (Graph* home : {builder.current, &builder.main}) {
@@ -72,7 +73,7 @@ bool HidesSmallValues(const Node& node) {
 
 Tensor WithExactSigmoids(Tensor x, bool also_in_variances) {
   std::set<std::pair<const Node*, bool>> seen;
-  // Each with whether a root is taken of it.
+  // The values to visit, each with whether a root is taken of it on the way to `x`.
   for (std::vector<std::pair<Value*, bool>> pending = {{x.value, false}}; !pending.empty();) {
     const auto [value, is_under_root] = pending.back();
     pending.pop_back();

@@ -71,10 +71,7 @@ Tensors AssociativeScan(Call& c) {
 
 // A region whose inputs are the arguments from `first` on.
 Tensors Region(const Call& c, size_t first) {
-  Call rest = c;
-  rest.signature = "inputs";
-  rest.arguments = {{Argument::List(c.arguments.begin() + first, c.arguments.end())}};
-  return c.context.Inline(c.node.subgraphs.at(0), rest.List("inputs"));
+  return c.context.Inline(c.node.subgraphs.at(0), c.ListFrom(first));
 }
 
 }  // namespace

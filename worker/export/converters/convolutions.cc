@@ -10,7 +10,7 @@ Ints Twice(Ints sizes) {
   return sizes;
 }
 
-// ONNX infers none if the kernel's size varies.
+// ONNX infers no rank for a convolution whose kernel varies in size.
 void GiveRank(Tensor y, int rank) {
   if (y->shape) return;
   y->shape = Shape(rank);

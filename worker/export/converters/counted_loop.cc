@@ -18,11 +18,8 @@ class CountedLoop {
         builder_(c.builder),
         body_(c.node.subgraphs.at(0)),
         carried_(c.Int("carried")),
-        axes_(c.IntList("axes")) {
-    Call rest = c;
-    rest.signature = "operands";
-    rest.arguments = {{Argument::List(c.arguments.begin() + 5, c.arguments.end())}};
-    operands_ = rest.List("operands");
+        axes_(c.IntList("axes")),
+        operands_(c.ListFrom(5)) {
     if (std::ranges::any_of(operands_, [](Tensor it) { return it.imaginary != nullptr; })) {
       Refuse("the loop works on complex numbers; use torch.view_as_real");
     }
@@ -118,7 +115,7 @@ class CountedLoop {
   const graph::Graph& body_;
   const size_t carried_;
   const Ints axes_;
-  Tensors operands_;
+  const Tensors operands_;
 };
 
 }  // namespace

@@ -56,7 +56,7 @@ Tensor PlaceOfExtreme(const std::string& op, Tensor x, int axis, bool keep, bool
     return Where(IsNan(Reduce("L1", x, {axis}, keep)), of_nan, place);
   };
   // Looking for NaN takes twice as long as the operator, and one sum shows that there is none.
-  return Branch(IsNan(Reduce("Sum", x, Iota(0, x.rank()))), with_nan, [&] { return place; });
+  return IfElse(IsNan(Reduce("Sum", x, Iota(0, x.rank()))), with_nan, [&] { return place; });
 }
 
 Tensors Ranked(Tensor x, int axis, Tensor count, bool largest) {

@@ -46,7 +46,8 @@ Tensor TakeAlong(Tensor x, Tensor places, int64_t axis);      // As torch.gather
 Tensor Collect(const Operand& size, Real start, Tensor places, Tensor values,
                const char* reduction);
 
-// `op` is "Max" or "Min". ONNX Runtime's skip NaN, and PyTorch's give it, and its place.
+// `op` is "Max" or "Min". ONNX Runtime's reductions skip a NaN. These give it, or its place, as
+// PyTorch's do.
 Tensor ExtremeOrNan(const std::string& op, Tensor x, const Ints& axes, bool keep);
 Tensor PlaceOfExtreme(const std::string& op, Tensor x, int axis, bool keep, bool last_nan = false);
 

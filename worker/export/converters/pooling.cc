@@ -85,7 +85,8 @@ Tensors PlainMaxPool(const Pool& pool, Tensor given, bool with_places) {
 }
 
 // ONNX Runtime's MaxPool may skip NaN, and gives no minus infinity. A second one, of marks, finds
-// the windows with either. That would slow down convolutional nets, which go without it.
+// the windows with either. That would slow down convolutional nets, so a pooling after a
+// convolution goes without it.
 Tensors MaxPool(const Call& c, int axes) {
   const Pool pool(c, axes);
   const Tensor x = pool.x;

@@ -213,7 +213,8 @@ Tensor LayerOnTable(const Node& node) {
 
 }  // namespace
 
-// The reshape that ties a model's checks to an output has to copy it. Within the graph it is free.
+// A Reshape makes an output wait for the model's checks (see Builder::AfterChecks), and has to copy
+// that output. Within the graph a Reshape copies nothing, so this moves it before the last layer.
 Tensor CheckBeforeLastLayer(const Node& node) {
   const Node* sizes = node.op == "Reshape" && node.verbatim ? MadeBy(node.in(1), "Add") : nullptr;
   const Node* shape = sizes ? MadeOnlyBy(sizes->in(0), "Shape") : nullptr;

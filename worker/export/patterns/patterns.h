@@ -41,7 +41,7 @@ Tensor Redo(const Node& node, const Tensors& inputs);
 // For a result whose sizes ONNX cannot infer.
 Tensor WithShape(Tensor x, Shape shape);
 
-// Whether `x` follows from constants alone, so that a runtime computes it once, when it loads.
+// Whether `x` is computed from constants alone, so that a runtime computes it once, when it loads.
 bool IsStatic(Tensor x);
 bool IsFloat32(Tensor x, int rank);
 bool IsElementwise(const Node& node);

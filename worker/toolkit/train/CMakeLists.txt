@@ -1,14 +1,12 @@
 # What needs no LibTorch, and so is quick to test.
 find_package(re2 CONFIG REQUIRED)
-cairn_library(cairn_long_paths SOURCES long_audio/best_path.cc long_audio/corridor.cc)
-# At -O2 the loop over positions is not vectorised.
+cairn_library(cairn_train_plan FOLDERS bookkeeping ranks topologies user_code
+  DEPS cairn_data cairn_graph cairn_job cairn_recognition cairn_returnn re2::re2 ${CMAKE_DL_LIBS})
+# At -O2 the search's loop over positions is not vectorised.
 if(NOT CAIRN_SANITIZE)
-  target_compile_options(cairn_long_paths PRIVATE -O3)
+  set_source_files_properties(topologies/best_path.cc topologies/corridor.cc
+    PROPERTIES COMPILE_OPTIONS -O3)
 endif()
-cairn_library(cairn_train_plan
-  SOURCES ask_python.cc early_stopping.cc lifeline.cc python/trust.cc rendezvous.cc run_folder.cc
-          schedule.cc step_curves.cc topology.cc totals.cc usage_meter.cc weight_groups.cc
-  DEPS cairn_data cairn_graph cairn_job cairn_long_paths cairn_recognition cairn_returnn re2::re2 ${CMAKE_DL_LIBS})
 
 # All that the trainer links besides what is compiled for one PyTorch.
 find_package(onnxruntime CONFIG REQUIRED)

@@ -1,37 +1,30 @@
 # The libraries that use the C++ API of one PyTorch. They need the targets of cmake/Torch.cmake,
 # `cairn_ops`, `cairn_ops_cuda`, `cuda_runtime` and `cairn_trainer_base`, and nothing else of the
-# project's. Sources that include the same large headers stand together, to share a batch.
-set(sources
-  cpu_layers fused_operators gang gradients races
-  host_twins interpreter own_operators recurrent runtime stored_tensors
-  capture captured_network description train_data
-  entry feeder gpu_report learner model onnx_model paths recognize replays
-  start_from trainer problems saver weighing
-  optimizers/built_in_rules optimizers/optimizer optimizers/python_rule python/bridge python/live_module
-  forward front_end_graph front_end_step onnx_session scorer users_transform
-  align long_audio/windows
-  evaluation/evaluator evaluation/word_error_rate
-  neural_lm perplexity
-  losses/attention
-  losses/attention_recognition
-  losses/attention_search
-  losses/causality
-  losses/cross_entropy
-  losses/ctc
-  losses/frame_recognition
-  losses/full_sum
-  losses/intermediate_ctc
-  losses/language_model
-  losses/next_label
-  losses/python_step
-  losses/sequence_objective
-  losses/table
-  losses/transducer
-  losses/transducer_recognition
-  export/check export/files export/job export/label_exports export/sherpa_encoders export/sherpa_onnx
-  export/small_model export/streaming export/streaming_graph export/transducer_export export/wrapper)
-list(TRANSFORM sources REPLACE ".+" "${CMAKE_CURRENT_LIST_DIR}/\\0.cc")
-add_library(cairn_trainer SHARED ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc ${sources})
+# project's.
+set(definitions ${PROJECT_SOURCE_DIR}/ops/torch/definitions.cc)
+add_library(cairn_trainer SHARED ${definitions})
+# Autograd for cairn's operators has its largest headers in common with the interpreter.
+set_source_files_properties(${definitions} PROPERTIES UNITY_GROUP interpreter)
+
+# Parsing LibTorch's headers takes most of the compile time, so each line below is compiled as one
+# batch, with every source of its folders. File-local names must differ within a batch. A folder
+# that needs no LibTorch belongs to `cairn_train_plan` in CMakeLists.txt instead.
+function(cairn_trainer_batch name)
+  list(TRANSFORM ARGV PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/ OUTPUT_VARIABLE folders)
+  cairn_sources(sources ${folders})
+  target_sources(cairn_trainer PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${name})
+endfunction()
+cairn_trainer_batch(interpreter)
+cairn_trainer_batch(device input python)
+cairn_trainer_batch(model optimizers)
+cairn_trainer_batch(inference)
+cairn_trainer_batch(export)
+cairn_trainer_batch(losses)
+cairn_trainer_batch(learning)
+cairn_trainer_batch(jobs)
+set_target_properties(cairn_trainer PROPERTIES UNITY_BUILD_MODE GROUP)
+
 target_include_directories(cairn_trainer PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(cairn_trainer SYSTEM PUBLIC ${CMAKE_CURRENT_LIST_DIR}/gloo_stand_in)
 target_link_libraries(cairn_trainer PUBLIC libtorch PRIVATE cairn_ops cairn_trainer_base)
@@ -43,7 +36,7 @@ set_target_properties(cairn_trainer PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/cairn)
 
 if(TARGET cairn_ops_cuda)
-  add_library(cairn_trainer_cuda MODULE ${CMAKE_CURRENT_LIST_DIR}/cuda_accelerator.cc)
+  add_library(cairn_trainer_cuda MODULE ${CMAKE_CURRENT_LIST_DIR}/cuda/cuda_accelerator.cc)
   find_path(CAIRN_NCCL_HEADERS nccl.h REQUIRED HINTS ${NVIDIA_FOLDER}/nccl/include)
   find_library(CAIRN_NCCL libnccl.so.2 REQUIRED HINTS ${NVIDIA_FOLDER}/nccl/lib)
   target_include_directories(cairn_trainer_cuda SYSTEM PRIVATE ${CAIRN_NCCL_HEADERS})

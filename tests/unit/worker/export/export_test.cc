@@ -39,6 +39,22 @@ TEST(ExportTest, ADispatcherAddsAConverter) {
   EXPECT_EQ(Serialize(*model).status(), absl::OkStatus());
 }
 
+TEST(ExportTest, AnOutputWithoutATypeIsRefusedUnlessItIsAllowed) {
+  const graph::Program program = OneCall("mylib::twice");
+  Dispatcher mine;
+  mine.Add("mylib::twice", "self", [](Call& c) {
+    const Node twice{.op = "Twice", .inputs = {c.Self().value}, .domain = "mine", .verbatim = true};
+    return c.builder.Add(twice, 1);
+  });
+  const absl::Status refused = Convert(program, {.dispatcher = &mine}).status();
+  EXPECT_NE(refused.message().find("set allow_untyped_output"), std::string::npos) << refused;
+
+  const absl::StatusOr<Exported> model =
+      Convert(program, {.allow_untyped_output = true, .dispatcher = &mine});
+  ASSERT_TRUE(model.ok()) << model.status();
+  EXPECT_EQ(Serialize(*model).status(), absl::OkStatus());
+}
+
 TEST(ExportTest, AGuardThatCannotBeEnforcedIsAnError) {
   graph::Program program = OneCall("aten::mul.Scalar");
   program.guards = {"x.shape[0] % 2 == 0"};

@@ -82,7 +82,7 @@ class Spectrum {
 
  private:
   Tensor TurnedIfTall(Tensor a) const {
-    return Branch(is_tall_, [&] { return Transposed(a); }, [&] { return a; });
+    return IfElse(is_tall_, [&] { return Transposed(a); }, [&] { return a; });
   }
 
   Tensor is_tall_, scale_, rows_, rotation_, squares_, values_;

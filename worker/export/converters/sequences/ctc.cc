@@ -97,7 +97,7 @@ void AddCtc(Dispatcher& t) {
   t.Add("ctc_loss.Tensor ctc_loss.IntList",
         "self targets input_lengths target_lengths blank reduction zero_infinity",
         [](Call& c) { return TorchCtc(c, c.Int("reduction", 1)); });
-  // Its callers see to zero_infinity.
+  // The operators that call this one apply zero_infinity themselves.
   t.Add("_ctc_loss _ctc_loss.Tensor", "self targets input_lengths target_lengths blank",
         [](Call& c) { return TorchCtc(c, 0); });
   const std::string sequences =

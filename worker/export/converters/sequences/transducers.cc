@@ -160,7 +160,7 @@ BlankAndLabel AddingSteps(const TransducerBatch& batch, Tensor encoder, Tensor p
           SwapAxes(TakeAlong(by_position, AsColumn(batch.labels), 2), 1, 2) - sums};
 }
 
-// See ops/kernels/transducer_bands.h.
+// See ops/kernels/portable/transducer_bands.h.
 Tensor ChooseBands(const TransducerBatch& batch, const BlankAndLabel& shares, Tensor band) {
   const Tensor frames = Item(Size(shares.blank, 1)), later = Size(shares.blank, 2) - band;
   const Tensor last = Max(batch.label_counts + 1 - band, 0);

@@ -6,8 +6,7 @@
 #include <random>
 
 #include "base/status.h"
-#include "worker/toolkit/data/front_end.h"
-#include "worker/toolkit/train/export/streaming_graph.h"
+#include "worker/toolkit/data/features/front_end.h"
 
 namespace cairn::train {
 namespace {

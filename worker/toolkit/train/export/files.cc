@@ -4,18 +4,17 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "proto/params/onnx_export.h"
 #include "storage/files/digest.h"
 #include "worker/export/builder.h"
 #include "worker/toolkit/train/export/check.h"
-#include "worker/toolkit/train/onnx_model.h"
+#include "worker/toolkit/train/model/onnx_model.h"
 
 namespace cairn::train {
 namespace {
 
 constexpr size_t kMostTrials = 32;
 
-// With the weights that lie beside a large one.
+// The size of a model's file, and of the file beside it in which a large model has its weights.
 int64_t BytesOfModel(const std::string& path) {
   const std::string side = path + ".data";
   return static_cast<int64_t>(fs::file_size(path) + (fs::exists(side) ? fs::file_size(side) : 0));
@@ -30,7 +29,8 @@ absl::Status ExportFiles::Write(const std::string& name, const graph::Program& p
   for (File& earlier : files_) earlier.session.reset();
   File& file = files_.emplace_back(name, std::move(functions));
   for (const graph::Weight& weight : program.graph.weights) {
-    // Capture names a parameter so, even a frozen one.
+    // Capture starts the name of a parameter with "p_", even if it is frozen. All other weights
+    // that do not learn are buffers or constants.
     if (!weight.trainable && !program.graph.infos.at(weight.value.id).name.starts_with("p_"))
       file.tables.push_back(weight.name);
   }

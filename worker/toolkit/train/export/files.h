@@ -6,26 +6,24 @@
 #include <string>
 #include <vector>
 
-#include "worker/export/small_weights.h"
-#include "worker/toolkit/train/model.h"
-#include "worker/toolkit/train/onnx_session.h"
-#include "worker/toolkit/train/own_operators.h"
-
-namespace cairn::params {
-struct OnnxExport;
-}  // namespace cairn::params
+#include "proto/params/export/onnx_export.h"
+#include "worker/export/shrinking/small_weights.h"
+#include "worker/toolkit/train/interpreter/kernel.h"
+#include "worker/toolkit/train/model/model.h"
+#include "worker/toolkit/train/model/onnx_session.h"
 
 namespace cairn::train {
 
-// Each is first written and checked with the checkpoint's own weights. Shrink() then replaces them.
+// Each file is first written and checked with the checkpoint's own weights. Shrink() can then
+// replace them all by files with smaller weights.
 class ExportFiles {
  public:
   ExportFiles(const params::OnnxExport& params, int threads) : params_(params), threads_(threads) {}
 
-  // As NAME.onnx. Its metadata gets the digests of `functions`, which must have been written.
+  // Writes NAME.onnx. Its metadata gets the digests of `functions`, which must have been written.
   absl::Status Write(const std::string& name, const graph::Program& program,
                      exporter::Options options, std::vector<std::string> functions = {});
-  // Failures are exceptions.
+  // Runs a file in ONNX Runtime. Failures are exceptions.
   Tensors Run(const std::string& name, const Tensors& inputs);
   // Notes inputs for Shrink() to try, as Run() does.
   void Remember(const std::string& name, const Tensors& inputs);

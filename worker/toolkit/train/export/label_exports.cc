@@ -11,11 +11,11 @@
 #include "base/status.h"
 #include "worker/graph/decoder.h"
 #include "worker/graph/functions.h"
+#include "worker/toolkit/train/device/runtime.h"
 #include "worker/toolkit/train/export/check.h"
 #include "worker/toolkit/train/export/files.h"
 #include "worker/toolkit/train/export/wrapper.h"
-#include "worker/toolkit/train/losses/attention_recognition.h"
-#include "worker/toolkit/train/runtime.h"
+#include "worker/toolkit/train/inference/attention_recognition.h"
 
 namespace cairn::train {
 namespace {

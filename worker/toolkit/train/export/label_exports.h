@@ -1,7 +1,7 @@
 // The ONNX files that let a search ask a decoder or a language model for one label at a time.
 #pragma once
 
-#include "worker/toolkit/train/losses/loss_type.h"
+#include "worker/toolkit/train/export/export_inputs.h"
 
 namespace cairn::train {
 

@@ -5,20 +5,20 @@
 #include <ATen/ops/tensor.h>
 
 #include "base/status.h"
-#include "proto/params/onnx_export.h"
+#include "proto/params/export/onnx_export.h"
 #include "worker/graph/stream.h"
 #include "worker/toolkit/train/export/check.h"
 #include "worker/toolkit/train/export/files.h"
 #include "worker/toolkit/train/export/streaming_graph.h"
 #include "worker/toolkit/train/export/wrapper.h"
-#include "worker/toolkit/train/losses/transducer_recognition.h"
+#include "worker/toolkit/train/inference/transducer_recognition.h"
 
 namespace cairn::train {
 namespace {
 
 constexpr char kOfflineEncoder[] = "encoder";
 constexpr char kOnlineEncoder[] = "streaming_encoder";
-constexpr float kSherpaPadding = -23.025851F;  // What pads the frames of its batches.
+constexpr float kSherpaPadding = -23.025851F;  // sherpa-onnx pads its batches with this.
 constexpr int64_t kUsualChunkFrames = 16;
 
 // The values in one row of a state; 0 if that varies.
@@ -38,7 +38,7 @@ class SherpaEncoders {
   SherpaEncoders(const ExportInputs& inputs, int64_t copies)
       : in_(inputs),
         description_(inputs.model.description()),
-        is_ctc_(description_.loss_type().adds_output_layer),
+        is_ctc_(description_.loss_layout().adds_output_layer),
         copies_(copies),
         frames_type_{.dim = description_.input.dim} {}
 
@@ -57,7 +57,8 @@ class SherpaEncoders {
                          .output_names = {OutputName(), absl::StrCat(OutputName(), "_lengths")},
                          .input_axes = {{{0, "batch"}, {1, "time"}}, {{0, "batch"}}},
                          .output_axes = {{{0, "batch"}, {1, "encoded_time"}}, {{0, "batch"}}},
-                         // Its names for any models of these layouts, whatever their layers.
+                         // sherpa-onnx has these names for any model with such inputs and outputs,
+                         // whatever its layers.
                          .metadata = {{"model_type", is_ctc_ ? "zipformer2_ctc" : "conformer"}}}));
     return CheckOffline();
   }
@@ -128,7 +129,7 @@ class SherpaEncoders {
     return b.Call("aten::cat", {parts, 2});
   }
 
-  // The same from the checkpoint.
+  // What ForSearch should give, computed from the checkpoint.
   ModelOutput Expected(const DeviceBatch& placed) const {
     const DeviceOutput own = in_.model.Forward(placed.tensors, placed, {});
     return OutputOf(
@@ -171,7 +172,8 @@ class SherpaEncoders {
                    ", since this model's layers work on so many frames together");
   }
 
-  // Those that ZipformerMetadata makes it expect. All but the first and last only pass through.
+  // The states that sherpa-onnx expects after reading ZipformerMetadata. The model uses the first
+  // and the last, and gives the others back as they came.
   std::vector<graph::ValueInfo> ZipformerStates(int64_t packed_size) const {
     const auto unused = [](int number, std::vector<graph::Size> shape) {
       return Port(absl::StrCat("unused_", number), DType::kFloat32, std::move(shape));

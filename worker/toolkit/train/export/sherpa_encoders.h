@@ -1,7 +1,7 @@
 // The networks that sherpa-onnx gives its own frames to.
 #pragma once
 
-#include "worker/toolkit/train/losses/loss_type.h"
+#include "worker/toolkit/train/export/export_inputs.h"
 
 namespace cairn::train {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "proto/params/onnx_export.h"
+#include "proto/params/export/onnx_export.h"
 #include "worker/toolkit/train/export/sherpa_encoders.h"
 
 namespace cairn::train {
@@ -16,7 +16,8 @@ namespace {
 constexpr std::string_view kSpaceMark = "▁";
 
 absl::Status CheckSherpaReads(const std::vector<std::string>& tokens) {
-  // It takes tokens for byte-level BPE, and decodes them as such, if this is their highest byte.
+  // sherpa-onnx takes the tokens for byte-level BPE, and decodes them as such, if this is their
+  // highest byte.
   constexpr uint8_t kHighestOfByteBpe = 0xc6;
   uint8_t highest = 0;
   for (const std::string& token : tokens) {
@@ -43,8 +44,9 @@ std::vector<std::string> TokensOf(const Description& description) {
 absl::Status WriteTokens(const Description& description) {
   const std::vector<std::string> tokens = TokensOf(description);
   std::string lines;
-  // Its CTC recogniser drops the first token that reads SIL, so that is one which no output has.
-  if (description.loss_type().adds_output_layer && std::ranges::count(tokens, "SIL") > 0)
+  // sherpa-onnx's CTC recogniser drops the first token that reads SIL. To protect a label of that
+  // name, the file begins with a SIL whose number no output has.
+  if (description.loss_layout().adds_output_layer && std::ranges::count(tokens, "SIL") > 0)
     absl::StrAppend(&lines, "SIL ", tokens.size(), "\n");
   for (int number = 0; const std::string& token : tokens)
     absl::StrAppend(&lines, token, " ", number++, "\n");
@@ -53,7 +55,7 @@ absl::Status WriteTokens(const Description& description) {
 
 absl::StatusOr<Json> SherpaArguments(const ExportInputs& inputs) {
   const Description& description = inputs.model.description();
-  const std::string_view type = description.loss_type().adds_output_layer ? "ctc" : "transducer";
+  const std::string_view type = description.loss_layout().adds_output_layer ? "ctc" : "transducer";
   if (inputs.params.sherpa_onnx && NameOf(inputs.params.sherpa_onnx->type) != type) {
     return Invalid("this model's loss is `", description.loss_name(),
                    "`, which has other files than a ", type == "ctc" ? "transducer" : "CTC model",

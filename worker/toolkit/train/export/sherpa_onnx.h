@@ -1,7 +1,7 @@
 // What sherpa-onnx asks of a model's features and labels.
 #pragma once
 
-#include "worker/toolkit/train/losses/loss_type.h"
+#include "worker/toolkit/train/export/export_inputs.h"
 
 namespace cairn::train {
 
@@ -9,11 +9,12 @@ namespace cairn::train {
 // the start stands for a space.
 absl::Status WriteTokens(const Description& description);
 
-// The arguments with which it computes the model's own features. If it cannot do that, would
-// misread a token, or the job was told another type of model, the error says what to change.
+// The arguments that make sherpa-onnx compute the model's own features. It is an error, which says
+// what to change, if sherpa-onnx cannot compute those or would misread a token, or if the job names
+// another type of model.
 absl::StatusOr<Json> SherpaArguments(const ExportInputs& inputs);
 
-// Writes a CTC model's files for it, if the job asks for them.
+// Writes a CTC model's files for sherpa-onnx, if the job asks for them.
 absl::StatusOr<ExportedFunctions> ExportCtcForSherpa(const ExportInputs& inputs);
 
 }  // namespace cairn::train

@@ -7,11 +7,11 @@
 #include <random>
 
 #include "base/status.h"
-#include "worker/toolkit/data/front_end.h"
+#include "worker/toolkit/data/features/front_end.h"
 #include "worker/toolkit/train/export/check.h"
 #include "worker/toolkit/train/export/files.h"
 #include "worker/toolkit/train/export/streaming_graph.h"
-#include "worker/toolkit/train/onnx_model.h"
+#include "worker/toolkit/train/model/onnx_model.h"
 
 namespace cairn::train {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "worker/export/export.h"
-#include "worker/toolkit/train/losses/loss_type.h"
+#include "worker/toolkit/train/export/export_inputs.h"
 
 namespace cairn::train {
 

@@ -1,11 +1,10 @@
 #include "worker/toolkit/train/export/streaming_graph.h"
 
 #include "base/status.h"
-#include "worker/toolkit/data/front_end.h"
 #include "worker/graph/stream.h"
+#include "worker/toolkit/data/features/front_end.h"
 #include "worker/toolkit/train/export/wrapper.h"
-#include "worker/toolkit/train/front_end_graph.h"
-#include "worker/toolkit/train/losses/loss_type.h"
+#include "worker/toolkit/train/input/front_end_graph.h"
 
 namespace cairn::train {
 namespace {
@@ -37,7 +36,7 @@ class StreamingBuilder {
     std::vector<Value> arguments = {NewFrames(position, counts), counts};
     arguments.insert(arguments.end(), states_.begin(), states_.end());
     std::vector<Value> outputs = b_.CallInner(arguments);
-    // So that the outputs of a single stream can simply be joined.
+    // The output is cut to its longest row, so that those of a single stream can simply be joined.
     outputs[0] = b_.Call("aten::narrow", {outputs[0], 1, 0, graph::Largest(b_, outputs[1])});
     const Value places = b_.Add(Column(lengths_), b_.Range(0, kept_, 1, DType::kInt64));
     outputs.insert(outputs.end(), {total_, graph::FramesAt(b_, items_, places, item_dim_)});
@@ -123,7 +122,7 @@ class StreamingBuilder {
   Value lengths_;
   Value last_;
   Value received_;             // Items before this chunk.
-  Value total_;                // With it.
+  Value total_;                // Items up to the end of this chunk.
   Value items_;                // The kept ones, and then the chunk.
   std::vector<Value> states_;  // The layers'.
 };
@@ -144,7 +143,7 @@ absl::StatusOr<ChunkProgram> ChunkProgramOf(const Description& description,
         " normalised over each whole utterance; train it with `normalize: none` there, and with "
         "the layer `normalize`");
   }
-  const bool has_output = description.loss_type().adds_output_layer;
+  const bool has_output = description.loss_layout().adds_output_layer;
   CAIRN_ASSIGN_OR_RETURN(
       graph::ChunkNetwork network,
       graph::BuildChunkNetwork(

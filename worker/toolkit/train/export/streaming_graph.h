@@ -1,7 +1,7 @@
 // The graph of streaming.onnx.
 #pragma once
 
-#include "worker/toolkit/train/description.h"
+#include "worker/toolkit/train/model/description.h"
 
 namespace cairn::data {
 class FrontEnd;
@@ -20,14 +20,15 @@ struct ChunkProgram {
 absl::StatusOr<ChunkProgram> ChunkProgramOf(const Description& description,
                                             const formats::TensorFile& checkpoint);
 
-// Of StreamingProgram's inputs, so many are no states: the chunk, its lengths, and `last`.
+// How many inputs of StreamingProgram come before the states: the chunk, its lengths, and `last`.
 inline constexpr size_t kChunkInputs = 3;
-// And of its outputs, and a ChunkProgram's inputs and outputs: the frames, and their lengths.
+// The frames and their lengths come before the states among its outputs, and among both the inputs
+// and the outputs of a ChunkProgram.
 inline constexpr size_t kFramesAndLengths = 2;
 
 // Takes chunks of any length, and keeps back what does not yet fill a block. A row whose `last` is
-// true gives up the rest, and gets the first states again. The chunks are samples if there is a
-// `front_end`, and otherwise frames.
+// true also gets the outputs for that rest, and its states start afresh. The chunks are samples if
+// there is a `front_end`, and otherwise frames.
 graph::Program StreamingProgram(ChunkProgram layers, const data::FrontEnd* front_end);
 
 }  // namespace cairn::train

@@ -5,14 +5,14 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
-#include "proto/params/onnx_export.h"
+#include "proto/params/export/onnx_export.h"
 #include "worker/graph/transducer.h"
+#include "worker/toolkit/train/device/runtime.h"
 #include "worker/toolkit/train/export/files.h"
 #include "worker/toolkit/train/export/sherpa_encoders.h"
 #include "worker/toolkit/train/export/sherpa_onnx.h"
 #include "worker/toolkit/train/export/wrapper.h"
-#include "worker/toolkit/train/losses/transducer_recognition.h"
-#include "worker/toolkit/train/runtime.h"
+#include "worker/toolkit/train/inference/transducer_recognition.h"
 
 namespace cairn::train {
 namespace {
@@ -33,8 +33,9 @@ class TransducerExport {
     if (in_.params.sherpa_onnx)
       CAIRN_RETURN_IF_ERROR(WithContext(arguments.status(), "sherpa_onnx"));
     SeedDevice(at::kCPU, 0);
-    // sherpa-onnx refuses a predictor without its metadata. That keeps it from giving the wrong
-    // frames to the model's own encoder, which it cannot do to one that takes waveforms.
+    // If sherpa-onnx would compute the wrong features for this model, the predictor gets no
+    // metadata, and sherpa-onnx then refuses to load it. That is not needed for an encoder that
+    // takes waveforms, which cannot be given features at all.
     CAIRN_RETURN_IF_ERROR(WritePredictor(arguments.ok() || !description_.input.front_end.empty()));
     CAIRN_RETURN_IF_ERROR(WriteJoiner());
     CAIRN_RETURN_IF_ERROR(WriteTokens(description_));
@@ -59,7 +60,8 @@ class TransducerExport {
     return Port(std::move(name), dtype, {{.expression = "batch"}, {width}});
   }
 
-  // With the blank's row first in each weight that has a row for each output.
+  // An export numbers the blank 0. So in each weight that has a row for each output, this moves the
+  // blank's row to the front.
   absl::StatusOr<graph::Program> ProgramOf(graph::Graph graph,
                                            const std::vector<graph::ValueInfo>& inputs) const {
     CAIRN_ASSIGN_OR_RETURN(graph::Program program,

@@ -1,7 +1,7 @@
 // The files of a transducer's export, beside its encoder's.
 #pragma once
 
-#include "worker/toolkit/train/losses/loss_type.h"
+#include "worker/toolkit/train/export/export_inputs.h"
 
 namespace cairn::train {
 

@@ -9,7 +9,7 @@
 
 namespace cairn::train {
 
-// Of a tensor. A varying size is given as {.expression = NAME}.
+// Describes a tensor that is an input of a graph. A varying size is given as {.expression = NAME}.
 graph::ValueInfo Port(std::string name, formats::DType dtype, std::vector<graph::Size> shape);
 
 class Wrapper : public graph::Builder {
@@ -17,7 +17,7 @@ class Wrapper : public graph::Builder {
   explicit Wrapper(graph::Program inner);
 
   const std::vector<graph::ValueInfo>& inner_inputs() const { return inner_inputs_; }
-  // Those of graph().weights.
+  // The values of graph().weights, in the same order.
   std::vector<graph::Bytes>& weights() { return inner_.weights; }
 
   graph::Value AddInput(graph::ValueInfo info);

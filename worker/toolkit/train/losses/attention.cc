@@ -6,9 +6,9 @@
 #include "worker/graph/decoder.h"
 #include "worker/graph/functions.h"
 #include "worker/toolkit/train/export/label_exports.h"
-#include "worker/toolkit/train/losses/attention_recognition.h"
-#include "worker/toolkit/train/losses/attention_search.h"
-#include "worker/toolkit/train/losses/ctc.h"
+#include "worker/toolkit/train/inference/attention_recognition.h"
+#include "worker/toolkit/train/inference/attention_search.h"
+#include "worker/toolkit/train/losses/ctc_parts.h"
 #include "worker/toolkit/train/losses/intermediate_ctc.h"
 #include "worker/toolkit/train/losses/next_label.h"
 
@@ -102,20 +102,21 @@ absl::Status AddAttentionFunctions(const Description& description, graph::Networ
 }  // namespace
 
 LossType AttentionLoss() {
-  return {.output_names = [](const Description& it) { return it.vocabulary.WithBlank(); },
-          .objective = [](const Model& model) -> std::unique_ptr<Objective> {
-            return std::make_unique<JointAttention>(model.description());
-          },
-          .adds_output_layer = false,
-          .taps =
-              [](const Description& it) {
-                return IntermediateCtc(AttentionOptionsOf(it).intermediate_ctc, it).taps();
-              },
-          .add_functions = AddAttentionFunctions,
-          .search = SearchAttention,
-          .search_abilities = AttentionSearchAbilities,
-          .topology = CtcTopology,
-          .export_functions = ExportDecoder};
+  const auto taps = [](const Description& it) {
+    return IntermediateCtc(AttentionOptionsOf(it).intermediate_ctc, it).taps();
+  };
+  return {
+      .layout = {.output_names = [](const Description& it) { return it.vocabulary.WithBlank(); },
+                 .adds_output_layer = false,
+                 .taps = taps,
+                 .add_functions = AddAttentionFunctions},
+      .objective = [](const Model& model) -> std::unique_ptr<Objective> {
+        return std::make_unique<JointAttention>(model.description());
+      },
+      .search = SearchAttention,
+      .search_abilities = AttentionSearchAbilities,
+      .topology = CtcTopology,
+      .export_functions = ExportDecoder};
 }
 
 }  // namespace cairn::train

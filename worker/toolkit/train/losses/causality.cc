@@ -3,7 +3,7 @@
 #include <ATen/ops/randn_like.h>
 
 #include "worker/toolkit/data/random.h"
-#include "worker/toolkit/train/runtime.h"
+#include "worker/toolkit/train/device/runtime.h"
 
 namespace cairn::train {
 namespace {
@@ -116,7 +116,8 @@ void CheckSeesNoFuture(const Model& model) {
   const Model copy(model.description(), model.network(), at::kCPU);
   const CausalityTrial trial(copy);
   for (const bool training : {false, true}) trial.Run(training);
-  // A way to the future may start with weights of zero, and open only as they learn.
+  // A connection to later labels may start with weights of zero, and so show only once they have
+  // learnt. The trial is therefore repeated with noise on all weights.
   for (const Model::Parameter& parameter : copy.trainable()) {
     const at::Tensor weight = parameter.tensor.detach();
     const double size = weight.square().mean().sqrt().item<double>();

@@ -1,7 +1,7 @@
 // Tries whether a user's module could cheat as a language model.
 #pragma once
 
-#include "worker/toolkit/train/model.h"
+#include "worker/toolkit/train/model/model.h"
 
 namespace cairn::train {
 

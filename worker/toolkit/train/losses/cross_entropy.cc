@@ -39,11 +39,11 @@ class CrossEntropy : public SequenceObjective {
 }  // namespace
 
 LossType CrossEntropyLoss() {
-  return {.output_names = [](const Description& it) { return it.vocabulary.labels(); },
+  const auto output_names = [](const Description& it) { return it.vocabulary.labels(); };
+  return {.layout = {.output_names = output_names, .is_framewise = true},
           .objective = [](const Model&) -> std::unique_ptr<Objective> {
             return std::make_unique<CrossEntropy>();
-          },
-          .is_framewise = true};
+          }};
 }
 
 }  // namespace cairn::train

@@ -1,16 +1,15 @@
 // The sum over all paths through a left-to-right HMM.
-#include "proto/spec/struct_json.h"
-#include "worker/toolkit/train/losses/frame_recognition.h"
+#include "worker/toolkit/train/inference/frame_recognition.h"
+#include "worker/toolkit/train/inference/paths.h"
 #include "worker/toolkit/train/losses/loss_type.h"
 #include "worker/toolkit/train/losses/sequence_objective.h"
-#include "worker/toolkit/train/paths.h"
 
 namespace cairn::train {
 namespace {
 
 Topology HmmTopology(const Description& description) {
-  const params::Loss loss = params::FromJson<params::Loss>(description.loss).value();
-  return Topology::Hmm(std::get<params::FullSumLoss>(loss), description.vocabulary.size());
+  return Topology::Hmm(description.LossOptions<params::FullSumLoss>(),
+                       description.vocabulary.size());
 }
 
 class FullSum : public SequenceObjective {
@@ -37,15 +36,16 @@ class FullSum : public SequenceObjective {
 }  // namespace
 
 LossType FullSumLoss() {
-  return {
-      .output_names =
-          [](const Description& it) { return HmmTopology(it).OutputNames(it.vocabulary.labels()); },
-      .objective = [](const Model& model) -> std::unique_ptr<Objective> {
-        return std::make_unique<FullSum>(HmmTopology(model.description()));
-      },
-      .search = SearchFrames,
-      .search_abilities = FrameSearchAbilities,
-      .topology = HmmTopology};
+  const auto output_names = [](const Description& it) {
+    return HmmTopology(it).OutputNames(it.vocabulary.labels());
+  };
+  return {.layout = {.output_names = output_names},
+          .objective = [](const Model& model) -> std::unique_ptr<Objective> {
+            return std::make_unique<FullSum>(HmmTopology(model.description()));
+          },
+          .search = SearchFrames,
+          .search_abilities = FrameSearchAbilities,
+          .topology = HmmTopology};
 }
 
 }  // namespace cairn::train

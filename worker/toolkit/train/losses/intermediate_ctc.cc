@@ -1,6 +1,6 @@
 #include "worker/toolkit/train/losses/intermediate_ctc.h"
 
-#include "worker/toolkit/train/losses/ctc.h"
+#include "worker/toolkit/train/losses/ctc_parts.h"
 
 namespace cairn::train {
 

@@ -27,21 +27,25 @@ class LanguageModel : public SequenceObjective {
   at::Tensor Units(const LossInputs& inputs) const override { return inputs.label_counts.add(1); }
 };
 
+std::unique_ptr<Objective> NewLanguageModel(const Model& model) {
+  // Built-in layers that see the future are refused at submit, by
+  // proto/spec/training/layer_checks.cc.
+  if (model.description().is_users_module()) CheckSeesNoFuture(model);
+  return std::make_unique<LanguageModel>();
+}
+
+absl::Status AddLanguageModelFunctions(const Description& description, graph::Network& network) {
+  if (description.is_users_module()) return absl::OkStatus();
+  return graph::AddLabelStep(description.model["layers"], description.input.classes, network);
+}
+
 }  // namespace
 
 LossType LanguageModelLoss() {
-  return {.output_names = LabelsAndEnd,
-          .objective = [](const Model& model) -> std::unique_ptr<Objective> {
-            // Built-in layers are judged with the parameters, in proto/spec/train_layer_checks.cc.
-            if (model.description().is_users_module()) CheckSeesNoFuture(model);
-            return std::make_unique<LanguageModel>();
-          },
-          .reads_text = true,
-          .add_functions =
-              [](const Description& it, graph::Network& network) {
-                if (it.is_users_module()) return absl::OkStatus();
-                return graph::AddLabelStep(it.model["layers"], it.input.classes, network);
-              },
+  return {.layout = {.output_names = LabelsAndEnd,
+                     .reads_text = true,
+                     .add_functions = AddLanguageModelFunctions},
+          .objective = NewLanguageModel,
           .export_functions = ExportLabelStep};
 }
 

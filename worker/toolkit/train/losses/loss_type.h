@@ -1,93 +1,37 @@
-// All that depends on the `train` kind's loss. A new one is a file in this folder and a line in
-// table.cc.
+// All that the trainer's jobs need to know of one loss. To add a loss, declare it in proto/spec,
+// write one file in this folder with a function that returns its LossType, and add a line to
+// table.cc. cross_entropy.cc is the shortest example.
 #pragma once
 
 #include <memory>
-#include <span>
-#include <string>
 #include <vector>
 
-#include "worker/toolkit/train/description.h"
-#include "worker/toolkit/train/topology.h"
-
-namespace cairn::params {
-struct OnnxExport;
-}  // namespace cairn::params
-
-namespace cairn::recognition {
-class Recognizer;
-struct Heard;
-struct SearchAbilities;
-}  // namespace cairn::recognition
+#include "worker/toolkit/train/export/export_inputs.h"
+#include "worker/toolkit/train/inference/search_inputs.h"
+#include "worker/toolkit/train/losses/objective.h"
+#include "worker/toolkit/train/model/description.h"
+#include "worker/toolkit/train/topologies/topology.h"
 
 namespace cairn::train {
 
-class ExportFiles;
-class Model;
-class Objective;
-class OnnxModel;
-struct ChunkProgram;
-struct ModelOutput;
-
-// For telling long speech from short, where the data does not say how long a frame lasts.
-inline constexpr double kUsualFrameSeconds = 0.01;
-
-struct SearchInputs {
-  const Description& description;
-  const Model* model;  // One of these two.
-  const OnnxModel* exported;
-  // On the CPU: log probabilities less the scaled log prior or, with no output layer, encoded
-  // frames.
-  const ModelOutput& output;
-  const recognition::Recognizer& recognizer;
-  int threads;
-  std::span<const double> seconds;   // Each sequence's duration.
-  std::span<const std::string> ids;  // For messages.
-  bool warns_of_limits = true;       // A model early in its training reaches them all the time.
-};
-
-struct ExportInputs {
-  const Model& model;
-  const formats::TensorFile& checkpoint;
-  const graph::Program& main;  // Without the front end.
-  const ChunkProgram* chunks;  // Null unless the export streams.
-  const params::OnnxExport& params;
-  ExportFiles& files;
-};
-
-struct ExportedFunctions {
-  std::vector<std::string> names;  // Each was written as NAME.onnx, for OnnxModel::Call.
-  Json report = Json::object();    // Joins the job's.
-};
-
 struct LossType {
-  // The labels, and what the loss adds to them.
-  std::vector<std::string> (*output_names)(const Description& description);
+  LossLayout layout;
+  // Makes what a training minimises. Most objectives derive from SequenceObjective.
   std::unique_ptr<Objective> (*objective)(const Model& model);
-  // Whether each output frame has a class of its own.
-  bool is_framewise = false;
-  // Whether built-in layers end in a linear layer onto the outputs. If not, the loss's own
-  // functions take what the last layer gives.
-  bool adds_output_layer = true;
-  // Whether `train` and `dev` are text, whose labels are also the model's frames.
-  bool reads_text = false;
 
-  // The rest may be null.
-  // Further output layers within the built-in ones.
-  std::vector<graph::Tap> (*taps)(const Description& description) = nullptr;
-  // Adds the loss's own parts, such as a decoder, to the layers or the module.
-  absl::Status (*add_functions)(const Description& description, graph::Network& network) = nullptr;
-  // These two are for `recognize`: the words of each sequence, and what its search can be asked.
+  // The rest may be null. Without the next three, `recognize` and `align` refuse such a model.
+
+  // These two are for `recognize`. One finds the words of each sequence, and the other says which
+  // options that search takes.
   std::vector<recognition::Heard> (*search)(const SearchInputs& inputs) = nullptr;
   recognition::SearchAbilities (*search_abilities)(const Description& description) = nullptr;
-  // The paths that spell a transcript, for `align`.
+  // For `align`: the paths through the outputs that spell a transcript.
   Topology (*topology)(const Description& description) = nullptr;
-  // For `onnx_export`: writes and checks what `search` needs beside the main graph's file, and
-  // what sherpa-onnx does.
+  // For `onnx_export`: writes and checks the files that `search` or sherpa-onnx needs beside that
+  // of the main graph.
   absl::StatusOr<ExportedFunctions> (*export_functions)(const ExportInputs& inputs) = nullptr;
 };
 
-// Null if this version of cairn has none of that name.
-const LossType* FindLossType(std::string_view name);
+const LossType& LossTypeOf(const Description& description);
 
 }  // namespace cairn::train

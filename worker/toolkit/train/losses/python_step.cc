@@ -2,9 +2,9 @@
 #include <torch/library.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "worker/toolkit/train/losses/ctc.h"
+#include "worker/toolkit/train/device/runtime.h"
+#include "worker/toolkit/train/losses/ctc_parts.h"
 #include "worker/toolkit/train/losses/loss_type.h"
-#include "worker/toolkit/train/runtime.h"
 
 namespace cairn::train {
 namespace {
@@ -69,19 +69,10 @@ class PythonStep : public Objective {
 
 TORCH_LIBRARY(cairn_trainer, library) { library.def("run_layers", &RunLayers); }
 
-LossType CtcLoss();
-
-// The model's outputs are named as for CTC, and so are searched and aligned as CTC's.
 LossType PythonLoss() {
-  const LossType ctc = CtcLoss();
-  return {.output_names = ctc.output_names,
-          .objective = [](const Model& model) -> std::unique_ptr<Objective> {
-            return std::make_unique<PythonStep>(model);
-          },
-          .search = ctc.search,
-          .search_abilities = ctc.search_abilities,
-          .topology = ctc.topology,
-          .export_functions = ctc.export_functions};
+  return WithCtcOutputs([](const Model& model) -> std::unique_ptr<Objective> {
+    return std::make_unique<PythonStep>(model);
+  });
 }
 
 }  // namespace cairn::train

@@ -1,9 +1,10 @@
-// The frame of the built-in losses: run the model, and leave out the rows that can have no loss.
+// The base class of the built-in losses. It runs the model, and leaves out the rows that can have
+// no loss.
 #pragma once
 
 #include <functional>
 
-#include "worker/toolkit/train/objective.h"
+#include "worker/toolkit/train/losses/objective.h"
 
 namespace cairn::train {
 
@@ -14,8 +15,8 @@ struct LossInputs {
   DeviceOutput output;  // Its lengths lie within its logits.
   at::Tensor labels;    // Padded with -1.
   at::Tensor label_counts;
-  // False for a row that is no sequence, or is too short for its labels. Its loss must be finite,
-  // or at least pass no NaN back, and is then dropped.
+  // False for a row that only pads the batch, or is too short for its labels. The loss of such a
+  // row is dropped, but its gradient must not be NaN.
   at::Tensor has_loss;
   const data::Batch& batch;
 };
@@ -25,11 +26,12 @@ class SequenceObjective : public Objective {
   Measurement Measure(const BatchInputs& inputs) const final;
 
  protected:
-  // For each of LossNames(), a loss for each row. None of these three waits for the device.
+  // Gives a tensor for each of LossNames(), with a loss for each row. None of these three methods
+  // may wait for the device.
   virtual std::vector<at::Tensor> Losses(const LossInputs& inputs) const = 0;
   // What is minimised, for each row.
   virtual at::Tensor Combine(const std::vector<at::Tensor>& losses) const { return losses.at(0); }
-  // For each row. Their sum divides every loss.
+  // How many frames or labels each row counts as. Every loss is divided by the sum of these.
   virtual at::Tensor Units(const LossInputs& inputs) const { return inputs.output.lengths; }
 
   // For CountErrors: compares each frame's best output with each sequence's reference.

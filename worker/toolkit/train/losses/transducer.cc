@@ -10,9 +10,9 @@
 #include "ops/kernels/edit_distance.h"
 #include "worker/graph/functions.h"
 #include "worker/toolkit/train/export/transducer_export.h"
-#include "worker/toolkit/train/losses/ctc.h"
-#include "worker/toolkit/train/losses/transducer_recognition.h"
-#include "worker/toolkit/train/own_operators.h"
+#include "worker/toolkit/train/inference/transducer_recognition.h"
+#include "worker/toolkit/train/interpreter/kernel.h"
+#include "worker/toolkit/train/losses/ctc_parts.h"
 
 namespace cairn::train {
 namespace {
@@ -76,7 +76,7 @@ class Transducer : public SequenceObjective {
     };
     const at::Tensor& encoded = inputs.output.logits;
     const at::Tensor& frames = inputs.output.lengths;
-    // Without its labels, every row has a path.
+    // A row that is too short has no path, and so no finite loss. It is taken to have no labels.
     const at::Tensor counts = inputs.label_counts.mul(inputs.has_loss);
     const at::Tensor predicted = call(graph::kPredictor, {Contexts(inputs.labels)})[0];
     std::vector<at::Tensor> losses;
@@ -113,7 +113,7 @@ class Transducer : public SequenceObjective {
     return options_.ctc_scale > 0 ? sum.add(losses.back(), options_.ctc_scale) : sum;
   }
 
-  // Silence has a loss too.
+  // A sequence without labels has a loss too, so it counts as one label.
   at::Tensor Units(const LossInputs& inputs) const override {
     return inputs.label_counts.clamp_min(1);
   }
@@ -133,23 +133,25 @@ class Transducer : public SequenceObjective {
   const at::Tensor simple_scale_;
 };
 
+absl::Status AddTransducerFunctions(const Description& description, graph::Network& network) {
+  graph::AddTransducer(TransducerOptionsOf(description), std::ssize(description.OutputNames()),
+                       network);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 LossType TransducerLoss() {
-  return {.output_names = [](const Description& it) { return it.vocabulary.WithBlank(); },
-          .objective = [](const Model& model) -> std::unique_ptr<Objective> {
-            return std::make_unique<Transducer>(model);
-          },
-          .adds_output_layer = false,
-          .add_functions =
-              [](const Description& it, graph::Network& network) {
-                graph::AddTransducer(TransducerOptionsOf(it), std::ssize(it.OutputNames()),
-                                     network);
-                return absl::OkStatus();
-              },
-          .search = SearchTransducer,
-          .search_abilities = TransducerSearchAbilities,
-          .export_functions = ExportTransducer};
+  return {
+      .layout = {.output_names = [](const Description& it) { return it.vocabulary.WithBlank(); },
+                 .adds_output_layer = false,
+                 .add_functions = AddTransducerFunctions},
+      .objective = [](const Model& model) -> std::unique_ptr<Objective> {
+        return std::make_unique<Transducer>(model);
+      },
+      .search = SearchTransducer,
+      .search_abilities = TransducerSearchAbilities,
+      .export_functions = ExportTransducer};
 }
 
 }  // namespace cairn::train

@@ -71,7 +71,8 @@ Optimizer::Optimizer(const Model& model, const params::Train& params)
 bool Optimizer::Freeze(int64_t step) {
   const bool is_first = !std::exchange(has_frozen_, true);
   bool has_changed = false;
-  // At other times the flag is left alone, since a live module may set it too.
+  // A weight's requires_grad is set only at the start and when it thaws, since a live module may
+  // set it too.
   for (size_t i = 0; i < settings_.size(); ++i) {
     const int64_t until = settings_[i].frozen_until;
     const bool thaws = until > 0 && step - 1 == until;
@@ -117,7 +118,8 @@ void Optimizer::Update(const RuleInputs& inputs, const std::vector<bool>& has_gr
   if (std::exchange(cohorts_missed_, taking_part) != taking_part) FormCohorts();
   rule_->Apply(cohorts_, inputs);
   if (!averaging_) return;
-  // The shares of all updates so far add up to 1, so the random first weights have none.
+  // The divisor makes the shares of all updates so far add up to 1, so the random first weights
+  // have no share in the average.
   const double decay = averaging_->decay;
   moments_[-1].lerp_(model_.parameters(), (1 - decay) / (1 - std::pow(decay, inputs.step)));
 }

@@ -1,8 +1,8 @@
 // Updates a model's flat parameters: which weights take part, and all that is kept between updates.
 #pragma once
 
-#include "proto/params/train.h"
-#include "worker/toolkit/train/gang.h"
+#include "proto/params/train/train.h"
+#include "worker/toolkit/train/device/gang.h"
 #include "worker/toolkit/train/optimizers/update_rule.h"
 
 namespace cairn::train {
@@ -18,7 +18,8 @@ class Optimizer {
   // For each trainable weight, the updates that have left it out.
   std::vector<int64_t>& missed() { return missed_; }
 
-  // Before update number `step`: frozen weights ask for no gradient. True if that has changed.
+  // Call it before update number `step`. It turns gradients off for the weights that are frozen
+  // then, and on for those that have thawed. Gives whether it has changed any.
   bool Freeze(int64_t step);
   // As in torch.optim, a weight that has got no gradient stays as it is, and so does its state.
   void Update(const RuleInputs& inputs, const std::vector<bool>& has_gradient);
@@ -45,8 +46,8 @@ class Optimizer {
   std::vector<int64_t> missed_;
   bool has_frozen_ = false;
   std::vector<Cohort> cohorts_;
-  std::vector<int64_t>
-      cohorts_missed_;  // What they were formed for; -1 for a weight that is in none.
+  // What missed_ was when the cohorts were formed, with -1 for a weight that is in none.
+  std::vector<int64_t> cohorts_missed_;
 };
 
 }  // namespace cairn::train

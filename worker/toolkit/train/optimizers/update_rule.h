@@ -1,16 +1,17 @@
-// The arithmetic of one optimiser. A new one is a class in this folder and a MakeRule.
+// The arithmetic of one optimiser. A new one is a class in this folder and an overload of MakeRule.
 #pragma once
 
 #include <memory>
 
-#include "proto/params/optimizer.h"
-#include "worker/toolkit/train/model.h"
-#include "worker/toolkit/train/weight_groups.h"
+#include "proto/params/parts/optimizer.h"
+#include "worker/toolkit/train/bookkeeping/weight_groups.h"
+#include "worker/toolkit/train/model/model.h"
 
 namespace cairn::train {
 
-// Weights with the same settings that have had the same number of updates. Neighbours are joined,
-// so that without groups this is one tensor for the whole model.
+// A cohort is all weights that have the same settings and have had the same number of updates, so
+// that one call can update them. Weights that lie side by side in memory are joined into one
+// tensor. Without groups, that is one tensor for the whole model.
 struct Cohort {
   WeightSettings settings;
   int64_t missed = 0;          // Updates that left them out.

@@ -14,7 +14,8 @@ namespace cairn::train {
 namespace {
 
 constexpr char kBridgeOperator[] = "cairn_python::call";
-// Importing PyTorch would take seconds.
+// Compares a Python's PyTorch with the trainer's by its version.py, since an import would take
+// seconds.
 constexpr char kCompareVersion[] =
     "import sys, pathlib; sys.path[:] = filter(None, sys.path); from importlib.util import "
     "find_spec; found = find_spec('torch'); sys.exit(not found or not found.origin or "
@@ -72,7 +73,8 @@ absl::Status EnterPython() {
   setenv("PYTHONUNBUFFERED", "1", /*replace=*/1);
   // Inputs and code count by their content, which byte code written into it would change.
   setenv("PYTHONDONTWRITEBYTECODE", "1", /*replace=*/1);
-  // The order of a set of texts decides in which order a module makes its layers, or sums losses.
+  // A module may make its layers, or sum its losses, in the order of a set of strings. With a fixed
+  // seed for hashes, that order is the same in every process.
   setenv("PYTHONHASHSEED", "0", /*replace=*/1);
   std::fflush(nullptr);
   execvp(command[0].c_str(), WordPointers(command).data());

@@ -1,6 +1,6 @@
 #include "worker/toolkit/train/python/live_module.h"
 
-#include "worker/toolkit/train/interpreter.h"
+#include "worker/toolkit/train/interpreter/interpreter.h"
 
 namespace cairn::train {
 

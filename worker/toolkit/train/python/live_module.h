@@ -1,4 +1,5 @@
-// A user's module and step that run in Python, called by the trainer's loop.
+// A user's module and step that run in Python, called by the trainer's loop. Such code is said to
+// run live, in contrast to a module that was captured as a graph.
 #pragma once
 
 #include <span>
@@ -20,7 +21,8 @@ class LiveModule {
   const std::string& place() const { return place_; }  // As in "Net (model.py:5)".
 
   // The module copies its weights into `memory`, and works there from now on. The tensors in
-  // `memory` are replaced by the module's own, which get the gradients. A step sees the `others`.
+  // `memory` are replaced by the module's own, which get the gradients. The `others` are the
+  // weights of built-in layers, which a Python step may then read.
   void MoveWeights(std::span<at::Tensor> memory,
                    const std::vector<std::pair<std::string, at::Tensor>>& others,
                    at::Device device);

@@ -2,7 +2,7 @@
 // a worker would write, with the defaults filled in.
 #include <iostream>
 
-#include "proto/spec/kinds.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/spec/params.h"
 
 int main(int argc, char** argv) {

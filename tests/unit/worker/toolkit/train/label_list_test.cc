@@ -1,9 +1,9 @@
-#include "worker/toolkit/data/label_list.h"
+#include "worker/toolkit/data/labels/label_list.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "worker/toolkit/data/vocabulary.h"
+#include "worker/toolkit/data/labels/vocabulary.h"
 
 namespace cairn::data {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "worker/toolkit/data/loader.h"
+#include "worker/toolkit/data/sets/loader.h"
 
 namespace cairn::data {
 namespace {

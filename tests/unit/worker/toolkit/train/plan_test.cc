@@ -7,9 +7,9 @@
 
 #include "proto/spec/struct_json.h"
 #include "worker/toolkit/data/batching.h"
-#include "worker/toolkit/data/spec_augment.h"
-#include "worker/toolkit/train/run_folder.h"
-#include "worker/toolkit/train/schedule.h"
+#include "worker/toolkit/data/features/spec_augment.h"
+#include "worker/toolkit/train/bookkeeping/run_folder.h"
+#include "worker/toolkit/train/bookkeeping/schedule.h"
 
 namespace cairn::train {
 namespace {

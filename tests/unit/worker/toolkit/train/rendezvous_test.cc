@@ -1,4 +1,4 @@
-#include "worker/toolkit/train/rendezvous.h"
+#include "worker/toolkit/train/ranks/rendezvous.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

@@ -6,9 +6,9 @@
 #include <cstdio>
 
 #include "base/status.h"
-#include "storage/formats/torch_checkpoint.h"
+#include "storage/formats/checkpoints/torch_checkpoint.h"
 #include "worker/graph/program.h"
-#include "worker/toolkit/train/interpreter.h"
+#include "worker/toolkit/train/interpreter/interpreter.h"
 
 namespace cairn::train {
 namespace {

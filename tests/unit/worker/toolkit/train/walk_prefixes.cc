@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "worker/toolkit/train/neural_lm.h"
-#include "worker/toolkit/train/runtime.h"
+#include "worker/toolkit/train/device/runtime.h"
+#include "worker/toolkit/train/inference/neural_lm.h"
 
 namespace cairn::train {
 namespace {

@@ -1,4 +1,4 @@
-// conda-forge's LibTorch contains Gloo but not its headers. These declare the little that
+// PyPI's LibTorch contains Gloo but not its headers. These declare the little that
 // ProcessGroupGloo.hpp mentions; nothing here is ever instantiated by cairn.
 #pragma once
 
