@@ -1,3 +1,6 @@
+// The life of an attempt, which is one run of a job. It opens when the job is placed, takes its
+// workers' reports, and closes once all its nodes have ended. A node is the part of an attempt that
+// runs on one worker. Most attempts have one, and a job with several is called a gang.
 #include <algorithm>
 
 #include "server/core/scheduler.h"
@@ -7,14 +10,17 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Jobs this short are given to workers ahead of time.
+// After a job that took less than this, others like it are sent to workers before those have room,
+// so that no worker sits idle while a commit is made.
 constexpr double kBriefSeconds = 0.02;
-// A saved state that merely differs, as by a time stamp, must not keep a failing job going for
-// ever.
-constexpr uint32_t kMostReprieves = 20;
+// Progress resets a job's counts of failures and of lost workers. A changed resume state counts as
+// progress, although it may differ only in a time stamp. So that this cannot keep a failing job
+// going for ever, there are only so many resets until the job publishes a new output.
+constexpr uint32_t kMostCountResets = 20;
+// A worker that is short of its own resources, such as file descriptors, gets no job for this long.
 constexpr Time kRestWhenShort = 1s;
 
-// Adds one node's ending to its gang's.
+// Adds one node's ending to `total`, the ending of the whole attempt.
 void Merge(db::Ending ending, db::Ending& total) {
   total.seconds = std::max(total.seconds, ending.seconds);
   total.cpu_seconds += ending.cpu_seconds;
@@ -23,8 +29,9 @@ void Merge(db::Ending ending, db::Ending& total) {
     total.gpu_busy_seconds = total.gpu_busy_seconds.value_or(0) + *ending.gpu_busy_seconds;
   }
   if (ending.outcome == Outcome::kSucceeded) return;
-  // The first failure is the one to show. But ranks fail at once when a peer dies, and their news
-  // can arrive long before that of the cause, which decides what the next attempt gets.
+  // Usually the first failure is the one to keep. But when one node dies, the others fail with a
+  // plain error or hang, and they may report that long before the cause is known. The cause then
+  // takes its place, since it decides what the next attempt gets.
   const bool explains_error =
       total.outcome == Outcome::kError &&
       (ending.outcome == Outcome::kWorkerLost || ending.outcome == Outcome::kPreempted ||
@@ -67,7 +74,7 @@ void Scheduler::Open(const Placement& placement) {
                     .number = ++history.last_attempt,
                     .length = job.next_length,
                     .settings = job.settings(),
-                    .experiment = *job.patron};
+                    .experiment = *job.runs_for};
   const Settings& needs = graph_.settings(job.settings());
   for (const Seat& seat : placement.seats) {
     const WorkerOffer& offer = cluster_.worker(seat.worker).offer;
@@ -83,11 +90,14 @@ void Scheduler::Open(const Placement& placement) {
   }
   uint64_t basis = 0;
   for (const uint64_t fingerprint : attempt.consumed) basis = basis * 31 + fingerprint;
-  // Going on beats starting a long job afresh unasked, but the result must not pass for clean.
+  // The job may be about to resume from a state that was made from other outputs than it gets now.
+  // That is better than starting a long job afresh unasked, but its result is marked, and shows as
+  // stale.
   history.mixed = graph_.FingerprintOf(placement.job, db::kResumeName) != 0 &&
                   (history.mixed || (history.basis != 0 && history.basis != basis));
   history.basis = basis;
-  // An attempt that gets nothing from earlier ones owes nothing to the files that they ran.
+  // An attempt that inherits no resume state and no published part starts from nothing. So an edit
+  // of the files that earlier attempts ran cannot make its result stale, and they are forgotten.
   const auto is_inherited = [&](const Job::Made& made) {
     const std::string& name = graph_.text(made.name);
     return name == db::kResumeName || db::IsPart(name);
@@ -120,6 +130,8 @@ void Scheduler::Receive(WorkerId worker, Report report, Time now) {
     const auto ours = std::ranges::find(nodes, worker, &Attempt::Node::worker);
     if (ours != nodes.end()) node = &*ours;
   }
+  // A report on an attempt that is not the current one is only acknowledged, and if that attempt
+  // still runs, it is stopped. The last report of a current node is acknowledged by CloseIfEnded.
   if (node == nullptr || !report.ending) {
     if (node == nullptr && !report.ending) {
       commands_.push_back({Command::Type::kStop, worker, report.key});
@@ -133,7 +145,7 @@ void Scheduler::Receive(WorkerId worker, Report report, Time now) {
   Attempt& attempt = found->second;
   const auto index = static_cast<uint32_t>(node - attempt.nodes.data());
   attempt.ahead = false;
-  if (index == 0) TakeNews(attempt, report);
+  if (index == 0) TakeResultsSoFar(attempt, report);
   const Outcome outcome = report.ending ? report.ending->outcome : Outcome::kNone;
   if (outcome == Outcome::kNone || outcome == Outcome::kSucceeded || outcome == Outcome::kError) {
     NoteLaunch(worker, *job, now);
@@ -158,8 +170,8 @@ void Scheduler::Receive(WorkerId worker, Report report, Time now) {
   Settle();
 }
 
-// Takes what node 0 says the job has made.
-void Scheduler::TakeNews(Attempt& attempt, Report& report) {
+// Only node 0 reports where the gang meets, and what the job has run, measured and made.
+void Scheduler::TakeResultsSoFar(Attempt& attempt, Report& report) {
   if (report.master_port != 0) {
     attempt.master_address = std::move(report.master_address);
     attempt.master_port = report.master_port;
@@ -179,14 +191,15 @@ void Scheduler::TakeNews(Attempt& attempt, Report& report) {
     const uint64_t before = graph_.FingerprintOf(job, output.name);
     const bool is_progress =
         before == 0 || (output.name == db::kResumeName && before != db::Fingerprint(output.digest));
-    if (before == 0) graph_.EditHistory(job).reprieves = 0;
+    if (before == 0) graph_.EditHistory(job).count_resets = 0;
     if (is_progress && !std::exchange(attempt.record.progressed, true)) {
       graph_.Record(db::UpdateAttempt{attempt.record});
     }
-    // This does not wait for the attempt's end, since a suspect keeps others off its worker.
+    // Progress clears the count of lost workers at once, and not only when the attempt ends. For as
+    // long as the job is a suspect (Job::IsSuspect), no other suspect can use its worker.
     if (const db::JobHistory& history = graph_.job(job).history();
-        is_progress && history.losses > 0 && history.reprieves < kMostReprieves) {
-      ++graph_.EditHistory(job).reprieves;
+        is_progress && history.losses > 0 && history.count_resets < kMostCountResets) {
+      ++graph_.EditHistory(job).count_resets;
       graph_.EditHistory(job).losses = 0;
     }
     output.attempt = attempt.record.number;
@@ -195,7 +208,7 @@ void Scheduler::TakeNews(Attempt& attempt, Report& report) {
   attempt.outputs = std::move(report.outputs);
 }
 
-// What the attempt has run so far now bears on the job's outputs.
+// Adds the files that the attempt has run so far to those that the job's outputs were made with.
 void Scheduler::AddSources(const Attempt& attempt) {
   const db::Attempt& record = attempt.record;
   const SourcesIndex before = graph_.job(record.job).history().sources;
@@ -262,10 +275,13 @@ void Scheduler::Conclude(Attempt& attempt) {
   if (ending.outcome == Outcome::kNone) ending.outcome = Outcome::kSucceeded;
   placer_.NoteBrevity(record.experiment, record.settings,
                       ending.outcome == Outcome::kSucceeded && ending.seconds < kBriefSeconds);
+  // An attempt that was handed back never started, so it leaves no record.
   if (ending.outcome == Outcome::kReturned && attempt.nodes.size() == 1) {
     db::JobHistory& history = graph_.EditHistory(record.job);
     --history.starts;
-    // Unless its folder was taken, nothing bears this number, and users count on 1, 2, 3.
+    // Its number is used again, so that users see attempts 1, 2, 3 without gaps. A message means
+    // that the worker found a folder of that number in the store already, and then the number is
+    // skipped.
     if (ending.message.empty() && !IsDiscarded(attempt)) --history.last_attempt;
     graph_.Record(db::EraseAttempt{record.job, record.number});
     return;
@@ -281,8 +297,8 @@ void Scheduler::Conclude(Attempt& attempt) {
   record.open = false;
   graph_.Record(db::UpdateAttempt{record});
   if (db::JobHistory& history = graph_.EditHistory(record.job);
-      record.progressed && history.failures > 0 && history.reprieves < kMostReprieves) {
-    ++history.reprieves;
+      record.progressed && history.failures > 0 && history.count_resets < kMostCountResets) {
+    ++history.count_resets;
     history.failures = 0;
   }
   if (ending.outcome == Outcome::kSucceeded) {
@@ -298,7 +314,7 @@ void Scheduler::Succeed(Attempt& attempt) {
     output.attempt = record.number;
     graph_.SetOutput(record.job, std::move(output));
   }
-  // Only a job with a length can go on from here.
+  // Only a job with a length can be extended later, so no other needs its resume state any more.
   if (record.length == 0) graph_.RemoveOutput(record.job, db::kResumeName);
   graph_.SetConsumed(record.job, attempt.consumed);
   AddSources(attempt);

@@ -19,7 +19,7 @@ class Cards {
   // What jobs hold of the card, on this worker or on another.
   int64_t UsedShare(const Worker& worker, const Gpu& gpu) const;
   bool HasRoom(const Worker& worker, const Gpu& gpu, const spec::Settings& needs) const;
-  // Whether any worker has a card that is in use, but not whole.
+  // Whether jobs hold only a part of some card, on any worker.
   bool any_partly_used() const { return partly_used_ > 0; }
 
   // One error ends all the jobs that share a card, so those that `started` before the last fault
@@ -30,7 +30,8 @@ class Cards {
   uint32_t FaultsOf(const Gpu& gpu) const;
 
   bool IsAvailable(const Gpu& gpu, Time now) const;
-  // As v1::Gpu::unavailable.
+  // Ends a sentence about the card, as in "is set aside for 1h". It is empty if the card is
+  // available.
   std::string WhyUnavailable(const Gpu& gpu, Time now) const;
 
  private:

@@ -49,7 +49,8 @@ class Cluster {
   // The worker of that instance, which is added if it is new.
   WorkerId Admit(const std::string& instance, const std::string& name);
   void Remove(WorkerId id);
-  // `edit` may change all but what the methods below are for.
+  // Keeps the indexes right around `edit`. That may change any field which has no method of its own
+  // below.
   void Edit(WorkerId id, absl::FunctionRef<void(Worker&)> edit);
   void Renew(WorkerId id, Time lease_end);
   void SetStaged(WorkerId id, std::set<uint64_t> fingerprints);
@@ -58,7 +59,7 @@ class Cluster {
               const std::vector<std::string>& gpus);
   void Vacate(WorkerId id, db::JobIndex job, const spec::Settings& needs,
               const std::vector<std::string>& gpus);
-  // How an attempt went on these of the worker's cards.
+  // These two record how an attempt ended on some of the worker's cards.
   void NoteGpuFault(WorkerId id, const std::vector<std::string>& gpus, Time started);
   void NoteGpuSuccess(WorkerId id, const std::vector<std::string>& gpus);
 
@@ -78,7 +79,7 @@ class Cluster {
   bool CouldFit(const Worker& worker, const spec::Settings& needs) const;
   // Whether enough workers, leaving out `except` and those that are on their way out, could.
   bool CouldFit(const spec::Settings& needs, WorkerId except = 0) const;
-  // The same, if all their cards were available.
+  // The same two questions, supposing that all cards were available.
   bool CouldEverFit(const Worker& worker, const spec::Settings& needs) const;
   bool CouldEverFit(const spec::Settings& needs) const;
   // Why they could not, in a sentence.
@@ -100,7 +101,7 @@ class Cluster {
   absl::btree_set<std::pair<Time, WorkerId>> deadlines_;
   Totals totals_;
   Cards cards_;
-  absl::flat_hash_map<uint64_t, uint32_t> stagings_;  // How many workers have each.
+  absl::flat_hash_map<uint64_t, uint32_t> stagings_;  // How many workers have staged each file.
   std::map<std::string, std::set<WorkerId>> allocations_;
   std::set<std::string> changed_allocations_;
   uint64_t version_ = 0;

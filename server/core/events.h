@@ -20,15 +20,17 @@ struct AttemptKey {
   bool operator==(const AttemptKey&) const = default;
 };
 
-// What the store says of a job, from attempts that the database does not know.
-struct Salvage {
-  uint32_t attempt = 0;
+// A job's result as its provenance.json in the store describes it. The database may not know it,
+// because it was rebuilt or restored from a backup, or because the result is a colleague's. The
+// fields that db::JobHistory also has mean the same here.
+struct StoredResult {
+  uint32_t last_attempt = 0;
   uint32_t result_attempt = 0;
   int32_t revision = 0;
   std::vector<uint32_t> finished;
   std::vector<db::Output> outputs;
-  std::vector<std::string> consumed;  // Digests, by use.
-  bool mixed = false;                 // These as in db::JobHistory.
+  std::vector<std::string> consumed;  // The digest of the output that it got for each use.
+  bool mixed = false;
   uint64_t basis = 0;
   uint32_t discarded_through = 0;
   db::Sources sources;
@@ -37,9 +39,9 @@ struct Salvage {
   std::vector<db::Point> points;
   std::string step_unit;
 
-  // Otherwise the database knows better, as after a rerun.
+  // If it is not newer, the database knows better. For example, a rerun may have discarded it.
   bool IsNewerThan(const db::JobHistory& history) const {
-    return attempt > history.last_attempt ||
+    return last_attempt > history.last_attempt ||
            result_attempt > std::max(history.result_attempt, history.discarded_through);
   }
 };
@@ -55,14 +57,17 @@ struct Submission {
   std::string name;
   std::string request_id;
   std::vector<Settings> settings;
-  // They are asked for in turn, producers first, so that their source can free each as it goes.
+  // The jobs are asked for one at a time, producers first, so that their source can free each as it
+  // goes.
   size_t job_count = 0;
   std::function<Entry()> next_job;
-  std::vector<std::pair<JobId, Salvage>> salvaged;
+  std::vector<std::pair<JobId, StoredResult>> stored_results;
   std::string origin;
   std::vector<std::string> environment;  // For an embedded worker, as NAME=VALUE.
-  // Jobs whose sources lie elsewhere now, and those whose results an edit has outdated.
+  // The jobs that now come from another copy of their project, with where their files are in that
+  // copy.
   std::vector<std::pair<JobId, db::Sources>> moved;
+  // The jobs whose results an edit has outdated, and which start afresh.
   std::vector<JobId> outdated;
   // If set, it takes the changes that add the jobs and their names, some thousands at a time, so
   // that a million are never held at once.
@@ -72,15 +77,19 @@ struct Submission {
 // A job, and the name by which the user meant it. Without one, all its names are meant.
 struct Target {
   JobIndex job;
-  std::optional<ClaimRef> claim;
+  std::optional<NameRef> name;
 };
 
-// What the user is content with in one job.
+// What `cairn accept` does to one job.
 struct Acceptance {
   Target target;
-  std::optional<Salvage> superseded;  // What it had before an edit discarded that.
-  bool is_named = true;  // If not, it only gets that back, and only if its uses are as they were.
-  db::Sources sources;   // With what is accepted in place of each.
+  // The result that the job had until an edit discarded it, if that is to come back.
+  std::optional<StoredResult> superseded;
+  // A job that the user has not named only follows one that they have. It can only get `superseded`
+  // back, and only if the outputs that it uses are again what they were then.
+  bool is_named = true;
+  // The files that it ran, each with the content that is now accepted in its place.
+  db::Sources sources;
 };
 
 // As v1::Report, which explains the fields.
@@ -96,7 +105,7 @@ struct Report {
   bool back_off = false;
   bool at_deadline = false;
   std::vector<std::string> faulty_gpus;
-  // With kOutputLost, once the server has seen it too.
+  // With kOutputLost: the output that is missing, if the server has confirmed the worker's word.
   std::optional<db::Use> lost;
 };
 
@@ -107,8 +116,9 @@ struct Command {
     kAcknowledge,
     kStart,
     kDrain,
-    // It has dialled again, and repeats its reports. An acknowledgement from before this command
-    // would be a second one, and pass for that of the next report.
+    // Leave out the acknowledgements before this command. The worker has dialled again and repeats
+    // its reports, so it would get two for one report, and take the second for that of its next
+    // report.
     kDropAcknowledgements,
     kDismiss,  // Close the connection: the worker was given up.
   };

@@ -18,17 +18,20 @@ constexpr uint32_t kMostStallDoublings = 3;
 constexpr uint32_t kStrikesToSetAside = 3;
 constexpr Time kSetAsideFor = std::chrono::minutes(10);
 
-// The longest that a job may ask of a worker with this span, in milliseconds.
+// The longest time that a job may ask for, in milliseconds, of a worker that lives for `span` in
+// all.
 int64_t MostOf(Time span) { return span.count() * 3 / 4; }
 
 }  // namespace
 
-// A gang that was only slow gets through at a later try.
+// The limit doubles with each failure, so that a gang that was only slow gets through at a later
+// try.
 Time Scheduler::StallLimitOf(const db::Attempt& attempt) const {
   const Job& job = graph_.job(attempt.job);
   const Settings& needs = graph_.settings(attempt.settings);
   if (job.ranks == 1 || policy_.stall == Time{}) return {};
-  // Node 0 judges silence, and has the first word. But it may finish while the others hang.
+  // With `needs.silence`, node 0 stops the job itself, and this longer limit lets it do so first.
+  // The limit is still needed, since node 0 may finish while the other nodes hang.
   if (needs.silence_ms > 0) return needs.nodes > 1 ? 2 * Time(needs.silence_ms) : Time{};
   return policy_.stall * (1 << std::min(job.history().failures, kMostStallDoublings));
 }
@@ -65,7 +68,7 @@ void Scheduler::Fail(const Attempt& attempt) {
   db::JobHistory& history = graph_.EditHistory(record.job);
   history.losses = 0;
   const uint32_t retries =
-      std::max(graph_.settings(graph_.job(record.job).wished).retries,
+      std::max(graph_.settings(graph_.job(record.job).requested).retries,
                record.ending.outcome == Outcome::kStalled ? kRetriesAfterAStall : 0);
   if (++history.failures > retries) {
     history.failure = record.ending.message.empty() ? "it failed" : record.ending.message;
@@ -98,7 +101,7 @@ void Scheduler::Grow(JobIndex index, const db::Ending& ending) {
     return;
   }
   db::JobHistory& history = graph_.EditHistory(index);
-  history.grown_from = job.wished;
+  history.grown_from = job.requested;
   history.grown_to = graph_.Intern(grown);
 }
 
@@ -109,11 +112,11 @@ int64_t Scheduler::GrownTimeMs(const Job& job) const {
     longest_ms =
         std::max(longest_ms, worker.offer.span > Time{} ? MostOf(worker.offer.span) : INT64_MAX);
   }
-  return std::min({2 * had_ms, kMostGrowth * graph_.settings(job.wished).time_ms, longest_ms});
+  return std::min({2 * had_ms, kMostGrowth * graph_.settings(job.requested).time_ms, longest_ms});
 }
 
-// A job that asked for no memory was killed by the kernel or by Slurm. It gets twice its peak, and
-// as that is only a guess, it is set aside for the job but does not limit it.
+// If the job asked for no memory, it was the kernel or Slurm that killed it, and it gets twice its
+// peak. That is only a guess, so the memory is set aside for the job but does not limit it.
 int64_t Scheduler::GrownMemory(const Job& job, int64_t peak_bytes) const {
   const Settings& had = graph_.settings(job.settings());
   std::vector<int64_t> sizes;
@@ -126,15 +129,15 @@ int64_t Scheduler::GrownMemory(const Job& job, int64_t peak_bytes) const {
   }
   if (sizes.size() < had.nodes) return had.memory_bytes;
   std::ranges::sort(sizes, std::greater());
-  const int64_t asked = graph_.settings(job.wished).memory_bytes;
+  const int64_t asked = graph_.settings(job.requested).memory_bytes;
   const int64_t wanted = asked == 0 ? std::max(had.memory_bytes, 2 * peak_bytes)
                                     : std::min(2 * had.memory_bytes, kMostGrowth * asked);
   return std::min(wanted, sizes[had.nodes - 1]);
 }
 
-// A job that saved nothing before its worker's deadline would go round for ever at no cost. So its
-// next worker must have more time left, and once it has had most of a worker's, the fault is its
-// own.
+// Being stopped at a worker's deadline costs no retry, so a job that saves nothing in that time
+// would start again for ever. Its next worker must therefore have more time left. Once it has had
+// most of a worker's whole time, the attempt counts as a failure.
 void Scheduler::AskForMoreTime(Attempt& attempt) {
   db::Attempt& record = attempt.record;
   const Job& job = graph_.job(record.job);
@@ -151,7 +154,7 @@ void Scheduler::AskForMoreTime(Attempt& attempt) {
   }
   grown.min_time_ms = std::min(2 * had_ms, most_ms);
   db::JobHistory& history = graph_.EditHistory(record.job);
-  history.grown_from = job.wished;
+  history.grown_from = job.requested;
   history.grown_to = graph_.Intern(grown);
 }
 
@@ -165,6 +168,8 @@ bool Scheduler::TryElsewhere(const Attempt& attempt) {
          launch_failed_on_.emplace(record.job, suspect).second;
 }
 
+// The job has started on `worker`. If it would not start on another worker before, that one gets a
+// strike, and after a few strikes it is set aside for a while.
 void Scheduler::NoteLaunch(WorkerId worker, JobIndex job, Time now) {
   if (cluster_.worker(worker).strikes > 0) {
     cluster_.Edit(worker, [](Worker& proven) { proven.strikes = 0; });

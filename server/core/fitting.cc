@@ -30,7 +30,7 @@ bool HasLabel(const Worker& worker, const std::string& label) {
 
 bool HasTimeFor(const Worker& worker, Time left, const spec::Settings& needs) {
   if (needs.time_ms > 0 && Time(needs.time_ms) <= left) return true;
-  // Its last moments would go into starting a job that is then stopped.
+  // In the last twentieth of its time, a worker would only start a job to stop it again.
   return left >= std::max(Time(needs.LeastTimeMs()), worker.offer.span / 20);
 }
 

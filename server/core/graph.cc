@@ -9,7 +9,7 @@
 namespace cairn::core {
 namespace {
 
-// `unfinished`: a name wishes for a length that the job has not reached.
+// `unfinished` says that a name asks for a length that the job has not reached.
 State Derive(const Job& job, bool unfinished) {
   if (job.running) return State::kRunning;
   if (!unfinished && !job.history().finished.empty()) return State::kDone;
@@ -56,7 +56,7 @@ bool Job::IsSuspect() const {
 }
 
 SettingsIndex Job::settings() const {
-  return history().grown_from == wished ? history().grown_to.value_or(wished) : wished;
+  return history().grown_from == requested ? history().grown_to.value_or(requested) : requested;
 }
 
 Graph::Graph(db::Snapshot& snapshot, bool asleep) {
@@ -86,7 +86,7 @@ Graph::Graph(db::Snapshot& snapshot, bool asleep) {
     experiment_by_name_.emplace(record.name, index);
     last_submission_ = std::max(last_submission_, record.submission);
     experiments_.push_back({.record = std::move(record), .asleep = asleep});
-    ReplaceClaims(index, std::move(snapshot.claims[index]));
+    ReplaceNames(index, std::move(snapshot.names[index]));
   }
 }
 
@@ -115,7 +115,7 @@ bool Graph::AnyCanProgress(std::vector<JobIndex> jobs) const {
   while (!jobs.empty()) {
     const Job& job = jobs_[jobs.back()];
     jobs.pop_back();
-    if (job.running || (job.state == State::kReady && job.patron)) return true;
+    if (job.running || (job.state == State::kReady && job.runs_for)) return true;
     if (job.state != State::kWaiting) continue;
     for (const Use& use : job.uses) {
       if (use.standing == Use::Standing::kPending && seen.insert(use.producer).second) {
@@ -246,7 +246,8 @@ void Graph::PutOutput(JobIndex job, Symbol name, uint64_t fingerprint) {
   Touch(job, /*outputs_changed=*/true);
 }
 
-// These three edit the history too, whose row then tells that the job's derived files are behind.
+// These three also mark the job's history as edited. Its row in the database then gets the serial
+// of this commit, which tells the next server that the job's derived files may be out of date.
 void Graph::SetOutput(JobIndex job, db::Output output) {
   EditHistory(job);
   PutOutput(job, Intern(output.name), db::Fingerprint(output.digest));
@@ -270,7 +271,7 @@ void Graph::DiscardResults(JobIndex job) {
   Record(db::DiscardResults{job});
 }
 
-ExperimentIndex Graph::Submit(db::Experiment record, std::vector<db::Claim> claims, bool wake) {
+ExperimentIndex Graph::Submit(db::Experiment record, std::vector<db::JobName> names, bool wake) {
   const auto [entry, is_new] = experiment_by_name_.try_emplace(record.name, experiments_.size());
   const ExperimentIndex index = entry->second;
   if (is_new) experiments_.emplace_back();
@@ -280,9 +281,9 @@ ExperimentIndex Graph::Submit(db::Experiment record, std::vector<db::Claim> clai
   Record(db::SetExperiment{index, experiment.record});
   if (wake) Wake(index);
   experiment.asleep = !wake;
-  if (claims != experiment.claims) {
-    Record(db::SetClaims{index, claims, /*forget=*/false});
-    ReplaceClaims(index, std::move(claims));
+  if (names != experiment.names) {
+    Record(db::SetNames{index, names, /*forget=*/false});
+    ReplaceNames(index, std::move(names));
   }
   return index;
 }
@@ -290,38 +291,38 @@ ExperimentIndex Graph::Submit(db::Experiment record, std::vector<db::Claim> clai
 void Graph::Forget(ExperimentIndex experiment) {
   experiments_[experiment].record.submission = 0;
   Record(db::SetExperiment{experiment, experiments_[experiment].record});
-  Record(db::SetClaims{experiment, {}, /*forget=*/true});
-  ReplaceClaims(experiment, {});
+  Record(db::SetNames{experiment, {}, /*forget=*/true});
+  ReplaceNames(experiment, {});
 }
 
 void Graph::Wake(ExperimentIndex experiment) {
   if (!std::exchange(experiments_[experiment].asleep, false)) return;
-  for (const db::Claim& claim : experiments_[experiment].claims) Touch(claim.job);
+  for (const db::JobName& name : experiments_[experiment].names) Touch(name.job);
 }
 
-void Graph::SetCancelled(ClaimRef ref, bool cancelled) {
-  db::Claim& claim = experiments_[ref.experiment].claims[ref.position];
-  if (std::exchange(claim.cancelled, cancelled) == cancelled) return;
+void Graph::SetCancelled(NameRef ref, bool cancelled) {
+  db::JobName& name = experiments_[ref.experiment].names[ref.position];
+  if (std::exchange(name.cancelled, cancelled) == cancelled) return;
   Record(db::SetCancelled{ref.experiment, ref.position, cancelled});
-  Touch(claim.job);
+  Touch(name.job);
 }
 
-void Graph::ReplaceClaims(ExperimentIndex index, std::vector<db::Claim> claims) {
+void Graph::ReplaceNames(ExperimentIndex index, std::vector<db::JobName> names) {
   Experiment& experiment = experiments_[index];
-  const auto is_ours = [&](ClaimRef ref) { return ref.experiment == index; };
-  for (const db::Claim& claim : experiment.claims) {
-    auto& refs = jobs_[claim.job].claims;
+  const auto is_ours = [&](NameRef ref) { return ref.experiment == index; };
+  for (const db::JobName& name : experiment.names) {
+    auto& refs = jobs_[name.job].names;
     refs.erase(std::ranges::remove_if(refs, is_ours).begin(), refs.end());
-    Touch(claim.job);
+    Touch(name.job);
   }
   std::erase_if(transitions_, [&](const auto& transition) { return is_ours(transition.first); });
-  experiment.claims = std::move(claims);
-  experiment.states.assign(experiment.claims.size(), State::kNew);
+  experiment.names = std::move(names);
+  experiment.states.assign(experiment.names.size(), State::kNew);
   experiment.counts = {};
-  experiment.counts[State::kNew] = experiment.claims.size();
-  for (uint32_t position = 0; position < experiment.claims.size(); ++position) {
-    const JobIndex job = experiment.claims[position].job;
-    jobs_[job].claims.push_back({index, position});
+  experiment.counts[State::kNew] = experiment.names.size();
+  for (uint32_t position = 0; position < experiment.names.size(); ++position) {
+    const JobIndex job = experiment.names[position].job;
+    jobs_[job].names.push_back({index, position});
     Touch(job);
   }
 }
@@ -335,13 +336,13 @@ void Graph::Touch(JobIndex job, bool outputs_changed) {
 }
 
 void Graph::Settle() {
-  // A submission touches jobs by the million. In order they are quicker to go through than a heap,
-  // which then only has to hold what they touch in turn.
+  // A submission may touch a million jobs. A sorted list of them is quicker to go through than a
+  // heap, so the heap holds only the jobs that these touch in turn.
   std::vector<JobIndex> in_order = std::exchange(unsettled_, {});
   if (!std::ranges::is_sorted(in_order)) std::ranges::sort(in_order);
   for (const JobIndex job : in_order) {
     RefreshTouchedBefore(job);
-    Refresh(job, std::exchange(touched_[job], Touched::kNo) == Touched::kOutputsToo);
+    Refresh(job);
   }
   RefreshTouchedBefore(static_cast<JobIndex>(jobs_.size()));
 }
@@ -351,41 +352,45 @@ void Graph::RefreshTouchedBefore(JobIndex end) {
     std::ranges::pop_heap(unsettled_, std::greater());
     const JobIndex job = unsettled_.back();
     unsettled_.pop_back();
-    Refresh(job, std::exchange(touched_[job], Touched::kNo) == Touched::kOutputsToo);
+    Refresh(job);
   }
 }
 
-void Graph::Refresh(JobIndex index, bool outputs_changed) {
+void Graph::Refresh(JobIndex index) {
+  const bool outputs_changed = std::exchange(touched_[index], Touched::kNo) == Touched::kOutputsToo;
   Job& job = jobs_[index];
-  const State before = std::exchange(job.state, Derive(job, ReadWishes(job)));
+  const State before = std::exchange(job.state, Derive(job, CombineNames(job)));
   refreshed_.push_back(index);
-  ShowClaims(job);
+  UpdateNameStates(job);
   if (!outputs_changed && MakesNothingMore(before) == MakesNothingMore(job.state)) return;
   for (const Job::Consumer& consumer : job.consumers) {
     UpdateStanding(consumer.job, jobs_[consumer.job].uses[consumer.use]);
   }
 }
 
-// Returns whether any name wishes for more than the job has done.
-bool Graph::ReadWishes(Job& job) {
-  bool wished = false;
+// Sets `requested`, `runs_for` and `next_length` from the job's names. Returns whether any of them
+// asks for more than the job has done.
+bool Graph::CombineNames(Job& job) {
+  bool is_asked_for = false;
   bool unfinished = false;
-  job.patron.reset();
-  for (const ClaimRef ref : job.claims) {
-    const db::Claim& wish = claim(ref);
-    if (wish.cancelled) continue;
-    job.wished = !std::exchange(wished, true) || wish.settings == job.wished
-                     ? wish.settings
-                     : Intern(spec::Reconcile(settings_[job.wished], settings_[wish.settings]));
-    if (job.HasFinished(wish.length)) continue;
+  job.runs_for.reset();
+  for (const NameRef ref : job.names) {
+    const db::JobName& asking = name(ref);
+    if (asking.cancelled) continue;
+    const bool is_first = !std::exchange(is_asked_for, true);
+    job.requested =
+        is_first || asking.settings == job.requested
+            ? asking.settings
+            : Intern(spec::Reconcile(settings_[job.requested], settings_[asking.settings]));
+    if (job.HasFinished(asking.length)) continue;
     unfinished = true;
     if (experiments_[ref.experiment].asleep) continue;
-    if (!job.patron || wish.length < job.next_length) {
-      job.patron = ref.experiment;
-      job.next_length = wish.length;
+    if (!job.runs_for || asking.length < job.next_length) {
+      job.runs_for = ref.experiment;
+      job.next_length = asking.length;
     }
   }
-  if (!wished && !job.claims.empty()) job.wished = claim(job.claims[0]).settings;
+  if (!is_asked_for && !job.names.empty()) job.requested = name(job.names[0]).settings;
   return unfinished;
 }
 
@@ -402,13 +407,13 @@ void Graph::UpdateStanding(JobIndex consumer, Use& use) {
   Touch(consumer);
 }
 
-void Graph::ShowClaims(const Job& job) {
-  for (const ClaimRef ref : job.claims) {
+void Graph::UpdateNameStates(const Job& job) {
+  for (const NameRef ref : job.names) {
     Experiment& experiment = experiments_[ref.experiment];
-    const db::Claim& wish = experiment.claims[ref.position];
-    const State now = job.HasFinished(wish.length) ? State::kDone
-                      : wish.cancelled             ? State::kCancelled
-                                                   : job.state;
+    const db::JobName& asking = name(ref);
+    const State now = job.HasFinished(asking.length) ? State::kDone
+                      : asking.cancelled             ? State::kCancelled
+                                                     : job.state;
     const State before = std::exchange(experiment.states[ref.position], now);
     if (before == now) continue;
     --experiment.counts[before];

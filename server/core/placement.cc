@@ -10,7 +10,8 @@ namespace {
 // How many jobs a worker may hold for each that it can run. Enough to last through a slow commit.
 constexpr uint32_t kDepthAhead = 24;
 
-// Time alone changes little: a worker nears its end, or a card comes back.
+// Time alone can change what fits, as when a card that was set aside comes back. So placing is
+// tried this often even if nothing else has changed.
 constexpr Time kLongestBetweenRounds = std::chrono::seconds(1);
 
 }  // namespace
@@ -19,8 +20,8 @@ void Placer::Update(JobIndex job, WorkerId avoided) {
   queue_of_.resize(graph_.job_count());
   const Job& node = graph_.job(job);
   std::optional<Key> key;
-  if (node.state == State::kReady && node.patron) {
-    key = {*node.patron, node.settings(), avoided, node.IsSuspect()};
+  if (node.state == State::kReady && node.runs_for) {
+    key = {*node.runs_for, node.settings(), avoided, node.IsSuspect()};
   }
   Queues::value_type*& queue = queue_of_[job];
   if (queue == nullptr ? !key : queue->first == key) return;
@@ -47,7 +48,7 @@ void Placer::NoteBrevity(ExperimentIndex experiment, SettingsIndex settings, boo
   }
 }
 
-// Lower goes first.
+// The queue with the lowest rank goes first.
 auto Placer::Rank(const Queues::value_type& queue) const {
   const Cluster::Totals& capacity = cluster_.totals();
   const auto usage = usage_.find(queue.first.experiment);

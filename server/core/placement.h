@@ -23,7 +23,8 @@ namespace cairn::core {
 struct Placement {
   JobIndex job;
   std::vector<Seat> seats;  // By node.
-  // The worker is full. Its jobs take less time than a commit does, so it gets the next ones early.
+  // The job is sent ahead: the worker is full, but its jobs take less time than a commit does, so
+  // it gets the next ones early and queues them.
   bool ahead = false;
 };
 
@@ -38,6 +39,8 @@ class Placer {
   // Adds to or takes from an experiment's use of the cluster.
   void Charge(ExperimentIndex experiment, const Settings& needs, int sign);
 
+  // Records whether the experiment's last job with these settings was brief enough to send others
+  // ahead.
   void NoteBrevity(ExperimentIndex experiment, SettingsIndex settings, bool brief);
 
   // Calls `start` for each job that can go now; it must occupy the seats and charge for them.
@@ -58,7 +61,8 @@ class Placer {
   std::optional<JobIndex> Reserving() const;
 
  private:
-  // Jobs that placement cannot tell apart share a queue, so its cost does not grow with them.
+  // Jobs that are alike for placement share a queue, so the cost of placing grows with the number
+  // of queues and not with the number of jobs.
   struct Key {
     ExperimentIndex experiment;
     SettingsIndex settings;
@@ -69,7 +73,9 @@ class Placer {
   };
   struct Queue {
     absl::btree_set<JobIndex> jobs;
-    uint64_t overtaken = 0;  // When its first job was first passed over; 0 if it was not.
+    // 0 unless its first job has been passed over for lack of room. It is then the queue's turn
+    // among such queues, which go before all others of their priority.
+    uint64_t overtaken = 0;
   };
   using Queues = std::map<Key, Queue>;
   struct Usage {

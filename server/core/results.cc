@@ -27,8 +27,9 @@ void Scheduler::Discard(JobIndex job, bool superseded) {
   if (const auto attempt = attempts_.find(job); attempt != attempts_.end()) Stop(attempt->second);
 }
 
-// An attempt that is running ends at once, with the message `why`.
-void Scheduler::Adopt(JobIndex index, Salvage salvage, std::string_view why) {
+// Makes a result from the store the job's own. If an attempt is running, it ends at once, with the
+// message `why`.
+void Scheduler::Adopt(JobIndex index, StoredResult stored, std::string_view why) {
   const Job& job = graph_.job(index);
   if (job.running) {
     Attempt& attempt = attempts_.at(index);
@@ -39,38 +40,39 @@ void Scheduler::Adopt(JobIndex index, Salvage salvage, std::string_view why) {
     }
     CloseIfEnded(index);
   }
-  // What is known here, such as a failed attempt's curves, then belongs to another run of the job.
-  if (salvage.discarded_through > job.history().discarded_through) graph_.DiscardResults(index);
-  for (db::Output& output : salvage.outputs) graph_.SetOutput(index, std::move(output));
-  graph_.Record(db::AddPoints{index, std::move(salvage.points), std::move(salvage.step_unit)});
-  salvage.consumed.resize(job.uses.size());
+  // The store may know of a rerun that the database does not. What the database has, such as the
+  // curves of a failed attempt, then belongs to an earlier run of the job.
+  if (stored.discarded_through > job.history().discarded_through) graph_.DiscardResults(index);
+  for (db::Output& output : stored.outputs) graph_.SetOutput(index, std::move(output));
+  graph_.Record(db::AddPoints{index, std::move(stored.points), std::move(stored.step_unit)});
+  stored.consumed.resize(job.uses.size());
   std::vector<uint64_t> fingerprints;
-  for (std::string& digest : salvage.consumed) {
+  for (std::string& digest : stored.consumed) {
     const auto use = static_cast<uint32_t>(fingerprints.size());
     fingerprints.push_back(db::Fingerprint(digest));
-    graph_.Record(db::Consumed{index, salvage.result_attempt, use, std::move(digest)});
+    graph_.Record(db::Consumed{index, stored.result_attempt, use, std::move(digest)});
   }
   graph_.SetConsumed(index, fingerprints);
   db::JobHistory& history = graph_.EditHistory(index);
-  history.finished = std::move(salvage.finished);
-  history.last_attempt = std::max(history.last_attempt, salvage.attempt);
-  history.result_attempt = salvage.result_attempt;
-  history.discarded_through = salvage.discarded_through;
+  history.finished = std::move(stored.finished);
+  history.last_attempt = std::max(history.last_attempt, stored.last_attempt);
+  history.result_attempt = stored.result_attempt;
+  history.discarded_through = stored.discarded_through;
   history.starts = std::max(history.starts, 1U);
-  history.revision = salvage.revision;
-  history.mixed = salvage.mixed;
-  history.basis = salvage.basis;
-  history.sources = graph_.Intern(salvage.sources);
-  history.superseded = salvage.superseded;
-  history.accepted = salvage.accepted;
+  history.revision = stored.revision;
+  history.mixed = stored.mixed;
+  history.basis = stored.basis;
+  history.sources = graph_.Intern(stored.sources);
+  history.superseded = stored.superseded;
+  history.accepted = stored.accepted;
 }
 
-bool Scheduler::HasSameUses(JobIndex job, const Salvage& salvage) const {
+bool Scheduler::HasSameUses(JobIndex job, const StoredResult& stored) const {
   uint64_t basis = 0;
   for (const Use& use : graph_.job(job).uses) {
     basis = basis * 31 + graph_.FingerprintOf(use.producer, use.output);
   }
-  return basis == salvage.basis;
+  return basis == stored.basis;
 }
 
 std::vector<Target> Scheduler::Accept(std::vector<Acceptance> acceptances) {

@@ -74,7 +74,7 @@ WorkerId Scheduler::Join(WorkerOffer offer, const std::vector<AttemptKey>& held,
     if (attempt == nullptr || attempt->stopping)
       commands_.push_back({Command::Type::kStop, id, key});
   }
-  // What we sent and it does not hold never arrived.
+  // An attempt that was sent to the worker, and that it does not hold, never arrived.
   for (const JobIndex job : std::vector(worker.jobs.begin(), worker.jobs.end())) {
     Attempt& attempt = attempts_.at(job);
     const auto node = std::ranges::find(attempt.nodes, id, &Attempt::Node::worker);
@@ -136,9 +136,11 @@ void Scheduler::Lose(WorkerId id, std::string_view why) {
   cluster_.Remove(id);
 }
 
-// A worker of a standing server may not be able to reach the one that stands in for it.
+// While `cairn server` is down, a `cairn run` may serve the workspace, and the first server's
+// workers may be unable to reach it. So they keep their attempts, unless this `cairn run` wants one
+// of those jobs.
 bool Scheduler::MayGiveUp(const Worker& worker) const {
-  const auto is_wanted_here = [&](JobIndex job) { return graph_.job(job).patron.has_value(); };
+  const auto is_wanted_here = [&](JobIndex job) { return graph_.job(job).runs_for.has_value(); };
   return policy_.reachable && (!policy_.embedded || worker.connected || worker.jobs.empty() ||
                                std::ranges::any_of(worker.jobs, is_wanted_here));
 }
@@ -153,7 +155,8 @@ void Scheduler::Dispatch(Time now) {
   DrainIdle(now);
 }
 
-// The edit also brings a worker that has been idle for long enough to DrainIdle's notice.
+// Ends the leases and rests that are due. Cluster::Edit also marks each worker as changed, which
+// makes DrainIdle look at one that has now been idle for long enough.
 void Scheduler::MeetDeadlines(Time now) {
   std::vector<WorkerId> expired;
   for (const WorkerId id : cluster_.Due()) {
@@ -190,6 +193,8 @@ void Scheduler::DrainIdle(Time now) {
   }
 }
 
+// No other worker will come to a `cairn run`, so a job that its own worker cannot take fails at
+// once.
 void Scheduler::FailMisfits() {
   const auto is_staying = [](const auto& entry) {
     return entry.second.offer.embedded && entry.second.connected && !entry.second.draining &&
@@ -199,10 +204,10 @@ void Scheduler::FailMisfits() {
   std::vector<JobIndex> misfits = placer_.Misfits();
   // Nobody should wait for hours of preparation to learn that the training cannot run here.
   for (const ExperimentIndex experiment : std::exchange(just_submitted_, {})) {
-    for (const db::Claim& claim : graph_.experiments()[experiment].claims) {
-      const Job& job = graph_.job(claim.job);
+    for (const db::JobName& name : graph_.experiments()[experiment].names) {
+      const Job& job = graph_.job(name.job);
       if (job.state == State::kWaiting && !cluster_.CouldEverFit(graph_.settings(job.settings()))) {
-        misfits.push_back(claim.job);
+        misfits.push_back(name.job);
       }
     }
   }

@@ -22,19 +22,26 @@
 namespace cairn::core {
 
 struct Policy {
+  // A worker that has been silent for this long is given up, and its jobs run elsewhere.
   Time lease{30'000};
-  // Start only what is submitted from now on, and fail what no worker fits.
+  // The server is inside a `cairn run`. It starts only what is submitted from now on, and it fails
+  // a job that no worker fits, since no other worker will come.
   bool embedded = false;
-  bool reachable = true;                 // By workers. If not, their silence means nothing.
-  std::map<std::string, int> revisions;  // By kind.
-  // How long a gang without a limit of silence may make no progress at first; 0 means for ever.
+  // Whether workers can dial the server. If they cannot, their silence means nothing.
+  bool reachable = true;
+  // The present revision of each kind. A result of an earlier revision is stale.
+  std::map<std::string, int> revisions;
+  // How long the first attempt of a gang may make no progress, unless the job sets `needs.silence`.
+  // 0 means for ever.
   Time stall = std::chrono::minutes(30);
 };
 
+// A run of a job that has not ended yet.
 struct Attempt {
+  // The part of the attempt that runs on one worker.
   struct Node {
     WorkerId worker = 0;
-    bool sent = false;
+    bool sent = false;  // The command to start it has been given.
     bool ended = false;
     // Its last report is acknowledged only when the whole attempt is on disk, so that a restart in
     // between loses no outputs.
@@ -43,14 +50,16 @@ struct Attempt {
 
   db::Attempt record;
   std::vector<Node> nodes;
-  std::vector<uint64_t> consumed;  // Fingerprints, by use.
-  std::vector<db::Output> outputs;
-  std::string master_address;
+  std::vector<uint64_t> consumed;   // The fingerprint of the output that it got for each use.
+  std::vector<db::Output> outputs;  // They become the job's once every node has succeeded.
+  std::string master_address;       // Where the other nodes of a gang meet node 0.
   uint32_t master_port = 0;
-  bool ahead = false;  // It waits at its worker, as far as we know.
+  // It was sent before its worker had room (Placement::ahead), and has not been heard of since.
+  bool ahead = false;
   bool stopping = false;
-  Time started{};   // 0 if that was before the server started.
-  Time cut_span{};  // The span of the worker whose deadline ended it, if one did.
+  Time started{};  // 0 if that was before the server started.
+  // If a worker's deadline ended it: the whole time that this worker had (WorkerOffer::span).
+  Time cut_span{};
 };
 
 inline std::vector<std::string> HeldGpus(const db::Place& place) {
@@ -59,10 +68,10 @@ inline std::vector<std::string> HeldGpus(const db::Place& place) {
 
 struct SubmitResult {
   ExperimentIndex experiment = 0;
-  std::vector<db::Claim> retired;  // The earlier submission's names that this one lacks.
-  size_t dropped = 0;              // Jobs that only the earlier submission wanted, not yet started.
-  std::vector<JobIndex> strays;    // The same, but running; they are left to finish.
-  std::vector<JobIndex> overshooting;  // Running to a greater length than any name wishes for.
+  std::vector<db::JobName> retired;  // The earlier submission's names that this one lacks.
+  size_t dropped = 0;            // Jobs that only the earlier submission wanted, not yet started.
+  std::vector<JobIndex> strays;  // Such jobs that are running. They are left to finish.
+  std::vector<JobIndex> overshooting;  // Running to a greater length than any name asks for.
 };
 
 class Scheduler {
@@ -83,13 +92,15 @@ class Scheduler {
   int RevisionOf(const Job& job) const;
   // Whether the result was made from an output that an edit has since outdated.
   bool FollowsAnEdit(JobIndex job) const;
-  // What the experiment's jobs inherit on an embedded worker; null for that worker's own.
+  // The environment variables that the experiment's jobs get on the worker inside a `cairn run`. If
+  // it is null, they get that worker's own.
   const std::vector<std::string>* EnvironmentOf(ExperimentIndex experiment) const;
 
-  // As v1::Assignment::stall_seconds.
+  // How long the attempt may make no progress before it is stopped. 0 means for ever.
   Time StallLimitOf(const db::Attempt& attempt) const;
 
-  // From users. Those that steer return the targets they had an effect on.
+  // The events that come from users. A method that gives targets gives those that it has changed.
+
   // With `keep_earlier_as`, the experiment that it replaces lives on under that name.
   SubmitResult Submit(Submission submission, const std::string& keep_earlier_as = "");
   std::vector<Target> Retry(const std::vector<Target>& targets);
@@ -99,15 +110,16 @@ class Scheduler {
   std::vector<Target> Cancel(const std::vector<Target>& targets);
   std::vector<Target> Hold(const std::vector<Target>& targets, bool held);
   void Forget(ExperimentIndex experiment);
-  // The output's files are gone or altered. The job runs again if it is wished for; for a part,
-  // once another job needs that.
+  // The output's files are gone or altered. The job runs again if a name still asks for it. For a
+  // lost part, such as one checkpoint, it runs again only once another job needs that part.
   void LoseOutput(JobIndex job, std::string_view name);
   // Gives up the files of a job without names, which is not running.
   void Collect(JobIndex job);
   void Drain(WorkerId worker);
 
-  // From workers. A worker that was given up must Join again. Join gives 0 for an offer that
-  // a newer one has overtaken.
+  // The events that come from workers. A worker that was given up must Join again, with the
+  // attempts that it has `held` meanwhile. Join gives 0 if that worker has already joined on a
+  // newer connection.
   WorkerId Join(WorkerOffer offer, const std::vector<AttemptKey>& held, bool draining, Time now);
   void Renew(WorkerId worker, Time now);
   void NoteGpu(WorkerId worker, const std::string& gpu, std::string unavailable);
@@ -115,7 +127,7 @@ class Scheduler {
   void Receive(WorkerId worker, Report report, Time now);
   void Disconnect(WorkerId worker, Time now);
 
-  // In place of a kStart command that could not be carried out.
+  // Ends a node whose kStart command could not be carried out.
   void Abandon(WorkerId worker, const AttemptKey& key, db::Ending ending);
 
   // Gives up workers whose lease has run out, and starts what can start.
@@ -124,7 +136,7 @@ class Scheduler {
   std::optional<Time> NextDeadline() const { return cluster_.NextDeadline(); }
 
   Effects TakeEffects();
-  std::vector<std::pair<ClaimRef, State>> TakeTransitions() { return graph_.TakeTransitions(); }
+  std::vector<std::pair<NameRef, State>> TakeTransitions() { return graph_.TakeTransitions(); }
 
  private:
   void Restore(db::Snapshot& snapshot, Time now);
@@ -137,7 +149,7 @@ class Scheduler {
 
   void Open(const Placement& placement);
   void StartNodes(Attempt& attempt);
-  void TakeNews(Attempt& attempt, Report& report);
+  void TakeResultsSoFar(Attempt& attempt, Report& report);
   void AddSources(const Attempt& attempt);
   void EndNode(Attempt& attempt, uint32_t node, db::Ending ending);
   void Stop(Attempt& attempt);
@@ -156,17 +168,17 @@ class Scheduler {
   bool IsDiscarded(const Attempt& attempt) const;
   AttemptKey KeyOf(const Attempt& attempt) const;
 
-  void Adopt(JobIndex job, Salvage salvage, std::string_view why);
+  void Adopt(JobIndex job, StoredResult stored, std::string_view why);
   void Discard(JobIndex job, bool superseded);
-  bool HasSameUses(JobIndex job, const Salvage& salvage) const;
-  std::vector<db::Claim> AddJobs(Submission& submission);
+  bool HasSameUses(JobIndex job, const StoredResult& stored) const;
+  std::vector<db::JobName> AddJobs(Submission& submission);
   bool RemakeLostParts(JobIndex consumer);
   bool Revive(JobIndex job);
   bool Uncancel(const Target& target);
-  bool IsWished(JobIndex job) const;
+  bool IsWanted(JobIndex job) const;
   void PassOn(Attempt& attempt, ExperimentIndex experiment);
-  void CancelIfUnwished(JobIndex job);
-  std::vector<ClaimRef> ClaimsOf(const Target& target) const;
+  void CancelIfUnwanted(JobIndex job);
+  std::vector<NameRef> NamesOf(const Target& target) const;
 
   Policy policy_;
   Graph graph_;

@@ -113,7 +113,8 @@ std::vector<Seat> SeatFinder::Find(const Reservations& reservations) const {
       room = rooms.lower_bound({room->gpu_share, needs_.cpu, 0});
       continue;
     }
-    // A copy is cheaper than a GPU that has no cpu to go with it.
+    // A job without a GPU would take cpus that this worker's free GPUs need. Staging its files
+    // again on a worker without free GPUs costs less, so the search ends here.
     const bool would_block_gpus = needs_.gpu == 0 && room->gpu_share > 0;
     if (would_block_gpus && !second_best.empty() &&
         cluster_.worker(second_best.front().worker).FreeGpuShare() == 0 &&

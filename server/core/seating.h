@@ -36,13 +36,15 @@ class SeatFinder {
   // Marks the workers that are nearest to having room. Returns whether that keeps any room idle.
   bool Reserve(Reservations& reservations) const;
 
-  // The workers of a gang's allocation join one by one, and the first must not be given away.
+  // Whether the job is a gang, and a worker that suits it has only just joined. The other workers
+  // of that allocation will soon follow, so the first must not be given to another job.
   bool AwaitsPeers() const;
 
  private:
   struct Option {
     WorkerId worker;
     std::vector<const Gpu*> gpus;  // Those with room, the best first.
+    // Two for each of the job's files that is staged there, and one for a shared card.
     size_t merit;
   };
 

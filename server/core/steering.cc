@@ -1,3 +1,4 @@
+// What users ask of the scheduler: submitting, retrying, cancelling and the like.
 #include <algorithm>
 #include <set>
 
@@ -7,37 +8,37 @@
 
 namespace cairn::core {
 
-// Returns their names.
-std::vector<db::Claim> Scheduler::AddJobs(Submission& submission) {
+// Adds the submission's jobs that the graph lacks, and returns the names of all its jobs.
+std::vector<db::JobName> Scheduler::AddJobs(Submission& submission) {
   constexpr size_t kJobsInOneChange = 4096;
   std::vector<SettingsIndex> settings;
   settings.reserve(submission.settings.size());
-  for (const Settings& wish : submission.settings) settings.push_back(graph_.Intern(wish));
-  std::vector<db::Claim> claims;
-  claims.reserve(submission.job_count);
+  for (const Settings& given : submission.settings) settings.push_back(graph_.Intern(given));
+  std::vector<db::JobName> names;
+  names.reserve(submission.job_count);
   graph_.Reserve(submission.job_count);
-  while (claims.size() < submission.job_count) {
+  while (names.size() < submission.job_count) {
     Submission::Entry entry = submission.next_job();
     std::optional<JobIndex> job = graph_.FindJob(entry.job.id);
     if (!job) {
-      for (db::Use& use : entry.job.uses) use.producer = claims[use.producer].job;
+      for (db::Use& use : entry.job.uses) use.producer = names[use.producer].job;
       job = graph_.AddJob(std::move(entry.job));
     } else if (graph_.job(*job).recipe_fingerprint != entry.job.recipe_fingerprint) {
       graph_.SetRecipe(*job, std::move(entry.job.recipe), entry.job.recipe_fingerprint);
     }
     Revive(*job);
-    claims.push_back({std::move(entry.name), *job, settings[entry.settings], entry.length});
-    if (submission.take_changes && claims.size() % kJobsInOneChange == 0) {
+    names.push_back({std::move(entry.name), *job, settings[entry.settings], entry.length});
+    if (submission.take_changes && names.size() % kJobsInOneChange == 0) {
       submission.take_changes(graph_.TakeChanges());
     }
   }
-  return claims;
+  return names;
 }
 
 SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_earlier_as) {
   const std::optional<ExperimentIndex> earlier = graph_.FindExperiment(submission.name);
   std::vector<JobIndex> unfinished;
-  std::vector<JobIndex> wished_and_running;
+  std::vector<JobIndex> wanted_and_running;
   if (earlier) {
     const Experiment& experiment = graph_.experiments()[*earlier];
     if (!submission.request_id.empty() && submission.request_id == experiment.record.request_id) {
@@ -46,38 +47,38 @@ SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_ea
       Settle();
       return {*earlier};
     }
-    for (const db::Claim& claim : experiment.claims) {
-      const State state = graph_.job(claim.job).state;
+    for (const db::JobName& name : experiment.names) {
+      const State state = graph_.job(name.job).state;
       if (state == State::kWaiting || state == State::kReady || state == State::kRunning) {
-        unfinished.push_back(claim.job);
+        unfinished.push_back(name.job);
       }
-      if (state == State::kRunning && IsWished(claim.job)) wished_and_running.push_back(claim.job);
+      if (state == State::kRunning && IsWanted(name.job)) wanted_and_running.push_back(name.job);
     }
   }
   if (earlier && !keep_earlier_as.empty()) {
     const Experiment& experiment = graph_.experiments()[*earlier];
-    graph_.Submit({.name = keep_earlier_as, .origin = experiment.record.origin}, experiment.claims,
+    graph_.Submit({.name = keep_earlier_as, .origin = experiment.record.origin}, experiment.names,
                   /*wake=*/!experiment.asleep);
   }
-  std::vector<db::Claim> claims = AddJobs(submission);
+  std::vector<db::JobName> names = AddJobs(submission);
   SubmitResult result;
-  if (earlier && claims != graph_.experiments()[*earlier].claims) {
-    absl::flat_hash_set<std::string_view> names;
-    for (const db::Claim& claim : claims) names.insert(claim.name);
-    for (const db::Claim& claim : graph_.experiments()[*earlier].claims) {
-      if (!names.contains(claim.name)) result.retired.push_back(claim);
+  if (earlier && names != graph_.experiments()[*earlier].names) {
+    absl::flat_hash_set<std::string_view> kept;
+    for (const db::JobName& name : names) kept.insert(name.text);
+    for (const db::JobName& name : graph_.experiments()[*earlier].names) {
+      if (!kept.contains(name.text)) result.retired.push_back(name);
     }
   }
   result.experiment = graph_.Submit({.name = submission.name,
                                      .request_id = std::move(submission.request_id),
                                      .origin = std::move(submission.origin)},
-                                    std::move(claims));
+                                    std::move(names));
   if (submission.take_changes) submission.take_changes(graph_.TakeChanges());
-  for (auto& [id, salvage] : submission.salvaged) {
+  for (auto& [id, stored] : submission.stored_results) {
     const JobIndex job = *graph_.FindJob(id);
-    if (!salvage.IsNewerThan(graph_.job(job).history())) continue;
-    // It can be running only according to a backup that was made meanwhile.
-    Adopt(job, std::move(salvage), "the store has a later record of this job");
+    if (!stored.IsNewerThan(graph_.job(job).history())) continue;
+    // The job can count as running only if the database is a backup that was made while it ran.
+    Adopt(job, std::move(stored), "the store has a later record of this job");
   }
   for (const auto& [id, sources] : submission.moved) {
     graph_.EditHistory(*graph_.FindJob(id)).sources = graph_.Intern(sources);
@@ -88,18 +89,19 @@ SubmitResult Scheduler::Submit(Submission submission, const std::string& keep_ea
     environments_[result.experiment] = std::move(submission.environment);
   }
   Settle();
-  // What this leaves running for nobody is stopped when this experiment is forgotten.
-  for (const JobIndex job : wished_and_running) {
-    if (graph_.job(job).running && !IsWished(job)) PassOn(attempts_.at(job), result.experiment);
+  // An attempt that no name wants any more is left to finish. From now on it counts for this
+  // experiment, so that forgetting this experiment stops it.
+  for (const JobIndex job : wanted_and_running) {
+    if (graph_.job(job).running && !IsWanted(job)) PassOn(attempts_.at(job), result.experiment);
   }
   for (const JobIndex job : unfinished) {
-    if (!graph_.job(job).claims.empty()) {
+    if (!graph_.job(job).names.empty()) {
       const auto attempt = attempts_.find(job);
       if (attempt == attempts_.end() || attempt->second.stopping) continue;
-      const auto is_reached = [&](ClaimRef ref) {
-        return graph_.claim(ref).length >= attempt->second.record.length;
+      const auto is_reached = [&](NameRef ref) {
+        return graph_.name(ref).length >= attempt->second.record.length;
       };
-      if (std::ranges::none_of(graph_.job(job).claims, is_reached))
+      if (std::ranges::none_of(graph_.job(job).names, is_reached))
         result.overshooting.push_back(job);
       continue;
     }
@@ -126,25 +128,26 @@ const std::vector<std::string>* Scheduler::EnvironmentOf(ExperimentIndex experim
   return found == environments_.end() || found->second.empty() ? nullptr : &found->second;
 }
 
-// Gives a failed job its retries back, and forgives any job the workers that it has lost.
+// Gives a failed job its retries back, and returns whether it had failed. It also clears the count
+// of lost workers of a job that has not.
 bool Scheduler::Revive(JobIndex job) {
   if (graph_.job(job).history().losses > 0) graph_.EditHistory(job).losses = 0;
   if (graph_.job(job).history().failure.empty()) return false;
   db::JobHistory& history = graph_.EditHistory(job);
   history.failure.clear();
-  history.failures = history.reprieves = 0;
+  history.failures = history.count_resets = 0;
   return true;
 }
 
-std::vector<ClaimRef> Scheduler::ClaimsOf(const Target& target) const {
-  if (target.claim) return {*target.claim};
-  const auto& claims = graph_.job(target.job).claims;
-  return {claims.begin(), claims.end()};
+std::vector<NameRef> Scheduler::NamesOf(const Target& target) const {
+  if (target.name) return {*target.name};
+  const auto& names = graph_.job(target.job).names;
+  return {names.begin(), names.end()};
 }
 
 bool Scheduler::Uncancel(const Target& target) {
   bool was_cancelled = false;
-  for (const ClaimRef ref : ClaimsOf(target)) {
+  for (const NameRef ref : NamesOf(target)) {
     was_cancelled = was_cancelled || graph_.state(ref) == State::kCancelled;
     graph_.SetCancelled(ref, false);
     graph_.Wake(ref.experiment);
@@ -169,17 +172,17 @@ std::vector<Target> Scheduler::Rerun(const std::vector<Target>& targets, bool wi
   std::set<ExperimentIndex> experiments;
   std::vector<Target> affected;
   for (const Target& target : targets) {
-    if (graph_.job(target.job).claims.empty()) continue;  // Nothing would ask for it again.
+    if (graph_.job(target.job).names.empty()) continue;  // Nothing would ask for it again.
     Uncancel(target);
-    for (const ClaimRef ref : ClaimsOf(target)) experiments.insert(ref.experiment);
+    for (const NameRef ref : NamesOf(target)) experiments.insert(ref.experiment);
     if (!seen[target.job]) affected.push_back(target);
     seen[target.job] = true;
   }
   // Other experiments keep their results, which are flagged as stale if need be.
-  const auto is_ours = [&](ClaimRef ref) { return experiments.contains(ref.experiment); };
+  const auto is_ours = [&](NameRef ref) { return experiments.contains(ref.experiment); };
   for (size_t next = 0; with_followers && next < affected.size(); ++next) {
     for (const Job::Consumer& consumer : graph_.job(affected[next].job).consumers) {
-      if (seen[consumer.job] || std::ranges::none_of(graph_.job(consumer.job).claims, is_ours))
+      if (seen[consumer.job] || std::ranges::none_of(graph_.job(consumer.job).names, is_ours))
         continue;
       seen[consumer.job] = true;
       affected.push_back({consumer.job});
@@ -197,29 +200,29 @@ std::vector<Target> Scheduler::Cancel(const std::vector<Target>& targets) {
   std::vector<Target> affected;
   for (const Target& target : targets) {
     const Job& job = graph_.job(target.job);
-    bool had_effect = job.claims.empty() && job.running;
-    for (const ClaimRef ref : ClaimsOf(target)) {
+    bool had_effect = job.names.empty() && job.running;
+    for (const NameRef ref : NamesOf(target)) {
       const State state = graph_.state(ref);
       if (state == State::kDone || state == State::kCancelled || state == State::kFailed) continue;
       graph_.SetCancelled(ref, true);
       had_effect = true;
     }
     if (had_effect) affected.push_back(target);
-    CancelIfUnwished(target.job);
+    CancelIfUnwanted(target.job);
   }
   Settle();
   return affected;
 }
 
-bool Scheduler::IsWished(JobIndex index) const {
+bool Scheduler::IsWanted(JobIndex index) const {
   const Job& job = graph_.job(index);
-  return std::ranges::any_of(job.claims, [&](ClaimRef ref) {
-    return !graph_.claim(ref).cancelled && !job.HasFinished(graph_.claim(ref).length);
+  return std::ranges::any_of(job.names, [&](NameRef ref) {
+    return !graph_.name(ref).cancelled && !job.HasFinished(graph_.name(ref).length);
   });
 }
 
-void Scheduler::CancelIfUnwished(JobIndex index) {
-  if (!graph_.job(index).running || IsWished(index)) return;
+void Scheduler::CancelIfUnwanted(JobIndex index) {
+  if (!graph_.job(index).running || IsWanted(index)) return;
   Attempt& attempt = attempts_.at(index);
   attempt.record.cancelled = true;
   graph_.Record(db::UpdateAttempt{attempt.record});
@@ -233,7 +236,7 @@ std::vector<Target> Scheduler::Hold(const std::vector<Target>& targets, bool hel
     if (job.history().held == held || (held && job.state == State::kDone)) continue;
     graph_.EditHistory(target.job).held = held;
     affected.push_back(target);
-    // One that only waits at a worker can still be kept from starting.
+    // An attempt that was sent ahead, and still waits at its worker, can be kept from starting.
     if (const auto attempt = attempts_.find(target.job);
         held && attempt != attempts_.end() && attempt->second.ahead) {
       Stop(attempt->second);
@@ -244,13 +247,13 @@ std::vector<Target> Scheduler::Hold(const std::vector<Target>& targets, bool hel
 }
 
 void Scheduler::Forget(ExperimentIndex experiment) {
-  const std::vector<db::Claim> claims = graph_.experiments()[experiment].claims;
+  const std::vector<db::JobName> names = graph_.experiments()[experiment].names;
   graph_.Forget(experiment);
-  for (const db::Claim& claim : claims) CancelIfUnwished(claim.job);
-  // Also what an earlier submission left running.
+  for (const db::JobName& name : names) CancelIfUnwanted(name.job);
+  // This stops what an earlier submission of the experiment has left running.
   for (const auto& [job, attempt] : attempts_) {
     if (graph_.experiments()[attempt.record.experiment].record.submission == 0)
-      CancelIfUnwished(job);
+      CancelIfUnwanted(job);
   }
   Settle();
 }
@@ -269,8 +272,8 @@ void Scheduler::LoseOutput(JobIndex job, std::string_view name) {
   Settle();
 }
 
-// People delete old checkpoints, and only a fresh start brings one back. So that happens when a job
-// is blocked for want of it, and not before.
+// People delete old checkpoints, and only a fresh start of the training brings one back. So the
+// training starts afresh only once another job is blocked for lack of that checkpoint.
 bool Scheduler::RemakeLostParts(JobIndex consumer) {
   bool remade = false;
   for (const Use& use : graph_.job(consumer).uses) {

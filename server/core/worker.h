@@ -41,12 +41,12 @@ struct WorkerOffer {
   int64_t memory_bytes = 0;
   std::vector<Gpu> gpus;
   std::vector<std::string> labels;
-  bool embedded = false;
-  uint64_t connection = 0;
-  std::string allocation;
+  bool embedded = false;         // It lives in the server's own process.
+  uint64_t connection = 0;       // Rises each time that it dials.
+  std::string allocation;        // The job of the cluster manager that it runs in, if any.
   std::optional<Time> deadline;  // When it will stop its jobs.
-  Time span{};                   // From its start to its deadline.
-  Time idle_limit{};             // 0: it stays.
+  Time span{};                   // The whole time from its start to its deadline.
+  Time idle_limit{};             // It leaves after so long without a job. 0 means never.
 
   // Whoever started it on demand can start a larger one.
   bool IsOnDemand() const { return !allocation.empty() && idle_limit > Time{}; }
@@ -55,17 +55,19 @@ struct WorkerOffer {
 };
 
 struct Worker {
-  WorkerOffer offer;  // Only the names are known of one that has not dialled since a restart.
+  // After a restart of the server, only its names are known until it dials again.
+  WorkerOffer offer;
   bool connected = false;
   bool draining = false;
   Time lease_end{};
-  std::optional<Time> resting_until;
-  uint32_t strikes = 0;  // Jobs that would not start here but did elsewhere, since one did here.
-  bool set_aside = false;
+  std::optional<Time> resting_until;  // Until then it gets no job.
+  // How many jobs in a row would not start here, but did start on another worker.
+  uint32_t strikes = 0;
+  bool set_aside = false;  // It rests because it has too many strikes.
   std::optional<Time> idle_since;
   std::set<uint64_t> staged;  // The fingerprints of what its machine has on its own disk.
 
-  uint32_t used_cpu = 0;  // Above its offer while it has jobs ahead.
+  uint32_t used_cpu = 0;  // It exceeds the offer while jobs that were sent ahead wait there.
   int64_t used_memory_bytes = 0;
   std::map<std::string, int64_t> used_gpus;  // The share that jobs hold, by the card's id.
   std::set<db::JobIndex> jobs;
@@ -78,7 +80,7 @@ struct Worker {
   // Summed over its cards.
   int64_t UsedGpuShare() const;
   int64_t FreeGpuShare() const { return std::ssize(offer.gpus) * kWholeGpu - UsedGpuShare(); }
-  // When its lease, its rest or its patience for work ends, whichever comes first.
+  // When its lease ends, its rest ends or it reaches its idle limit, whichever comes first.
   Time NextDeadline() const;
 };
 

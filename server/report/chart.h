@@ -44,9 +44,9 @@ std::string Summarize(const Series& series, bool logarithmic);
 Axis StepAxis(const Chart& chart);
 Axis ValueAxis(const Panel& panel);
 
-// The lines of a series, from 0 to 1 from the lower left, which break at values that cannot be
-// drawn. Of the points in each of
-// `columns` columns only the first, lowest, highest and last stay, which looks the same.
+// The lines that draw a series, in coordinates from 0 to 1 from the lower left. A line breaks at a
+// value that cannot be drawn. In each of `columns` columns only the first, lowest, highest and last
+// point stay, which looks the same as all of them.
 std::vector<std::vector<Position>> Trace(const Series& series, bool logarithmic, const Axis& steps,
                                          const Axis& values, int columns);
 

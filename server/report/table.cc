@@ -56,8 +56,8 @@ bool Matches(const std::string& wanted, const std::string& sweep, const std::str
   return wanted == value || wanted == absl::StrCat(sweep, ".", value);
 }
 
-// The entries of a map count as NAME.KEY, and stand for it if the job has no plain value. The
-// interval of another value is shown only if it is asked for.
+// Each entry of a map is a value called NAME.KEY, which is shown by default only if the job has no
+// plain value. The interval of another value is shown only if it is asked for.
 std::vector<Value> ValuesOf(const TableJob& job) {
   std::vector<Value> values;
   const auto is_plain = [](const v1::Output& output) { return !output.json().starts_with('{'); };
@@ -87,7 +87,8 @@ std::vector<Value> ValuesOf(const TableJob& job) {
 }
 
 // Keeps the sweeps that have something to show, each whole, so that unfinished jobs have rows too.
-// Of a whole experiment it keeps the most telling: sweeps before single jobs, values before curves.
+// If a whole experiment was named, only its most telling jobs stay: it prefers sweeps to single
+// jobs, and then values to curves.
 void ChooseSweeps(const Names& wanted, std::vector<Entry>& entries) {
   constexpr int kNothing = 0, kAlways = 5;
   const auto rank = [&](const Entry& entry) {
@@ -252,11 +253,12 @@ class Builder {
 
   const v1::GetTableRequest& request_;
   const std::vector<Entry>& entries_;
-  bool joined_;
+  bool joined_;  // Several sweeps have the same axes, so their jobs share rows.
   std::vector<Column> columns_;
   std::vector<std::string> axes_;
   std::map<std::map<std::string, std::string>, size_t> rows_;  // By their labels.
   std::set<size_t> maximized_;
+  // The numbers among which the best is marked, by column and then by sweep.
   std::map<size_t, std::map<std::string, std::multimap<double, v1::TableCell*>>> rivals_;
   v1::GetTableResponse table_;
 };

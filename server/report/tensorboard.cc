@@ -6,8 +6,8 @@
 
 #include <bit>
 
-#include "storage/formats/bytes.h"
-#include "storage/formats/tf_checksum.h"
+#include "storage/formats/binary/bytes.h"
+#include "storage/formats/checkpoints/tf_checksum.h"
 
 namespace cairn::report {
 namespace {

@@ -1,14 +1,13 @@
+// The gRPC service for clients. It checks the token, and hands each call to its function in calls/.
 #include <openssl/crypto.h>
 
 #include "base/status.h"
 #include "base/text.h"
 #include "cairn/v1/client.grpc.pb.h"
-#include "proto/spec/describe.h"
-#include "server/service/calls.h"
-#include "server/service/engine.h"
-#include "server/service/held_inputs.h"
+#include "proto/spec/kinds/describe.h"
+#include "server/service/calls/calls.h"
+#include "server/service/engine/engine.h"
 #include "server/service/notify/sender.h"
-#include "server/service/reserve.h"
 #include "server/service/services.h"
 
 namespace cairn::server {
@@ -51,7 +50,7 @@ class ClientService final : public v1::ClientService::Service {
   grpc::Status Submit(ServerContext* context, grpc::ServerReader<v1::SubmitRequest>* reader,
                       v1::SubmitResponse* response) override {
     return Guarded(*context, [&] {
-      return HoldInputsAndSubmit(
+      return server::Submit(
           engine_, [&](auto& request) { return ReadNext(*context, *reader, request); }, *response);
     });
   }
@@ -81,7 +80,7 @@ class ClientService final : public v1::ClientService::Service {
       const bool makes_room =
           request->action() == v1::ACTION_FORGET || request->action() == v1::ACTION_CANCEL;
       if (!makes_room || !absl::IsResourceExhausted(status)) return status;
-      SpendReserve(engine_.workspace());
+      engine_.store().SpendReserve();
       response->Clear();
       return server::Steer(engine_, *request, *response);
     });

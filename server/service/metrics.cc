@@ -7,8 +7,8 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "server/service/engine.h"
-#include "server/service/summaries.h"
+#include "server/service/engine/engine.h"
+#include "server/service/ledger/summaries.h"
 
 namespace cairn::server {
 namespace {

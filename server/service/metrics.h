@@ -1,5 +1,5 @@
-// Prometheus metrics (docs/clusters.md). They are counts alone, as whoever reaches the port may
-// read them.
+// Prometheus metrics (docs/running/clusters.md). They are counts alone, as whoever reaches the port
+// may read them.
 #pragma once
 
 #include <memory>

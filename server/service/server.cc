@@ -9,15 +9,14 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "proto/spec/kinds.h"
+#include "proto/spec/kinds/kinds.h"
 #include "proto/workspace/lock.h"
 #include "server/service/costs/last_seen.h"
-#include "server/service/engine.h"
-#include "server/service/held_inputs.h"
+#include "server/service/engine/engine.h"
 #include "server/service/metrics.h"
 #include "server/service/notify/sender.h"
-#include "server/service/reserve.h"
 #include "server/service/services.h"
+#include "server/service/submission/input_recorder.h"
 #include "server/service/tls.h"
 #include "storage/files/mounts.h"
 
@@ -42,8 +41,9 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-// A frozen holder of the database may wake in the middle of a write. Once copies have taken the
-// names of its files, that write reaches nothing. Without room for them, its own check must do.
+// The process from which we took the database may only be frozen, and wake in the middle of a
+// write. So its files are replaced by copies, and that write then goes to files that have no name
+// any more. If there is no room for copies, only its own WorkspaceLock::Confirm stops it.
 void CutOffFormerHolder(const Workspace& workspace) {
   const std::string database = workspace.database();
   const std::string copy = database + ".copy";
@@ -95,9 +95,9 @@ class RunningServer final : public Server {
     notifications_ = options.notifications;
     observer_ = std::make_unique<notify::Observer>(notifications_);
     const core::Time lease = policy.lease;
-    CAIRN_ASSIGN_OR_RETURN(
-        engine_, Engine::Start(workspace_, *database_lock_, std::move(policy), observer_.get()));
-    if (options.mode != Mode::kBrief) FillReserve(workspace_);
+    CAIRN_ASSIGN_OR_RETURN(engine_, Engine::Start(Store(workspace_), *database_lock_,
+                                                  std::move(policy), observer_.get()));
+    if (options.mode != Mode::kBrief) engine_->store().FillReserve();
     RecordMissingInputs(*engine_);
     engine_->set_colleagues(options.colleagues);
     if (options.mode != Mode::kBrief) {
@@ -137,7 +137,7 @@ class RunningServer final : public Server {
   absl::Status TakeLocks(Mode mode) {
     if (mode == Mode::kBrief) {
       // A server that waits for the database goes first.
-      if (workspace_.HasServer()) return AlreadyServed(workspace_);
+      if (HasServer(workspace_)) return AlreadyServed(workspace_);
     } else {
       auto lock = WorkspaceLock::Take(workspace_, Role::kServer, /*wait=*/false);
       if (absl::IsAlreadyExists(lock.status())) return AlreadyServed(workspace_);
@@ -233,7 +233,7 @@ class RunningServer final : public Server {
     grpc_ = builder.BuildAndStart();
   }
 
-  // In the order in which they must outlive each other.
+  // Each of these needs those above it, and is destroyed before them.
   const Workspace workspace_;
   Endpoint endpoint_;
   std::unique_ptr<WorkspaceLock> server_lock_;
@@ -259,7 +259,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Workspace& workspace
   // On a full disk one must still be able to look, and to make room.
   if (absl::IsResourceExhausted(started) && options.mode == Mode::kBrief) {
     server = std::make_unique<RunningServer>(workspace);
-    SpendReserve(workspace);
+    Store(workspace).SpendReserve();
     started = server->Start(options);
   }
   CAIRN_RETURN_IF_ERROR(started);

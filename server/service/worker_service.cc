@@ -1,9 +1,10 @@
+// The gRPC service for workers. It passes the messages of each stream to the engine and back.
 #include <deque>
 #include <mutex>
 #include <optional>
 
 #include "cairn/v1/worker.grpc.pb.h"
-#include "server/service/engine.h"
+#include "server/service/engine/engine.h"
 #include "server/service/services.h"
 
 namespace cairn::server {

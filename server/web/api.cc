@@ -11,8 +11,8 @@ namespace json = google::protobuf::util;
 
 constexpr size_t kMostLogBytes = 1 << 19;
 
-// From an offset it gives the start of what follows. Of a tail it gives the end, since a progress
-// bar makes one line of any length.
+// Gives at most kMostLogBytes. For a request with an offset these are the first that follow it. For
+// a tail they are the last, since a progress bar can make one line of any length.
 absl::StatusOr<v1::ReadLogResponse> ReadSomeLog(client::Client& client,
                                                 const v1::ReadLogRequest& request) {
   if (request.follow()) return Invalid("a page cannot follow a log; ask again from `end_offset`");

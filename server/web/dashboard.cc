@@ -34,7 +34,7 @@ std::string ViewingToken(const std::string& token) {
   return DigestOf("viewing " + token).substr(0, 32);
 }
 
-// Anyone can see a port, so it is two digests away from the token.
+// Anyone can see the port, so it comes from a digest of a digest, which tells nothing of the token.
 int UsualPort(const std::string& token) {
   const std::string digest = DigestOf(DigestOf("dashboard " + token).substr(0, 32));
   return kFirstPort + std::stoi(digest.substr(0, 7), nullptr, 16) % kPortCount;

@@ -1,16 +1,6 @@
 #include "storage/db/attempt_costs.h"
 
-#include <cmath>
-
 namespace cairn::db {
-namespace {
-
-std::optional<double> OptionalReal(Row& row) {
-  const double number = row.Real();
-  return std::isnan(number) ? std::nullopt : std::optional(number);
-}
-
-}  // namespace
 
 std::vector<AttemptCost> ReadAttemptCosts(Database& database, JobIndex job) {
   std::vector<AttemptCost> costs;
@@ -22,7 +12,7 @@ std::vector<AttemptCost> ReadAttemptCosts(Database& database, JobIndex job) {
       [&](Row& row) {
         costs.push_back({row.Index(), row.Index(), row.Index(), row.Index(), row.Bool(),
                          static_cast<Outcome>(row.Int()), row.Real(), row.Real(), row.Real(),
-                         row.Int(), OptionalReal(row), OptionalReal(row)});
+                         row.Int(), row.OptionalReal(), row.OptionalReal()});
       },
       job);
   return costs;

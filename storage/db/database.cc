@@ -1,7 +1,6 @@
 // Opening, transactions and writes. Reads are in database_read.cc.
 #include "storage/db/database.h"
 
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
@@ -60,7 +59,7 @@ struct Writer {
     sql.Run("REPLACE INTO histories VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", change.job,
             absl::StrJoin(h.finished, ","), h.failure, h.last_attempt, h.starts, h.failures,
             h.result_attempt, h.discarded_through, h.revision, h.grown_from, h.grown_to, h.held,
-            h.reprieves, h.basis, h.mixed, absl::StrJoin(h.lost_parts, ","), serial, h.sources,
+            h.count_resets, h.basis, h.mixed, absl::StrJoin(h.lost_parts, ","), serial, h.sources,
             h.superseded, h.accepted, h.losses);
   }
 
@@ -69,27 +68,27 @@ struct Writer {
             change.experiment.submission, change.experiment.request_id, change.experiment.origin);
   }
 
-  void operator()(const SetClaims& change) {
+  void operator()(const SetNames& change) {
     if (change.forget) {
       sql.Run("DELETE FROM retired_names WHERE experiment = ?", change.experiment);
     } else {
       RetireNames(change);
     }
     sql.Run("DELETE FROM names WHERE experiment = ?", change.experiment);
-    for (size_t i = 0; i < change.claims.size(); ++i) {
-      const Claim& claim = change.claims[i];
-      sql.Run("INSERT INTO names VALUES (?, ?, ?, ?, ?, ?, ?)", change.experiment, i, claim.name,
-              claim.job, claim.settings, claim.length, claim.cancelled);
+    for (size_t i = 0; i < change.names.size(); ++i) {
+      const JobName& name = change.names[i];
+      sql.Run("INSERT INTO names VALUES (?, ?, ?, ?, ?, ?, ?)", change.experiment, i, name.text,
+              name.job, name.settings, name.length, name.cancelled);
     }
   }
 
-  void RetireNames(const SetClaims& change) {
+  void RetireNames(const SetNames& change) {
     std::unordered_map<std::string_view, JobIndex> kept;
     sql.Query(
         "SELECT name, job, length FROM names WHERE experiment = ?",
         [&](Row& row) {
           if (kept.empty()) {
-            for (const Claim& claim : change.claims) kept.emplace(claim.name, claim.job);
+            for (const JobName& name : change.names) kept.emplace(name.text, name.job);
           }
           const std::string_view name = row.View();
           const JobIndex job = row.Index();
@@ -128,8 +127,8 @@ struct Writer {
         "experiment = ?, gpu_busy_seconds = ? WHERE job = ? AND number = ?",
         attempt.open, attempt.cancelled, attempt.progressed, static_cast<int>(ending.outcome),
         ending.message, ending.failed_rank, ending.seconds, ending.cpu_seconds,
-        ending.peak_memory_bytes, attempt.sources, attempt.experiment,
-        ending.gpu_busy_seconds.value_or(std::nan("")), attempt.job, attempt.number);
+        ending.peak_memory_bytes, attempt.sources, attempt.experiment, ending.gpu_busy_seconds,
+        attempt.job, attempt.number);
     if (!attempt.open || attempt.places.size() == 1) return;
     sql.Run("UPDATE attempts SET places = ? WHERE job = ? AND number = ?",
             PlacesText(attempt.places), attempt.job, attempt.number);
@@ -206,7 +205,7 @@ void Database::SetUsage(JobIndex job, uint32_t attempt, const Usage& usage) {
                usage.gpu_memory_bytes, usage.data_wait, usage.audio_hours_per_hour);
 }
 
-void Database::SetExported(uint64_t serial) {
+void Database::SetDerivedSerial(uint64_t serial) {
   Begin();
   sqlite_->Run("UPDATE exported SET serial = ?", serial);
 }

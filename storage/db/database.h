@@ -14,18 +14,19 @@
 
 namespace cairn::db {
 
+// What a name meant until its experiment was submitted without it, or with another job under it.
 struct RetiredName {
   ExperimentIndex experiment;
   JobIndex job;
   uint32_t length;
 };
 
-// How well an attempt used its hardware, as in `v1::Usage`. NaN where it did not say.
+// How well an attempt used its hardware, as in `v1::Usage`. It may have reported only some of this.
 struct Usage {
-  double gpu_utilization;
-  double gpu_memory_bytes;
-  double data_wait;
-  double audio_hours_per_hour;
+  std::optional<double> gpu_utilization;
+  std::optional<double> gpu_memory_bytes;
+  std::optional<double> data_wait;
+  std::optional<double> audio_hours_per_hour;
 };
 
 // Reads and writes report no errors themselves: the first one sticks, later reads find nothing, and
@@ -44,11 +45,13 @@ class Database {
   bool has_uncommitted() const { return dirty_; }
   const absl::Status& status() const { return sqlite_->status(); }
 
-  // Rises with each commit.
+  // The number of the last commit. It rises with each.
   uint64_t serial() const { return serial_; }
-  // Records that the derived files are up to date with that commit.
-  void SetExported(uint64_t serial);
-  std::vector<JobIndex> UnexportedJobs();
+  // Records that the derived files, which are provenance.json and results/, are up to date with
+  // that commit.
+  void SetDerivedSerial(uint64_t serial);
+  // The jobs that have changed since that commit.
+  std::vector<JobIndex> JobsWithOutdatedFiles();
 
   std::string Recipe(JobIndex job);
   std::vector<Attempt> Attempts(JobIndex job);

@@ -1,5 +1,5 @@
+// The reads of Database: loading the scheduler's state, and the questions about one job.
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/numbers.h"
@@ -37,7 +37,7 @@ Attempt ReadAttempt(Row& row, Sqlite& sql) {
   attempt.started_unix_seconds = row.Real();
   attempt.code = row.Text();
   attempt.sources = row.Index();
-  if (const double busy = row.Real(); !std::isnan(busy)) attempt.ending.gpu_busy_seconds = busy;
+  attempt.ending.gpu_busy_seconds = row.OptionalReal();
   return attempt;
 }
 
@@ -159,16 +159,15 @@ class Loader {
       state_.experiments.push_back(
           {row.Text(), static_cast<uint64_t>(row.Int()), row.Text(), row.Text()});
     });
-    state_.claims.resize(state_.experiments.size());
+    state_.names.resize(state_.experiments.size());
     sql_.Query("SELECT * FROM names ORDER BY experiment, position", [&](Row& row) {
       const ExperimentIndex experiment = row.Index();
       const uint32_t position = row.Index();
-      Claim claim = {row.Text(), row.Index(), row.Index(), row.Index(), row.Bool()};
-      if (Expect(experiment < state_.claims.size() &&
-                     position == state_.claims[experiment].size() &&
-                     claim.job < state_.jobs.size() && claim.settings < state_.settings.size(),
+      JobName name = {row.Text(), row.Index(), row.Index(), row.Index(), row.Bool()};
+      if (Expect(experiment < state_.names.size() && position == state_.names[experiment].size() &&
+                     name.job < state_.jobs.size() && name.settings < state_.settings.size(),
                  "names")) {
-        state_.claims[experiment].push_back(std::move(claim));
+        state_.names[experiment].push_back(std::move(name));
       }
     });
   }
@@ -204,7 +203,7 @@ absl::StatusOr<Snapshot> Database::Load() {
   return snapshot;
 }
 
-std::vector<JobIndex> Database::UnexportedJobs() {
+std::vector<JobIndex> Database::JobsWithOutdatedFiles() {
   std::vector<JobIndex> jobs;
   sqlite_->Query("SELECT job FROM histories WHERE serial > (SELECT serial FROM exported)",
                  [&](Row& row) { jobs.push_back(row.Index()); });
@@ -299,7 +298,10 @@ std::optional<Usage> Database::FindUsage(JobIndex job, uint32_t attempt) {
   sqlite_->Query(
       "SELECT gpu_utilization, gpu_memory_bytes, data_wait, audio_hours_per_hour FROM usages "
       "WHERE job = ? AND attempt = ?",
-      [&](Row& row) { usage = {row.Real(), row.Real(), row.Real(), row.Real()}; }, job, attempt);
+      [&](Row& row) {
+        usage = {row.OptionalReal(), row.OptionalReal(), row.OptionalReal(), row.OptionalReal()};
+      },
+      job, attempt);
   return usage;
 }
 

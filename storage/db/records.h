@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
-#include "proto/spec/job_id.h"
-#include "proto/spec/settings.h"
+#include "proto/spec/job/job_id.h"
+#include "proto/spec/job/settings.h"
 #include "storage/db/sources.h"
 
 namespace cairn::db {
@@ -26,7 +26,7 @@ using SourcesIndex = uint32_t;  // 0 is the empty list.
 using spec::Fingerprint;
 using spec::JobId;
 
-// Numbered as v1::Outcome, which explains them. The numbers are stored.
+// The outcomes have the numbers of v1::Outcome, which explains them. The numbers are stored.
 enum class Outcome : uint8_t {
   kNone = 0,
   kSucceeded = 1,
@@ -48,7 +48,8 @@ enum class Outcome : uint8_t {
 // The name under which a job's resume state is kept among its outputs. No output can have it.
 inline constexpr std::string_view kResumeName = ".resume";
 
-// A part, such as checkpoints.3, belongs to its job at every length.
+// A part is an output that a job publishes while it runs, such as checkpoints.3. Unlike a whole
+// output, it is the same however far the job then runs.
 inline bool IsPart(std::string_view output) {
   return output != kResumeName && output.find('.') != std::string_view::npos;
 }
@@ -56,8 +57,9 @@ inline bool IsPart(std::string_view output) {
 struct Output {
   std::string name;
   std::string path;  // From the store; empty for a value.
-  std::string json;
+  std::string json;  // Of a value.
   std::string digest;
+  // While its files' names, sizes and times give this, they need not be read again.
   std::string stamp;
   int64_t size_bytes = 0;
   bool is_folder = false;
@@ -85,33 +87,39 @@ struct JobHistory {
   std::string failure;             // Not empty once it has failed for good.
   uint32_t last_attempt = 0;
   uint32_t starts = 0;
-  uint32_t failures = 0;           // Of its own, since it last made progress.
-  uint32_t result_attempt = 0;     // The last one that succeeded.
-  uint32_t discarded_through = 0;  // Attempts up to this one came before a rerun.
-  int32_t revision = 0;            // Of its kind, when it succeeded.
-  // Limits that grew after failures. They hold while the job's own settings are `grown_from`.
+  uint32_t failures = 0;  // Attempts that failed by its own fault since it last made progress.
+  uint32_t result_attempt = 0;     // The last attempt that succeeded.
+  uint32_t discarded_through = 0;  // A rerun or an edit has discarded the attempts up to this one.
+  int32_t revision = 0;            // The revision that its kind had when it succeeded.
+  // Failures have raised the job's limits to `grown_to`. That holds for as long as its names ask
+  // for `grown_from`, so a user's change of the settings starts over.
   SettingsIndex grown_from = 0;
   std::optional<SettingsIndex> grown_to;
   bool held = false;
-  uint32_t reprieves = 0;  // Resets of `failures` since it last published something new.
-  uint64_t basis = 0;      // A fingerprint of all that its last attempt consumed.
-  bool mixed = false;      // It went on from a state that was made from other outputs.
-  std::vector<std::string> lost_parts;  // Made again only if a job comes to need one.
-  SourcesIndex sources = 0;             // What ran in all the attempts that its outputs come from.
-  bool superseded = false;  // It was an edit that last discarded its results, and no rerun.
-  uint64_t accepted = 0;    // The Graph::DoubtOf that the user has waived.
-  uint32_t losses = 0;      // Attempts in a row that ended with the loss of a worker.
+  // How often progress has reset `failures` or `losses` since the job last published a new output.
+  // The column is called `reprieves`.
+  uint32_t count_resets = 0;
+  uint64_t basis = 0;  // One fingerprint of all the outputs that its last attempt used.
+  // It has resumed from a state that was made from other outputs than it used afterwards.
+  bool mixed = false;
+  std::vector<std::string> lost_parts;  // These are made again only if a job comes to need one.
+  SourcesIndex sources = 0;  // The files that ran in all the attempts that its outputs come from.
+  bool superseded = false;   // It was an edit, and not a rerun, that last discarded its results.
+  uint64_t accepted = 0;     // The Graph::DoubtOf that the user has waived with `cairn accept`.
+  uint32_t losses = 0;       // Attempts in a row that ended with the loss of a worker.
 };
 
-// One name of a job, and what it wishes for.
-struct Claim {
-  std::string name;
+// One entry of an experiment: the name by which it knows a job, and what it asks of that job. A job
+// may have many names, in one experiment or in several, and it runs for as long as one of them that
+// is not cancelled asks for more than it has done.
+struct JobName {
+  std::string text;  // As in "train[rate=0.1]".
   JobIndex job = 0;
   SettingsIndex settings = 0;
-  uint32_t length = 0;
+  uint32_t length = 0;  // How far the job is to run, such as a number of epochs; 0 for most kinds.
   bool cancelled = false;
 
-  bool operator==(const Claim&) const = default;
+  bool operator==(const JobName&) const = default;
 };
 
 struct Experiment {
@@ -121,6 +129,7 @@ struct Experiment {
   std::string origin;  // The file that describes it, if that is known.
 };
 
+// Where one node of an attempt runs.
 struct Place {
   std::string worker_instance;
   std::string worker_name;
@@ -146,12 +155,14 @@ struct Attempt {
   uint32_t number = 0;
   uint32_t length = 0;
   SettingsIndex settings = 0;
-  ExperimentIndex experiment = 0;  // Whose share it counts against, and whose stray it may be.
-  std::vector<Place> places;       // By node.
+  // It counts against this experiment's share of the cluster. If no name wants the attempt any
+  // more, forgetting this experiment stops it.
+  ExperimentIndex experiment = 0;
+  std::vector<Place> places;  // By node.
   bool open = true;
   bool cancelled = false;
-  bool progressed = false;
-  Ending ending;  // While it is open: a gang's first failure.
+  bool progressed = false;  // It has published a new output, or saved a new resume state.
+  Ending ending;  // While the attempt is open, this holds the first failure among its nodes.
   // Filled in by the database.
   double started_unix_seconds = 0;
   std::string code;
@@ -172,6 +183,7 @@ struct Consumed {
   std::string digest;
 };
 
+// All that the scheduler keeps in memory.
 struct Snapshot {
   struct Made {
     JobIndex job;
@@ -186,7 +198,7 @@ struct Snapshot {
   std::deque<Made> outputs;       // Those whose files are there.
   std::deque<Consumed> consumed;  // By open attempts, and by each job's result_attempt.
   std::vector<Experiment> experiments;
-  std::vector<std::vector<Claim>> claims;  // By experiment.
+  std::vector<std::vector<JobName>> names;  // By experiment.
   std::vector<Attempt> open_attempts;
 };
 
@@ -197,8 +209,9 @@ struct AddJob { JobIndex index; Job job; };
 struct SetRecipe { JobIndex job; std::string recipe; uint64_t fingerprint; };
 struct SetHistory { JobIndex job; JobHistory history; };
 struct SetExperiment { ExperimentIndex index; Experiment experiment; };
-// Names that are left out are retired: they stay addressable, unless `forget`.
-struct SetClaims { ExperimentIndex experiment; std::vector<Claim> claims; bool forget; };
+// The names that the list leaves out are retired: users can still look their jobs up by them. With
+// `forget`, they cannot.
+struct SetNames { ExperimentIndex experiment; std::vector<JobName> names; bool forget; };
 struct SetCancelled { ExperimentIndex experiment; uint32_t position; bool cancelled; };
 // Also records the code and the outputs that the attempt gets.
 struct OpenAttempt { Attempt attempt; };
@@ -214,7 +227,7 @@ struct DiscardResults { JobIndex job; };
 // clang-format on
 
 using Change = std::variant<AddSettings, AddSources, AddJob, SetRecipe, SetHistory, SetExperiment,
-                            SetClaims, SetCancelled, OpenAttempt, UpdateAttempt, EraseAttempt,
+                            SetNames, SetCancelled, OpenAttempt, UpdateAttempt, EraseAttempt,
                             SetOutput, RemoveOutput, AddPoints, DiscardResults, Consumed>;
 using Changes = std::deque<Change>;
 

@@ -1,4 +1,4 @@
-// The user's files that a job ran, which its id does not cover (docs/ids.md).
+// The user's files that a job ran, which its id does not cover (docs/writing/ids.md).
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -22,10 +22,10 @@ struct SourceFile {
   }
 };
 
-// By path and digest. A file that was edited between two attempts stands in it twice.
+// Sorted by path and digest. A file that was edited between two attempts is in the list twice.
 using Sources = std::vector<SourceFile>;
 
-// Of a file that both have, the entry of `first` stays.
+// Merges two lists. Where both have a file with the same digest, the entry of `first` stays.
 Sources Unite(Sources first, const Sources& second);
 
 nlohmann::json ToJson(const Sources& sources);

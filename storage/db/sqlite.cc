@@ -15,12 +15,7 @@ namespace cairn::db {
 
 int64_t Row::Int() { return sqlite3_column_int64(statement_, column_++); }
 
-double Row::Real() {
-  const int column = column_++;
-  return sqlite3_column_type(statement_, column) == SQLITE_NULL
-             ? std::nan("")
-             : sqlite3_column_double(statement_, column);
-}
+double Row::Real() { return OptionalReal().value_or(std::nan("")); }
 
 std::string_view Row::View() {
   const int column = column_++;
@@ -33,6 +28,12 @@ std::optional<uint32_t> Row::OptionalIndex() {
   const bool absent = sqlite3_column_type(statement_, column_) == SQLITE_NULL;
   const uint32_t index = Index();
   return absent ? std::nullopt : std::optional(index);
+}
+
+std::optional<double> Row::OptionalReal() {
+  const int column = column_++;
+  if (sqlite3_column_type(statement_, column) == SQLITE_NULL) return std::nullopt;
+  return sqlite3_column_double(statement_, column);
 }
 
 absl::StatusOr<std::unique_ptr<Sqlite>> Sqlite::Open(const fs::path& path) {
@@ -144,6 +145,14 @@ void Sqlite::Bind(sqlite3_stmt* statement, int position, std::string_view value)
 void Sqlite::Bind(sqlite3_stmt* statement, int position, const std::optional<uint32_t>& value) {
   if (value) {
     BindInt(statement, position, *value);
+  } else {
+    sqlite3_bind_null(statement, position);
+  }
+}
+
+void Sqlite::Bind(sqlite3_stmt* statement, int position, const std::optional<double>& value) {
+  if (value) {
+    sqlite3_bind_double(statement, position, *value);
   } else {
     sqlite3_bind_null(statement, position);
   }

@@ -30,7 +30,9 @@ class Row {
   double Real();  // SQLite stores NaN as NULL, so NULL reads as NaN.
   std::string_view View();
   std::string Text() { return std::string(View()); }
+  // These two give nothing for NULL.
   std::optional<uint32_t> OptionalIndex();
+  std::optional<double> OptionalReal();
 
  private:
   sqlite3_stmt* statement_;
@@ -88,6 +90,7 @@ class Sqlite {
   static void Bind(sqlite3_stmt* statement, int position, double value);
   static void Bind(sqlite3_stmt* statement, int position, std::string_view value);
   static void Bind(sqlite3_stmt* statement, int position, const std::optional<uint32_t>& value);
+  static void Bind(sqlite3_stmt* statement, int position, const std::optional<double>& value);
 
   sqlite3* handle_;
   fs::path path_;

@@ -32,7 +32,7 @@ class Simulation {
       : chance_(seed), db_(*db::Database::Open(":memory:")), audit_(jobs_, coverage) {
     MakeJobs();
     for (int machine = 0; machine < kMachines; ++machine) hosts_.push_back({NewWorker(machine)});
-    // Each run has its own mix, since faults that always come together hide each other.
+    // Each run has its own mix of faults, since faults that always come together hide each other.
     for (uint32_t& rarity : rarities_)
       rarity = chance_.OneIn(3) ? 1'000'000 : 30 + chance_.Below(300);
     Restart();
@@ -241,7 +241,7 @@ class Simulation {
     if (!connection.broken) host.worker->Speak(connection);
   }
 
-  // As server/service/worker_desk.cc does it.
+  // As server/service/engine/worker_desk.cc does it.
   void Deliver(Connection& connection, const Request& request) {
     if (const auto* hello = std::get_if<Hello>(&request)) {
       const core::WorkerId id = scheduler_->Join(hello->offer, hello->held, false, now_);
@@ -284,12 +284,12 @@ class Simulation {
     return effects.commands;
   }
 
-  // As server/service/assignment.cc does it.
+  // As server/service/engine/assignment.cc does it.
   Assignment AssignmentOf(const core::Attempt& attempt, const core::Command& start) const {
     const core::Graph& graph = scheduler_->graph();
     const db::Attempt& record = attempt.record;
     core::Settings needs = graph.settings(record.settings);
-    if (graph.settings(graph.job(record.job).wished).memory_bytes == 0) needs.memory_bytes = 0;
+    if (graph.settings(graph.job(record.job).requested).memory_bytes == 0) needs.memory_bytes = 0;
     return {start.key,
             start.node,
             std::move(needs),
@@ -360,7 +360,7 @@ class Simulation {
     kBrokenGpu,
     kMishaps
   };
-  std::array<uint32_t, kMishaps> rarities_{};
+  std::array<uint32_t, kMishaps> rarities_{};  // A mishap comes about once in so many steps.
   core::Time now_{};
   std::vector<core::Settings> settings_;
   std::deque<core::Submission::Entry> jobs_;  // In the order of their indexes in the scheduler.

@@ -15,8 +15,8 @@
 #include "client/cli/verbs/verbs.h"
 #include "client/site/site.h"
 #include "proto/workspace/lock.h"
-#include "server/service/lending.h"
 #include "server/service/notify/sender.h"
+#include "server/service/store/store.h"
 
 namespace cairn::cli {
 namespace {
@@ -130,13 +130,13 @@ absl::Status Share(const Arguments& arguments) {
   const Workspace workspace = Workspace::Locate();
   if (!IsInUse(workspace)) return NoWorkspace(workspace);
   if (flags.stop) {
-    CAIRN_RETURN_IF_ERROR(server::StopSharing(workspace));
+    CAIRN_RETURN_IF_ERROR(server::Store(workspace).StopSharing());
     PrintLine("Nothing is shared now.");
     return absl::OkStatus();
   }
   CAIRN_ASSIGN_OR_RETURN(const std::optional<gid_t> group, FindGroup(flags.group));
   CAIRN_ASSIGN_OR_RETURN(const server::LentJobs jobs,
-                         server::StartSharing(workspace, arguments.subject, group));
+                         server::Store(workspace).StartSharing(arguments.subject, group));
   std::error_code ignored;
   const fs::path folder = fs::canonical(arguments.subject, ignored);
   PrintLine("Shared the outputs of ", Plural(jobs.lent, "job"), ", and later ones follow. ",

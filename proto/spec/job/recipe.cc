@@ -23,8 +23,10 @@ std::string ReferenceText(const Json& reference, const std::string& job) {
 }
 
 struct FlatField {
-  std::string text;
+  FieldValue value;
+  FieldDifference::Subject subject = FieldDifference::Subject::kOther;
   bool hashed = true;
+  std::string parameter;
 };
 
 bool HasEnvironmentWithId(const Recipe& recipe) {
@@ -33,42 +35,49 @@ bool HasEnvironmentWithId(const Recipe& recipe) {
 
 // `with_content` lists the environment's content apart from what counts in the id.
 std::map<std::string, FlatField> Flatten(const Recipe& recipe, JobNamer namer, bool with_content) {
+  using Subject = FieldDifference::Subject;
   constexpr size_t kDigits = 12;
-  std::map<std::string, FlatField> fields = {{"kind", {Json(recipe.kind->name).dump()}},
-                                             {"ranks", {absl::StrCat(recipe.ranks)}}};
-  if (!recipe.salt.empty()) fields["salt"] = {Json(recipe.salt).dump()};
-  if (recipe.version) fields["version"] = {absl::StrCat(*recipe.version)};
+  const auto plain = [](const Json& value) { return FieldValue{.json = value.dump()}; };
+  std::map<std::string, FlatField> fields;
+  fields["kind"] = {plain(recipe.kind->name), Subject::kKind};
+  fields["ranks"] = {plain(recipe.ranks)};
+  if (!recipe.salt.empty()) fields["salt"] = {plain(recipe.salt)};
+  if (recipe.version) fields["version"] = {plain(*recipe.version)};
   if (!recipe.code.empty()) {
-    fields["code"] = {Json(recipe.code.substr(0, kDigits)).dump(), !recipe.version};
+    fields["code"] = {plain(recipe.code.substr(0, kDigits)), Subject::kCode, !recipe.version};
   }
   if (const auto& environment = recipe.environment) {
-    fields["environment"] = {Json(environment->Identity()).dump()};
-    fields["environment (path)"] = {Json(environment->path).dump(), false};
+    fields["environment"] = {plain(environment->Identity())};
+    fields["environment (path)"] = {plain(environment->path), Subject::kPath, false};
     if (with_content) {
       const std::string content = environment->digest.substr(0, RecipeEnvironment::kCountedDigits);
-      fields["environment (content)"] = {Json(content).dump(), false};
+      fields["environment (content)"] = {plain(content), Subject::kEnvironmentContent, false};
     }
-    if (!environment->binds.empty())
-      fields["environment.binds"] = {Json(environment->binds).dump(), false};
+    if (!environment->binds.empty()) {
+      fields["environment.binds"] = {plain(environment->binds), Subject::kOther, false};
+    }
   }
   Json params = recipe.params;
   ForEachLeaf(recipe.kind->params, params, [&](const Leaf& leaf) {
     const std::string field = "with." + leaf.path;
+    FlatField flat = {.subject = Subject::kParameter, .parameter = leaf.path};
     if (!IsReference(leaf.value)) {
-      if (!leaf.value.empty()) fields[field] = {leaf.value.dump(), leaf.hashed};
+      if (leaf.value.empty()) return absl::OkStatus();
+      flat.value = plain(leaf.value);
+      flat.hashed = leaf.hashed;
     } else if (leaf.value.contains("$input")) {
       const RecipeInput& input = recipe.inputs.at(leaf.value["$input"]);
-      fields[field] = {Json(input.id.empty()
-                                ? "input with content " + input.digest.substr(0, kDigits)
-                                : "input with id " + input.id)
-                           .dump()};
-      fields[field + " (path)"] = {Json(input.path).dump(), false};
+      flat.value = plain(input.id.empty() ? "input with content " + input.digest.substr(0, kDigits)
+                                          : "input with id " + input.id);
+      flat.value.is_input_content = input.id.empty();
+      fields[field + " (path)"] = {plain(input.path), Subject::kPath, false, leaf.path};
     } else {
       const std::string id = leaf.value["$job"];
-      fields[field] = {Json(absl::StrCat(ReferenceText(leaf.value, namer(id)), " of job ",
-                                         id.substr(0, kDigits)))
-                           .dump()};
+      const std::string reference = ReferenceText(leaf.value, namer(id));
+      flat.value = plain(absl::StrCat(reference, " of job ", id.substr(0, kDigits)));
+      flat.value.output = FieldValue::OtherOutput{reference, id};
     }
+    fields[field] = std::move(flat);
     return absl::OkStatus();
   }).IgnoreError();
   return fields;
@@ -143,16 +152,17 @@ absl::StatusOr<Json> Recipe::ResolvedParams(Lookup lookup) const {
 std::vector<FieldDifference> Compare(const Recipe& first, const Recipe& second, JobNamer namer) {
   std::map<std::string, FieldDifference> fields;
   const bool with_content = HasEnvironmentWithId(first) || HasEnvironmentWithId(second);
-  for (auto& [name, field] : Flatten(first, namer, with_content)) {
-    fields[name] = {name, std::move(field.text), "", field.hashed};
-  }
-  for (auto& [name, field] : Flatten(second, namer, with_content)) {
-    fields.try_emplace(name, FieldDifference{name, "", "", field.hashed}).first->second.second =
-        std::move(field.text);
-  }
+  const auto add = [&](const Recipe& recipe, FieldValue FieldDifference::* side) {
+    for (auto& [name, field] : Flatten(recipe, namer, with_content)) {
+      const FieldDifference fresh = {name, field.subject, field.parameter, field.hashed};
+      fields.try_emplace(name, fresh).first->second.*side = std::move(field.value);
+    }
+  };
+  add(first, &FieldDifference::first);
+  add(second, &FieldDifference::second);
   std::vector<FieldDifference> differences;
   for (auto& [name, field] : fields) {
-    if (field.first != field.second) differences.push_back(std::move(field));
+    if (field.first.json != field.second.json) differences.push_back(std::move(field));
   }
   return differences;
 }

@@ -43,11 +43,35 @@ struct RecipeEnvironment {
   std::vector<std::string> binds;
 };
 
+// What one of two compared recipes has in some field.
+struct FieldValue {
+  struct OtherOutput {
+    std::string reference;  // As in "$train.checkpoint".
+    std::string job_id;
+  };
+
+  std::string json;  // As it is shown to users. It is empty if the recipe lacks the field.
+  bool is_input_content =
+      false;  // It is an input that counts by its content, and has no declared id.
+  std::optional<OtherOutput> output;  // Set if it is an output of another job.
+};
+
 struct FieldDifference {
-  std::string field;
-  std::string first;  // JSON; empty where the field is absent.
-  std::string second;
-  bool hashed = true;
+  enum class Subject : uint8_t {
+    kKind,
+    kCode,
+    kEnvironmentContent,  // Of an environment that has a declared id.
+    kPath,                // Where an input or the environment is.
+    kParameter,
+    kOther,
+  };
+
+  std::string field;  // As it is shown to users, as in "with.model.dropout".
+  Subject subject = Subject::kOther;
+  std::string parameter;  // The parameter that it belongs to, if any, as in "model.dropout".
+  bool hashed = true;     // It counts in the job's id.
+  FieldValue first;
+  FieldValue second;
 };
 
 // Gives a job's name for its id.

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "server/service/costs/last_seen.h"
-#include "server/service/usage.h"
+#include "server/service/ledger/usage.h"
 
 namespace cairn::server {
 namespace {
@@ -34,7 +34,8 @@ v1::DeviceTime DeviceTimeMessage(const Cost::DeviceTime& time) {
   return message;
 }
 
-// A job's report is of its whole card, so it says nothing of a job that shares one.
+// Estimates from the utilisation that the job reported. That is of its whole card, so it says
+// nothing of a job that shares one.
 void EstimateGpuUse(const Ledger& ledger, core::JobIndex job, const db::AttemptCost& attempt,
                     Cost::DeviceTime& gpu) {
   if (ledger.graph().settings(attempt.settings).gpu_share < spec::Settings::kWholeGpu) return;

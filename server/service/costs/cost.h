@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cairn/v1/client.pb.h"
-#include "server/service/ledger.h"
+#include "server/service/ledger/ledger.h"
 #include "storage/db/attempt_costs.h"
 
 namespace cairn::server {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/service/engine.h"
+#include "server/service/engine/engine.h"
 #include "storage/db/attempt_costs.h"
 
 namespace cairn::server {
@@ -17,7 +17,7 @@ absl::Status RecordLastSeen(Ledger& ledger) {
     core::Time heard = ledger.now;
     for (const core::Attempt::Node& node : attempt.nodes) {
       if (node.ended) continue;
-      const core::Time lease_end = scheduler.cluster().workers().at(node.worker).lease_end;
+      const core::Time lease_end = scheduler.cluster().worker(node.worker).lease_end;
       heard = std::min(heard, lease_end - scheduler.policy().lease);
     }
     const std::chrono::duration<double> silence = ledger.now - heard;
@@ -30,7 +30,7 @@ absl::Status RecordLastSeen(Ledger& ledger) {
 
 bool IsInTouch(const Ledger& ledger, const core::Attempt& attempt) {
   return std::ranges::all_of(attempt.nodes, [&](const core::Attempt::Node& node) {
-    return node.ended || ledger.scheduler.cluster().workers().at(node.worker).connected;
+    return node.ended || ledger.scheduler.cluster().worker(node.worker).connected;
   });
 }
 

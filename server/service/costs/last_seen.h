@@ -1,12 +1,13 @@
-// A lost worker never says how long its attempts ran, and the server may learn of the loss days
-// later. So once in each lease it records which attempts are known to run.
+// Records when each attempt was last known to run, once in each lease. A lost worker never says how
+// long its attempts ran, and the server may learn of the loss days later, so their cost is taken
+// from this.
 #pragma once
 
 #include <chrono>
 #include <future>
 #include <thread>
 
-#include "server/service/ledger.h"
+#include "server/service/ledger/ledger.h"
 
 namespace cairn::server {
 

@@ -34,8 +34,9 @@ Program CommandFor(const Workspace& workspace, const Settings& settings, const M
               "CAIRN_NOTIFY_SUBJECT=" + message.subject, "CAIRN_NOTIFY_ID=" + message.id}};
 }
 
-// In a block of code, a job's text formats nothing and mentions nobody. Slack reads <!channel> and
-// links even there, and other chats would show its &lt; as it is, so a like sign takes the place.
+// The body goes into a block of code, where a job's text formats nothing and mentions nobody. But
+// Slack reads <!channel> and links even there, and other chats would show Slack's escape &lt; as it
+// is. So a character that looks like "<" takes its place.
 std::string ChatBody(const Message& message) {
   const auto defused = [](std::string_view text) {
     return absl::StrReplaceAll(text, {{"<", "＜"}, {"`", "'"}});

@@ -1,3 +1,4 @@
+// How the engine wakes the thread that sends notifications.
 #pragma once
 
 #include <chrono>

@@ -10,8 +10,8 @@
 namespace cairn::notify {
 namespace {
 
-// Jobs may wait for one that is cancelled here but goes on for another experiment. Behind a held
-// job they wait for the user.
+// Waiting jobs count as work, since they may wait for one that is cancelled here but goes on for
+// another experiment. If a job is held, though, they may be waiting for the user.
 bool HasWork(const core::Experiment& experiment) {
   using core::State;
   const core::StateCounts& counts = experiment.counts;
@@ -54,7 +54,7 @@ void Observer::Save(Ledger& ledger, core::ExperimentIndex experiment) {
 void Observer::Tell(Ledger& ledger, std::string_view event, Pace* pace,
                     absl::FunctionRef<Message()> compose) {
   const absl::StatusOr<Settings> settings =
-      read_settings_ == nullptr ? Settings() : read_settings_(ledger.workspace);
+      read_settings_ == nullptr ? Settings() : read_settings_(ledger.store.workspace());
   if (pace != nullptr) {
     pace->Count(ledger.unix_seconds, settings.value_or(Settings()).quiet_seconds);
   }
@@ -174,7 +174,7 @@ void Observer::TellOfWaitingJobs(Ledger& ledger, double stall_seconds) {
     told.insert(watched.told_waiting.begin(), watched.told_waiting.end());
   }
   const auto experiment_of = [&](const core::Placer::Backlog& backlog) {
-    return ledger.graph().job(backlog.first).patron.value_or(UINT32_MAX);
+    return ledger.graph().job(backlog.first).runs_for.value_or(UINT32_MAX);
   };
   const auto news = std::ranges::find_if(overdue, [&](const core::Placer::Backlog& backlog) {
     const auto watched = watched_.find(experiment_of(backlog));

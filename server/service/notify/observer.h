@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "server/service/listener.h"
+#include "server/service/engine/listener.h"
 #include "server/service/notify/doorbell.h"
 #include "server/service/notify/settings.h"
 #include "server/service/notify/stored.h"

@@ -1,3 +1,4 @@
+// Runs the user's command, or sendmail, to deliver a message.
 #pragma once
 
 #include <string>

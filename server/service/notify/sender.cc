@@ -7,7 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "base/status.h"
-#include "server/service/engine.h"
+#include "server/service/engine/engine.h"
 #include "server/service/notify/channels.h"
 #include "server/service/notify/wording.h"
 #include "storage/db/outbox.h"
@@ -19,13 +19,9 @@ namespace {
 constexpr int kQuickTries = 3;
 constexpr double kLongestPauseSeconds = 600;
 constexpr double kGiveUpAfterSeconds = 86'400;
-constexpr double kHurrySeconds = 3;
-constexpr double kLongestLookSeconds = 10;
-
-std::chrono::steady_clock::duration Lasting(double seconds) {
-  return std::chrono::duration_cast<std::chrono::steady_clock::duration>(
-      std::chrono::duration<double>(seconds));
-}
+constexpr std::chrono::seconds kHurryTime(3);
+// It looks for stalls, and for an edit of site.yaml, at least this often.
+constexpr std::chrono::seconds kLongestBetweenLooks(10);
 
 double UnixNow() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
 
@@ -43,7 +39,7 @@ Sender::~Sender() {
 
 std::vector<std::string> Sender::Finish(bool patient) {
   finishing_since_ = Clock::now();
-  if (!patient) give_up_at_ = std::min(give_up_at_.load(), Clock::now() + Lasting(kHurrySeconds));
+  if (!patient) give_up_at_ = std::min(give_up_at_.load(), Clock::now() + kHurryTime);
   phase_ = patient ? Phase::kFinishing : Phase::kHurrying;
   observer_.doorbell().Ring();
   thread_.join();
@@ -80,8 +76,10 @@ void Sender::Loop() {
     WriteOutbox();
     if (phase != Phase::kRunning && !next) return;
     const double stall_seconds = settings_.value_or(Settings()).stall_seconds;
-    const Clock::time_point look =
-        Clock::now() + Lasting(std::clamp(stall_seconds / 4, 0.05, kLongestLookSeconds));
+    const absl::Duration pause =
+        std::clamp(absl::Seconds(stall_seconds / 4), absl::Milliseconds(50),
+                   absl::FromChrono(kLongestBetweenLooks));
+    const Clock::time_point look = Clock::now() + absl::ToChronoNanoseconds(pause);
     observer_.doorbell().WaitUntil(std::min(next.value_or(look), look));
   }
 }
@@ -96,7 +94,7 @@ void Sender::ReadSettings() {
   }
   settings_ = std::move(settings);
   if (!settings_.ok()) spdlog::warn("no message can be sent: {}", settings_.status().message());
-  // The edit may be the remedy.
+  // The edit may have mended what made messages fail, so they are tried again at once.
   for (auto& [name, channel] : channels_) {
     for (Letter& letter : channel.letters) letter.failed_at.reset();
   }
@@ -196,10 +194,10 @@ std::optional<Sender::Clock::time_point> Sender::NextTry(const Letter& letter, P
   if (!letter.failed_at) return Clock::time_point();
   if (phase == Phase::kRunning || letter.failures < kQuickTries) {
     const double pause = std::min(std::ldexp(0.5, letter.failures), kLongestPauseSeconds);
-    return *letter.failed_at + Lasting(pause);
+    return *letter.failed_at + absl::ToChronoNanoseconds(absl::Seconds(pause));
   }
   // One last try, unless it has just had one.
-  if (*letter.failed_at + Lasting(kLongestLookSeconds) > finishing_since_.load()) return {};
+  if (*letter.failed_at + kLongestBetweenLooks > finishing_since_.load()) return {};
   return Clock::time_point();
 }
 
@@ -214,10 +212,11 @@ std::optional<Sender::Clock::time_point> Sender::SendNext(std::string_view name,
     }
     return std::nullopt;
   }
-  // A receiver that hangs has then had its time. One that works still gets each new message.
-  const bool is_overtime =
-      phase != Phase::kRunning &&
-      now > finishing_since_.load() + Lasting(std::max(settings_->timeout_seconds, 5.0));
+  // Once finishing has taken a whole timeout, nothing is tried again, so that a receiver that hangs
+  // cannot keep the user waiting. A receiver that works still gets each new message.
+  const bool is_overtime = phase != Phase::kRunning &&
+                           now - finishing_since_.load() > std::chrono::duration<double>(std::max(
+                                                               settings_->timeout_seconds, 5.0));
   const auto has_just_failed = [&](const Letter& letter) {
     return letter.failures > 0 && letter.failures < kQuickTries;
   };

@@ -22,14 +22,17 @@ class Engine;
 
 namespace cairn::notify {
 
+// Its thread runs even while site.yaml has no `notify`, since it is what notices when the user adds
+// one.
 class Sender {
  public:
   // `engine`, and the `observer` that listens to it, must outlive it.
   Sender(server::Engine& engine, Observer& observer, SettingsReader read_settings);
   ~Sender();
 
-  // Makes its last tries, and stops. Unless `patient`, new messages get one, and a few seconds in
-  // all. Gives a sentence for each channel that has messages left, which the next server sends.
+  // Makes its last tries, and stops. Unless `patient`, only new messages are tried, once each and
+  // for a few seconds in all. Gives a sentence for each channel that has messages left, which the
+  // next server sends.
   std::vector<std::string> Finish(bool patient);
   // From any thread: makes Finish return at once.
   void Abandon();
@@ -38,12 +41,13 @@ class Sender {
   using Clock = std::chrono::steady_clock;
   enum class Phase { kRunning, kFinishing, kHurrying };
 
+  // A message on its way through one channel.
   struct Letter {
     int64_t number = 0;  // In the outbox; 0 for an alarm, which is only here.
     Message message;
     int failures = 0;
     std::string problem;
-    std::optional<Clock::time_point> failed_at;  // Unset if it has not, with these settings.
+    std::optional<Clock::time_point> failed_at;  // Unset if it has not failed with these settings.
   };
   struct Channel {
     std::list<Letter> letters;

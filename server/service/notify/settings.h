@@ -1,4 +1,4 @@
-// What `notify` in site.yaml says (docs/notifications.md). client/site reads it.
+// What `notify` in site.yaml says (docs/running/notifications.md). client/site reads it.
 #pragma once
 
 #include <array>

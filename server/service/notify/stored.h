@@ -13,7 +13,8 @@
 
 namespace cairn::notify {
 
-// Spaces the messages of one kind: the first may go at once, and each doubles the quiet after it.
+// Keeps messages of one sort apart. The first may go at once, and the quiet time after each is
+// twice as long as the one before.
 struct Pace {
   int messages = 0;
   double quiet_until_unix_seconds = 0;

@@ -1,4 +1,4 @@
-// The HTTP library is slow to compile, so this is all that its file does.
+// Posts a message to a webhook. The HTTP library is slow to compile, so its file does nothing else.
 #pragma once
 
 #include <string>

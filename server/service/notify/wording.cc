@@ -10,10 +10,10 @@
 #include "base/shell_word.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "server/service/ledger/summaries.h"
 #include "server/service/notify/settings.h"
-#include "server/service/summaries.h"
 #include "storage/db/outbox.h"
-#include "storage/files/digest.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn::notify {
 namespace {
@@ -48,8 +48,8 @@ std::string ExperimentWord(const Ledger& ledger, core::ExperimentIndex experimen
 
 std::string JobWord(const Ledger& ledger, core::ExperimentIndex experiment, core::JobIndex index) {
   const core::Job& job = ledger.graph().job(index);
-  const auto* ref = std::ranges::find(job.claims, experiment, &core::ClaimRef::experiment);
-  const std::string name = ref == job.claims.end() ? "" : ledger.graph().claim(*ref).name;
+  const auto* ref = std::ranges::find(job.names, experiment, &core::NameRef::experiment);
+  const std::string name = ref == job.names.end() ? "" : ledger.graph().name(*ref).text;
   // A name that would be cut short, or shown with escapes, could not be typed back.
   if (name.empty() || Brief(name) != name) return job.id.ToHex().substr(0, 12);
   return ShellWord(NameOf(ledger, experiment) + "/" + name);
@@ -117,7 +117,7 @@ std::string PublicCause(std::string_view failure) {
 core::JobIndex AddFailures(const Ledger& ledger, const core::Experiment& experiment, Draft& draft) {
   struct Cause {
     std::string_view text;
-    const db::Claim* first;
+    const db::JobName* first;
     uint64_t count;
   };
   std::vector<Cause> causes;
@@ -125,12 +125,12 @@ core::JobIndex AddFailures(const Ledger& ledger, const core::Experiment& experim
   for (size_t i = 0, seen = 0; i < experiment.states.size() && seen < kFailuresCompared; ++i) {
     if (experiment.states[i] != State::kFailed) continue;
     ++seen;
-    const std::string_view failure = ledger.graph().job(experiment.claims[i].job).history().failure;
+    const std::string_view failure = ledger.graph().job(experiment.names[i].job).history().failure;
     const std::string_view text = failure.substr(0, failure.find('\n'));
     if (const auto known = std::ranges::find(causes, text, &Cause::text); known != causes.end()) {
       ++known->count;
     } else if (causes.size() < kMostListed) {
-      causes.push_back({text, &experiment.claims[i], 1});
+      causes.push_back({text, &experiment.names[i], 1});
     } else {
       continue;
     }
@@ -140,7 +140,7 @@ core::JobIndex AddFailures(const Ledger& ledger, const core::Experiment& experim
   lines.reserve(causes.size() + 1);
   for (const Cause& cause : causes) {
     lines.push_back(
-        absl::StrCat(Brief(cause.first->name),
+        absl::StrCat(Brief(cause.first->text),
                      cause.count > 1 ? absl::StrCat(" and ", cause.count - 1, " more") : "", ": ",
                      PublicCause(cause.text)));
   }
@@ -152,10 +152,10 @@ core::JobIndex AddFailures(const Ledger& ledger, const core::Experiment& experim
 }
 
 // Lists and maps are too long for a message.
-std::string DescribeScalars(const Ledger& ledger, const db::Claim& claim) {
+std::string DescribeScalars(const Ledger& ledger, const db::JobName& name) {
   Lines parts;
-  for (const db::Output& output : ledger.db.Outputs(claim.job)) {
-    if (!output.path.empty() || !server::IsAtLength(output, claim.length) ||
+  for (const db::Output& output : ledger.db.Outputs(name.job)) {
+    if (!output.path.empty() || !server::IsAtLength(output, name.length) ||
         output.json.find_first_of("[{") == 0 || parts.size() == kMostValuesOfAJob) {
       continue;
     }
@@ -169,14 +169,14 @@ std::string DescribeScalars(const Ledger& ledger, const db::Claim& claim) {
 
 // What comes last in a file is usually what it was written for. Returns whether there are any.
 bool AddLastValues(const Ledger& ledger, const core::Experiment& experiment, Draft& draft) {
-  std::vector<std::pair<const db::Claim*, std::string>> found;
-  size_t left = experiment.claims.size();
+  std::vector<std::pair<const db::JobName*, std::string>> found;
+  size_t left = experiment.names.size();
   const size_t least = left - std::min(left, kJobsSearchedForValues);
   while (left > least && found.size() <= kMostJobsWithValues) {
-    const db::Claim& claim = experiment.claims[--left];
+    const db::JobName& name = experiment.names[--left];
     if (experiment.states[left] != State::kDone) continue;
-    if (std::string values = DescribeScalars(ledger, claim); !values.empty()) {
-      found.emplace_back(&claim, std::move(values));
+    if (std::string values = DescribeScalars(ledger, name); !values.empty()) {
+      found.emplace_back(&name, std::move(values));
     }
   }
   if (found.empty()) return false;
@@ -185,9 +185,9 @@ bool AddLastValues(const Ledger& ledger, const core::Experiment& experiment, Dra
   const server::Edits no_edits;
   const server::Summarizer summarizer(ledger, no_edits);
   Lines lines;
-  for (const auto& [claim, values] : std::views::reverse(found)) {
-    lines.push_back(absl::StrCat(Brief(claim->name), ": ", values,
-                                 summarizer.IsStale(claim->job) ? " (stale)" : ""));
+  for (const auto& [name, values] : std::views::reverse(found)) {
+    lines.push_back(absl::StrCat(Brief(name->text), ": ", values,
+                                 summarizer.IsStale(name->job) ? " (stale)" : ""));
   }
   draft.Add(is_whole ? "Values" : "The last values", lines);
   return true;
@@ -201,8 +201,8 @@ Message EndMessage(const Ledger& ledger, core::ExperimentIndex index, double sec
   const std::string& name = experiment.record.name;
   const std::string word = ExperimentWord(ledger, index);
   const bool failed = counts[State::kFailed] > 0;
-  const bool is_done = counts[State::kDone] == experiment.claims.size();
-  Draft draft(ledger.workspace, failed ? kFailed : kEnded, name,
+  const bool is_done = counts[State::kDone] == experiment.names.size();
+  Draft draft(ledger.store.workspace(), failed ? kFailed : kEnded, name,
               absl::StrCat(name,
                            failed    ? " has failed"
                            : is_done ? " is done"
@@ -224,7 +224,7 @@ Message EndMessage(const Ledger& ledger, core::ExperimentIndex index, double sec
 Message FailingMessage(const Ledger& ledger, core::ExperimentIndex index) {
   const core::Experiment& experiment = ledger.graph().experiments()[index];
   const std::string& name = experiment.record.name;
-  Draft draft(ledger.workspace, kFailing, name,
+  Draft draft(ledger.store.workspace(), kFailing, name,
               absl::StrCat(name, " goes on after a failure: ", DescribeStates(experiment.counts)));
   const core::JobIndex first = AddFailures(ledger, experiment, draft);
   draft.Add("Next", {"cairn info " + JobWord(ledger, index, first),
@@ -249,7 +249,7 @@ Message WaitingMessage(const Ledger& ledger, core::ExperimentIndex experiment,
                   : cluster.ExplainMisfit(needs))));
   }
   const std::string& name = NameOf(ledger, experiment);
-  Draft draft(ledger.workspace, kStalled, name,
+  Draft draft(ledger.store.workspace(), kStalled, name,
               absl::StrCat(name, " has stalled: no worker has taken ", CountedJobs(jobs), " for ",
                            FormatSeconds(seconds)));
   draft.Add("Ready", lines);
@@ -262,7 +262,7 @@ Message IdleGpuMessage(const Ledger& ledger, core::ExperimentIndex experiment,
                        const std::vector<core::JobIndex>& jobs) {
   const std::string& name = NameOf(ledger, experiment);
   Draft draft(
-      ledger.workspace, kStalled, name,
+      ledger.store.workspace(), kStalled, name,
       absl::StrCat(name, " may have stalled: a GPU sits idle in ", CountedJobs(jobs.size())));
   Lines lines;
   for (const core::JobIndex job : jobs | std::views::take(kMostListed)) {
@@ -282,7 +282,7 @@ Message IdleGpuMessage(const Ledger& ledger, core::ExperimentIndex experiment,
 
 Message StalledGangMessage(const Ledger& ledger, const db::Attempt& attempt) {
   const std::string& name = NameOf(ledger, attempt.experiment);
-  Draft draft(ledger.workspace, kStalled, name,
+  Draft draft(ledger.store.workspace(), kStalled, name,
               name + " has stalled: a gang made no progress, and is tried again");
   draft.Add("Stopped", {absl::StrCat(Brief(server::ShortName(ledger, attempt.job)), ": ",
                                      Brief(attempt.ending.message))});

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/service/ledger.h"
+#include "server/service/ledger/ledger.h"
 #include "server/service/notify/message.h"
 
 namespace cairn::notify {

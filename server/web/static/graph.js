@@ -76,7 +76,7 @@ function rowsOf(nodes, columns) {
   const layers = [...Map.groupBy(nodes.keys(), (i) => columns[i])].sort(([a], [b]) => a - b);
   const tallest = Math.max(...layers.map(([, members]) => members.length));
   for (const [, members] of layers) {
-    const wish = (i) => {
+    const preferredRow = (i) => {
       const known = nodes[i].needs.map((need) => rows[need]).filter((at) => at !== undefined);
       return known.length
         ? known.reduce((a, b) => a + b) / known.length
@@ -84,7 +84,7 @@ function rowsOf(nodes, columns) {
     };
     let least = 0;
     members
-      .map((i) => [wish(i), i])
+      .map((i) => [preferredRow(i), i])
       .sort(([a], [b]) => a - b)
       .forEach(([at, i], k) => {
         rows[i] = Math.min(Math.max(at, least), tallest - (members.length - k));

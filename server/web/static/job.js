@@ -85,7 +85,7 @@ function flatten(item, path = "") {
 }
 
 function parameters({ params_json, needs, ranks, names, summary }) {
-  const wishes = [
+  const requested = [
     plural(needs.cpu, "cpu"),
     needs.memory_bytes && bytes(needs.memory_bytes),
     needs.gpu && (needs.gpu_share ? `${needs.gpu_share} GPU` : plural(needs.gpu, "GPU")),
@@ -103,7 +103,7 @@ function parameters({ params_json, needs, ranks, names, summary }) {
     table(null, [
       ...lines.slice(0, MOST_ROWS).map(([path, text]) => [faint(path), code(text)]),
       ...(lines.length > MOST_ROWS ? [["", `and ${lines.length - MOST_ROWS} more`]] : []),
-      [faint("needs"), wishes.filter(Boolean).join(", ")],
+      [faint("needs"), requested.filter(Boolean).join(", ")],
       ...others.map((name) => [faint("also named"), jobLink(name)]),
     ]),
   );

@@ -1,6 +1,5 @@
 #include "storage/formats/epochs/wanted_epochs.h"
 
-#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/status.h"
@@ -8,7 +7,6 @@
 namespace cairn::formats {
 namespace {
 
-constexpr char kName[] = "wanted-epochs.json";
 constexpr int kFormat = 1;
 
 }  // namespace
@@ -22,7 +20,7 @@ void WantedEpochs::Add(const WantedEpochs& other) {
 }
 
 WantedEpochs ReadWantedEpochs(const fs::path& job_folder) {
-  const absl::StatusOr<std::string> text = ReadFile(job_folder / kName);
+  const absl::StatusOr<std::string> text = ReadFile(job_folder / kWantedEpochsName);
   if (absl::IsNotFound(text.status())) return {};
   try {
     const nlohmann::json file = nlohmann::json::parse(text.value_or(""));
@@ -32,20 +30,10 @@ WantedEpochs ReadWantedEpochs(const fs::path& job_folder) {
   }
 }
 
-absl::Status AddWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted) {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  const WantedEpochs before = ReadWantedEpochs(job_folder);
-  WantedEpochs both = before;
-  both.Add(wanted);
-  return both == before ? absl::OkStatus() : SetWantedEpochs(job_folder, both);
-}
-
-absl::Status SetWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted) {
-  nlohmann::json file = wanted;
+std::string WantedEpochs::Serialize() const {
+  nlohmann::json file = *this;
   file["format"] = kFormat;
-  CAIRN_RETURN_IF_ERROR(MakeFolders(job_folder));
-  return WriteFileAtomically(job_folder / kName, file.dump() + "\n");
+  return file.dump() + "\n";
 }
 
 }  // namespace cairn::formats

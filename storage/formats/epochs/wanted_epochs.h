@@ -4,10 +4,13 @@
 
 #include <cstdint>
 #include <set>
+#include <string>
 
 #include "storage/files/file.h"
 
 namespace cairn::formats {
+
+inline constexpr char kWantedEpochsName[] = "wanted-epochs.json";
 
 struct WantedEpochs {
   std::set<int64_t> epochs;
@@ -15,6 +18,7 @@ struct WantedEpochs {
   bool all = false;
 
   void Add(const WantedEpochs& other);
+  std::string Serialize() const;  // The file's text.
   bool operator==(const WantedEpochs&) const = default;
 };
 
@@ -23,11 +27,5 @@ WantedEpochs ReadWantedEpochs(const fs::path& job_folder);
 
 // The same from within the training, whose working folder lies in its job's folder.
 inline WantedEpochs ReadOwnWantedEpochs() { return ReadWantedEpochs(".."); }
-
-// Adds to what the file says already. Any thread may call.
-absl::Status AddWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted);
-
-// Replaces what the file says. The caller must see to it that nothing is added meanwhile.
-absl::Status SetWantedEpochs(const fs::path& job_folder, const WantedEpochs& wanted);
 
 }  // namespace cairn::formats

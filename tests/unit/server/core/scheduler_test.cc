@@ -169,7 +169,7 @@ TEST_F(Scheduling, ARepeatedRequestGivesNoSecondTry) {
   EXPECT_THAT(Starts(), ElementsAre("a"));
 }
 
-TEST_F(Scheduling, OneJobRunsToEachWishedLengthInTurn) {
+TEST_F(Scheduling, OneJobRunsToEachRequestedLengthInTurn) {
   Join(4);
   Submit("long", {{"train", {}, {}, 6}, {"after6", {}, {{0, "dir@6"}}}});
   Submit("short", {{"train", {}, {}, 3}, {"after3", {}, {{0, "dir@3"}}}});
@@ -203,7 +203,7 @@ TEST_F(Scheduling, WhatWaitsForAJobOfAnotherExperimentCanProgress) {
   Submit("a", {{"shared"}, {"next", {}, {{0, "out"}}}, {"last", {}, {{1, "out"}}}});
   Submit("b", {{"shared"}});
   const auto can_progress = [&] { return scheduler_.graph().AnyCanProgress({IndexOf("last")}); };
-  scheduler_.Cancel({{IndexOf("shared"), ClaimRef{0, 0}}});
+  scheduler_.Cancel({{IndexOf("shared"), NameRef{0, 0}}});
   EXPECT_TRUE(can_progress());
   scheduler_.Hold({{IndexOf("shared")}}, true);
   EXPECT_FALSE(can_progress());
@@ -286,7 +286,7 @@ TEST(Leases, DoNotRunOutOnAServerThatWorkersCannotReach) {
     Scheduler scheduler({.settings = {{}},
                          .jobs = {{}},
                          .experiments = {{"e", 1}},
-                         .claims = {{{"a"}}},
+                         .names = {{{"a"}}},
                          .open_attempts = {{.number = 1, .places = {{"instance", "name"}}}}},
                         policy, {});
     scheduler.Dispatch(policy.lease);
@@ -309,7 +309,7 @@ TEST_F(Scheduling, ACorrectedKindMakesOlderResultsStale) {
 
 TEST_F(Scheduling, AFailureBlocksAVeryDeepChain) {
   Join(1);
-  std::vector<Wish> chain = Many("c", 100'000);
+  std::vector<TestJob> chain = Many("c", 100'000);
   for (JobIndex i = 1; i < chain.size(); ++i) chain[i].uses = {{i - 1, "out"}};
   Submit("e", chain);
   Starts();

@@ -10,7 +10,7 @@ namespace cairn::core {
 
 class Scheduling : public testing::Test {
  protected:
-  struct Wish {
+  struct TestJob {
     std::string name;
     Settings settings;
     std::vector<db::Use> uses;
@@ -23,27 +23,24 @@ class Scheduling : public testing::Test {
   }
   const Job& JobOf(const std::string& name) const { return scheduler_.graph().job(IndexOf(name)); }
 
-  static std::vector<Wish> Many(const std::string& prefix, int count,
-                                const Settings& settings = {}) {
-    std::vector<Wish> wishes;
-    wishes.reserve(count);
-    for (int i = 0; i < count; ++i) wishes.push_back({prefix + std::to_string(i), settings});
-    return wishes;
+  static std::vector<TestJob> Many(const std::string& prefix, int count,
+                                   const Settings& settings = {}) {
+    std::vector<TestJob> jobs;
+    jobs.reserve(count);
+    for (int i = 0; i < count; ++i) jobs.push_back({prefix + std::to_string(i), settings});
+    return jobs;
   }
 
-  void Submit(const std::string& experiment, const std::vector<Wish>& wishes,
+  void Submit(const std::string& experiment, const std::vector<TestJob>& jobs,
               std::string request = "") {
     uint32_t next = 0;
     Submission submission = {.name = experiment, .request_id = std::move(request)};
-    for (const Wish& wish : wishes) submission.settings.push_back(wish.settings);
-    submission.job_count = wishes.size();
+    for (const TestJob& job : jobs) submission.settings.push_back(job.settings);
+    submission.job_count = jobs.size();
     submission.next_job = [&]() -> Submission::Entry {
-      const Wish& wish = wishes[next];
-      names_[IdOf(wish.name).ToHex()] = wish.name;
-      return {wish.name,
-              {IdOf(wish.name), "kind", wish.settings.nodes, wish.uses},
-              next++,
-              wish.length};
+      const TestJob& job = jobs[next];
+      names_[IdOf(job.name).ToHex()] = job.name;
+      return {job.name, {IdOf(job.name), "kind", job.settings.nodes, job.uses}, next++, job.length};
     };
     scheduler_.Submit(std::move(submission));
   }

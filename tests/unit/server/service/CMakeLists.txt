@@ -1,1 +1,2 @@
-cairn_test(service_test SOURCES observer_test.cc DEPS cairn_server)
+cairn_sources(sources engine notify store submission)
+cairn_test(service_test SOURCES ${sources} DEPS cairn_server)

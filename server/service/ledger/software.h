@@ -1,0 +1,33 @@
+// What attempts ran in: their environment, their Pythons and their packages. It is stored as the
+// JSON that provenance.json has.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cairn/v1/client.pb.h"
+#include "cairn/v1/worker.pb.h"
+#include "server/service/store/store.h"
+#include "storage/db/database.h"
+
+namespace cairn::server {
+
+void NoteSoftware(db::Database& db, const db::Attempt& attempt, const v1::Report& report);
+
+std::optional<v1::Software> ParseSoftware(const std::string& json);
+
+// Attempts from before the database was rebuilt, and a colleague's, are known only to the file.
+std::optional<v1::Software> SoftwareInProvenance(const Store& store, const std::string& job_id,
+                                                 uint32_t attempt);
+
+// One of two jobs that are compared.
+struct ComparedSoftware {
+  std::optional<v1::Software> software;
+  bool counts = false;  // The content of the job's environment counts in its id.
+};
+
+void AddSoftwareDifferences(const ComparedSoftware& first, const ComparedSoftware& second,
+                            v1::DiffResponse& response);
+
+}  // namespace cairn::server
