@@ -86,6 +86,8 @@ def test_what_is_not_the_users_code_is_not_followed(cairn):
         "venv/bin/tool.sh",
         "site-packages/tool.sh",
         ".cache/tool.sh",
+        "returnn_native/native_signal_handler/3e81c9d5dd/info.py",
+        "returnn_tf_cache/ops/NativeLstm2/info.py",
         ".bashrc",
         "declared/a.sh",
     ]

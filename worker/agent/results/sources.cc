@@ -40,9 +40,13 @@ bool StartsAnInstallation(const fs::path& folder) {
   static const auto& of_an_environment =
       *new std::set<std::string>{"bin",     "condabin", "etc",  "include", "lib",    "lib64",
                                  "libexec", "pkgs",     "sbin", "share",   "targets"};
+  // RETURNN keeps what it compiles in these, under /var/tmp, and touches a file there in each run.
+  static const auto& returnns_caches = *new std::set<std::string>{
+      "returnn_jax_compile", "returnn_native", "returnn_py_ext_mod_cache", "returnn_tf_cache",
+      "returnn_torch_cache"};
   const std::string name = folder.filename();
   if (tools_own.contains(name) || of_the_system.contains(folder) ||
-      name.starts_with("torchinductor_")) {
+      returnns_caches.contains(name) || name.starts_with("torchinductor_")) {
     return true;
   }
   if (name.starts_with("python3") && HasAny(folder, {"os.py"})) return true;
