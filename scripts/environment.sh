@@ -92,3 +92,17 @@ peers_python() {
   create_once "$folder" create_peers "$folder" || die "could not install tests/peers.txt from PyPI"
   echo "$folder/bin/python"
 }
+
+create_docs_environment() {
+  python -m venv "$1" &&
+    "$1/bin/python" -I -m pip install --quiet --requirement "$root/scripts/manual/requirements.txt"
+}
+
+# Prints a Python that has MkDocs, and none of the build environment's packages.
+docs_python() {
+  local folder
+  folder=$(dirname "$CONDA_PREFIX")/docs-$(content_key "$root/scripts/manual/requirements.txt")
+  create_once "$folder" create_docs_environment "$folder" ||
+    die "could not install scripts/manual/requirements.txt from PyPI"
+  echo "$folder/bin/python"
+}

@@ -189,7 +189,7 @@ def type_text(param: Description) -> str:
 
 
 def row(*cells: str) -> str:
-    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+    return "| " + " | ".join(cell.replace("|", "\\|").replace("<", "&lt;") for cell in cells) + " |"
 
 
 def param_tables(params: list[Description], prefix: str = "") -> Iterator[str]:

@@ -4,111 +4,21 @@
 archive, the small one for CPUs and one from a fresh clone of the last commit, which costs minutes.
 """
 
-import contextlib
 import json
 import math
-import os
 import shutil
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 from harness import ROOT, eventually
-from installed import check_a_python_model, check_the_speech_example, rival_libraries, run
-
-NOBODY = 65534
-
-# Usage: sh -c HIDE sh FOLDER... -- COMMAND...
-HIDE = f"""
-while [ "$1" != -- ]; do [ ! -d "$1" ] || mount -t tmpfs none "$1" || exit; shift; done
-shift
-exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups /usr/bin/env -i "$@"
-"""
-
-
-@contextlib.contextmanager
-def open_folder():
-    """pytest's own folders are closed to other users."""
-    with tempfile.TemporaryDirectory(prefix="cairn-", dir="/tmp") as folder:
-        os.chmod(folder, 0o777)
-        yield Path(folder)
+from installed import check_a_python_model, check_the_speech_example, rival_libraries
 
 
 def pytest_generate_tests(metafunc):
     ways = ["direct", "archive", "clone", "small"]
     if metafunc.function is test_its_own_python_captures_and_has_only_what_cairn_needs:
         ways.remove("small")
-    metafunc.parametrize("prefix", ways, indirect=True, scope="module")
-
-
-@pytest.fixture(scope="module")
-def prefix(request):
-    with open_folder() as folder:
-        made = folder / "made"
-        if request.param == "direct":
-            # As if an earlier version were there, among the user's own files.
-            (made / "share/cairn").mkdir(parents=True)
-            (made / "share/cairn/installed-files.txt").write_text("share/cairn/outdated\n")
-            for name in ("outdated", "mine"):
-                (made / "share/cairn" / name).touch()
-            run(ROOT / "dev", "install", "made", cwd=folder)
-            assert not (made / "share/cairn/outdated").exists()
-            assert (made / "share/cairn/mine").exists()
-        elif request.param == "archive":
-            archive, wheel = run(ROOT / "dev", "package").splitlines()
-            assert Path(wheel).name.endswith("_x86_64.whl")
-            made.mkdir()
-            run("tar", "-xf", archive, "-C", made, "--strip-components=1")
-            Path(archive).unlink()
-        elif request.param == "small":
-            # It takes the place of a whole one that has been used, and installed twice.
-            for _ in range(2):
-                run(ROOT / "dev", "install", made)
-            assert list(made.rglob(".*.new")) == []
-            run(made / "lib/cairn/python/bin/python3", "-c", "import cairn.export", env={})
-            run(ROOT / "dev", "install", made, "--cpu")
-            assert not (made / "lib/cairn/python").exists()
-            assert sum(file.lstat().st_size for file in made.rglob("*")) < 1 << 30
-        else:
-            run("git", "clone", ROOT.as_uri(), folder / "clone")
-            run(folder / "clone/dev", "install", made)
-            shutil.rmtree(folder / "clone")
-        yield made.rename(folder / "moved elsewhere")
-
-
-class Stranger:
-    def __init__(self, folder):
-        self.folder = folder
-
-    def command(self, *words):
-        isolate = ["unshare", "--mount", "sh", "-c", HIDE, "sh", sys.prefix, ROOT, "--"]
-        return list(map(str, [*isolate, *words]))
-
-    def __call__(self, *words):
-        return run(*self.command(*words), cwd=self.folder).strip()
-
-    @contextlib.contextmanager
-    def running(self, *words):
-        with subprocess.Popen(self.command(*words), cwd=self.folder) as process:
-            try:
-                yield
-            finally:
-                process.terminate()
-
-
-@pytest.fixture
-def stranger():
-    if os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
-        pytest.skip("hiding the checkout and changing the user need root")
-    with open_folder() as folder:
-        user = Stranger(folder)
-        assert user("/bin/sh", "-c", f'id -u; ls "{ROOT}"/* 2>/dev/null | wc -l').split() == [
-            str(NOBODY),
-            "0",
-        ]
-        yield user
+    metafunc.parametrize("prefix", ways, indirect=True, scope="session")
 
 
 def need_system(*names):

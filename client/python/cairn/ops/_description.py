@@ -75,7 +75,7 @@ class OpDescription:
         return dict(ask_maker("describe", fields=vars(self)))
 
     def grad(self) -> "OpDescription | None":
-        """The op GradOf<name>, whose forward code is this op's backward code."""
+        """The op `GradOfNAME`, whose forward code is this op's backward code."""
         if not self.is_grad_defined:
             return None
         return OpDescription(**ask_maker("gradient", fields=vars(self)))

@@ -1,4 +1,7 @@
-"""The examples in the manual's pages work. The tutorial and python.md have tests of their own."""
+"""The examples in the manual's reference pages work.
+
+tests/package/test_pages.py follows the README, the tutorial and the how-to pages.
+"""
 
 import re
 import subprocess
@@ -10,7 +13,7 @@ from harness import ROOT, command
 
 
 def blocks(page, language):
-    text = (ROOT / "docs" / f"{page}.md").read_text()
+    text = next(ROOT.glob(f"docs/*/{page}.md")).read_text()
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
 
 
