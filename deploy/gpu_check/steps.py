@@ -150,7 +150,7 @@ class Host:
         return passed and (self.emulate or not saw_no_gpu), lines
 
     def trainer(self) -> bool:
-        file = ROOT / "tests/e2e/test_accelerator.py"
+        file = ROOT / "tests/e2e/training/test_accelerator.py"
         passed, lines = self.test("trainer", file, "cuda and not really_linked")
         print(*(line[:200] for line in lines[-1 if passed else -LINES_SHOWN :]), sep="\n")
         return passed
