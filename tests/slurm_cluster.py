@@ -41,6 +41,8 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 DefMemPerCPU=100
 ReturnToService=2
 SlurmdParameters=config_overrides
@@ -50,6 +52,7 @@ NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=main Nodes=n1,n2 Default=YES MaxTime=INFINITE State=UP
 PartitionName=closed Nodes=n1,n2 MaxTime=INFINITE State=DOWN
+PartitionName=preemptible Nodes=n1 PriorityTier=0 GraceTime=60
 PartitionName=per_cpu Nodes=n1,n2
 PartitionName=per_gpu Nodes=n1,n2
 PartitionName=no_memory Nodes=n1,n2

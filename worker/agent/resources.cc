@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "storage/files/file.h"
 #include "worker/agent/gpus/selection.h"
 #include "worker/agent/supervisor/memory_group.h"
 #include "worker/agent/supervisor/process_tree.h"
