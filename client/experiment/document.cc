@@ -319,6 +319,11 @@ const Node* Node::Find(std::string_view key) const {
   return entry == entries.end() || entry->value->is_null() ? nullptr : entry->value;
 }
 
+std::vector<Entry> Node::AsItems() const {
+  if (is_list()) return entries;
+  return {Entry{.value = this}};
+}
+
 std::string Node::Describe() const {
   if (is_scalar()) return absl::StrCat("'", Shorten(Printable(text), 60), "'");
   return is_list() ? "a list" : is_map() ? "a map" : "nothing";

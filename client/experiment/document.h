@@ -43,9 +43,7 @@ struct Node {
   // Of a map; nullptr if the key is absent or its value is null.
   const Node* Find(std::string_view key) const;
   // The items of a list. Any other node stands for a list that has only itself.
-  std::vector<Entry> AsItems() const {
-    return is_list() ? entries : std::vector<Entry>{{.value = this}};
-  }
+  std::vector<Entry> AsItems() const;
   // For messages, as in "a list" or "'5'".
   std::string Describe() const;
   // Sets `depth` and `bytes` from the text and entries.
