@@ -171,7 +171,7 @@ class Host:
 
     def trainer(self) -> bool:
         selections = {
-            ROOT / "tests/e2e/test_accelerator.py": "cuda and not really_linked",
+            ROOT / "tests/e2e/training/test_accelerator.py": "cuda and not really_linked",
             ON_CARDS / "test_layer_kernels.py": "cuda",
             ON_CARDS / "test_recipes.py": "",
         }

@@ -5,7 +5,7 @@
 
 #include "ops/cuda/launcher.cuh"
 #include "ops/kernels/backend.h"
-#include "ops/kernels/transducer_paths.h"
+#include "ops/kernels/portable/transducer_paths.h"
 
 namespace cairn::ops::cuda {
 

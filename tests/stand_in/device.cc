@@ -17,7 +17,7 @@
 #include "base/environment.h"
 #include "ops/cuda/backend.h"
 #include "ops/torch/devices.h"
-#include "tests/unit/ops/emulator/emulator.h"
+#include "tests/unit/ops/emulator/settings.h"
 
 namespace cairn::stand_in {
 namespace {

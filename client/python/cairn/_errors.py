@@ -6,10 +6,7 @@ import difflib
 import sys
 from collections.abc import Iterable
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from ._replies import Status
+from typing import Any, NamedTuple
 
 
 class Error(Exception):
@@ -25,21 +22,24 @@ class Unavailable(Error):
 
 
 class JobsFailed(Error):
-    """Not every job that was waited for is done. `status` has them all."""
+    """Not every job that was waited for is done. `status` is the `Status` of all of them."""
 
-    def __init__(self, message: str, status: Status) -> None:
+    def __init__(self, message: str, status: Any) -> None:
         super().__init__(message)
         self.status = status
 
 
 class Place(NamedTuple):
+    """A line of the user's code."""
+
     file: str
     line: int
 
 
 def is_ours(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__package__") or ""
-    return package == "cairn"
+    """Whether the frame is the client's own. `cairn.sisyphus` and the like count as its users."""
+    package: str = frame.f_globals.get("__package__") or ""
+    return package == "cairn" or package.startswith("cairn._")
 
 
 def user_frame() -> FrameType:
@@ -56,6 +56,7 @@ def user_place() -> Place:
 
 
 def suggest(word: object, names: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest of the names, or else all."""
     choices = sorted(names)
     if nearest := difflib.get_close_matches(str(word), choices, n=1):
         return f"did you mean '{nearest[0]}'?"

@@ -1,11 +1,10 @@
 // The emulator is only worth having if it catches the mistakes that a GPU would punish.
-#include "tests/unit/ops/emulator/emulator.h"
-
 #include <gtest/gtest.h>
 
 #include <set>
 
 #include "tests/unit/ops/emulator/cuda_runtime.h"
+#include "tests/unit/ops/emulator/settings.h"
 
 namespace cairn::emulator {
 namespace {

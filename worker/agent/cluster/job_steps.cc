@@ -9,12 +9,12 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "storage/files/file.h"
-#include "worker/hooks/protocol.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 namespace {
 
-// Empty if it has none, or is another user's.
+// Empty if the process lacks the variable, or belongs to another user.
 std::string VariableOfProcess(pid_t process, std::string_view name) {
   const std::string all = ReadFile(absl::StrCat("/proc/", process, "/environ")).value_or("");
   for (std::string_view entry : absl::StrSplit(all, '\0')) {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "tests/unit/ops/emulator/emulator.h"
+#include "tests/unit/ops/emulator/settings.h"
 
 using cublasHandle_t = struct EmulatedBlas*;
 enum cublasStatus_t { CUBLAS_STATUS_SUCCESS, CUBLAS_STATUS_INVALID_VALUE };

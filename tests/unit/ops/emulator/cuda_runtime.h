@@ -8,7 +8,7 @@
 #include <functional>
 #include <memory>
 
-#include "tests/unit/ops/emulator/emulator.h"
+#include "tests/unit/ops/emulator/settings.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
 #define __host__

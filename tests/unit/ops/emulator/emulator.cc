@@ -1,8 +1,6 @@
 // Runs CUDA kernels on the host. Each GPU thread is a fiber that runs until it must wait at a
 // barrier or a shuffle. The threads released last run first, so one warp or block gets as far ahead
 // of the others as the kernel's barriers allow, and a missing barrier changes the result.
-#include "tests/unit/ops/emulator/emulator.h"
-
 #include <ucontext.h>
 
 #include <algorithm>
@@ -16,6 +14,7 @@
 #include <vector>
 
 #include "tests/unit/ops/emulator/cuda_runtime.h"
+#include "tests/unit/ops/emulator/settings.h"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 

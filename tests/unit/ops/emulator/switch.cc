@@ -5,7 +5,7 @@
 
 #include "ops/cuda/backend.h"
 #include "ops/torch/devices.h"
-#include "tests/unit/ops/emulator/emulator.h"
+#include "tests/unit/ops/emulator/settings.h"
 
 namespace {
 

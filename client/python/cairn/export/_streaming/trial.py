@@ -10,10 +10,11 @@ import numpy
 import torch
 from torch import Tensor
 
-from .. import _running, _runtime_process
-from .._axes import Inputs
+from .._calling import running
+from .._calling.axes import Inputs
+from .._converting import runtime_process
+from .._converting.small_weights import RelativeErrors, SmallWeights
 from .._errors import CaptureError, VerificationError, explain
-from .._small_weights import RelativeErrors, SmallWeights
 from .chunks import BATCH, TIME, Sequences, joined
 from .state import Leaves, Slot, copied, describe, find_slots, leaves_of, with_leaves
 from .step import FlatStep, Step
@@ -26,7 +27,7 @@ class Judge:
 
     def __init__(self, mod: torch.nn.Module, tolerance: float | None, small: SmallWeights) -> None:
         self.small = small
-        self.comparison = _running.Comparison(mod, tolerance)
+        self.comparison = running.Comparison(mod, tolerance)
         self._no_inputs = Inputs.of(torch.nn.Identity(), (torch.zeros(0),), None, None)
 
     def fault(self, expected: Sequence[Tensor], got: Sequence[Tensor]) -> str | None:
@@ -57,7 +58,7 @@ class Trial:
         self._needs_start = False
         for plan in self._plans:
             try:
-                with _running.restoring_buffers(mod):
+                with running.restoring_buffers(mod):
                     outputs, states = step.run(self._chunks(plan), initial)
             except Exception as error:
                 raise CaptureError(
@@ -78,8 +79,8 @@ class Trial:
             if whole is None:
                 self._whole = self._step.run([given], self._initial)[0][0]
             else:
-                with torch.no_grad(), _running.without_fast_attention():
-                    self._whole = _running.flatten(whole(*given))
+                with torch.no_grad(), running.without_fast_attention():
+                    self._whole = running.flatten(whole(*given))
         except Exception as error:
             raise VerificationError(
                 f"the module fails on the whole example; give `whole`, a function that takes it: "
@@ -102,7 +103,7 @@ class Trial:
         return [whole for whole, _ in found], [it for _, it in found]
 
     def find_state(self, judge: Judge) -> tuple[list[Slot], dict[str, Any]]:
-        """With the metadata."""
+        """Finds the tensors and numbers of the state, and the metadata that describes them."""
         name = self._step.name
         example, wider = leaves_of(self._template, name), None
         if self._example.size(BATCH) is not None:
@@ -128,7 +129,7 @@ class Trial:
         return slots, rules
 
     def _far_ahead(self) -> list[Leaves]:
-        """States after the ints that change have counted on, since others may change only then."""
+        """States whose counters are far ahead, since other numbers may change only then."""
         name, example = self._step.name, leaves_of(self._template, self._step.name)
         numbers = {path: it for path, it in example.items() if type(it) is int}
         counting = [at for at, n in numbers.items() if any(it.get(at) != n for it in self._history)]
@@ -143,7 +144,7 @@ class Trial:
         return found
 
     def _state_for_more_rows(self) -> Leaves:
-        """The template, for twice the batch."""
+        """The state after two chunks, for a batch of twice the size."""
         size = self._sizes[-1]
         chunks = list(self._example.with_rows(2 * self._rows).chunks([size], 2 * size))
         name = self._step.name
@@ -206,8 +207,8 @@ class Trial:
         }
 
     def check_model(self, path: Path, rules: dict[str, Any], judge: Judge) -> dict[str, Any]:
-        """Starts from the metadata, as a user would."""
-        session = _runtime_process.open_session(str(path), torch.get_num_threads())
+        """Runs the ONNX model on the chunks, from the first state that its metadata describes."""
+        session = runtime_process.open_session(str(path), torch.get_num_threads())
         errors = RelativeErrors()
         for plan, expected in zip(self._plans, self._outputs, strict=True):
             outputs = self._run_model(session, plan, rules["states"])

@@ -19,9 +19,9 @@ from torch import SymInt, Tensor
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.overrides import TorchFunctionMode
 
-from .. import _private_torch
 from .._errors import LoopError, users_line
-from .._private_torch import pytree
+from .._pytorch import private_torch
+from .._pytorch.private_torch import pytree
 from . import loop_graph
 from .assertions import instructions_from
 from .loop_graph import UNKNOWN
@@ -84,7 +84,7 @@ class _Pass:
     def note_arguments(self, arguments: Any) -> None:
         for it in _tensors(arguments):
             if id(it) not in self.origins:
-                self._taken.setdefault(id(it), (it, _private_torch.times_written(it)))
+                self._taken.setdefault(id(it), (it, private_torch.times_written(it)))
 
     def note_results(self, place: int, name: str, results: Any) -> None:
         for number, it in enumerate(tensors := _tensors(results)):
@@ -94,8 +94,8 @@ class _Pass:
         self.calls[place, name] += bool(tensors)
 
     def written(self) -> list[Tensor]:
-        changed = (it for it, n in self._taken.values() if _private_torch.times_written(it) != n)
-        return list({id(it): it for it in map(_private_torch.base_of, changed)}.values())
+        changed = (it for it, n in self._taken.values() if private_torch.times_written(it) != n)
+        return list({id(it): it for it in map(private_torch.base_of, changed)}.values())
 
 
 class _Loop:
@@ -120,8 +120,8 @@ class _Loop:
         self._index = loop_graph.begin(torch.empty(0), first, count, self.line)
         self._passes = count - first
         index = self._index.item()
-        _private_torch.assert_size(index >= first)
-        _private_torch.assert_size(index < count)
+        private_torch.assert_size(index >= first)
+        private_torch.assert_size(index < count)
         for tensor in self._written:
             tensor.copy_(self._carry(tensor, list(tensor.shape)))
         return index
@@ -215,7 +215,10 @@ class _Loop:
 
 
 class Loops(TorchFunctionMode):
-    """`first_passes` run as they are; with None all do, which fixes their count."""
+    """Watches PyTorch's calls, and marks the passes of loops over a size.
+
+    `first_passes` run as they are. With None all do, which fixes their count.
+    """
 
     def __init__(self, first_passes: int | None, growth: Growth) -> None:
         super().__init__()
@@ -232,7 +235,7 @@ class Loops(TorchFunctionMode):
         return Counted(self, count, lambda i: start if _is_equal(i, 0) else start + i * step)
 
     def parts(self, tensor: Tensor, dim: int, width: int | None = None) -> Counted:
-        """As unbind gives them, or with a width split."""
+        """The tensor's parts as unbind gives them, or with a `width` as split does."""
         size, whole = tensor.shape[dim], (slice(None),) * (dim % tensor.dim())
         if width is None:
             return Counted(self, size, lambda i: tensor.select(dim, i))
@@ -276,7 +279,7 @@ class Loops(TorchFunctionMode):
             self._active = None
 
     def refuse_counting(self, value: Any) -> None:
-        """A list that a loop fills is shorter here than when the module runs."""
+        """Raises LoopError for len() of a list that a loop fills, which is too short in capture."""
         if not isinstance(value, list | tuple | collections.deque):
             return
         for loop in filter(None, [*self._finished, self._active]):
@@ -287,7 +290,7 @@ class Loops(TorchFunctionMode):
                 raise LoopError(loop.line, "len() counts the results that it lists")
 
     def finished(self, values: Any) -> Any:
-        """With the last pass's values in place of those of the pass that stands for all."""
+        """Replaces values of the pass that stands for all by those of the loop's last pass."""
         for loop in self._finished:
             if any(id(it) in loop.current.origins for it in _tensors(values)):
                 values = pytree.tree_map_only(Tensor, loop.after, values)

@@ -1,0 +1,3 @@
+cairn_library(cairn_recognition
+  FOLDERS .
+  DEPS cairn_data cairn_job cairn_search)
