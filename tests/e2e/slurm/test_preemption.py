@@ -38,3 +38,11 @@ def test_slurm_is_asked_only_about_jobs_that_ran_a_step(cairn, slurm):
     assert [cairn.outcomes(job) for job in jobs] == [["succeeded"]] * 2
     assert len(cairn.lines("asked")) == 1
     assert not list(cairn.home.glob("store/*/*/*.srun"))
+
+
+def test_nor_has_such_a_step_finished_under_cairn_run(cairn, login_node):
+    file = cairn.experiment({"job": command(["srun", "sh", "-c", LEAVES_AT_NOTICE])})
+    start_by_hand(cairn, login_node, ["run", file])
+    cairn.await_file("started")
+    preempt(login_node)
+    assert eventually(lambda: attempts(cairn, "job")[0].get("outcome")) == "preempted"

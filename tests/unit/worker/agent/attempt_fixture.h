@@ -14,6 +14,7 @@
 #include "proto/workspace/workspace.h"
 #include "storage/files/digest.h"
 #include "storage/files/file.h"
+#include "storage/files/random_hex.h"
 
 namespace cairn::worker {
 

@@ -17,11 +17,14 @@ class Stalls : public AttemptFixture {
     for (const uint32_t rank : {0U, 1U}) AppendTo(FilesOfRank(rank).job_file(), "{}");
   }
 
-  // The watch has had its first look, at which all that it sees is new.
+  // A look stops at the first sign of progress, so a new watch takes three to learn the state of
+  // the logs, the folders and the other nodes. The one returned has, and has just seen progress.
   StallWatch WatchNode(uint32_t node) {
     constexpr pid_t kNoProcess = 5'000'000;
     job_.set_node(node);
     StallWatch watch(store_, job_, kNoProcess, now_);
+    for (int look = 0; look < 3; ++look) HasStalledAfter(watch, 1);
+    AppendTo(FilesOfRank(node).log(), "x");
     HasStalledAfter(watch, 1);
     return watch;
   }
