@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "storage/files/content.h"
+#include "storage/files/digest.h"
 #include "tests/unit/worker/toolkit/ngram/arpa_files.h"
 
 namespace cairn::ngram {
