@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "proto/spec/names.h"
+#include "server/service/ledger/addresses.h"
 
 namespace cairn::server {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
@@ -124,7 +125,12 @@ class Scratch {
   const fs::path& path() const { return path_; }
 
  private:
-  const fs::path path_ = fs::canonical(testing::TempDir()) / RandomHex(8);
+  // The trials sync thousands of files, which takes no time in memory.
+  static fs::path Parent() {
+    return fs::canonical(access("/dev/shm", W_OK) == 0 ? "/dev/shm" : testing::TempDir());
+  }
+
+  const fs::path path_ = Parent() / ("cairn-test-" + RandomHex(8));
 };
 
 inline std::string TextIn(const fs::path& file) { return ReadFile(file).value_or("(missing)"); }
