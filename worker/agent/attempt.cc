@@ -10,9 +10,9 @@
 #include <csignal>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/status.h"
 #include "worker/agent/cluster/gang_network.h"
-#include "worker/agent/cluster/preemption.h"
 #include "worker/agent/common/assignment.h"
 #include "worker/agent/common/ending.h"
 #include "worker/agent/launch/prepare.h"
@@ -34,8 +34,10 @@ constexpr int kLookAgainMs = 200;
 constexpr int kLongestSourcePeriodMs = 2000;
 // How soon a job hears of what was seen of its GPUs.
 constexpr int kGpuPeriodMs = 500;
-// Slurm's controller is silent while it restarts, which is no reason to lose a job's work.
-constexpr auto kPatienceWithSlurm = 30min;
+// How soon a job's first `srun` goes on once its sentinel has started.
+constexpr int kSentinelPeriodMs = 10;
+// A sentinel that has not echoed after this long counts as ended.
+constexpr auto kPatienceWithSentinel = 10min;
 // How many points and outputs one report takes. Further events wait in their file.
 constexpr int kMostInReport = 50'000;
 
@@ -99,7 +101,7 @@ v1::Report Attempt::Run(std::unique_ptr<SupervisorLink>& link) {
   sources_.reset();
   stager_.reset();
   DropResumeCopy(worker_.store, job_);
-  if (MayMissPreemption()) unlink(StepMarkFile(worker_.store, job_).c_str());
+  sentinel_.reset();
   events_.reset();
   ending.set_failed_rank(std::max(ending.failed_rank(), FirstRank(job_)));
   *report_.mutable_ending() = std::move(ending);
@@ -117,7 +119,8 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
     const std::lock_guard lock(mutex_);
     socket_ = -1;
   }
-  if (!result) link.reset();
+  // A supervisor would report its one SIGTERM with every later job too.
+  if (!result || result->got_sigterm != 0) link.reset();
   if (result && result->reason == Result::Reason::kNotStarted) {
     return NotLaunched(LaunchError(result->error, program_));
   }
@@ -134,13 +137,15 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
     worker_.allocation_is_ending = true;
     ending =
         MakeEnding(v1::OUTCOME_PREEMPTED, "it stopped to go on in an allocation with more time");
-  } else if (EndedWithAllocation(*result) || ending.outcome() == v1::OUTCOME_ERROR ||
-             result->reason == Result::Reason::kStopped) {
+  } else if (EndedWithWorker(*result) || result->reason == Result::Reason::kStopped) {
+    ending = StopRequest().value_or(ending);
+  } else if (EndedAfterNotice(*result)) {
+    ending = StopRequest().value_or(
+        MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm signalled the steps of its allocation"));
+  } else if (ending.outcome() == v1::OUTCOME_ERROR) {
     ending = StopRequest().value_or(ending);
   } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
-    if (const std::optional<v1::Ending> preempted = CheckForMissedPreemption()) {
-      ending = *preempted;
-    } else if (const std::optional<v1::Ending> changed = CheckInputsAgain()) {
+    if (const std::optional<v1::Ending> changed = CheckInputsAgain()) {
       ending = *changed;
     } else if (const absl::Status collected = CollectOutputs(); !collected.ok()) {
       ending = MakeEnding(v1::OUTCOME_ERROR, collected.message());
@@ -152,36 +157,41 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
   return ending;
 }
 
-// Slurm ends an allocation by signalling each of its processes, so a job can be gone before its
-// worker has heard. It has then neither failed nor, if it saved its state and exited with 0,
-// finished.
-bool Attempt::EndedWithAllocation(const Result& result) {
-  if (worker_.options.allocation.empty() || result.reason != Result::Reason::kExited) return false;
-  const std::chrono::duration<double> patience(
-      result.wait_status != 0 ? 1.0 : std::min(result.seconds / 10, 0.25));
+// Slurm ends an allocation by signalling each of its processes, as systemd does with a service, so
+// a job can be gone before its worker has heard. It has then neither failed nor, if it saved its
+// state and exited with 0, finished.
+bool Attempt::EndedWithWorker(const Result& result) {
+  if (result.reason != Result::Reason::kExited) return false;
+  // Under `cairn run` the options name no allocation, even inside one.
+  const bool in_allocation = !EnvironmentVariable("SLURM_JOB_ID").empty();
+  std::chrono::duration<double> patience = 250ms;
+  if (result.got_sigterm != 0) {
+    patience = 5s;
+  } else if (!in_allocation) {
+    return false;
+  } else if (result.wait_status != 0) {
+    patience = 1s;
+  } else if (!sentinel_ || !sentinel_->is_in_place()) {
+    patience = std::min(patience, std::chrono::duration<double>(result.seconds / 10));
+  }
   return AwaitStop(patience) && worker_.signalled;
 }
 
-// For a job that has exited with 0. If it ran a step, that may have left at a notice of preemption
-// which this worker never got, so its success counts only once Slurm says that there was none.
-std::optional<v1::Ending> Attempt::CheckForMissedPreemption() {
-  if (!MayMissPreemption() || access(StepMarkFile(worker_.store, job_).c_str(), F_OK) != 0)
-    return std::nullopt;
-  const Clock::time_point deadline = Clock::now() + kPatienceWithSlurm;
-  absl::StatusOr<bool> is_preempted = AskWhetherPreempted();
-  while (absl::IsUnavailable(is_preempted.status()) && Clock::now() < deadline) {
-    if (AwaitStop(5s)) return StopRequest();
-    is_preempted = AskWhetherPreempted();
+// Whether the job's steps may have left at a signal that this worker never got, in which case the
+// worker drains. Slurm signals one step after another, so this comes after EndedWithWorker's wait.
+bool Attempt::EndedAfterNotice(const Result& result) {
+  if (result.reason != Result::Reason::kExited || !sentinel_ || !sentinel_->is_in_place())
+    return false;
+  sentinel_->Ask();
+  for (const auto deadline = Clock::now() + kPatienceWithSentinel; Clock::now() < deadline;) {
+    const absl::StatusOr<bool> has_echoed = sentinel_->AwaitEcho(1s);
+    if (!has_echoed.ok()) break;
+    if (*has_echoed) return false;
+    if (StopRequest()) return true;
   }
-  if (!is_preempted.ok()) {
-    return MakeEnding(v1::OUTCOME_ERROR,
-                      absl::StrCat("Slurm did not say whether it has preempted this job's srun (",
-                                   is_preempted.status().message(),
-                                   "); start the worker with srun, so that it need not ask"));
-  }
-  if (!*is_preempted) return std::nullopt;
-  worker_.allocation_is_ending = true;
-  return MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm preempted its allocation");
+  // `cairn run` has no later worker to leave its jobs to, and would wait for one for ever.
+  if (!worker_.options.embedded) worker_.allocation_is_ending = true;
+  return true;
 }
 
 // RETURNN interrupts itself when Slurm leaves no time for another epoch. That counts only if the
@@ -237,6 +247,7 @@ absl::Status Attempt::Launch(std::unique_ptr<SupervisorLink>& link) {
       order.processes,
       Prepare(worker_.store, job_, {}, stager_ ? stager_->local_copies() : LocalCopies()));
   program_ = order.processes[0].argv[0];
+  if (MayMissNotice()) sentinel_.emplace(StepMarkFile(worker_.store, job_));
   if (job_.node() == 0) {
     events_.emplace(order.processes[0].events, order.processes[0].log,
                     TakenFile(worker_.store, job_), job_, keeper_);
@@ -301,8 +312,9 @@ std::optional<Result> Attempt::Supervise(SupervisorLink& link) {
   return supervisor::ReceiveResult(socket);
 }
 
-// Stops a job that has stalled or lost a card, and reports one that leaves a card idle. Returns
-// `timeout_ms`, in which -1 means for ever, or less if it must be called again sooner.
+// Stops a job that has stalled, has lost a card or cannot get its sentinel, and reports one that
+// leaves a card idle. Returns `timeout_ms`, in which -1 means for ever, or less if it must be
+// called again sooner.
 int Attempt::CheckHealth(int timeout_ms) {
   const auto within = [&](int period_ms) {
     timeout_ms = timeout_ms < 0 ? period_ms : std::min(timeout_ms, period_ms);
@@ -315,6 +327,15 @@ int Attempt::CheckHealth(int timeout_ms) {
   if (gpus_) {
     if (!ending) ending = gpus_->EndingIfLost();
     within(kGpuPeriodMs);
+  }
+  if (sentinel_ && !sentinel_->is_in_place() && !StopRequest()) {
+    if (const absl::Status status = sentinel_->Advance(); !status.ok()) {
+      ending = MakeEnding(
+          v1::OUTCOME_ERROR,
+          absl::StrCat("its worker could not start the step that listens for Slurm's signals (",
+                       status.message(), "); start the worker with srun, so that it needs none"));
+    }
+    within(sentinel_->is_starting() ? kSentinelPeriodMs : kLookAgainMs);
   }
   if (ending && !StopRequest()) Stop(*ending, worker_.options.grace_seconds);
   if (gpus_ && worker_.mailbox.IsAcknowledged(key_)) {

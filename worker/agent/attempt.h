@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "worker/agent/cluster/memory_guard.h"
+#include "worker/agent/cluster/sentinel.h"
 #include "worker/agent/common/mailbox.h"
 #include "worker/agent/common/options.h"
 #include "worker/agent/gpus/monitor.h"
@@ -74,8 +75,8 @@ class Attempt {
   std::optional<v1::Ending> CheckInputsAgain();
   std::optional<v1::Ending> StopRequest();
   bool AwaitStop(std::chrono::duration<double> time);
-  std::optional<v1::Ending> CheckForMissedPreemption();
-  bool EndedWithAllocation(const supervisor::Result& result);
+  bool EndedWithWorker(const supervisor::Result& result);
+  bool EndedAfterNotice(const supervisor::Result& result);
   bool WantsLongerAllocation(const supervisor::Result& result) const;
 
   WorkerState& worker_;
@@ -87,6 +88,7 @@ class Attempt {
   std::optional<Stager> stager_;           // If it stages anything.
   std::unique_ptr<GpuMonitor::Tenancy> gpus_;
   std::optional<StallWatch> stalls_;
+  std::optional<Sentinel> sentinel_;  // If the worker may miss Slurm's signals.
   Sightings sightings_;
   v1::Report report_;                  // What has not been posted yet.
   std::optional<v1::Ending> aborted_;  // Set if the worker has ended it for a fault.

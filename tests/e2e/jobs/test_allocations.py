@@ -54,6 +54,23 @@ def test_a_job_that_is_signalled_before_its_worker_has_not_failed(cairn):
     assert cairn.outcomes("job") == ["preempted"]
 
 
+@pytest.mark.parametrize("in_slurm", [True, False])
+def test_a_job_that_leaves_just_before_its_run_is_signalled_has_not_finished(cairn, in_slurm):
+    # Slurm may signal the job first. Elsewhere the supervisor's signal tells what is coming.
+    age, variables = (2.5, {"SLURM_JOB_ID": "1"}) if in_slurm else (0, {})
+    job = f'trap "exit 0" TERM; sleep {age}; echo $PPID $$ > "$T/pids"; {until_exists("never")}'
+    run = cairn.start("run", cairn.experiment({"job": command(job)}), env=variables)
+    supervisor, shell = map(int, eventually(lambda: cairn.lines("pids"))[0].split())
+    for pid in [shell] if in_slurm else [supervisor, shell]:
+        os.kill(pid, signal.SIGTERM)
+    while Path(f"/proc/{shell}").exists():
+        time.sleep(0.002)
+    time.sleep(0.03)
+    run.terminate()
+    run.wait()
+    assert cairn.outcomes("job") == ["preempted"]
+
+
 def test_a_program_under_a_shell_keeps_its_grace_when_all_are_signalled(cairn):
     cairn.write("slow.sh", SAVES_WHEN_WARNED.replace("echo saved", "sleep 3; echo saved"))
     job = command('echo $PPID $$ > "$T/pids"; sh "$T/slow.sh"; true', outputs={"out": "out"})

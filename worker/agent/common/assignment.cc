@@ -1,7 +1,9 @@
 #include "worker/agent/common/assignment.h"
 
+#include "base/environment.h"
 #include "proto/spec/kinds/kinds.h"
 #include "proto/workspace/workspace.h"
+#include "worker/agent/hooks/protocol.h"
 
 namespace cairn::worker {
 
@@ -20,7 +22,7 @@ fs::path TakenFile(const fs::path& store, const v1::Assignment& job) {
 
 fs::path StepMarkFile(const fs::path& store, const v1::Assignment& job) {
   const AttemptPaths paths(job.key().job_id(), job.key().number(), FirstRank(job));
-  return store / (paths.stem + ".srun");
+  return store / (paths.stem + "." + EnvironmentVariable("SLURM_JOB_ID") + hooks::kStepMarkEnding);
 }
 
 std::vector<const v1::ExpectedOutput*> FileOutputs(const v1::Assignment& job) {

@@ -45,7 +45,7 @@ namespace {
   StartCopies();
   StartHandovers();
   StartPipes(argv);
-  MarkStep();
+  AwaitSentinel();
 }
 
 [[gnu::destructor]] void Finish() { FinishTrace(); }

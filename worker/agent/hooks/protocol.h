@@ -17,8 +17,10 @@ inline constexpr char kTakenVariable[] = "CAIRN_TAKEN";
 inline constexpr char kWorkerVariable[] = "CAIRN_WORKER_PID";
 // Names the table of StagedFiles, if the job has one.
 inline constexpr char kStagedVariable[] = "CAIRN_STAGED";
-// If set, it names a file that a job's `srun` creates, so that the worker knows of the step.
+// If set, it names a file that a job's `srun` creates, and that the worker gives a size once the
+// step may start. The name ends in a dot, the number of the Slurm job, and kStepMarkEnding.
 inline constexpr char kStepMarkVariable[] = "CAIRN_STEP_MARK";
+inline constexpr char kStepMarkEnding[] = ".srun";
 // A line of events that has one of these may hand a file over. The worker confirms each such line.
 inline constexpr const char* kHandoverWords[] = {"\"publish\"", "\"resume\""};
 

@@ -1,10 +1,10 @@
-// Tells the worker that its job has started a step of Slurm's. worker/agent/cluster/preemption.h
-// says why a worker needs to know.
+// Holds a job's `srun` back until the worker has a sentinel in place for it.
+// worker/agent/cluster/sentinel.h says what that is, and why it is needed.
 #pragma once
 
 namespace cairn::hooks {
 
 // Does nothing unless this process is an `srun`.
-void MarkStep();
+void AwaitSentinel();
 
 }  // namespace cairn::hooks

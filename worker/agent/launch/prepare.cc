@@ -18,7 +18,7 @@
 #include "base/status.h"
 #include "proto/workspace/workspace.h"
 #include "worker/agent/cluster/job_variables.h"
-#include "worker/agent/cluster/preemption.h"
+#include "worker/agent/cluster/sentinel.h"
 #include "worker/agent/common/assignment.h"
 #include "worker/agent/common/hooks_library.h"
 #include "worker/agent/gpus/variables.h"
@@ -167,7 +167,7 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
   variables[hooks::kTakenVariable] =
       watch && rank == 0 && !MayShareFiles(job) ? TakenFile(store, job) : "";
   variables[hooks::kWorkerVariable] = absl::StrCat(getpid());
-  if (watch && MayMissPreemption()) variables[hooks::kStepMarkVariable] = StepMarkFile(store, job);
+  if (watch && MayMissNotice()) variables[hooks::kStepMarkVariable] = StepMarkFile(store, job);
   AddGpuVariables(job, variables);
   if (watch && StagesAnything(job))
     variables[hooks::kStagedVariable] = StagedTable(store, job, job.node());

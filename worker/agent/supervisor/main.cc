@@ -119,6 +119,7 @@ class Watch {
     if (was_killed_for_memory_ && result_.reason == Reason::kExited) {
       result_.reason = Reason::kKilledForMemory;
     }
+    result_.got_sigterm = WasTerminated() ? 1 : 0;
     if (group_.RanOut()) result_.reason = Reason::kOutOfMemory;
     result_.peak_memory_bytes = std::max(result_.peak_memory_bytes, memory_.peak_bytes());
     result_.seconds = std::chrono::duration<double>(Clock::now() - start_).count();

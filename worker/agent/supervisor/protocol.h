@@ -60,6 +60,7 @@ struct Result {
   int32_t wait_status = 0;  // Its status from waitpid.
   int32_t error = 0;        // With kNotStarted, an errno value.
   uint32_t output = 0;      // With the last two reasons: which of the first process's.
+  int32_t got_sigterm = 0;  // Whether the supervisor itself has, during this job or before it.
   double seconds = 0;
   double cpu_seconds = 0;
   int64_t peak_memory_bytes = 0;

@@ -1,9 +1,9 @@
-// What a worker offers, and what it makes of Slurm's variables and answers.
+// What a worker offers, and what it makes of Slurm's variables.
 #include "tests/unit/worker/agent/attempt_fixture.h"
 #include "worker/agent/cluster/allocation.h"
 #include "worker/agent/cluster/memory_guard.h"
-#include "worker/agent/cluster/preemption.h"
 #include "worker/agent/cluster/script_variables.h"
+#include "worker/agent/cluster/sentinel.h"
 #include "worker/agent/resources.h"
 
 namespace cairn::worker {
@@ -67,22 +67,14 @@ TEST_F(InAllocation, MemoryIsNotGuardedWhereSlurmDoesNotPoll) {
   EXPECT_FALSE(guard.Start().joinable());
 }
 
-TEST_F(InAllocation, OnlyAWorkerOutsideTheStepsMayMissPreemption) {
-  EXPECT_TRUE(MayMissPreemption());
+TEST_F(InAllocation, OnlyAWorkerOutsideTheStepsMayMissNotice) {
+  EXPECT_TRUE(MayMissNotice());
   SetVariable("SLURM_STEP_ID", "0");
-  EXPECT_FALSE(MayMissPreemption());
+  EXPECT_FALSE(MayMissNotice());
   SetVariable("SLURM_STEP_ID", "4294967290");  // The shell of salloc.
-  EXPECT_TRUE(MayMissPreemption());
+  EXPECT_TRUE(MayMissNotice());
   SetVariable("SLURM_JOB_ID", nullptr);
-  EXPECT_FALSE(MayMissPreemption());
-}
-
-TEST(ReadWhetherPreempted, CountsOnlyANoticeToThisRunOfThisJob) {
-  EXPECT_TRUE(ReadWhetherPreempted("42   1000   1000   \n", "42").value());
-  EXPECT_FALSE(ReadWhetherPreempted("42 1000 N/A\n", "42").value());
-  EXPECT_FALSE(ReadWhetherPreempted("42 1000 900\n", "42").value());
-  EXPECT_FALSE(ReadWhetherPreempted("a notice\n43 1000 1100\n42 1000 N/A\n", "42").value());
-  EXPECT_FALSE(ReadWhetherPreempted("Unable to contact slurm controller\n", "42").has_value());
+  EXPECT_FALSE(MayMissNotice());
 }
 
 }  // namespace
