@@ -1,7 +1,7 @@
 """Sisyphus's own manager and workers on cairn.sisyphus.Engine.
 
 Sisyphus and i6_core are not on PyPI: put checkouts of rwth-i6/sisyphus and rwth-i6/i6_core on
-PYTHONPATH (docs/sisyphus.md).
+PYTHONPATH (docs/speech/sisyphus.md).
 """
 
 import importlib.util
