@@ -181,8 +181,11 @@ bool Register() {
   const std::string memory = EnvironmentVariable("CAIRN_STAND_IN_MEMORY");
   CurrentState().capacity = memory.empty() ? int64_t{1} << 30 : std::stoll(memory);
   const bool is_wrong = !EnvironmentVariable("CAIRN_STAND_IN_WRONG").empty();
-  emulator::CurrentSettings() = {
-      .multiprocessors = 1, .product_factor = is_wrong ? 1.1F : 1, .queue = Queue};
+  const std::string order = EnvironmentVariable("CAIRN_STAND_IN_ORDER");
+  emulator::CurrentSettings() = {.order = order.empty() ? 0 : std::stoi(order),
+                                 .multiprocessors = 1,
+                                 .product_factor = is_wrong ? 1.1F : 1,
+                                 .queue = Queue};
   ops::SetKernels(ops::DeviceKind::kPrivateUse,
                   {[](int32_t, ops::LendMemory lend) {
                      return ops::NewCudaBackend(nullptr, nullptr, std::move(lend));

@@ -7,6 +7,7 @@
 //
 // Its variables:
 //   CAIRN_STAND_IN_MEMORY  its size in bytes
+//   CAIRN_STAND_IN_ORDER   the order of the emulator's threads, as in its Settings
 //   CAIRN_STAND_IN_SLOW    cairn's operators with this in their names lose their races
 //   CAIRN_STAND_IN_WRONG   if set, cuBLAS's products are a tenth too large
 //   CAIRN_STAND_IN_TRACE   a file that gets a line of Counts for each update of the weights

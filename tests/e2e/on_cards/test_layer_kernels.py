@@ -58,6 +58,16 @@ def test_gradients_equal_the_cpus(tmp_path, card, lengths, units, conformer):
         assert {name: it for name, it in errors.items() if not it < tolerances[precision]} == {}
 
 
+@pytest.mark.parametrize("card", ["stand-in"], indirect=True)
+def test_the_order_of_threads_changes_no_bit(tmp_path, card):
+    params = training(tmp_path, [70, 33], 40, heads=5, kernel_size=11, dropout=0.2) | {"gpu": 1}
+    rising, *others = (
+        gradients_of(Job(tmp_path / it, "train", **params, env=card | {"CAIRN_STAND_IN_ORDER": it}))
+        for it in "017"
+    )
+    torch.testing.assert_close(others, [rising, rising], rtol=0, atol=0)
+
+
 def test_each_replay_has_new_masks_and_a_resumed_training_the_same(tmp_path, card):
     params = training(tmp_path, [9, 7], 8, heads=1, dropout=0.3, attention_dropout=0.3)
     params |= {"gpu": 1, "num_epochs": 5}
