@@ -127,7 +127,8 @@ def method(kind: Description, records: Records) -> str:
             annotation += " | None = None"
         arguments.append(f"{name}: {annotation}")
         entries.append(f'"{param["name"]}": {name}')
-    signature = ["self", f'name: str = "{kind["name"]}"', "*", *arguments]
+    by_keyword = ["*", *arguments] if arguments else []
+    signature = ["self", f'name: str = "{kind["name"]}"', *by_keyword]
     return "\n".join(
         [
             f"    def {kind['name']}({', '.join(signature)}, **options: Unpack[Options]) -> {job}:",

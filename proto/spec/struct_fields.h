@@ -137,8 +137,9 @@ class Fields {
   }
 
   void Unknown(std::string_view what, std::string_view name) {
-    Fail(absl::StrCat("this version of cairn knows no ", what, " '", name,
-                      "'; use the version that wrote it"));
+    Fail(absl::StrCat(
+        "this version of cairn knows no ", what, " '", name,
+        "'; use the version that wrote it, or if you have just declared it, run `./dev generate`"));
   }
 
   void Fail(const std::string& message) {

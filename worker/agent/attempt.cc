@@ -139,10 +139,10 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
         MakeEnding(v1::OUTCOME_PREEMPTED, "it stopped to go on in an allocation with more time");
   } else if (EndedWithWorker(*result) || result->reason == Result::Reason::kStopped) {
     ending = StopRequest().value_or(ending);
-  } else if (EndedAfterNotice(*result)) {
-    ending = StopRequest().value_or(
-        MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm signalled the steps of its allocation"));
-  } else if (ending.outcome() == v1::OUTCOME_ERROR) {
+  } else if (const bool after_notice = EndedAfterNotice(*result);
+             after_notice || ending.outcome() == v1::OUTCOME_ERROR) {
+    if (after_notice)
+      ending = MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm signalled the steps of its allocation");
     ending = StopRequest().value_or(ending);
   } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
     if (const std::optional<v1::Ending> changed = CheckInputsAgain()) {

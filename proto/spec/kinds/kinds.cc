@@ -1,5 +1,7 @@
 #include "proto/spec/kinds/kinds.h"
 
+#include <algorithm>
+#include <stdexcept>
 #include <string>
 #include <utility>
 
@@ -16,6 +18,11 @@ const std::vector<Kind>& AllKinds() {
          {&GeneralKinds, &CorpusKinds, &TextKinds, &SpeechKinds, &ScoringKinds, &TrainKinds,
           &CheckpointKinds, &ExportKinds, &ReturnnKinds, &OpKinds}) {
       for (Kind& kind : family()) all.push_back(std::move(kind));
+    }
+    for (const Kind& kind : all) {
+      // Without a program, a worker starts what the parameter `run` says.
+      if (kind.program.empty() && std::ranges::count(kind.params, "run", &Param::name) == 0)
+        throw std::logic_error("the declaration of the kind '" + kind.name + "' needs a .program");
     }
     return all;
   }());

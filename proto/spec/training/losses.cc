@@ -1,5 +1,7 @@
 #include "proto/spec/training/losses.h"
 
+#include <algorithm>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -220,6 +222,26 @@ const LossDeclaration* FindLoss(const Json& loss) {
     if (loss["type"] == declared.params.name) return &declared;
   }
   return nullptr;
+}
+
+absl::Status CheckLossNames(const Json& loss, const std::vector<std::string>& names) {
+  const std::string type = loss["type"];
+  std::set<std::string> reported, declared;
+  for (const std::string& name : names) {
+    if (!reported.insert("loss_" + name).second)
+      return Invalid("the loss `", type, "` has '", name, "' twice in its LossNames");
+  }
+  const LossDeclaration* declaration = FindLoss(loss);
+  if (declaration == nullptr || declaration->scores == nullptr) return absl::OkStatus();
+  const LossScores scores = declaration->scores(loss);
+  for (const std::string& score : scores.on_all_data) {
+    if (score.starts_with("loss_")) declared.insert(score);
+  }
+  if (scores.has_other_losses ? std::ranges::includes(reported, declared) : reported == declared)
+    return absl::OkStatus();
+  return Invalid("the loss `", type, "` reports ", absl::StrJoin(reported, ", "), " but declares ",
+                 absl::StrJoin(declared, ", "),
+                 "; make its LossNames agree with its scores in proto/spec/training/losses.cc");
 }
 
 Param Loss() {

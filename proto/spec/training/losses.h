@@ -41,6 +41,10 @@ const std::vector<LossDeclaration>& AllLosses();
 // loss that this one lacks.
 const LossDeclaration* FindLoss(const Json& loss);
 
+// Whether the losses that the trainer reports for `loss` are those that its declaration lists, and
+// each has a name of its own. A name is as in "ctc", without "loss_".
+absl::Status CheckLossNames(const Json& loss, const std::vector<std::string>& names);
+
 // The parameter `loss`, which is a variant of all of them.
 Param Loss();
 

@@ -11,7 +11,7 @@ from .test_registration import NAMES, trainable
 
 REAL = [name for name in NAMES if next(iter(samples()[name].values())).is_floating_point()]
 LOSSES = [name for name in REAL if name.startswith(("ctc", "fast")) or "transducer" in name]
-COPIES = ["chunk", "unchunk", "gather_bands"]
+KEEP_THEIR_TYPE = ["chunk", "unchunk", "gather_bands"]
 
 
 def converted(arguments, *dtypes):
@@ -58,7 +58,9 @@ def test_under_autocast_layers_give_its_type_and_losses_float32(name, first):
     arguments[0] = converted(arguments[0], first)
     with torch.autocast("cpu", torch.bfloat16):
         results = pytree.tree_leaves(getattr(torch.ops.cairn, name)(*arguments))
-    wanted = torch.float32 if name in LOSSES else first if name in COPIES else torch.bfloat16
+    wanted = (
+        torch.float32 if name in LOSSES else first if name in KEEP_THEIR_TYPE else torch.bfloat16
+    )
     assert {it.dtype for it in results if it.is_floating_point()} == {wanted}
     assert all(it.isfinite().all() for it in gradients_of(results[0], arguments))
 

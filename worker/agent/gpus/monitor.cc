@@ -74,10 +74,10 @@ bool MayComeFromACard(v1::Outcome outcome) {
 struct GpuMonitor::Watched {
   Watched(const Card& own, bool share) : card(own), occupants(own, share) {}
 
-  void NoteError(std::string text) {
+  void NoteError(const std::string& text) {
     spdlog::warn("GPU {} {}", card.id, text);
     ++errors;
-    last_error = std::move(text);
+    last_error = text;
   }
 
   // The driver may have no samples yet of the last second, and those before it then stand.

@@ -35,7 +35,8 @@ absl::StatusOr<Json> CompleteParams(const std::string& kind_name, const Json& gi
 absl::Status RunKind(Job& job, const std::map<std::string, Runner>& runners) {
   const auto runner = runners.find(job.kind());
   if (runner == runners.end()) {
-    return Invalid("this program does not run jobs of kind '", job.kind(), "'");
+    return Invalid("this program does not run jobs of kind '", job.kind(),
+                   "'; a new kind needs a line in worker/toolkit/tasks/tasks.h");
   }
   try {
     return runner->second(job);
@@ -113,6 +114,11 @@ absl::Status Job::EmitPoints(const char* type, int64_t step,
 }
 
 absl::Status Job::ReportValue(std::string_view output, const Json& value) {
+  // JSON has no such numbers, and would store null as if it were a result.
+  if (value.is_number_float() && !std::isfinite(value.get<double>())) {
+    return Invalid("the value '", output, "' came out as ", value.get<double>(),
+                   ", which is no finite number; check the job's inputs");
+  }
   if (!events_.is_open())
     std::fputs(absl::StrCat(output, " = ", formats::JsonLine(value)).c_str(), stdout);
   return Emit({{"event", "value"}, {"output", output}, {"value", value}});

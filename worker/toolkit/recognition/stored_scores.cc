@@ -117,9 +117,14 @@ class StoredScores {
     const std::string name(params::TypeOf(loss));
     if (const auto topology = FrameTopologyOf(loss, labels))
       return StoredScores(std::move(labels), *topology, name);
-    if (!std::holds_alternative<params::TransducerLoss>(loss) &&
-        !std::holds_alternative<params::AttentionLoss>(loss))
+    if (std::holds_alternative<params::CrossEntropyLoss>(loss) ||
+        std::holds_alternative<params::LanguageModelLoss>(loss))
       return CannotRecognize(name);
+    if (!std::holds_alternative<params::TransducerLoss>(loss) &&
+        !std::holds_alternative<params::AttentionLoss>(loss)) {
+      return Invalid("stored scores of the loss `", name,
+                     "` cannot be searched; give the model's `checkpoint` or `model` instead");
+    }
     return Invalid("it holds the encoded frames of a model with the loss `", name,
                    "`, whose search needs the rest of that model; give its `checkpoint` or `model` "
                    "instead");

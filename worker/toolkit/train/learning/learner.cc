@@ -16,6 +16,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/status.h"
+#include "proto/spec/training/losses.h"
 #include "worker/toolkit/train/device/runtime.h"
 #include "worker/toolkit/train/losses/loss_type.h"
 
@@ -52,6 +53,8 @@ Learner::Learner(const params::Train& params, const Model& model, Gang& gang, in
       gradients_(model, optimizer_.gradients(), gang),
       bfloat16_(params.precision == params::Train::Precision::kBfloat16),
       skip_non_finite_(params.non_finite == params::Train::NonFinite::kSkip) {
+  const absl::Status agrees = spec::CheckLossNames(model.description().loss, loss_names_);
+  TORCH_CHECK(agrees.ok(), agrees.message());
   if (!objective_->has_one_count()) weighing_.emplace(gradients_, gang);
   if (model.device().is_cpu()) return;
   AllowTf32(bfloat16_);

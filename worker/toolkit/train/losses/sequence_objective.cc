@@ -4,6 +4,24 @@
 #include <ATen/ops/where.h>
 
 namespace cairn::train {
+namespace {
+
+// A tensor of another shape would be broadcast over the rows, and so be counted several times.
+at::Tensor RequireOneForEachRow(const at::Tensor& values, const at::Tensor& rows,
+                                const char* method, const std::string& loss) {
+  TORCH_CHECK(values.sizes() == rows.sizes(), method, " of the loss '", loss,
+              "' must give one number for each row, which is the shape ", rows.sizes(),
+              ", but gives ", values.sizes());
+  return values;
+}
+
+}  // namespace
+
+at::Tensor SequenceObjective::Combine(const std::vector<at::Tensor>& losses) const {
+  TORCH_CHECK(losses.size() == 1, "the objective of the loss '", LossNames().at(0),
+              "' has several losses; override Combine to say how they add up");
+  return losses[0];
+}
 
 Measurement SequenceObjective::Measure(const BatchInputs& inputs) const {
   const DeviceOutput output = inputs.model.Forward(inputs.tensors, inputs.batch, inputs.mode);
@@ -20,15 +38,19 @@ Measurement SequenceObjective::Measure(const BatchInputs& inputs) const {
                          has_loss,
                          inputs.batch.host};
   std::vector<at::Tensor> losses = Losses(given);
-  const at::Tensor units = Units(given).mul(has_loss);
   const std::vector<std::string> names = LossNames();
+  TORCH_CHECK(!names.empty() && losses.size() == names.size(), "Losses gives ", losses.size(),
+              " tensors, but LossNames has ", names.size(), " names; give one for each");
+  const at::Tensor units =
+      RequireOneForEachRow(Units(given), has_loss, "Units", names[0]).mul(has_loss);
   Measurement measured{.is_too_short = counts[BatchTensors::kIsSequence].gt(has_loss),
                        .output = output};
   for (size_t i = 0; i < names.size(); ++i) {
-    losses.at(i) = at::where(has_loss, losses.at(i), 0);
+    losses[i] =
+        at::where(has_loss, RequireOneForEachRow(losses[i], has_loss, "Losses", names[i]), 0);
     measured.losses.push_back({names[i], losses[i], units});
   }
-  measured.minimised = Combine(losses);
+  measured.minimised = RequireOneForEachRow(Combine(losses), has_loss, "Combine", names[0]);
   return measured;
 }
 

@@ -12,7 +12,7 @@ namespace cairn::train {
 struct LossInputs {
   const Model& model;
   Mode mode;
-  DeviceOutput output;  // Its lengths lie within its logits.
+  DeviceOutput output;  // Its lengths lie within its logits, and beyond them is padding.
   at::Tensor labels;    // Padded with -1.
   at::Tensor label_counts;
   // False for a row that only pads the batch, or is too short for its labels. The loss of such a
@@ -29,8 +29,8 @@ class SequenceObjective : public Objective {
   // Gives a tensor for each of LossNames(), with a loss for each row. None of these three methods
   // may wait for the device.
   virtual std::vector<at::Tensor> Losses(const LossInputs& inputs) const = 0;
-  // What is minimised, for each row.
-  virtual at::Tensor Combine(const std::vector<at::Tensor>& losses) const { return losses.at(0); }
+  // What is minimised, for each row. An objective with several losses must say how they add up.
+  virtual at::Tensor Combine(const std::vector<at::Tensor>& losses) const;
   // How many frames or labels each row counts as. Every loss is divided by the sum of these.
   virtual at::Tensor Units(const LossInputs& inputs) const { return inputs.output.lengths; }
 
