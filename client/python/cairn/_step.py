@@ -21,6 +21,8 @@ class Batch:
     """The update that it belongs to, counted from 1. For dev data, it is the last update."""
     epoch: int = 1
     ids: tuple[str, ...] = ()
+    blank: int = -1
+    """Which output is the blank. It is the last, unless a list of labels has it elsewhere."""
 
 
 @dataclass(frozen=True)

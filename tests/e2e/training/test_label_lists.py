@@ -68,6 +68,32 @@ def test_moving_the_blank_only_reorders_the_outputs(tmp_path, params, blank):
     assert any(" " in line["text"] for line in found[0][1][0])
 
 
+STEP = """
+import cairn, torch
+
+def step(model, batch):
+    logits, lengths = model(batch.inputs, batch.input_lengths)
+    given = (logits.log_softmax(2).transpose(0, 1), batch.labels, lengths, batch.label_lengths)
+    total = torch.nn.functional.ctc_loss(*given, blank=batch.blank, reduction="sum")
+    return {"ctc": cairn.Loss(total, batch.label_lengths.sum())}
+"""
+
+
+def test_a_step_is_told_where_the_blank_is(tmp_path, params):
+    (tmp_path / "own.py").write_text(STEP)
+    params = params | {"labels": {"type": "list", "labels": list("c_|ab"), "blank": "_"}}
+    built_in = Job(tmp_path / "built-in", "train", **params)
+    params["loss"] = {"type": "python", "step": f"{tmp_path}/own.py:step"}
+    given = {name: params[name] for name in ("train", "dev", "labels", "loss")}
+    code = Job(tmp_path / "code", "capture", **given).ok() / "model"
+    params["model"] = MODEL | {"captured": code}
+    own, expected = (
+        read_scores(job.ok() / "learning_rates")[1]["dev_loss_ctc"]
+        for job in (Job(tmp_path / "own", "train", **params), built_in)
+    )
+    assert own == pytest.approx(expected, rel=1e-3)
+
+
 def test_every_form_of_the_file_gives_the_same_training(tmp_path, params):
     numbered = list(enumerate(LISTED))[::-1]
     files = {

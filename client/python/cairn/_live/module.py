@@ -107,6 +107,7 @@ class LiveModule:
             request["step"],
             request["epoch"],
             tuple(request["ids"]),
+            request["blank"],
         )
         self._prepare(request["training"])
         losses = call_step(self._step, self.module, batch)

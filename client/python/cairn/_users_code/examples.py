@@ -30,6 +30,7 @@ def example_batch(facts: dict[str, Any]) -> Batch:
         torch.nn.utils.rnn.pad_sequence(labels, batch_first=True),
         torch.tensor([len(it) for it in labels]),
         ids=tuple(it["id"] for it in facts["examples"]),
+        blank=facts["blank"],
     )
 
 

@@ -41,6 +41,7 @@ absl::Status RunCapture(job::Job& job) {
                   {"input_classes", description.input.classes},
                   {"waveform", description.input.is_waveform()},
                   {"encodes", !description.loss_layout().adds_output_layer},
+                  {"blank", description.blank()},
                   {"has_dev", !data->dev_sets.empty()},
                   {"loss", params::ToJson(params.loss)},
                   {"outputs", description.OutputNames().size()}};

@@ -48,6 +48,7 @@ class PythonStep : public Objective {
         {{"training", inputs.mode.training},
          {"step", step_},
          {"epoch", epoch_},
+         {"blank", inputs.model.description().blank()},
          {"ids", inputs.batch.host.ids}},
         {batch.frames, batch.counts[BatchTensors::kFrames], batch.labels.narrow(1, 0, most_labels),
          batch.counts[BatchTensors::kLabels]});

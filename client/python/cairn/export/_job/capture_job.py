@@ -134,7 +134,7 @@ def _prepare_live(
 ) -> Request:
     """Gives the content of capture.json, whose `live` is for cairn._live.module.LiveModule."""
     model = request["model"]
-    live: Request = {key: request[key] for key in (*SIZES, "waveform", "seed")}
+    live: Request = {key: request[key] for key in (*SIZES, "waveform", "seed", "blank")}
     live |= {"reason": reason, "lengths_as": None, "why_no_forward": "", "losses": []}
     live["output_dim"] = request["outputs"]
     try:
