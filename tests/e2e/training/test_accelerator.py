@@ -313,6 +313,8 @@ def test_cuda_cudnn_and_nccl_are_really_linked():
     assert found["nccl"] == ".".join(map(str, torch.cuda.nccl.version()))
     assert found["cudnn"].startswith("9.")
     assert {75, 80, 90, 100, 120} <= set(found["gpu_architectures"])
+    library = PROGRAMS.parent / "lib/cairn/libcairn_trainer_cuda.so"
+    assert b"[libnvrtc.so.13]" in subprocess.check_output(["readelf", "--dynamic", library])
     assert bool(found["gpus"]) == torch.cuda.is_available() != bool(found["no_gpu_reason"])
 
 

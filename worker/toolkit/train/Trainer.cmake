@@ -42,6 +42,12 @@ if(TARGET cairn_ops_cuda)
   target_include_directories(cairn_trainer_cuda SYSTEM PRIVATE ${CAIRN_NCCL_HEADERS})
   target_link_libraries(cairn_trainer_cuda PRIVATE
     cairn_trainer cairn_trainer_base cairn_ops_cuda libtorch_cuda cuda_runtime ${CAIRN_NCCL})
+  # PyTorch compiles some kernels at their first use. Version 2.11 opens NVRTC only then, and
+  # NVRTC then cannot find its own builtins. Linked here, it inherits this library's search path.
+  find_library(CAIRN_NVRTC libnvrtc.so.13 REQUIRED
+    HINTS ${NVIDIA_FOLDER}/cu13/lib ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
+  target_link_libraries(cairn_trainer_cuda PRIVATE
+    "-Wl,--push-state,--no-as-needed" ${CAIRN_NVRTC} "-Wl,--pop-state")
   target_link_options(cairn_trainer_cuda PRIVATE LINKER:--no-undefined)
   target_compile_options(cairn_trainer_cuda PRIVATE -O0)
   target_compile_definitions(cairn_trainer_cuda PRIVATE USE_C10D_NCCL)

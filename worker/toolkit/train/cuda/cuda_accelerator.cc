@@ -113,8 +113,12 @@ class CudaAccelerator final : public Accelerator {
     try {
       work();
     } catch (...) {
-      cudaGraph_t unfinished = nullptr;
-      cudaStreamEndCapture(c10::cuda::getCurrentCUDAStream(), &unfinished);
+      // PyTorch's allocator and generator must leave their capturing state too.
+      try {
+        graph->capture_end();
+      } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the first error says more.
+      }
+      pool_ = {};
       throw;
     }
     graph->capture_end();

@@ -7,8 +7,8 @@
 
 #include "worker/toolkit/data/prefetcher.h"
 #include "worker/toolkit/data/sets/loader.h"
+#include "worker/toolkit/train/device/padding.h"
 #include "worker/toolkit/train/input/front_end_step.h"
-#include "worker/toolkit/train/input/padding.h"
 
 namespace cairn::train {
 

@@ -5,7 +5,7 @@
 
 #include "worker/graph/program.h"
 #include "worker/toolkit/data/sets/loader.h"
-#include "worker/toolkit/train/input/padding.h"
+#include "worker/toolkit/train/device/padding.h"
 #include "worker/toolkit/train/interpreter/interpreter.h"
 
 namespace cairn::train {

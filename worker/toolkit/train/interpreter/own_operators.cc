@@ -2,10 +2,12 @@
 
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/stack.h>
 
 #include "absl/cleanup/cleanup.h"
 #include "worker/graph/size_expression.h"
+#include "worker/toolkit/train/device/padding.h"
 #include "worker/toolkit/train/interpreter/fused_operators.h"
 #include "worker/toolkit/train/interpreter/host_twins.h"
 #include "worker/toolkit/train/interpreter/layer_check.h"
@@ -24,6 +26,22 @@ void CheckedBatchNorm(Values& stack) {
               "one value for each channel, but got ",
               x.sizes(), "; leave out sequences this short");
   stack = CallOperator("aten::batch_norm", "", std::move(stack));
+}
+
+// (x, n, dim, norm). cuFFT makes a plan for each number of rows, and PyTorch keeps thousands of
+// them in memory that its allocator knows nothing of. With rounded numbers, a job needs few.
+void RealFftOfCommonSize(Values& stack) {
+  const at::Tensor x = stack[0].toTensor();
+  const bool pads = x.dim() > 1 && x.numel() > 0 && stack[2].toInt() == -1;
+  const int64_t rows = pads ? x.numel() / x.size(-1) : 0;
+  if (pads)
+    stack[0] =
+        at::constant_pad_nd(x.reshape({rows, -1}), {0, 0, 0, RoundToCommonSize(rows) - rows});
+  stack = CallOperator("aten::fft_rfft", "", std::move(stack));
+  if (!pads) return;
+  std::vector<int64_t> shape = x.sizes().vec();
+  shape.back() = -1;
+  stack = {stack[0].toTensor().narrow(0, 0, rows).reshape(shape)};
 }
 
 // ---- Sizes
@@ -123,6 +141,7 @@ Kernel FindOwnOperator(const std::string& op, std::vector<Function> functions, a
     CheckLayerOnCardOnce(op, device);
     return fused;
   }
+  if (op == "aten::fft_rfft" && !device.is_cpu()) return RealFftOfCommonSize;
   if (op == "aten::batch_norm") return CheckedBatchNorm;
   if (op == "aten::item" || op == "aten::_local_scalar_dense") {
     return [](Values& it) { it = {HostTwins::Of(it[0].toTensor()).item()}; };
