@@ -13,6 +13,8 @@ cairn_library(cairn_formats
   FOLDERS binary checkpoints
   SOURCES datasets/feature_folder.cc datasets/ogg_zip.cc
   DEPS cairn_manifest absl::crc32c absl::str_format PkgConfig::LIBZIP ZLIB::ZLIB)
+# The wheel's exporter needs only these two. In a batch they would bring the others' libraries along.
+set_source_files_properties(binary/zip.cc checkpoints/tensor.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # It is a target of its own so that only the programs that use HDF5 load it.
 cairn_library(cairn_hdf

@@ -95,6 +95,7 @@ def test_it_has_the_licences_of_its_libraries(user):
     folder = user.site / "cairn/_libraries/licenses"
     named = set(re.findall(r"^(\S+) \S+: ", (folder / "README.txt").read_text(), re.MULTILINE))
     assert {"libprotobuf", "libonnx", "libabseil", "libhwy", "libstdcxx"} <= named
+    assert "libiconv" not in named  # It is under the LGPL, and the wheel renames symbols.
     # The terms of libstdcxx are those of libgcc too.
     assert [name for name in named if not list(folder.glob(f"{name}/*"))] == ["libgcc"]
 
