@@ -38,6 +38,8 @@ constexpr int kGpuPeriodMs = 500;
 constexpr int kSentinelPeriodMs = 10;
 // A sentinel that has not echoed after this long counts as ended.
 constexpr auto kPatienceWithSentinel = 10min;
+// A notice can end a sentinel while it starts, so one failure does not show that none can start.
+constexpr int kSentinelStarts = 2;
 // How many points and outputs one report takes. Further events wait in their file.
 constexpr int kMostInReport = 50'000;
 
@@ -139,10 +141,16 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
         MakeEnding(v1::OUTCOME_PREEMPTED, "it stopped to go on in an allocation with more time");
   } else if (EndedWithWorker(*result) || result->reason == Result::Reason::kStopped) {
     ending = StopRequest().value_or(ending);
-  } else if (const bool after_notice = EndedAfterNotice(*result);
-             after_notice || ending.outcome() == v1::OUTCOME_ERROR) {
-    if (after_notice)
-      ending = MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm signalled the steps of its allocation");
+  } else if (OutlivedSentinel(*result)) {
+    // The job may have ended the sentinel itself, and would then do so in every attempt. The server
+    // limits how many attempts in a row may be lost, and sets no such limit on preemptions.
+    ending = EndingIfAllocationEnds().value_or(MakeEnding(
+        v1::OUTCOME_WORKER_LOST,
+        "the step cairn-sentinel was signalled or killed, so the job's own steps may have been cut "
+        "short; if the job does that itself, with scancel or by killing every srun, have it signal "
+        "only its own step, or start the worker with srun, so that it needs no sentinel"));
+    ending = StopRequest().value_or(ending);
+  } else if (ending.outcome() == v1::OUTCOME_ERROR) {
     ending = StopRequest().value_or(ending);
   } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
     if (const std::optional<v1::Ending> changed = CheckInputsAgain()) {
@@ -162,8 +170,9 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
 // state and exited with 0, finished.
 bool Attempt::EndedWithWorker(const Result& result) {
   if (result.reason != Result::Reason::kExited) return false;
+  const bool has_steps = sentinel_ && sentinel_->is_in_place();
   // Under `cairn run` the options name no allocation, even inside one.
-  const bool in_allocation = !EnvironmentVariable("SLURM_JOB_ID").empty();
+  const bool in_allocation = has_steps || !EnvironmentVariable("SLURM_JOB_ID").empty();
   std::chrono::duration<double> patience = 250ms;
   if (result.got_sigterm != 0) {
     patience = 5s;
@@ -171,15 +180,27 @@ bool Attempt::EndedWithWorker(const Result& result) {
     return false;
   } else if (result.wait_status != 0) {
     patience = 1s;
-  } else if (!sentinel_ || !sentinel_->is_in_place()) {
+  } else if (!has_steps) {
     patience = std::min(patience, std::chrono::duration<double>(result.seconds / 10));
   }
   return AwaitStop(patience) && worker_.signalled;
 }
 
-// Whether the job's steps may have left at a signal that this worker never got, in which case the
-// worker drains. Slurm signals one step after another, so this comes after EndedWithWorker's wait.
-bool Attempt::EndedAfterNotice(const Result& result) {
+// Returns an ending if the job cannot get its sentinel. None of its steps has begun by then.
+std::optional<v1::Ending> Attempt::AdvanceSentinel() {
+  const absl::Status status = sentinel_->Advance();
+  // When an allocation ends, the sentinel may hear of it before the worker does.
+  if (status.ok() || AwaitStop(1s)) return std::nullopt;
+  if (++failed_sentinel_starts_ < kSentinelStarts) return std::nullopt;
+  return EndingIfAllocationEnds().value_or(MakeEnding(
+      v1::OUTCOME_ERROR,
+      absl::StrCat("its worker could not start the step that listens for Slurm's signals (",
+                   status.message(), "); start the worker with srun, so that it needs none")));
+}
+
+// If so, the job's steps may have left at a signal that this worker never got. Slurm signals one
+// step after another, so this comes after EndedWithWorker's wait.
+bool Attempt::OutlivedSentinel(const Result& result) {
   if (result.reason != Result::Reason::kExited || !sentinel_ || !sentinel_->is_in_place())
     return false;
   sentinel_->Ask();
@@ -189,9 +210,26 @@ bool Attempt::EndedAfterNotice(const Result& result) {
     if (*has_echoed) return false;
     if (StopRequest()) return true;
   }
+  return true;
+}
+
+// Returns an ending if the end of the allocation explains why a sentinel has gone, in which case
+// the worker drains.
+std::optional<v1::Ending> Attempt::EndingIfAllocationEnds() {
+  if (std::optional<v1::Ending> stop = StopRequest()) return stop;
+  v1::Ending ending;
+  if (IsBeingPreempted(job_)) {
+    ending = MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm preempted its allocation");
+  } else if (worker_.options.seconds_left && IsLateInAllocation()) {
+    ending = MakeEnding(v1::OUTCOME_PREEMPTED, "its allocation was signalled near its end");
+    // The server limits how often a job that saves nothing may meet a deadline.
+    ending.set_at_deadline(true);
+  } else {
+    return std::nullopt;
+  }
   // `cairn run` has no later worker to leave its jobs to, and would wait for one for ever.
   if (!worker_.options.embedded) worker_.allocation_is_ending = true;
-  return true;
+  return ending;
 }
 
 // RETURNN interrupts itself when Slurm leaves no time for another epoch. That counts only if the
@@ -247,7 +285,7 @@ absl::Status Attempt::Launch(std::unique_ptr<SupervisorLink>& link) {
       order.processes,
       Prepare(worker_.store, job_, {}, stager_ ? stager_->local_copies() : LocalCopies()));
   program_ = order.processes[0].argv[0];
-  if (MayMissNotice()) sentinel_.emplace(StepMarkFile(worker_.store, job_));
+  if (MayMissNotice(job_)) sentinel_.emplace(job_, StepMarkFile(worker_.store, job_));
   if (job_.node() == 0) {
     events_.emplace(order.processes[0].events, order.processes[0].log,
                     TakenFile(worker_.store, job_), job_, keeper_);
@@ -329,12 +367,7 @@ int Attempt::CheckHealth(int timeout_ms) {
     within(kGpuPeriodMs);
   }
   if (sentinel_ && !sentinel_->is_in_place() && !StopRequest()) {
-    if (const absl::Status status = sentinel_->Advance(); !status.ok()) {
-      ending = MakeEnding(
-          v1::OUTCOME_ERROR,
-          absl::StrCat("its worker could not start the step that listens for Slurm's signals (",
-                       status.message(), "); start the worker with srun, so that it needs none"));
-    }
+    if (!ending) ending = AdvanceSentinel();
     within(sentinel_->is_starting() ? kSentinelPeriodMs : kLookAgainMs);
   }
   if (ending && !StopRequest()) Stop(*ending, worker_.options.grace_seconds);

@@ -76,7 +76,9 @@ class Attempt {
   std::optional<v1::Ending> StopRequest();
   bool AwaitStop(std::chrono::duration<double> time);
   bool EndedWithWorker(const supervisor::Result& result);
-  bool EndedAfterNotice(const supervisor::Result& result);
+  std::optional<v1::Ending> AdvanceSentinel();
+  bool OutlivedSentinel(const supervisor::Result& result);
+  std::optional<v1::Ending> EndingIfAllocationEnds();
   bool WantsLongerAllocation(const supervisor::Result& result) const;
 
   WorkerState& worker_;
@@ -89,6 +91,7 @@ class Attempt {
   std::unique_ptr<GpuMonitor::Tenancy> gpus_;
   std::optional<StallWatch> stalls_;
   std::optional<Sentinel> sentinel_;  // If the worker may miss Slurm's signals.
+  int failed_sentinel_starts_ = 0;
   Sightings sightings_;
   v1::Report report_;                  // What has not been posted yet.
   std::optional<v1::Ending> aborted_;  // Set if the worker has ended it for a fault.

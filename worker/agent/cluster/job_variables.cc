@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "storage/files/process.h"
 #include "worker/agent/cluster/gang_network.h"
+#include "worker/agent/common/assignment.h"
 
 namespace cairn::worker {
 namespace {
@@ -78,7 +79,7 @@ bool IsAboutWorkersLaunch(std::string_view name) {
 
 void AddClusterVariables(const v1::Assignment& job, std::map<std::string, std::string>& variables) {
   const bool spans_nodes = job.needs().nodes() > 1;
-  if (!EnvironmentVariable("SLURM_JOB_ID").empty()) {
+  if (!AllocationOf(job).empty()) {
     // A step would wait for the cpus that the worker's step, or another job's, already has.
     variables.emplace("SLURM_OVERLAP", "1");
     if (!spans_nodes) KeepStepsOnThisNode(variables);

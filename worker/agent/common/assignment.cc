@@ -1,5 +1,6 @@
 #include "worker/agent/common/assignment.h"
 
+#include "absl/strings/strip.h"
 #include "base/environment.h"
 #include "proto/spec/kinds/kinds.h"
 #include "proto/workspace/workspace.h"
@@ -12,6 +13,14 @@ bool MayShareFiles(const v1::Assignment& job) {
   return kind.ok() && !(*kind)->runs_users_code;
 }
 
+std::string AllocationOf(const v1::Assignment& job) {
+  if (job.environment().empty()) return EnvironmentVariable("SLURM_JOB_ID");
+  for (std::string_view entry : job.environment()) {
+    if (absl::ConsumePrefix(&entry, "SLURM_JOB_ID=")) return std::string(entry);
+  }
+  return "";
+}
+
 fs::path TraceFile(const fs::path& store, const v1::Assignment& job) {
   return store / (AttemptPaths(job.key().job_id(), job.key().number()).stem + ".trace");
 }
@@ -22,7 +31,7 @@ fs::path TakenFile(const fs::path& store, const v1::Assignment& job) {
 
 fs::path StepMarkFile(const fs::path& store, const v1::Assignment& job) {
   const AttemptPaths paths(job.key().job_id(), job.key().number(), FirstRank(job));
-  return store / (paths.stem + "." + EnvironmentVariable("SLURM_JOB_ID") + hooks::kStepMarkEnding);
+  return store / (paths.stem + "." + AllocationOf(job) + hooks::kStepMarkEnding);
 }
 
 std::vector<const v1::ExpectedOutput*> FileOutputs(const v1::Assignment& job) {

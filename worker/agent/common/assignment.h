@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "cairn/v1/worker.pb.h"
@@ -17,6 +18,10 @@ inline uint32_t FirstRank(const v1::Assignment& job) { return job.node() * Local
 // Built-in jobs never change a file once they have handed it over, so theirs are linked. A user's
 // command or function might, so its files are copied.
 bool MayShareFiles(const v1::Assignment& job);
+
+// The id of the Slurm job in which the job's `srun` starts steps, or empty. It is the worker's own,
+// unless the job has the environment of another `cairn run` that shares this worker.
+std::string AllocationOf(const v1::Assignment& job);
 
 // Files that exist while an attempt runs. worker/agent/hooks/protocol.h explains them.
 fs::path TraceFile(const fs::path& store, const v1::Assignment& job);

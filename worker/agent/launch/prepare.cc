@@ -167,7 +167,7 @@ std::vector<std::string> Environment(const fs::path& store, const v1::Assignment
   variables[hooks::kTakenVariable] =
       watch && rank == 0 && !MayShareFiles(job) ? TakenFile(store, job) : "";
   variables[hooks::kWorkerVariable] = absl::StrCat(getpid());
-  if (watch && MayMissNotice()) variables[hooks::kStepMarkVariable] = StepMarkFile(store, job);
+  if (watch && MayMissNotice(job)) variables[hooks::kStepMarkVariable] = StepMarkFile(store, job);
   AddGpuVariables(job, variables);
   if (watch && StagesAnything(job))
     variables[hooks::kStagedVariable] = StagedTable(store, job, job.node());

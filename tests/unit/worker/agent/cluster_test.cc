@@ -4,6 +4,7 @@
 #include "worker/agent/cluster/memory_guard.h"
 #include "worker/agent/cluster/script_variables.h"
 #include "worker/agent/cluster/sentinel.h"
+#include "worker/agent/common/assignment.h"
 #include "worker/agent/resources.h"
 
 namespace cairn::worker {
@@ -68,13 +69,37 @@ TEST_F(InAllocation, MemoryIsNotGuardedWhereSlurmDoesNotPoll) {
 }
 
 TEST_F(InAllocation, OnlyAWorkerOutsideTheStepsMayMissNotice) {
-  EXPECT_TRUE(MayMissNotice());
+  EXPECT_TRUE(MayMissNotice(job_));
   SetVariable("SLURM_STEP_ID", "0");
-  EXPECT_FALSE(MayMissNotice());
+  EXPECT_FALSE(MayMissNotice(job_));
   SetVariable("SLURM_STEP_ID", "4294967290");  // The shell of salloc.
-  EXPECT_TRUE(MayMissNotice());
+  EXPECT_TRUE(MayMissNotice(job_));
   SetVariable("SLURM_JOB_ID", nullptr);
-  EXPECT_FALSE(MayMissNotice());
+  EXPECT_FALSE(MayMissNotice(job_));
+}
+
+TEST_F(InAllocation, AJobOfAnotherRunHasThatRunsAllocation) {
+  SetVariable("SLURM_STEP_ID", "0");
+  job_.add_environment("PATH=/bin");
+  EXPECT_EQ(AllocationOf(job_), "");
+  job_.add_environment("SLURM_JOB_ID=42");
+  EXPECT_FALSE(MayMissNotice(job_));
+  job_.set_environment(1, "SLURM_JOB_ID=43");
+  EXPECT_TRUE(MayMissNotice(job_));
+  EXPECT_THAT(StepMarkFile(store_, job_).native(), testing::EndsWith(".43.srun"));
+}
+
+TEST_F(InAllocation, ItIsLateOnlyInTheLastQuarterOfAKnownTime) {
+  const auto is_late = [&](int64_t seconds_gone, int64_t seconds_left) {
+    const int64_t now = std::time(nullptr);
+    SetVariable("SLURM_JOB_START_TIME", std::to_string(now - seconds_gone).c_str());
+    SetVariable("SLURM_JOB_END_TIME", std::to_string(now + seconds_left).c_str());
+    return IsLateInAllocation();
+  };
+  EXPECT_FALSE(is_late(7000, 3000));
+  EXPECT_TRUE(is_late(8000, 2000));
+  SetVariable("SLURM_JOB_START_TIME", nullptr);
+  EXPECT_FALSE(IsLateInAllocation());
 }
 
 }  // namespace
