@@ -139,9 +139,9 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
     worker_.allocation_is_ending = true;
     ending =
         MakeEnding(v1::OUTCOME_PREEMPTED, "it stopped to go on in an allocation with more time");
-  } else if (EndedWithWorker(*result) || result->reason == Result::Reason::kStopped) {
-    ending = StopRequest().value_or(ending);
-  } else if (OutlivedSentinel(*result)) {
+  } else if (const bool was_stopped =
+                 EndedWithWorker(*result) || result->reason == Result::Reason::kStopped;
+             !was_stopped && OutlivedSentinel(*result)) {
     // The job may have ended the sentinel itself, and would then do so in every attempt. The server
     // limits how many attempts in a row may be lost, and sets no such limit on preemptions.
     ending = EndingIfAllocationEnds().value_or(MakeEnding(
@@ -150,7 +150,7 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
         "short; if the job does that itself, with scancel or by killing every srun, have it signal "
         "only its own step, or start the worker with srun, so that it needs no sentinel"));
     ending = StopRequest().value_or(ending);
-  } else if (ending.outcome() == v1::OUTCOME_ERROR) {
+  } else if (was_stopped || ending.outcome() == v1::OUTCOME_ERROR) {
     ending = StopRequest().value_or(ending);
   } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
     if (const std::optional<v1::Ending> changed = CheckInputsAgain()) {
