@@ -163,15 +163,20 @@ def test_floods_and_raw_bytes_harm_nothing(cairn):
     server, worker = cairn.server(), cairn.worker()
     cairn("run", cairn.experiment({"warm": command("sleep 0.1")}))
     before = [memory_of(process.pid) for process in (server, worker)]
+    # The worker notes the long event in the log once that line has ended, so the job's last line
+    # goes before that end.
     flood = (
         'head -c 2200M /dev/zero; head -c 200M /dev/zero >> "$CAIRN_EVENTS"; '
+        r"printf '\n\377\376 end\n'; "
         r"""printf '\n{"event": "error", "message": "bad \377 byte"}\n' >> "$CAIRN_EVENTS"; """
-        r"printf '\n\377\376 end\n'; exit 1"
+        "exit 1"
     )
     cairn("run", cairn.experiment({"loud": command(flood)}), status=1)
     assert cairn.jobs()["loud"]["detail"] == "bad \ufffd byte"
     assert "\ufffd\ufffd end" in cairn.json("info", "loud")["log_tail"]
-    assert cairn("logs", "loud", "-n", 2, text=False).stdout.startswith(b"\xff\xfe end\n")
+    assert cairn("logs", "loud", "-n", 2, text=False).stdout == (
+        b"\xff\xfe end\ncairn: skipped line 1 of $CAIRN_EVENTS: it is longer than 1 MiB\n"
+    )
     assert cairn.count_bytes("logs", "loud") > 2200 << 20
     for process, peak in zip((server, worker), before, strict=True):
         assert memory_of(process.pid) < peak + (32 << 20)
