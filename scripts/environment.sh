@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Creates and enters the build environment. Sourced by ./dev, which sets $root and $build.
+# Creates and enters the build environment. Whoever sources it sets $root and $build.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/cairn
 

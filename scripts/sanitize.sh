@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # `./dev test sanitize`: the server's, worker's and kernels' tests under sanitizers, each set in a
-# build folder of its own. Sourced by ./dev.
+# build folder of its own. Sourced by tests.sh.
 
 # Usage: run_sanitized FOLDER_NAME SANITIZERS RUNTIME
 run_sanitized() (
