@@ -36,10 +36,6 @@ constexpr int kLongestSourcePeriodMs = 2000;
 constexpr int kGpuPeriodMs = 500;
 // How soon a job's first `srun` goes on once its sentinel has started.
 constexpr int kSentinelPeriodMs = 10;
-// A sentinel that has not echoed after this long counts as ended.
-constexpr auto kPatienceWithSentinel = 10min;
-// A notice can end a sentinel while it starts, so one failure does not show that none can start.
-constexpr int kSentinelStarts = 2;
 // How many points and outputs one report takes. Further events wait in their file.
 constexpr int kMostInReport = 50'000;
 
@@ -130,39 +126,35 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
   if (!result) {
     return StopRequest().value_or(MakeEnding(v1::OUTCOME_WORKER_LOST, "its supervisor was killed"));
   }
-
-  v1::Ending ending =
-      JudgeResult(*result, job_, worker_.store, !worker_.options.allocation.empty());
-  if (aborted_) {
-    ending = *aborted_;
-  } else if (WantsLongerAllocation(*result)) {
-    worker_.allocation_is_ending = true;
-    ending =
-        MakeEnding(v1::OUTCOME_PREEMPTED, "it stopped to go on in an allocation with more time");
-  } else if (const bool was_stopped =
-                 EndedWithWorker(*result) || result->reason == Result::Reason::kStopped;
-             !was_stopped && OutlivedSentinel(*result)) {
-    // The job may have ended the sentinel itself, and would then do so in every attempt. The server
-    // limits how many attempts in a row may be lost, and sets no such limit on preemptions.
-    ending = EndingIfAllocationEnds().value_or(MakeEnding(
-        v1::OUTCOME_WORKER_LOST,
-        "the step cairn-sentinel was signalled or killed, so the job's own steps may have been cut "
-        "short; if the job does that itself, with scancel or by killing every srun, have it signal "
-        "only its own step, or start the worker with srun, so that it needs no sentinel"));
-    ending = StopRequest().value_or(ending);
-  } else if (was_stopped || ending.outcome() == v1::OUTCOME_ERROR) {
-    ending = StopRequest().value_or(ending);
-  } else if (ending.outcome() == v1::OUTCOME_SUCCEEDED) {
-    if (const std::optional<v1::Ending> changed = CheckInputsAgain()) {
-      ending = *changed;
-    } else if (const absl::Status collected = CollectOutputs(); !collected.ok()) {
-      ending = MakeEnding(v1::OUTCOME_ERROR, collected.message());
-    }
-  }
+  v1::Ending ending = Judge(*result);
   ending.set_seconds(result->seconds);
   ending.set_cpu_seconds(result->cpu_seconds);
   ending.set_peak_memory_bytes(result->peak_memory_bytes);
   return ending;
+}
+
+// What the worker has seen goes before the exit status. Outputs are collected only if nothing
+// speaks against a success.
+v1::Ending Attempt::Judge(const Result& result) {
+  const v1::Ending by_status =
+      JudgeResult(result, job_, worker_.store, !worker_.options.allocation.empty());
+  if (aborted_) return *aborted_;
+  if (WantsLongerAllocation(result)) {
+    worker_.allocation_is_ending = true;
+    return MakeEnding(v1::OUTCOME_PREEMPTED, "it stopped to go on in an allocation with more time");
+  }
+  if (EndedWithWorker(result) || result.reason == Result::Reason::kStopped)
+    return StopRequest().value_or(by_status);
+  // Slurm signals one step after another, so this comes after EndedWithWorker's wait.
+  if (sentinel_ && result.reason == Result::Reason::kExited) {
+    if (const std::optional<v1::Ending> signalled = sentinel_->EndingIfSignalled())
+      return StopRequest().value_or(*signalled);
+  }
+  if (by_status.outcome() == v1::OUTCOME_ERROR) return StopRequest().value_or(by_status);
+  if (by_status.outcome() != v1::OUTCOME_SUCCEEDED) return by_status;
+  if (const std::optional<v1::Ending> changed = CheckInputsAgain()) return *changed;
+  const absl::Status collected = CollectOutputs();
+  return collected.ok() ? by_status : MakeEnding(v1::OUTCOME_ERROR, collected.message());
 }
 
 // Slurm ends an allocation by signalling each of its processes, as systemd does with a service, so
@@ -184,52 +176,6 @@ bool Attempt::EndedWithWorker(const Result& result) {
     patience = std::min(patience, std::chrono::duration<double>(result.seconds / 10));
   }
   return AwaitStop(patience) && worker_.signalled;
-}
-
-// Returns an ending if the job cannot get its sentinel. None of its steps has begun by then.
-std::optional<v1::Ending> Attempt::AdvanceSentinel() {
-  const absl::Status status = sentinel_->Advance();
-  // When an allocation ends, the sentinel may hear of it before the worker does.
-  if (status.ok() || AwaitStop(1s)) return std::nullopt;
-  if (++failed_sentinel_starts_ < kSentinelStarts) return std::nullopt;
-  return EndingIfAllocationEnds().value_or(MakeEnding(
-      v1::OUTCOME_ERROR,
-      absl::StrCat("its worker could not start the step that listens for Slurm's signals (",
-                   status.message(), "); start the worker with srun, so that it needs none")));
-}
-
-// If so, the job's steps may have left at a signal that this worker never got. Slurm signals one
-// step after another, so this comes after EndedWithWorker's wait.
-bool Attempt::OutlivedSentinel(const Result& result) {
-  if (result.reason != Result::Reason::kExited || !sentinel_ || !sentinel_->is_in_place())
-    return false;
-  sentinel_->Ask();
-  for (const auto deadline = Clock::now() + kPatienceWithSentinel; Clock::now() < deadline;) {
-    const absl::StatusOr<bool> has_echoed = sentinel_->AwaitEcho(1s);
-    if (!has_echoed.ok()) break;
-    if (*has_echoed) return false;
-    if (StopRequest()) return true;
-  }
-  return true;
-}
-
-// Returns an ending if the end of the allocation explains why a sentinel has gone, in which case
-// the worker drains.
-std::optional<v1::Ending> Attempt::EndingIfAllocationEnds() {
-  if (std::optional<v1::Ending> stop = StopRequest()) return stop;
-  v1::Ending ending;
-  if (IsBeingPreempted(job_)) {
-    ending = MakeEnding(v1::OUTCOME_PREEMPTED, "Slurm preempted its allocation");
-  } else if (worker_.options.seconds_left && IsLateInAllocation()) {
-    ending = MakeEnding(v1::OUTCOME_PREEMPTED, "its allocation was signalled near its end");
-    // The server limits how often a job that saves nothing may meet a deadline.
-    ending.set_at_deadline(true);
-  } else {
-    return std::nullopt;
-  }
-  // `cairn run` has no later worker to leave its jobs to, and would wait for one for ever.
-  if (!worker_.options.embedded) worker_.allocation_is_ending = true;
-  return ending;
 }
 
 // RETURNN interrupts itself when Slurm leaves no time for another epoch. That counts only if the
@@ -285,7 +231,12 @@ absl::Status Attempt::Launch(std::unique_ptr<SupervisorLink>& link) {
       order.processes,
       Prepare(worker_.store, job_, {}, stager_ ? stager_->local_copies() : LocalCopies()));
   program_ = order.processes[0].argv[0];
-  if (MayMissNotice(job_)) sentinel_.emplace(job_, StepMarkFile(worker_.store, job_));
+  if (MayMissNotice(job_)) {
+    sentinel_.emplace(job_, StepMarkFile(worker_.store, job_), worker_.options,
+                      worker_.allocation_is_ending, [this](std::chrono::seconds time) {
+                        return AwaitStop(time) ? StopRequest() : std::nullopt;
+                      });
+  }
   if (job_.node() == 0) {
     events_.emplace(order.processes[0].events, order.processes[0].log,
                     TakenFile(worker_.store, job_), job_, keeper_);
@@ -367,7 +318,7 @@ int Attempt::CheckHealth(int timeout_ms) {
     within(kGpuPeriodMs);
   }
   if (sentinel_ && !sentinel_->is_in_place() && !StopRequest()) {
-    if (!ending) ending = AdvanceSentinel();
+    if (!ending) ending = sentinel_->Advance();
     within(sentinel_->is_starting() ? kSentinelPeriodMs : kLookAgainMs);
   }
   if (ending && !StopRequest()) Stop(*ending, worker_.options.grace_seconds);

@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "worker/agent/cluster/memory_guard.h"
-#include "worker/agent/cluster/sentinel.h"
+#include "worker/agent/cluster/sentinel_watch.h"
 #include "worker/agent/common/mailbox.h"
 #include "worker/agent/common/options.h"
 #include "worker/agent/gpus/monitor.h"
@@ -75,10 +75,8 @@ class Attempt {
   std::optional<v1::Ending> CheckInputsAgain();
   std::optional<v1::Ending> StopRequest();
   bool AwaitStop(std::chrono::duration<double> time);
+  v1::Ending Judge(const supervisor::Result& result);
   bool EndedWithWorker(const supervisor::Result& result);
-  std::optional<v1::Ending> AdvanceSentinel();
-  bool OutlivedSentinel(const supervisor::Result& result);
-  std::optional<v1::Ending> EndingIfAllocationEnds();
   bool WantsLongerAllocation(const supervisor::Result& result) const;
 
   WorkerState& worker_;
@@ -90,8 +88,7 @@ class Attempt {
   std::optional<Stager> stager_;           // If it stages anything.
   std::unique_ptr<GpuMonitor::Tenancy> gpus_;
   std::optional<StallWatch> stalls_;
-  std::optional<Sentinel> sentinel_;  // If the worker may miss Slurm's signals.
-  int failed_sentinel_starts_ = 0;
+  std::optional<SentinelWatch> sentinel_;  // If the worker may miss Slurm's signals.
   Sightings sightings_;
   v1::Report report_;                  // What has not been posted yet.
   std::optional<v1::Ending> aborted_;  // Set if the worker has ended it for a fault.
