@@ -1,6 +1,5 @@
-// `cairn info`, `cairn why` and `cairn diff`: the calls that look closely at one job or two.
+// `cairn info` and `cairn why`: the calls that look closely at one job.
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "base/status.h"
 #include "base/units.h"
 #include "server/service/calls/calls.h"
@@ -19,12 +18,6 @@ using Reasons = std::vector<std::string>;
 
 constexpr size_t kMostReasons = 10;
 constexpr size_t kMostCurves = 100;
-
-absl::StatusOr<spec::Recipe> RecipeAsNamed(const Ledger& ledger, const Named& named) {
-  CAIRN_ASSIGN_OR_RETURN(spec::Recipe recipe, ledger.RecipeOf(named.job));
-  if (named.length > 0) recipe.params[recipe.kind->length_param] = named.length;
-  return recipe;
-}
 
 v1::Attempt AttemptMessage(const Ledger& ledger, const db::Attempt& attempt) {
   v1::Attempt message;
@@ -45,32 +38,6 @@ v1::Attempt AttemptMessage(const Ledger& ledger, const db::Attempt& attempt) {
   AddSources(ledger.graph().sources(attempt.sources), *message.mutable_sources());
   if (const auto usage = UsageOf(ledger, attempt)) *message.mutable_usage() = *usage;
   return message;
-}
-
-// What a job's result was made in, or else what its last attempt ran in.
-class LatestSoftware {
- public:
-  void Look(const Ledger& ledger, core::JobIndex index) {
-    const core::Job& job = ledger.graph().job(index);
-    id_ = job.id.ToHex();
-    attempt_ =
-        job.history().finished.empty() ? job.history().last_attempt : job.history().result_attempt;
-    json_ = db::ReadSoftware(ledger.db, index)[attempt_];
-  }
-
-  // It may read a file, so it is not for the engine's thread.
-  std::optional<v1::Software> Get(const Store& store) const {
-    return json_.empty() ? SoftwareInProvenance(store, id_, attempt_) : ParseSoftware(json_);
-  }
-
- private:
-  std::string id_;
-  uint32_t attempt_ = 0;
-  std::string json_;
-};
-
-bool CountsEnvironmentsContent(const spec::Recipe& recipe) {
-  return recipe.environment != nullptr && recipe.environment->id.empty();
 }
 
 absl::Status DescribeJob(const Ledger& ledger, const Named& named, const Edits& edits,
@@ -218,39 +185,6 @@ Reasons ReasonsFor(const Ledger& ledger, const Summarizer& summarize, const Name
   }
 }
 
-void AddSettingDifferences(const spec::Settings& first, const spec::Settings& second,
-                           v1::DiffResponse& response) {
-  const spec::Json a = spec::Json::parse(first.Serialize());
-  const spec::Json b = spec::Json::parse(second.Serialize());
-  for (const auto& [name, value] : a.items()) {
-    if (value == b[name] || name == "checkpoints") continue;  // That follows from the kind.
-    if (name == "staged_inputs" && value.size() == b[name].size()) continue;  // Or from the inputs.
-    if (name == "gpu_share" && first.gpu != second.gpu) continue;             // They show as one.
-    v1::Difference& difference = *response.add_differences();
-    // As an experiment file spells them.
-    if (name == "gpu" || name == "gpu_share") {
-      const auto cards = [](const spec::Settings& it) {
-        return absl::StrCat(static_cast<double>(it.gpu) * it.gpu_share / spec::Settings::kWholeGpu);
-      };
-      difference.set_field("needs.gpu");
-      difference.set_first(cards(first));
-      difference.set_second(cards(second));
-      continue;
-    }
-    const bool is_size = name.ends_with("memory_bytes"), is_time = name.ends_with("_ms");
-    const auto text = [&](const spec::Json& number) {
-      if (name == "staged_inputs") return absl::StrCat(number.size());
-      if (number == 0 || !(is_size || is_time)) return number.dump();
-      return spec::Json(is_size ? FormatBytes(number) : FormatSeconds(number.get<double>() / 1000))
-          .dump();
-    };
-    const std::string field = absl::StrReplaceAll(name, {{"memory_bytes", "mem"}, {"_ms", ""}});
-    difference.set_field(name == "retries" || name == "priority" ? name : "needs." + field);
-    difference.set_first(text(value));
-    difference.set_second(text(b[name]));
-  }
-}
-
 }  // namespace
 
 absl::Status GetJob(Engine& engine, const v1::GetJobRequest& request,
@@ -283,44 +217,6 @@ absl::Status Explain(Engine& engine, const v1::ExplainRequest& request,
       response.add_reasons(std::move(reason));
     return absl::OkStatus();
   });
-}
-
-absl::Status Diff(Engine& engine, const v1::DiffRequest& request, v1::DiffResponse& response) {
-  const Edits edits = FindEdits(engine, std::vector{request.first(), request.second()});
-  LatestSoftware first_software;
-  LatestSoftware second_software;
-  bool first_counts = false;
-  bool second_counts = false;
-  CAIRN_RETURN_IF_ERROR(engine.Read([&](Ledger& ledger) -> absl::Status {
-    CAIRN_ASSIGN_OR_RETURN(const Named first, FindJob(ledger, request.first()));
-    CAIRN_ASSIGN_OR_RETURN(const Named second, FindJob(ledger, request.second()));
-    CAIRN_ASSIGN_OR_RETURN(const spec::Recipe first_recipe, RecipeAsNamed(ledger, first));
-    CAIRN_ASSIGN_OR_RETURN(const spec::Recipe second_recipe, RecipeAsNamed(ledger, second));
-    const Summarizer summarize(ledger, edits);
-    *response.mutable_first() = summarize(first);
-    *response.mutable_second() = summarize(second);
-    const auto namer = [&](const std::string& id) { return NameForId(ledger, id); };
-    for (const spec::FieldDifference& field : Compare(first_recipe, second_recipe, namer)) {
-      v1::Difference& difference = *response.add_differences();
-      difference.set_field(field.field);
-      difference.set_first(field.first.json);
-      difference.set_second(field.second.json);
-      difference.set_hashed(field.hashed);
-    }
-    const core::Graph& graph = ledger.graph();
-    if (first.name && second.name) {
-      AddSettingDifferences(graph.settings(graph.name(*first.name).settings),
-                            graph.settings(graph.name(*second.name).settings), response);
-    }
-    first_software.Look(ledger, first.job);
-    second_software.Look(ledger, second.job);
-    first_counts = CountsEnvironmentsContent(first_recipe);
-    second_counts = CountsEnvironmentsContent(second_recipe);
-    return absl::OkStatus();
-  }));
-  AddSoftwareDifferences({first_software.Get(engine.store()), first_counts},
-                         {second_software.Get(engine.store()), second_counts}, response);
-  return absl::OkStatus();
 }
 
 }  // namespace cairn::server

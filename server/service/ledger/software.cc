@@ -99,6 +99,18 @@ std::optional<v1::Software> SoftwareInProvenance(const Store& store, const std::
   return std::nullopt;
 }
 
+void LatestSoftware::Look(const Ledger& ledger, core::JobIndex index) {
+  const core::Job& job = ledger.graph().job(index);
+  id_ = job.id.ToHex();
+  attempt_ =
+      job.history().finished.empty() ? job.history().last_attempt : job.history().result_attempt;
+  json_ = db::ReadSoftware(ledger.db, index)[attempt_];
+}
+
+std::optional<v1::Software> LatestSoftware::Get(const Store& store) const {
+  return json_.empty() ? SoftwareInProvenance(store, id_, attempt_) : ParseSoftware(json_);
+}
+
 void AddSoftwareDifferences(const ComparedSoftware& first, const ComparedSoftware& second,
                             v1::DiffResponse& response) {
   // If nothing is known of one job, every package of the other would be a difference, so they are

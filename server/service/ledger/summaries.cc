@@ -54,6 +54,12 @@ std::string AddressOf(const Ledger& ledger, core::JobIndex job) {
   return record.names.empty() ? record.id.ToHex().substr(0, 12) : DisplayName(ledger, job);
 }
 
+absl::StatusOr<spec::Recipe> RecipeAsNamed(const Ledger& ledger, const Named& named) {
+  CAIRN_ASSIGN_OR_RETURN(spec::Recipe recipe, ledger.RecipeOf(named.job));
+  if (named.length > 0) recipe.params[recipe.kind->length_param] = named.length;
+  return recipe;
+}
+
 std::string NameForId(const Ledger& ledger, const std::string& id) {
   const auto job = ledger.graph().FindJob(core::JobId::FromHex(id).value_or(core::JobId{}));
   if (!job) return id.substr(0, 12);

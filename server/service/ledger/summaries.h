@@ -22,6 +22,8 @@ std::string StateText(core::State state);
 std::string OutcomeText(db::Outcome outcome);
 
 core::State StateOf(const Ledger& ledger, const Named& named);
+// The job's recipe, with the number of epochs that this name asks for.
+absl::StatusOr<spec::Recipe> RecipeAsNamed(const Ledger& ledger, const Named& named);
 
 // Why the output that `use` names is not there, as in "needs train.model_dir, but train failed".
 std::string DescribeUnmet(const Ledger& ledger, const core::Use& use);

@@ -138,6 +138,27 @@ def test_diff_spells_needs_as_experiment_files_do(cairn):
     assert (found["needs.mem"], found["needs.time"]) == ('"2G"', '"2h00m"')
 
 
+def test_diff_shows_each_setting(cairn):
+    needs = {"cpu": 3, "gpu": 2, "gpu_mem": "8G", "labels": ["a100"], "mem": "1G", "stage": True}
+    needs |= {"min_time": "1h", "silence": "2h", "time": "3h"}
+    jobs = {"a": command("true"), "b": command(":", needs=needs, retries=4, priority=-5)}
+    cairn("submit", cairn.experiment(jobs))
+    differences = cairn.json("diff", "a", "b")["differences"]
+    assert [(d["field"], d["first"], d["second"]) for d in differences if not d["hashed"]] == [
+        ("needs.cpu", "1", "3"),
+        ("needs.gpu", "0", "2"),
+        ("needs.gpu_mem", "0", '"8G"'),
+        ("needs.labels", "[]", '["a100"]'),
+        ("needs.mem", "0", '"1G"'),
+        ("needs.min_time", "0", '"1h00m"'),
+        ("priority", "0", "-5"),
+        ("retries", "0", "4"),
+        ("needs.silence", "0", '"2h00m"'),
+        ("needs.stage", "false", "true"),
+        ("needs.time", "0", '"3h00m"'),
+    ]
+
+
 def test_watching_on_a_terminal_redraws_in_place(cairn):
     cairn.server(), cairn.worker()
     cairn("submit", cairn.experiment({"a": command(until_exists("go"))}))
