@@ -51,6 +51,7 @@ LossDeclaration DeclareCtc() {
                                        loss);
           },
       .transcribes = true,
+      .has_ctc_outputs = true,
   };
 }
 
@@ -203,6 +204,7 @@ LossDeclaration DeclarePythonStep() {
                                "of cairn.Loss"),
                         PythonFolder()}),
       .transcribes = true,
+      .has_ctc_outputs = true,
       .takes_alignments = true,
   };
 }

@@ -29,6 +29,9 @@ struct LossDeclaration {
   LossScores (*scores)(const Json& loss) = nullptr;
   // Whether a greedy search turns the model's outputs into text, so that `dev_wer` can be set.
   bool transcribes = false;
+  // Whether the model scores each label and a blank in each frame, so that CTC's search also suits
+  // the scores that a `forward` job has stored.
+  bool has_ctc_outputs = false;
   // Whether it can learn from labels of the type `alignments`.
   bool takes_alignments = false;
   // Further rules, if it has any. It gets all of the training's parameters, as Kind::check does.

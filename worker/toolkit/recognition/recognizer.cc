@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "base/status.h"
 #include "proto/spec/struct_json.h"
+#include "proto/spec/training/losses.h"
 #include "storage/formats/text/text_file.h"
 #include "worker/toolkit/data/labels/label_text.h"
 
@@ -50,8 +51,7 @@ bool IsOverLabels(const LmFile& lm, const data::Lexicon* lexicon) {
 
 std::optional<search::FrameTopology> FrameTopologyOf(const params::Loss& loss,
                                                      const data::Vocabulary& labels) {
-  if (std::holds_alternative<params::CtcLoss>(loss) ||
-      std::holds_alternative<params::PythonLoss>(loss))
+  if (spec::FindLoss({{"type", params::TypeOf(loss)}})->has_ctc_outputs)
     return search::FrameTopology{.filler = labels.blank_index()};
   const auto* hmm = std::get_if<params::FullSumLoss>(&loss);
   if (hmm == nullptr) return std::nullopt;
