@@ -12,6 +12,8 @@ import numpy as np
 from harness import ROOT
 
 PROGRAMS = Path(shutil.which("cairn-task") or ROOT / "build/bin/cairn-task").parent
+# The variable under which a job's GPU is the device of tests/stand_in.
+STAND_IN = {"CAIRN_ACCELERATOR": str(PROGRAMS.parent / "tests/lib/libcairn_stand_in.so")}
 
 
 class Job:

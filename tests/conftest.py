@@ -1,6 +1,7 @@
 import subprocess
 
 import pytest
+from by_hand import STAND_IN
 from gpu_driver import Driver
 from harness import Cairn
 
@@ -24,6 +25,22 @@ def driver(tmp_path):
 def nvml(driver):
     """The environment variables under which programs find that stand-in."""
     return driver.env
+
+
+@pytest.fixture(scope="module")
+def stand_in(tmp_path_factory):
+    """The variables under which a job's GPU is the stand-in, with a cache of the module's own."""
+    return STAND_IN | {"XDG_CACHE_HOME": tmp_path_factory.mktemp("cache")}
+
+
+@pytest.fixture(scope="module", params=["stand-in", "cuda"])
+def card(request, stand_in):
+    """The variables under which a job gets the stand-in, and then a real card."""
+    if request.param == "stand-in":
+        return stand_in
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a GPU, and a build with CUDA")
+    return {}
 
 
 @pytest.fixture

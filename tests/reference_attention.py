@@ -6,7 +6,7 @@ import json
 import pytest
 import reference_model
 import torch
-from by_hand import PROGRAMS, Attempts, Job, read_lines, read_scores
+from by_hand import STAND_IN, Attempts, Job, read_lines, read_scores
 from torch import nn
 from torch.nn import functional as F
 
@@ -242,8 +242,10 @@ def assert_updates_equal_pytorch(folder, params, train, dev, updates=3, ranks=1)
 def assert_accelerator_equals_cpu(folder, params):
     """On the stand-in, where batches are padded further and steps are replayed."""
     params = params | {"optimizer": {"type": "adam", "epsilon": 1e-3}, "num_epochs": 3}
-    variables = {"CAIRN_ACCELERATOR": PROGRAMS.parent / "tests/lib/libcairn_stand_in.so"}
-    variables |= {"XDG_CACHE_HOME": folder.parent, "CAIRN_STAND_IN_TRACE": folder / "trace"}
+    variables = STAND_IN | {
+        "XDG_CACHE_HOME": folder.parent,
+        "CAIRN_STAND_IN_TRACE": folder / "trace",
+    }
     jobs = [Job(folder / str(gpu), "train", **params, gpu=gpu, env=variables) for gpu in (0, 1)]
     weights = [torch.load(job.ok() / "checkpoint.pt")["model"] for job in jobs]
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-4)

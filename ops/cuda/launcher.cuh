@@ -64,13 +64,25 @@ struct Warp {
   __device__ static void Fail(const char* message) { __assert_fail(message, "", 0, "cairn"); }
 };
 
+// Calls visit(i) for each i below `count`, spread over all threads of the grid.
+template <typename Visit>
+__device__ void ForAll(int64_t count, Visit visit) {
+  const int64_t threads = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += threads)
+    visit(i);
+}
+
+// The same with a whole warp for each.
+template <typename Visit>
+__device__ void ForAllRows(int64_t rows, Visit visit) {
+  const int64_t warps = blockDim.x / kWarp;
+  for (int64_t row = blockIdx.x * warps + threadIdx.x / kWarp; row < rows; row += gridDim.x * warps)
+    visit(row);
+}
+
 template <typename Body>
 __global__ void RowKernel(int64_t rows, Body body) {
-  const int64_t warps = blockDim.x / kWarp;
-  for (int64_t row = blockIdx.x * warps + threadIdx.x / kWarp; row < rows;
-       row += gridDim.x * warps) {
-    body(row, Warp());
-  }
+  ForAllRows(rows, [&](int64_t row) { body(row, Warp()); });
 }
 
 struct LaunchShape {

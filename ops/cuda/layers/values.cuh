@@ -8,6 +8,8 @@
 
 namespace cairn::ops::layers {
 
+using cuda::ForAll;
+using cuda::ForAllRows;
 using cuda::kWarp;
 using cuda::SharedMemory;
 using cuda::Warp;
@@ -101,21 +103,5 @@ class DropoutFactors {
   unsigned threshold_;
   float factor_;
 };
-
-// Calls visit(i) for each i below `count`, spread over all threads of the grid.
-template <typename Visit>
-__device__ void ForAll(int64_t count, Visit visit) {
-  const int64_t threads = int64_t{gridDim.x} * blockDim.x;
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += threads)
-    visit(i);
-}
-
-// The same with a whole warp for each.
-template <typename Visit>
-__device__ void ForAllRows(int64_t rows, Visit visit) {
-  const int64_t warps = blockDim.x / kWarp;
-  for (int64_t row = blockIdx.x * warps + threadIdx.x / kWarp; row < rows; row += gridDim.x * warps)
-    visit(row);
-}
 
 }  // namespace cairn::ops::layers

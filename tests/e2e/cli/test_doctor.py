@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from by_hand import PROGRAMS, toy_speech, write_features
+from by_hand import PROGRAMS, STAND_IN, toy_speech, write_features
 from harness import ROOT
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -111,10 +111,9 @@ def test_cuda_libraries_that_do_not_load_are_a_problem(cairn, installation):
 
 
 def test_a_gpu_is_listed_and_checked(cairn):
-    stand_in = {"CAIRN_ACCELERATOR": str(PROGRAMS.parent / "tests/lib/libcairn_stand_in.so")}
-    said = cairn.json("doctor", env=stand_in)
+    said = cairn.json("doctor", env=STAND_IN)
     assert said["gpus"][0]["name"] in findings(said)["gpu 0"]["text"]
-    checked = cairn.json("doctor", "--gpu", env=stand_in)
+    checked = cairn.json("doctor", "--gpu", env=STAND_IN)
     assert checked["ok"] and said["gpus"][0]["name"] in checked["report"]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from by_hand import PROGRAMS, Job, features_of, write_lines, write_wav
+from by_hand import STAND_IN, Job, features_of, write_lines, write_wav
 from toy_audio import MEL, TRAINING, toy_corpus
 
 KALDI = MEL | {"convention": "kaldi"}
@@ -25,8 +25,7 @@ def test_features_and_both_front_ends_train_alike(tmp_path, corpus):
     params = TRAINING | {"train": corpus, "front_end": {"type": "log_mel"} | KALDI}
     on_cpu = weights_of(Job(tmp_path / "cpu", "train", **params))
     torch.testing.assert_close(on_cpu, expected, atol=0, rtol=0)
-    variables = {"CAIRN_ACCELERATOR": PROGRAMS.parent / "tests/lib/libcairn_stand_in.so"}
-    variables["XDG_CACHE_HOME"] = tmp_path
+    variables = STAND_IN | {"XDG_CACHE_HOME": tmp_path}
     on_gpu = weights_of(Job(tmp_path / "gpu", "train", **params, gpu=1, env=variables))
     torch.testing.assert_close(on_gpu, expected, atol=2e-4, rtol=2e-4)
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from by_hand import PROGRAMS, Attempts, Job, read_lines, read_scores, toy_speech, write_features
+from by_hand import STAND_IN, Attempts, Job, read_lines, read_scores, toy_speech, write_features
 from reference_transducer import Transducer
 
 DEV = toy_speech(5, seed=2)
@@ -176,11 +176,7 @@ def test_two_accelerators_that_resume_give_the_result_of_one_cpu(tmp_path, setti
     params["train"] = write_features(tmp_path / "data", sequences)
     params["model"] = {"layers": [LAYERS[0], LAYERS[1] | {"frames": 2}, LAYERS[2]]}
     expected = Job(tmp_path / "cpu", "train", **params, num_epochs=3).ok()
-    variables = {
-        "CAIRN_ACCELERATOR": PROGRAMS.parent / "tests/lib/libcairn_stand_in.so",
-        "CAIRN_STAND_IN_TRACE": "trace",
-        "XDG_CACHE_HOME": tmp_path,
-    }
+    variables = STAND_IN | {"CAIRN_STAND_IN_TRACE": "trace", "XDG_CACHE_HOME": tmp_path}
     attempts = Attempts(tmp_path / "gpu", params | {"gpu": 2}, 2, variables=variables)
     attempts.run(num_epochs=1)
     job = attempts.run(num_epochs=3)

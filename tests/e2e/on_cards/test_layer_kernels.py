@@ -3,21 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from by_hand import PROGRAMS, Attempts, Job, read_scores, write_features
+from by_hand import Attempts, Job, read_scores, write_features
 
 CONFORMER = {"type": "conformer", "expansion": 1, "dropout": 0}
 ONE_STEP = {"labels": {"type": "words"}, "batch": {"max_sequences": 8}, "learning_rate": 0}
-
-
-@pytest.fixture(params=["stand-in", "cuda"])
-def card(request, tmp_path_factory):
-    """The variables under which a job gets it."""
-    if request.param == "stand-in":
-        library = PROGRAMS.parent / "tests/lib/libcairn_stand_in.so"
-        return {"CAIRN_ACCELERATOR": library, "XDG_CACHE_HOME": tmp_path_factory.getbasetemp()}
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU, and a build with CUDA")
-    return {}
 
 
 def training(folder, lengths, units, **conformer):

@@ -5,10 +5,9 @@ import os
 import subprocess
 
 import pytest
-from by_hand import PROGRAMS, Job, read_scores, toy_speech, write_features
+from by_hand import PROGRAMS, STAND_IN, Job, read_scores, toy_speech, write_features
 from models.test_language_models import DEV, EMBEDDING, MODELS, MODULES, TRAIN
 from reference_attention import Model
-from training.test_accelerator import STAND_IN
 
 CONFORMER = {"type": "conformer", "blocks": 1, "heads": 2, "causal": True, "conv_norm": "layer"}
 LAYERS = MODELS | {"conformer": [EMBEDDING, CONFORMER | {"dropout": 0, "kernel_size": 3}]}

@@ -8,12 +8,18 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from by_hand import PROGRAMS, Attempts, Job, read_lines, read_scores, toy_speech, write_features
+from by_hand import (
+    PROGRAMS,
+    Attempts,
+    Job,
+    read_lines,
+    read_scores,
+    toy_speech,
+    write_features,
+)
 from gpu_driver import Card
 from harness import eventually
 from toy_models import CONFORMER, LAYERS, MODELS, MODULE, toy_data
-
-STAND_IN = {"CAIRN_ACCELERATOR": PROGRAMS.parent / "tests/lib/libcairn_stand_in.so"}
 
 
 @pytest.fixture(scope="module")
@@ -27,19 +33,6 @@ def setting(tmp_path_factory):
     models = {name: {"layers": layers} for name, layers in LAYERS.items()}
     models["captured"] = {"captured": capture.ok() / "model"}
     return {name: data | {"model": model} for name, model in models.items()}
-
-
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    return STAND_IN | {"XDG_CACHE_HOME": tmp_path_factory.mktemp("cache")}
-
-
-@pytest.fixture(scope="module", params=["stand-in", "cuda"])
-def card(request, stand_in):
-    """The variables under which a job gets it."""
-    if request.param == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU, and a build with CUDA")
-    return stand_in if request.param == "stand-in" else {}
 
 
 def on_gpus(folder, params, variables, ranks=1):

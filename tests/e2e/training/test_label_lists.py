@@ -4,11 +4,11 @@ import json
 
 import pytest
 import torch
-from by_hand import Job, read_lines, read_scores
+from by_hand import STAND_IN, Job, read_lines, read_scores
 from hdf_files import read_dataset
 from toy_models import toy_data
 
-from .test_accelerator import STAND_IN, assert_same_training
+from .test_accelerator import assert_same_training
 
 # The labels `characters` of the toy speech, as wav2vec 2.0 would list them.
 LISTED = ["<pad>", "<s>", "</s>", "<unk>", "|", "c", "a", "b"]

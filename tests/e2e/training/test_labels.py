@@ -8,12 +8,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from by_hand import Attempts, Job, read_lines, read_scores, toy_speech, write_features
+from by_hand import STAND_IN, Attempts, Job, read_lines, read_scores, toy_speech, write_features
 from hdf_files import read_dataset, read_sequences
 from reference_model import Model
 from toy_models import COMMON, toy_data
 
-from .test_accelerator import STAND_IN, assert_same_training
+from .test_accelerator import assert_same_training
 
 LSTM = {"layers": [{"type": "lstm", "units": 8}]}
 LEXICON = {

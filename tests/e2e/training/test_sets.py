@@ -5,12 +5,11 @@ import signal
 
 import pytest
 import torch
-from by_hand import PROGRAMS, Attempts, Job, read_scores, toy_speech, write_features
+from by_hand import STAND_IN, Attempts, Job, read_scores, toy_speech, write_features
 from harness import ROOT, eventually
 from toy_audio import LOG_MEL, TRAINING, toy_corpus
 from toy_models import COMMON, LAYERS
 
-STAND_IN = {"CAIRN_ACCELERATOR": PROGRAMS.parent / "tests/lib/libcairn_stand_in.so"}
 SMALL = COMMON | {"model": {"layers": LAYERS["blstm"]}}
 SEQUENCES = {"a": toy_speech(13, seed=1), "b": toy_speech(10, seed=2), "c": toy_speech(5, seed=3)}
 # A word that only the second set has.

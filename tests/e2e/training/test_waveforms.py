@@ -12,7 +12,7 @@ from by_hand import Attempts, Job, features_of, read_lines, read_scores, write_l
 from harness import eventually
 from toy_audio import LOG_MEL, MEL, TRAINING, WAVEFORM_LAYERS, toy_corpus
 
-from .test_accelerator import STAND_IN, assert_same_training, on_gpus, outputs, steps_of
+from .test_accelerator import assert_same_training, on_gpus, outputs, steps_of
 
 SPEEDS = [0.9, 1.0, 1.1]
 MODULES = """
@@ -57,11 +57,6 @@ def stored(tmp_path_factory, audio):
 def trained(tmp_path_factory, audio):
     params = TRAINING | audio | {"front_end": LOG_MEL, "speed_perturbation": SPEEDS}
     return Job(tmp_path_factory.mktemp("trained"), "train", **params, num_epochs=25).ok()
-
-
-@pytest.fixture(scope="module")
-def stand_in(tmp_path_factory):
-    return STAND_IN | {"XDG_CACHE_HOME": tmp_path_factory.mktemp("cache")}
 
 
 def weights(job):

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "ops/layers/attention.h"
+#include "worker/toolkit/train/interpreter/dropout_options.h"
 
 namespace cairn::train::cpu {
 
@@ -12,11 +13,6 @@ namespace cairn::train::cpu {
 at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight,
                   const std::optional<at::Tensor>& bias);
 
-struct DropoutOptions {
-  double rate = 0;
-  bool applies_silu = false;
-  double scale = 1;
-};
 at::Tensor Dropout(const at::Tensor& x, const DropoutOptions& options,
                    const std::optional<at::Tensor>& residual = std::nullopt);
 

@@ -15,6 +15,7 @@ namespace layers = ops::layers;
 using Context = torch::autograd::AutogradContext;
 using TensorList = torch::autograd::variable_list;
 
+// They are made for each launch, since the current stream is another one while a step is recorded.
 std::unique_ptr<layers::Kernels> Kernels() { return CurrentGpu().accelerator.LayerKernels(); }
 
 bool SuitsKernels(const at::Tensor& x, int64_t width) {

@@ -6,14 +6,10 @@
 #include <ATen/core/Tensor.h>
 
 #include "ops/layers/attention.h"
+#include "worker/toolkit/train/interpreter/dropout_options.h"
 
 namespace cairn::train::gpu {
 
-struct DropoutOptions {
-  double rate = 0;
-  bool applies_silu = false;
-  double scale = 1;
-};
 at::Tensor Dropout(const at::Tensor& x, const DropoutOptions& options,
                    const std::optional<at::Tensor>& residual = std::nullopt);
 

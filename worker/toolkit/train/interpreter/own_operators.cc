@@ -32,13 +32,13 @@ void CheckedBatchNorm(Values& stack) {
 // them in memory that its allocator knows nothing of. With rounded numbers, a job needs few.
 void RealFftOfCommonSize(Values& stack) {
   const at::Tensor x = stack[0].toTensor();
-  const bool pads = x.dim() > 1 && x.numel() > 0 && stack[2].toInt() == -1;
-  const int64_t rows = pads ? x.numel() / x.size(-1) : 0;
-  if (pads)
-    stack[0] =
-        at::constant_pad_nd(x.reshape({rows, -1}), {0, 0, 0, RoundToCommonSize(rows) - rows});
+  if (x.dim() <= 1 || x.numel() == 0 || stack[2].toInt() != -1) {
+    stack = CallOperator("aten::fft_rfft", "", std::move(stack));
+    return;
+  }
+  const int64_t rows = x.numel() / x.size(-1);
+  stack[0] = at::constant_pad_nd(x.reshape({rows, -1}), {0, 0, 0, RoundToCommonSize(rows) - rows});
   stack = CallOperator("aten::fft_rfft", "", std::move(stack));
-  if (!pads) return;
   std::vector<int64_t> shape = x.sizes().vec();
   shape.back() = -1;
   stack = {stack[0].toTensor().narrow(0, 0, rows).reshape(shape)};

@@ -1,0 +1,1 @@
+cairn_test(job_test SOURCES job_test.cc DEPS cairn_job)
