@@ -1,6 +1,7 @@
 find_package(ONNX CONFIG REQUIRED)
 
-# Converters and patterns hardly touch the weights, and optimising them would triple that time.
+# Converters and patterns hardly touch the weights, so they are not optimised, which would triple
+# the time to compile them.
 cairn_sources(converters converters)
 add_library(cairn_export_converters OBJECT ${converters})
 target_link_libraries(cairn_export_converters PRIVATE cairn_graph)

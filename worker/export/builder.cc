@@ -16,7 +16,8 @@ constexpr int64_t kSmall = 64;  // Elements.
 // The type to compute `op` in, so that ONNX Runtime has a CPU kernel. It widens float16 itself.
 DType KernelType(const std::string& op, DType type) {
   static const auto kernels = [] {
-    // d: float64, l: int64, i: int32, s: int16, c: int8, u: uint8, b: bool. All have float32.
+    // Each row has the types that have kernels besides float32, and then the operators. The letters
+    // are d: float64, l: int64, i: int32, s: int16, c: int8, u: uint8, b: bool.
     const std::pair<std::string_view, std::string_view> rows[] = {
         {"",
          "Acos Acosh Asin Asinh Atan Atanh AveragePool Celu Col2Im Conv ConvTranspose Det Elu "
@@ -68,6 +69,8 @@ size_t TypedInputs(const Node& node) {
   return has_options ? 1 : node.inputs.size();
 }
 
+// The sizes that the node's result holds as its elements (Value::sizes), if they are known. They
+// let ONNX infer the shape of a Reshape or an Expand that takes this result.
 std::optional<Shape> SizesIn(const Node& node) {
   const Tensor x = node.in(0);
   if (node.op == "Shape" && x->shape) {
@@ -129,6 +132,7 @@ Tensor Builder::Vector(const Ints& elements) {
 }
 
 std::vector<Tensor> Builder::Add(Node node, int outputs) {
+  // The first input gives the node's type, except for Where, whose first input is the condition.
   if (const Tensor typed = node.in(node.op == "Where"); !node.verbatim && typed && typed->dtype) {
     const DType kernel = KernelType(node.op, typed.dtype());
     if (kernel != typed.dtype()) return AddInType(std::move(node), outputs, typed.dtype(), kernel);
@@ -163,6 +167,8 @@ Tensor Builder::Cast(Tensor x, DType dtype) {
   return Add({.op = "Cast", .inputs = {x.value}, .attributes = {{"to", OnnxType(dtype)}}}, 1)[0];
 }
 
+// Casts the operands of the type `from` to `to`, adds the node, and casts its results back. Results
+// that are indices, as those of ArgMax and the second of TopK, must stay int64.
 std::vector<Tensor> Builder::AddInType(Node node, int outputs, DType from, DType to) {
   const bool gives_indices = node.op.starts_with("Arg");
   for (size_t i = node.op == "Where"; i < TypedInputs(node); ++i) {
@@ -207,6 +213,8 @@ void Builder::Require(Tensor condition, const std::string& message) {
   requirements.push_back(message);
 }
 
+// Reshapes `x` to its own sizes plus the checks' results. Those are all zero, so this changes
+// nothing but makes the copy depend on them.
 Tensor Builder::AfterChecks(Tensor x) {
   const auto found = checks_.find(current);
   if (found == checks_.end()) return x;

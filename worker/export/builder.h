@@ -30,6 +30,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
 
   // The name gets a number if it is taken.
   Tensor NewValue(const std::string& name, std::optional<DType> dtype, std::optional<Shape> shape);
+  // These four make constants, which need no node. That of Vector() is int64.
   Tensor Constant(DType dtype, const Ints& shape, graph::Bytes data,
                   const std::string& name = "constant");
   Tensor Numbers(DType dtype, const Ints& shape, const std::vector<Real>& elements);
@@ -57,7 +58,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
 
   std::string UniqueName(const std::string& wanted);
   void Rename(Tensor tensor, const std::string& wanted);
-  // Throws Stopped if the name is in `stop_at`.
+  // Call this with each name that a value gets. It throws Stopped if the name is in `stop_at`.
   void Announce(const std::string& name) const;
   Tensor Find(const std::string& name);  // The newest of that name, or null.
   size_t value_count() const { return values_.size(); }
@@ -73,7 +74,7 @@ class Builder : public std::enable_shared_from_this<Builder> {
   std::set<std::string> stop_at;
   std::vector<std::string> requirements;  // The messages of Require().
 
-  // Where nodes go, and what their names start with.
+  // New nodes are appended to `current` and belong to `group`. Their names start with `stem`.
   Graph* current = &main;
   const Group* group = nullptr;
   std::string stem = "value";

@@ -42,11 +42,13 @@ bool HoldsComplex(const Argument& argument) {
   return items && std::ranges::any_of(*items, HoldsComplex);
 }
 
+// PyTorch ranks booleans below integers, and integers below floats.
 int Category(DType type) { return IsFloat(type) ? 2 : type != DType::kBool; }
 
 DType Wider(DType a, DType b) {
   if (a == b || Category(a) != Category(b)) return Category(a) > Category(b) ? a : b;
   const int a_size = formats::InfoOf(a).size, b_size = formats::InfoOf(b).size;
+  // Neither of float16 and bfloat16 holds the other, nor does either of int8 and uint8.
   if (a_size == b_size) return IsFloat(a) ? DType::kFloat32 : DType::kInt16;
   return a_size > b_size ? a : b;
 }
@@ -168,6 +170,8 @@ DType Promote(const Tensors& tensors) {
     const DType own = x.is_number && IsFloat(x.dtype()) ? DType::kFloat32 : x.dtype();
     tier = Wider(tier.value_or(own), own);
   }
+  // As in PyTorch, a later tier decides the type only if it is of a higher category. So a float16
+  // matrix times a float64 scalar is float16, but an integer matrix times that scalar is float64.
   std::optional<DType> result;
   for (const std::optional<DType>& tier : tiers) {
     if (tier && (!result || Category(*tier) > Category(*result))) result = tier;

@@ -12,6 +12,7 @@
 
 namespace cairn::exporter {
 
+// One argument of an operator's call, with the graph's values replaced by the converted tensors.
 struct Argument {
   using List = std::vector<Argument>;
 
@@ -53,7 +54,7 @@ struct Call {
   Tensors ListFrom(size_t first) const;
   Operands Sizes(std::string_view name) const;  // A list whose numbers may vary.
 
-  // These must not vary.
+  // The next accessors refuse a number that is known only when the model runs.
   int64_t Int(std::string_view name, std::optional<int64_t> fallback = std::nullopt) const;
   double Float(std::string_view name, std::optional<double> fallback = std::nullopt) const;
   bool Flag(std::string_view name, bool fallback = false) const { return Int(name, fallback) != 0; }

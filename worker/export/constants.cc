@@ -23,6 +23,7 @@ void Store(char* data, int64_t index, T element) {
   std::memcpy(data + index * sizeof(T), &element, sizeof(T));
 }
 
+// Rounds to the nearest, and a tie to the even one.
 uint16_t ToBFloat16(float number) {
   const auto bits = std::bit_cast<uint32_t>(number);
   return std::isnan(number) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
@@ -47,6 +48,7 @@ Ints StridesOf(const Ints& shape, size_t rank) {
   return strides;
 }
 
+// Where element number `index` of a row-major tensor of `shape` lies in data with these strides.
 int64_t PlaceOf(int64_t index, const Ints& shape, const Ints& strides) {
   int64_t place = 0;
   for (size_t axis = shape.size(); axis-- > 0 && index > 0; index /= shape[axis]) {
@@ -55,7 +57,8 @@ int64_t PlaceOf(int64_t index, const Ints& shape, const Ints& strides) {
   return place;
 }
 
-// In tiles, since most of the time goes into transposing weights.
+// Copies a strided view into dense memory. It works in square tiles, which keeps a transposition
+// within the cache; transposing weights takes most of the time here.
 template <typename T>
 void CopyStrided(const char* from, const Ints& shape, const Ints& strides, char* to) {
   constexpr int64_t kTile = 16;
@@ -179,6 +182,7 @@ Bytes Elementwise(const Node& node, const Ints& shape) {
     overflows |= !(element >= -0x1p63L && element < 0x1p63L);
     return element;
   });
+  // An integer result beyond int64, or of a division by zero, is left to the runtime.
   return overflows && !IsFloat(dtype) && dtype != DType::kBool ? nullptr : result;
 }
 

@@ -47,7 +47,8 @@ struct Options {
   // For each input and output, names for its varying axes.
   std::vector<std::map<int, std::string>> input_axes;
   std::vector<std::map<int, std::string>> output_axes;
-  // Enforced in place of the program's own: the model fails to run where one is false.
+  // Conditions on the inputs' sizes, written like graph::Program::guards, which they replace. A run
+  // of the model fails if one is false.
   std::optional<std::vector<std::string>> guards;
   std::map<std::string, std::string> metadata;
 
@@ -68,6 +69,7 @@ struct Options {
   std::function<void(size_t done, size_t total, const graph::Node& node)> on_node;
 };
 
+// What one pass did in one iteration. `added` and `removed` count nodes.
 struct PassRecord {
   std::string name;
   int iteration = 0;

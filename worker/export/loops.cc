@@ -3,7 +3,8 @@
 namespace cairn::exporter {
 namespace {
 
-// After no steps, a runtime cannot know the sizes of a record's rows, so they are set here.
+// `record` has a state's values after each step. If the loop took no step, a runtime cannot know
+// the state's sizes from it, so it is reshaped to [count, the state's sizes].
 Tensor WithSizesOf(Tensor record, Tensor count, Tensor state) {
   Builder& builder = state.builder();
   record->dtype = state.dtype();

@@ -49,7 +49,7 @@ inline DType RealType(DType type) {
 int OnnxType(DType type);
 std::optional<DType> FromOnnxType(int type);
 
-// The builder owns it.
+// One real tensor of the ONNX graph: an input, a constant or a node's output. The builder owns it.
 struct Value {
   Builder* builder = nullptr;
   size_t id = 0;  // Rises in the order of making.
@@ -62,7 +62,8 @@ struct Value {
   bool is_weight = false;  // A constant that is, or was computed from, the model's weights.
   Node* producer = nullptr;
 
-  // For the passes.
+  // The passes keep these. CountUses() sets the counts. A rewrite sets `replacement`, and later
+  // readers of this value are then given that one instead.
   int uses = 0;
   int shape_uses = 0;  // Those of the uses that read only its sizes.
   Value* replacement = nullptr;

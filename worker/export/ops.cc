@@ -8,6 +8,7 @@
 namespace cairn::exporter {
 namespace {
 
+// Makes constants of the operands that are numbers or lists of integers.
 Tensors Resolve(const Operands& operands) {
   const auto first = std::ranges::find_if(operands, [](auto& it) { return it.tensor.value; });
   if (first == operands.end()) Refuse("a tensor that it needs is None");
@@ -36,7 +37,8 @@ bool IsInt64Vector(Tensor x) {
   return x.dtype() == DType::kInt64 && (!shape || Product(*shape) > 1);
 }
 
-// `op` is "Max" or "Min".
+// Reduces with ArgMax or ArgMin, which avoids the fault above. `op` is "Max" or "Min". The reduced
+// axes are kept.
 Tensor ExtremeByIndex(const std::string& op, Tensor x, const Ints& axes) {
   for (const int64_t axis : axes) {
     x = Op("GatherElements", {x, Op("Arg" + op, {x}, {{"axis", axis}})}, {{"axis", axis}});
@@ -84,6 +86,7 @@ Tensor operator-(Tensor x) { return Op("Neg", {x}); }
 
 Tensor Remainder(const Operand& a, const Operand& b) {
   const Tensors in = Resolve({a, b});
+  // For floats ONNX has only C's fmod, whose result has the sign of `a` and must be corrected.
   if (!IsFloat(in[0].dtype())) return Op("Mod", {in[0], in[1]});
   const Tensor rest = Op("Mod", {in[0], in[1]}, {{"fmod", 1}});
   return Where(Less(rest * Op("Sign", {in[1]}), 0), rest + in[1], rest);

@@ -39,6 +39,7 @@ using Operands = std::vector<Operand>;
 using Tensors = std::vector<Tensor>;
 using Attributes = std::vector<Attribute>;
 
+// Adds one ONNX node. A null tensor stands for an optional input that is left out.
 Tensors Ops(std::string op, const Operands& inputs, Attributes attributes, int outputs);
 Tensor Op(std::string op, const Operands& inputs, Attributes attributes = {});
 
@@ -66,6 +67,7 @@ Tensor Not(Tensor x);
 Tensor And(Tensor a, Tensor b);
 Tensor Or(Tensor a, Tensor b);
 Tensor Where(Tensor condition, const Operand& a, const Operand& b);
+// For floats, these two are the infinities.
 Real Lowest(DType dtype);
 Real Highest(DType dtype);
 
@@ -73,6 +75,7 @@ Real Highest(DType dtype);
 Tensor ShapeOf(Tensor x, int from = 0, std::optional<int> to = std::nullopt);
 Tensor Size(Tensor x, int64_t axis);
 Tensor Count(Tensor x, const Ints& axes);  // The product of these axes' sizes.
+// Joins numbers, scalars and vectors into one int64 vector, as Reshape and Expand take their sizes.
 Tensor Pack(Builder& builder, const Operands& sizes);
 Tensor Item(Tensor x);  // Its one element, with no axes.
 Ints Iota(int64_t from, int64_t to);

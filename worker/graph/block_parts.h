@@ -49,7 +49,8 @@ BlockOptions BlockOptionsOf(const Params& it, int64_t dim, Window window) {
 // Gets a block's number and its output, which is [batch, time, dim] or [batch * time, dim].
 using AfterBlock = std::function<void(int64_t block, Value x)>;
 
-// In a stream, the keys start with frames of earlier chunks.
+// In a stream, the keys start with frames of earlier chunks, which are called the past. All rows
+// have the same number of them, so a row whose utterance has had fewer is padded at the front.
 struct Past {
   Argument frames;  // How many, as a size.
   Value real;       // [batch]: of those frames, only the last so many are real.

@@ -10,6 +10,7 @@ namespace cairn::graph {
 
 using List = Argument::List;
 
+// Which use a graph is built for. Only kTraining has dropout and updates a batch norm's statistics.
 enum class Form {
   kTraining,
   kInference,
@@ -41,6 +42,7 @@ class Builder {
   Value Transpose(Value x, int a, int b) { return Call("aten::transpose.int", {x, a, b}); }
   Value ToFloat(Value x) { return Call("aten::to.dtype", {x, formats::DType::kFloat32}); }
   Value Range(Argument start, Argument end, int step, formats::DType dtype);
+  // A dropout rate, which is 0 in the forms for inference.
   double InTraining(double rate) const { return form_ == Form::kTraining ? rate : 0; }
   Value Dropout(Value x, double rate);
 

@@ -147,8 +147,9 @@ class Blocks {
     return b_.Reshape(b_.Transpose(mixed, 1, 2), {batch_, time_, dim_});
   }
 
-  // From a score for each query and distance, [batch, heads, time, keys + time], to one for each
-  // query and key. Reading the rows one element shorter shifts each against the one before.
+  // Turns a score for each query and distance, [batch, heads, time, keys + time], into one for each
+  // query and key. Each query needs its row from one column further left than the query before it.
+  // Reading the flattened rows back one element shorter makes that shift.
   Value DistancesToKeys(Value scores) {
     const int64_t heads = options_.heads;
     const Value row = b_.Call("size::sub", {b_.Size(scores, 3), 1});

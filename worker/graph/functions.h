@@ -1,4 +1,5 @@
-// What a network's further functions are written with.
+// Helpers for a network's further functions: the parts, such as a decoder, that have graphs of
+// their own beside the main stack of layers.
 #pragma once
 
 #include <functional>
@@ -10,7 +11,8 @@ namespace cairn::graph {
 
 using Values = std::vector<Value>;
 
-// `part` maps so many inputs to the outputs. Its weights' names start with `scope`.
+// Builds a function's three graphs by calling `part` once for each Form. It gets `inputs` values
+// and returns the outputs. The names of its weights start with `scope`.
 Function InEachForm(const std::string& scope, int64_t inputs,
                     const std::function<Values(Builder&, const Values&)>& part);
 

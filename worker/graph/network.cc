@@ -26,8 +26,10 @@ absl::Status CheckWidth(const BlockOptions& options, std::string_view name) {
                  options.dim, "; put a linear layer before it");
 }
 
-// Adds layers one after another. It transposes and clears the padding only for a layer that needs
-// it.
+// Builds one graph by adding the layers in turn to `x_`, the frames so far. It notes whether they
+// are time-major and whether their padding is zero, and changes either only for a layer that needs
+// it. Build() takes whole sequences, BuildChunks() the chunks of a stream, and BuildStep() one
+// label.
 class Stack {
  public:
   Stack(const NetworkShape& shape, Form form)
@@ -125,7 +127,8 @@ class Stack {
     return &stream_;
   }
 
-  // `taps` are those of the layer's convolution.
+  // For a stream, checks that a layer with this window can take chunks, and raises ChunkNetwork's
+  // `block` and `reach` to what it needs. `taps` is the size of its convolution's kernel.
   void FitChunksTo(const Window& window, int64_t taps) {
     if (!takes_chunks_) return;
     fault_.Update(CheckStreams(window));
@@ -137,7 +140,8 @@ class Stack {
 
   std::string LayerScope() const { return absl::StrCat("layers.", layer_); }
 
-  // Those that follow the current layer, or this block of it.
+  // Adds the intermediate output layers (see Tap) that follow the current layer, or this block of
+  // it.
   void AddTaps(std::optional<int64_t> block, const std::function<Value()>& frames) {
     for (size_t i = 0; i < tapped_.size(); i += 2) {
       const Tap& tap = shape_.taps[i / 2];
@@ -156,6 +160,7 @@ class Stack {
     };
   }
 
+  // Makes a layer's output the current frames. Their padding may then hold anything.
   void Become(Value x, int64_t dim) {
     x_ = x;
     dim_ = dim;

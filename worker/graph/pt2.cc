@@ -78,6 +78,8 @@ bool Substitute(const std::map<std::string, SizeExpression>& sources, SizeExpres
                              [&](SizeExpression& it) { return Substitute(sources, it); });
 }
 
+// Collects the conditions that capture recorded, and adds those that the inputs' shapes imply: that
+// two axes are equal, that one follows from others, and that an axis lies within its range.
 std::vector<std::string> ReadGuards(const Json& model, const Graph& graph) {
   std::vector<std::string> guards;
   for (const Json& code : model.value("guards_code", Json::array())) {
@@ -152,6 +154,7 @@ class ArchiveReader {
     return Json::parse(text);
   }
 
+  // The archive lists weights among the graph's inputs. This keeps only the user's inputs there.
   absl::Status SortInputs(const Json& specs) {
     const std::vector<Value> all = std::exchange(graph().inputs, {});
     for (size_t i = 0; i < all.size(); ++i) {
@@ -180,6 +183,8 @@ class ArchiveReader {
     const Json& meta = payload.at("tensor_meta");
     const std::string file = payload.at("file");
     const auto [twin, is_new] = places_.try_emplace(file + meta.dump(), graph().weights.size());
+    // Two names with the same data file and layout are one tied weight. Its main name is one that
+    // the state dict has, if there is any.
     if (!is_new && program_.weights[twin->second] != nullptr) {
       Weight& tied = graph().weights[twin->second];
       if (in_state_dict && std::exchange(tied.in_state_dict, true)) {
@@ -215,6 +220,7 @@ class ArchiveReader {
     return absl::OkStatus();
   }
 
+  // The archive lists the new values of buffers and inputs among the outputs. They become updates.
   void SortOutputs(const Json& specs) {
     const std::vector<Value> all = std::exchange(graph().outputs, {});
     for (size_t i = 0; i < all.size(); ++i) {

@@ -181,6 +181,8 @@ class GraphReader {
                      {ReadFloat(content.at("real")), ReadFloat(content.at("imag"))});
     }
     if (content.is_array()) {
+      // The kind of a list is the plural of its items' kind: "as_ints" holds "as_int", and
+      // "as_int_lists" holds "as_ints".
       const std::string each = kind == "as_nested_tensors" ? "as_tensors"
                                : kind.ends_with("_lists")  ? kind.substr(0, kind.size() - 6) + "s"
                                                            : kind.substr(0, kind.size() - 1);

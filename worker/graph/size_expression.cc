@@ -169,6 +169,8 @@ class Parser {
     return {"ite", {std::move(condition), std::move(first), Conditional()}};
   }
 
+  // Reads an expression whose operators have a precedence of at least `least`. As in Python, a < b
+  // < c means a < b and b < c; `compared` holds the b of such a chain.
   Expression Binary(int least) {
     constexpr int kDeepest = 200;
     failed_ |= ++depth_ > kDeepest;
@@ -233,6 +235,8 @@ class Parser {
     return Path(name);
   }
 
+  // Reads the rest of a reference to an input, and joins its keys into the name that capture gives
+  // that input: L['batch']['x'] becomes batch_x.
   Expression Path(std::string name) {
     if (name == "L" && rest_.starts_with('[')) name.clear();
     const auto extend = [&](const std::string& part) {

@@ -63,6 +63,8 @@ class TransformerBlocks {
     Value reach = positions_;
     if (options_.window.left_context)
       reach = b_.Call("aten::clamp_max", {reach, *options_.window.left_context});
+    // A key's age is how many frames it lies before the new one. Keys older than the sequence are
+    // padding, and they are hidden like those beyond the left context.
     const Value ages = b_.Range(b_.Size(cache.at(0), 2), -1, -1, formats::DType::kFloat32);
     visible_ = b_.Call("aten::le.Tensor", {ages, b_.Reshape(reach, {-1, 1, 1, 1})});
     return Run(x, nullptr);

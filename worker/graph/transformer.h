@@ -20,8 +20,8 @@ struct Memory {
 Memory ProjectMemory(Builder& builder, const BlockOptions& options, Value frames, int64_t frame_dim,
                      Value lengths);
 
-// On x [batch, time, dim]. Its weights are named "blocks.I." and "norm.". `lengths` is read only if
-// the window reaches past a frame, and `memory` may be null.
+// Runs the blocks on x [batch, time, dim]. Their weights are named "blocks.I." and "norm.".
+// `lengths` is not read if the window is causal and has no left context. `memory` may be null.
 Value Transformer(Builder& builder, const BlockOptions& options, Value x, Value lengths,
                   const Memory* memory, const AfterBlock& after_block);
 

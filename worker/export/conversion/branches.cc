@@ -36,6 +36,7 @@ void BranchJoiner::Take(const graph::Graph& source, const std::string& condition
   if (taken_.empty()) DeclareInputs(source);
   Taken& taken = taken_.emplace_back(builder_.NewGraph(), condition);
   Graph& graph = *taken.graph = std::exchange(builder_.main, {});
+  // A branch of an If takes no inputs, so each becomes a copy of the model's own input.
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     Value* const inner = graph.inputs[i];
     const Tensor outer = inputs_by_name_.at(source.infos[source.inputs.at(i).id].name);

@@ -35,6 +35,7 @@ class BranchJoiner {
   void DeclareInputs(const graph::Graph& source);
   void ShareWeights(Graph& graph);
   void Share(Value*& value);
+  // Adds the nodes that compute a condition from the sizes of the model's inputs.
   Tensor Test(const std::string& condition);
   Tensors Choose(std::span<const Taken> branches);
   Dim CommonSize(std::span<const Taken> branches, size_t output, int axis) const;
@@ -44,6 +45,8 @@ class BranchJoiner {
   std::vector<Value*> inputs_;
   std::map<std::string, Tensor> inputs_by_name_;  // By the programs' names.
   std::vector<Taken> taken_;
+  // For each of the branches' symbols, such as "s0", the user's names of the axes that it stands
+  // for.
   std::map<std::string, std::set<std::string>> names_of_symbols_;
   std::unordered_map<std::string_view, std::vector<Value*>> weights_;  // By their bytes.
 };

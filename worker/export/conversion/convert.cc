@@ -114,7 +114,8 @@ absl::StatusOr<Exported> ConvertBranches(const std::vector<Branch>& branches,
                                          const std::vector<Requirement>& requirements,
                                          const Options& options) {
   if (branches.size() < 2) return Invalid("a choice needs at least two branches");
-  // The conditions stand for the guards, and the model's own inputs get the names.
+  // A branch needs no guards, since it runs only under its condition. The user's names go to the
+  // inputs of the joined model, and not to those of each branch.
   Options of_branch = options;
   of_branch.guards.emplace();
   of_branch.input_names.clear();

@@ -36,6 +36,8 @@ const Group* GroupWithin(const Group* outer, const Node& node) {
   return group;
 }
 
+// Replaces each run of consecutive nodes that share a group within `outer` by a call, and then does
+// the same inside that function. Its outputs are the values that are also used outside the run.
 void Outline(Builder& builder, Graph& graph, const Group* outer, int64_t embed_below) {
   const std::vector<Node*> nodes = std::exchange(graph.nodes, {});
   for (auto start = nodes.begin(); start != nodes.end();) {

@@ -1,3 +1,5 @@
+// The optimiser, which applies the general passes and the patterns until nothing changes, and the
+// last steps that prepare a graph for ONNX Runtime.
 #include "worker/export/conversion/passes.h"
 
 #include <algorithm>
@@ -38,6 +40,8 @@ int RemoveUnused(Graph& graph, std::unordered_set<const Value*>& needed) {
   return removed;
 }
 
+// Returns the node's input if the node only copies it, and otherwise null. A Slice of unchanged
+// shape is a copy only if it has no steps, since a step of -1 reverses the axis.
 Tensor SkipIdentity(const Node& node) {
   const Tensor x = node.in(0), y = node.out();
   if (node.op == "Identity" && node.domain.empty()) return x;
@@ -120,6 +124,7 @@ class Optimizer {
     return !options_.patterns || std::ranges::count(*options_.patterns, name) > 0;
   }
 
+  // Applies these patterns in rounds, until a round changes nothing or `max_iterations` is reached.
   void Repeat(std::initializer_list<Patterns> families) {
     bool changed = true;
     for (int i = 0; changed && i < options_.max_iterations; ++i, ++iteration_) {
@@ -132,6 +137,7 @@ class Optimizer {
     }
   }
 
+  // Runs each of the general passes once, and returns whether any changed the graph.
   bool Tidy() {
     bool changed = false;
     if (options_.remove_identity) changed |= Sweep("remove_identity", SkipIdentity);
@@ -184,7 +190,8 @@ class Optimizer {
     });
   }
 
-  // Builds the graph again, node by node.
+  // Builds the graph again, node by node, and offers each node of one output to `rewrite`. The
+  // nodes that a rewrite adds thus land in the place of the node that they replace.
   void Sweep(Graph& graph, PassRecord& record, const Rewrite& rewrite) {
     for (Node* node : std::exchange(graph.nodes, {})) {
       for (Value*& input : node->inputs) Follow(input);
@@ -200,6 +207,8 @@ class Optimizer {
       }
       Value& old = *node->outputs[0];
       old.replacement = better.value;
+      // Uses are counted anew only between sweeps. They are raised here, so that no later rewrite
+      // of this sweep takes a shared value for its own.
       better->uses += old.uses;
       if (better->id >= first_new && !better->is_weight) {
         better->name = old.name;
@@ -224,6 +233,7 @@ class Optimizer {
 
   static int MergeConstants(Graph& graph,
                             std::unordered_map<std::string, std::vector<Value*>>& seen) {
+    // Constants are looked up by their first bytes, so that large weights need not be hashed whole.
     constexpr size_t kPrefix = 64;
     int merged = 0;
     for (Node* node : graph.nodes) {
@@ -268,7 +278,9 @@ bool NeedsOwnCopy(const Node& node, Tensor input) {
          (fused.contains(node.op) && input->data->size() > kKeptInline);
 }
 
-// What ONNX Runtime computes from constants in a branch or a loop counts as that graph's own.
+// Within a branch or a loop, passes such constants through a Reshape that changes nothing. ONNX
+// Runtime computes it when it loads the model, and takes the result for a constant of that
+// subgraph.
 void OwnConstants(Builder& builder, Graph& graph) {
   for (Node* node : std::exchange(graph.nodes, {})) {
     for (Graph* inner : node->Subgraphs()) OwnConstants(builder, *inner);
@@ -285,6 +297,9 @@ void OwnConstants(Builder& builder, Graph& graph) {
   }
 }
 
+// Puts an Identity before each output that is an input, a constant, a value of an outer graph or a
+// repeat of another output. Each output is then made by a node of its graph, under a name of its
+// own.
 void OwnOutputs(Builder& builder, Graph& graph) {
   std::unordered_set<const Value*> own;
   for (const Node* node : graph.nodes) {

@@ -202,6 +202,7 @@ class Conversion : public Context {
     }
   }
 
+  // Remembers the first tensor from which each symbolic size can be read when the model runs.
   void NoteSymbols(Tensor tensor, const ValueInfo& info) {
     if (!info.expression.empty()) symbols_.try_emplace(info.expression, tensor, -1);
     for (int axis = 0; axis < std::ssize(info.shape); ++axis) {
@@ -212,6 +213,8 @@ class Conversion : public Context {
 
   Tensors Walk(const graph::Graph& graph, Tensors values) {
     const std::vector<bool> used = UsedValues(graph);
+    // Capture's assertions on the inputs' sizes are among the first nodes, so the inputs are held
+    // back only after those nodes have added their checks.
     const auto after_checks = std::ranges::find_if_not(graph.nodes, IsAboutSizes);
     for (size_t i = 0; i < graph.nodes.size(); ++i) {
       const graph::Node& node = graph.nodes[i];
@@ -232,7 +235,8 @@ class Conversion : public Context {
     return outputs;
   }
 
-  // Goes on after a failure with stand-ins for the results, so that one error lists all.
+  // Converts a call. If that fails, it notes the reason and returns placeholders for the results,
+  // so that the walk goes on and one error can list every operator that cannot be converted.
   Tensors ConvertOrNote(Call& call) {
     std::string reason;
     try {
@@ -274,7 +278,9 @@ class Conversion : public Context {
     return results;
   }
 
-  // Gives a result the type, sizes and name that capture recorded.
+  // Gives a result the type, sizes and name that capture recorded. A value with an id below
+  // `first_new` is older than this call, as when a converter returns its input, and keeps its name
+  // and sizes.
   Tensor Conform(Tensor result, const ValueInfo& info, size_t first_new) {
     if (!result->dtype) result->dtype = RealType(info.dtype);
     if (!result->shape) result->shape = info.shape;
@@ -301,6 +307,7 @@ class Conversion : public Context {
     return result;
   }
 
+  // The innermost local function that the node's ONNX nodes are to be part of, or null for none.
   const Group* GroupOf(const graph::Node& node) {
     const auto chosen = [](const std::set<std::string>& names, const std::string& name) {
       return names.contains("*") || names.contains(name);

@@ -21,7 +21,8 @@ struct SizeSource {
 };
 using SizeLookup = std::function<SizeSource(const std::string& name)>;
 
-// A scalar. worker/graph/size_expression.h says how the expression is written.
+// Adds the nodes that compute an expression of sizes, and returns it as a scalar.
+// worker/graph/size_expression.h says how the expression is written.
 Tensor ComputeSize(Builder& builder, const std::string& expression, const SizeLookup& lookup);
 
 }  // namespace cairn::exporter

@@ -18,14 +18,14 @@ Tensor Gelu(Call& c) {
   return x * 0.5 * (Op("Tanh", {inner}) + 1);
 }
 
-// Keeps its relative precision far below zero, unlike ONNX Runtime's.
+// log(1 + exp(x)). Unlike ONNX Runtime's Softplus, it keeps its relative precision far below zero.
 Tensor Softplus(Tensor x) { return Max(x, 0) + Log1p(Op("Exp", {-Op("Abs", {x})})); }
 
 Tensor Softmax(const Call& c, const char* op) {
   const Tensor x = c.Get("self", c.ResultType(c.Self().dtype()));
   if (x.rank() == 0) return Item(Op(op, {Unsqueeze(x, {0})}));
   if (x.dtype() == DType::kFloat64 && std::string_view(op) == "LogSoftmax") {
-    // ONNX Runtime's turns NaN into numbers.
+    // ONNX Runtime's LogSoftmax of float64 turns NaN into numbers, so it is written out.
     const Tensor shifted = x - Reduce("Max", x, {c.Axis("dim")}, true);
     return shifted - Log(Reduce("Sum", Exp(shifted), {c.Axis("dim")}, true));
   }
@@ -61,7 +61,8 @@ void SpellOutSigmoid(Node& node) {
   }
 }
 
-// Whether the relative error of a small operand is of no account in the result.
+// Whether only the absolute error of a small operand matters to the result. The search for sigmoids
+// stops at such a node. It also stops at Log, whose converter has searched its operand already.
 bool HidesSmallValues(const Node& node) {
   static const std::set<std::string_view> ops = {"Conv",  "ConvTranspose", "Einsum",     "Exp",
                                                  "Gemm",  "Log",           "LogSoftmax", "MatMul",

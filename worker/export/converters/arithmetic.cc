@@ -16,7 +16,8 @@ constexpr double kPi = std::numbers::pi;
 Tensor IsNegative(Tensor x) { return Or(Less(x, 0), Less(1 / x, 0)); }  // Also -0.
 Tensor Truncate(Tensor x) { return Where(Less(x, 0), Op("Ceil", {x}), Op("Floor", {x})); }
 
-// PyTorch computes with a number in float32, even beside 16-bit floats that cannot hold it.
+// The arguments `self` and `other` in their common type. PyTorch keeps a Python number in float32
+// even beside float16, so float32 is used if the number is too large or too small for float16.
 Tensors Operands2(const Call& c) {
   const Tensors in = {c.Self(), c.Get("other")};
   DType dtype = Promote(in);
@@ -29,8 +30,9 @@ Tensors Operands2(const Call& c) {
   return {Cast(in[0], dtype), Cast(in[1], dtype)};
 }
 
-// ONNX Runtime's Pow of integers goes through float64, which loses the low bits. Beyond an exponent
-// of 63, only the powers of 0, 1 and -1 fit the type, and it has those right.
+// ONNX Runtime's Pow of integers goes through float64, which loses the low bits. It is still used
+// for an exponent below 0 or above 63. There only the powers of 0, 1 and -1 can fit the type, and
+// it gets those right.
 Tensor PowerBySquaring(Tensor base, Tensor exponent) {
   Tensor product, square = base;
   for (int bit = 1; bit < 64; bit *= 2, square = square * square) {
@@ -60,6 +62,7 @@ Tensor Divide(Call& c) {
     return c.Get("self", DType::kFloat32) / c.Get("other", DType::kFloat32);
   }
   const Tensors in = Operands2(c);
+  // This changes the nodes that make the divisor in place, so its result is not needed.
   WithExactSigmoids(in[1], false);
   if (mode == "floor") return FloorDivide(in[0], in[1]);
   return mode == "trunc" && IsFloat(in[0].dtype()) ? Truncate(in[0] / in[1]) : in[0] / in[1];
@@ -207,14 +210,14 @@ Tensor Atan2(Tensor y, Tensor x) {
   return angle + Cast(IsNegative(x), y.dtype()) * sign * kPi;
 }
 
-// The factor undoes the rounding of 1 + x.
+// log(1 + x), also for a tiny x. The factor x / ((1 + x) - 1) undoes the rounding of 1 + x.
 Tensor Log1p(Tensor x) {
   const Tensor sum = x + 1;
   const Tensor factor = Where(Less(x, 1), x / (sum - 1), 1);
   return Where(Equal(sum, 1), x, Op("Log", {sum}) * factor);
 }
 
-// Exact near zero, where exp(x) - 1 cancels.
+// exp(x) - 1, as tanh(x / 2) (exp(x) + 1), which loses no digits near zero.
 Tensor Expm1(Tensor x) { return Op("Tanh", {x * 0.5}) * (Op("Exp", {x}) + 1); }
 
 Tensor LogAddExp(Tensor a, Tensor b) {

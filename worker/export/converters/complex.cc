@@ -37,8 +37,10 @@ Argument PartOf(const Argument& argument, bool imaginary, bool is_data) {
   return imaginary && is_data && is_number ? Argument{0.0} : argument;
 }
 
+// Runs the converter of a linear operator on the real parts, and again on the imaginary parts.
 Tensors OnEachPart(const Converter& converter, const std::string& name, const Call& c) {
-  // Where these may have a number or integers as data.
+  // The places of the arguments that are data even if they are a number or an integer tensor. Their
+  // imaginary part is zero, whereas an index or an option is the same for both parts.
   static const std::map<std::string, std::set<size_t>> data = {
       {"add", {0, 1}},      {"sub", {0, 1}},          {"rsub", {0, 1}}, {"where", {1, 2}},
       {"masked_fill", {2}}, {"constant_pad_nd", {2}}, {"pad", {3}},     {"full_like", {1}},
@@ -56,6 +58,7 @@ Tensors OnEachPart(const Converter& converter, const std::string& name, const Ca
   return parts[0];
 }
 
+// The complex form of the real product `times`. At least one of `a` and `b` is complex.
 Tensor Bilinear(Tensor a, Tensor b, const std::function<Tensor(Tensor, Tensor)>& times) {
   const Tensor p = RealPart(a), r = RealPart(b);
   if (!a.imaginary) return Complex(times(p, r), times(p, ImaginaryPart(b)));
@@ -124,6 +127,8 @@ void AddComplex(Dispatcher& t) {
   const Dispatcher arithmetic = ComplexArithmetic();
   const std::set<std::string> linear = absl::StrSplit(kLinear, ' '),
                               aware = absl::StrSplit(kAware, ' ');
+  // Wraps each converter that is in the table so far, so that none sees a complex tensor by
+  // accident.
   for (const std::string& op : t.Operators()) {
     const size_t start = op.find("::") + 2;
     const std::string name = op.substr(start, op.find('.') - start);

@@ -55,6 +55,8 @@ Tensors ScanOrMap(Call& c) {
   });
 }
 
+// A plain scan that starts from the first row. Each step gives out the state that it was handed, so
+// the outputs are the first row and then each running result.
 Tensors AssociativeScan(Call& c) {
   Tensors first, rest;
   for (const Tensor x : c.List("xs")) {

@@ -51,8 +51,10 @@ Tensor Atan2(Tensor y, Tensor x);
 Tensor Log1p(Tensor x);
 Tensor Expm1(Tensor x);
 Tensor LogAddExp(Tensor a, Tensor b);
-// Returns `x`, after making the sigmoids that it is made of exact near 0, as a logarithm, a root
-// or a division by it needs. ONNX Runtime's own is faster, but only its absolute error is small.
+// Returns `x`, after replacing the Sigmoid nodes that it is computed from by 1 / (1 + exp(-x)).
+// ONNX Runtime's Sigmoid is faster, but its relative error is large where the result is near 0, and
+// a logarithm, a root or a division would magnify that. Without `also_in_variances`, the sigmoids
+// behind the root of a mean, as in a normalisation, are left alone.
 Tensor WithExactSigmoids(Tensor x, bool also_in_variances = true);
 Tensor ScaledBesselI(Tensor x, int order);  // exp(-|x|) I(x) in float64, of the order 0 or 1.
 Tensor Conjugate(Tensor z);
@@ -71,7 +73,8 @@ struct Indexed {
   Tensor Coordinates() const;  // The indices, broadcast and stacked on a last axis.
 };
 
-// The places in its storage that as_strided reads, and `self` in the order of that storage.
+// What as_strided reads. With the axes of `self` permuted by `order` and flattened, its elements
+// are in the order of its storage. `places` has the result's shape, and indexes that vector.
 struct StridedView {
   Ints order;
   Tensor places;

@@ -11,6 +11,8 @@ constexpr int64_t kLastValue = -1;  // In place of an axis to join along.
 
 // The arguments after the body are the first index, the end, the number of carried values, an axis
 // for each further result, and then the carried and other operands. The loop runs at least once.
+// Carried values go from one iteration to the next. Each further result of the body is called a
+// piece: the pieces of all iterations are joined along its axis, or only the last one is kept.
 class CountedLoop {
  public:
   explicit CountedLoop(const Call& c)
@@ -55,7 +57,8 @@ class CountedLoop {
     return body_.infos.at(body_.outputs.at(carried_ + i).id);
   }
 
-  // Pieces of one size are the loop's own stacked outputs. Others gather in a sequence.
+  // Pieces whose size is 1 along their axis are stacked by ONNX's Loop itself. Others may differ in
+  // size, so they are collected in an ONNX sequence and joined after the loop.
   bool IsStacked(size_t i) const {
     return axes_[i] != kLastValue && Piece(i).shape.at(axes_[i]).fixed == 1;
   }

@@ -38,7 +38,7 @@ Tensor Linspace(Call& c) {
   return Cast(Range(steps), DType::kFloat64) * step + start;
 }
 
-// a - b cos(x) + c cos(2 x)
+// The window a - b cos(x) + second cos(2 x), where x goes once around the circle.
 Tensor CosineWindow(const Call& c, double a, double b, double second) {
   const Tensor length = c.Get("window_length", DType::kInt64);
   const Tensor period = Cast(c.Flag("periodic", true) ? length : length - 1, DType::kFloat64);
@@ -124,7 +124,8 @@ void AddRandom(Dispatcher& t) {
         "mean std size", normal);
   t.Add("exponential", "self lambd",
         [](Call& c) { return Exponential(SizesOf(c, true)) / c.Float("lambd", 1); });
-  // Each class waits for a random time, at its own rate; the first to arrive are drawn.
+  // Each class gets an exponential waiting time whose rate is its probability, and the classes with
+  // the shortest times are drawn. `arrivals` gives the times' reciprocals, so the largest win.
   t.Add("multinomial", "self num_samples replacement", [](Call& c) {
     const Tensor rates = Widened(c.Self()), count = Pack(c.builder, c.Sizes("num_samples"));
     const auto arrivals = [&](Tensor it) {

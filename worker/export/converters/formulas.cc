@@ -42,6 +42,8 @@ Tensor Collect(const Operand& size, Real start, Tensor places, Tensor values,
 Tensor ExtremeOrNan(const std::string& op, Tensor x, const Ints& axes, bool keep) {
   const Tensor extreme = Reduce(op, x, axes, keep);
   if (!IsFloat(x.dtype()) || axes.empty()) return extreme;
+  // The sum of the magnitudes is NaN only if an element is. In a plain sum, infinities could
+  // cancel.
   const Tensor magnitude = Reduce("L1", x, axes, keep);
   return Where(IsNan(magnitude), magnitude, extreme);
 }
@@ -62,12 +64,14 @@ Tensor PlaceOfExtreme(const std::string& op, Tensor x, int axis, bool keep, bool
 Tensors Ranked(Tensor x, int axis, Tensor count, bool largest) {
   Builder& builder = x.builder();
   if (x.rank() == 0) return {x, builder.Scalar(DType::kInt64, 0)};
-  // ONNX Runtime's order is undefined with NaN, so infinity makes room for it.
+  // ONNX Runtime's TopK has no defined order for NaN. So NaN is sorted as infinity, and a true
+  // infinity as the largest finite float64.
   const bool is_float = IsFloat(x.dtype());
   const Tensor keys =
       is_float ? Where(IsNan(x), kInfinity, Min(Doubles(x), std::numeric_limits<double>::max()))
                : x;
-  // It also ends the process if it has no rows but is to find something in each.
+  // TopK also ends the process if another axis is empty and the count is not 0. It is then asked
+  // for no elements, and its empty results are padded to the right shape.
   Ints others = Iota(0, x.rank());
   std::erase(others, axis);
   const Tensor wanted = Pack(builder, {count}), has_rows = Min(Count(x, others), 1);

@@ -53,6 +53,7 @@ Tensor RunNumbers(Tensor starts, Tensor total) {
   return Slice(Op("CumSum", {marks, 0}), 0, 0, total) - 1;
 }
 
+// Each index i, repeats[i] times: [2, 0, 1] gives [0, 0, 2].
 Tensor RepeatedPlaces(Tensor repeats) {
   repeats = Cast(repeats, DType::kInt64);
   return RunNumbers(Op("CumSum", {repeats, 0}, {{"exclusive", 1}}),
@@ -73,7 +74,8 @@ Tensors EmbeddingBag(Call& c) {
   const Tensor weight = c.Get("weight"), offsets = c.Get("offsets", DType::kInt64);
   Tensor indices = c.Get("indices", DType::kInt64);
   const Tensor bags = Size(offsets, 0) - c.Int("include_last_offset", 0);
-  // What belongs to no bag goes to one more, which is cut off.
+  // Indices that belong to no bag, such as the padding, go to an extra bag that is cut off at the
+  // end.
   Tensor bag = RunNumbers(offsets, Size(indices, 0));
   if (const int64_t padding = c.Int("padding_idx", -1); padding >= 0) {
     bag = Where(Equal(indices, padding), bags, bag);

@@ -8,7 +8,8 @@
 namespace cairn::exporter {
 namespace {
 
-// Runtimes disagree about the last window of ceil_mode, so it is made by padding.
+// The input and the windows of a pooling. Runtimes disagree about the last window that ceil_mode
+// adds, so that attribute is never used, and the input is extended at its end instead.
 struct Pool {
   int axes;
   bool batched;
@@ -47,8 +48,9 @@ struct Pool {
   }
 };
 
-// ONNX Runtime would merge padding with zeros into a pooling's own. That of MaxPool is minus
-// infinity, and version 1.23 miscounts that of AveragePool unless it is the same on all sides.
+// Keeps ONNX Runtime from merging a Pad of zeros into the pooling after it, by putting a Max
+// between them that changes no value. Merged, the result would be wrong: MaxPool pads with minus
+// infinity, and version 1.23 miscounts AveragePool's padding unless it is the same on all sides.
 Tensor KeepingPad(Tensor x) {
   const Node* pad = x->producer;
   return pad && pad->op == "Pad" && Known(pad->in(2)) == 0 ? Max(x, Lowest(x.dtype())) : x;
@@ -84,15 +86,16 @@ Tensors PlainMaxPool(const Pool& pool, Tensor given, bool with_places) {
   return {pool.Unbatched(pooled[0]), pool.Unbatched(index)};
 }
 
-// ONNX Runtime's MaxPool may skip NaN, and gives no minus infinity. A second one, of marks, finds
-// the windows with either. That would slow down convolutional nets, so a pooling after a
-// convolution goes without it.
+// ONNX Runtime's MaxPool may skip NaN, and never gives minus infinity. So a second MaxPool, over
+// marks for the kinds of elements, finds the windows whose result must be one of those. That would
+// slow down convolutional nets, so it is left out after a convolution unless indices are wanted.
 Tensors MaxPool(const Call& c, int axes) {
   const Pool pool(c, axes);
   const Tensor x = pool.x;
   Tensors results = PlainMaxPool(pool, x, c.Wants(1));
   if (!IsFloat(x.dtype()) || (!c.Wants(1) && FollowsConvolution(x))) return results;
-  // 0 marks minus infinity, 1 a number, and more NaN, of which PyTorch gives the last one's place.
+  // The mark is 0 for minus infinity, 1 for a number, and 2 or more for NaN. PyTorch gives the
+  // place of a window's last NaN, so if places are wanted, the marks of NaN rise with the position.
   Tensor marks = Cast(IsNan(x), DType::kFloat32) * 2;
   if (c.Wants(1)) {
     marks =

@@ -27,6 +27,8 @@ Tensor AsMatMul(const std::string& equation, Tensor a, Tensor b) {
   if (arrow == std::string::npos || equation.find('.') != std::string::npos) return {};
   const std::string left = equation.substr(0, comma), result = equation.substr(arrow + 2);
   const std::string right = equation.substr(comma + 1, arrow - comma - 1);
+  // Each letter is an axis of both operands and the result (batch), of only `a` and the result
+  // (rows), of only `b` and the result (columns), or of both operands but not the result (summed).
   std::string batch, rows, columns, summed;
   for (const char letter : left + right) {
     const auto in_a = std::ranges::count(left, letter), in_b = std::ranges::count(right, letter);

@@ -16,7 +16,9 @@ struct Layer {
   Tensor x, h, c;
 };
 
-// PyTorch's gates are input, forget, cell, output, or reset, update, new.
+// Reorders the rows of a weight or a bias. An LSTM's gates are input, forget, cell, output in
+// PyTorch, and input, output, forget, cell in ONNX. A GRU's are reset, update, new in PyTorch, and
+// ONNX swaps the first two.
 Tensor InOnnxOrder(Tensor gates, const std::string& mode, int64_t units) {
   if (mode != "LSTM" && mode != "GRU") return gates;
   Ints rows;
@@ -97,6 +99,8 @@ Layer RunLayer(const std::string& mode, const Layer& in, Tensor lengths,
   return {Squeeze(y, {1}), out[1], mode == "LSTM" ? out[2] : Tensor()};
 }
 
+// Splits PyTorch's flat list of weights into `count` cells. Each has two matrices, perhaps two
+// biases, and perhaps a projection, so an odd number of weights means that there is a projection.
 std::vector<Cell> CellsOf(const Tensors& weights, int64_t count, bool has_biases) {
   const size_t each = weights.size() / count;
   std::vector<Cell> cells;

@@ -36,6 +36,7 @@ Tensor ArgExtreme(const Call& c, const std::string& op) {
   return Unsqueeze(place, Iota(0, c.Flag("keepdim") ? x.rank() : 0));
 }
 
+// The variance, or with `root` the standard deviation, and then the mean.
 Tensors Spread(const Call& c, bool root) {
   const Tensor x = Widened(c.Self());
   const Ints axes = c.Axes("dim");
@@ -57,7 +58,9 @@ Tensor LogSumExp(Call& c) {
   return c.Flag("keepdim") ? result : Squeeze(result, c.Axes("dim"));
 }
 
-// `step` gives the new states from the old ones, a slice of `x` and its position.
+// Scans along `axis` with two states: a value that begins as `start`, and an index. `step` gets the
+// value, the index, a slice of `x` and its position, and gives the next value and index. The
+// results are all values and all indices, in the shape of `x`.
 Tensors Running(Tensor x, int axis, Real start,
                 const std::function<Tensors(const Tensors&)>& step) {
   if (x.rank() == 0) return {x, x.builder().Scalar(DType::kInt64, 0)};

@@ -7,7 +7,8 @@
 namespace cairn::exporter {
 namespace {
 
-// `mode` is "nearest", "exact" (nearest to the centre), "linear" or "cubic".
+// What the arguments of an upsampling say. `sizes` are those of the result's spatial axes, and
+// `corners` is align_corners.
 struct Resize {
   Tensor x;
   Tensors sizes;
@@ -105,7 +106,9 @@ Tensor CubicWeight(Tensor distance, bool near) {
   return ((distance * -0.75 + 3.75) * distance - 6) * distance + 3;
 }
 
-// For factors that are no ratio of the sizes, which Resize cannot be given together with them.
+// Linear or cubic interpolation, written out. With a fractional scale factor, PyTorch places the
+// samples by that factor and not by the ratio of the sizes, and ONNX's Resize cannot be given both
+// a factor and the sizes.
 Tensor Interpolate(const Resize& resize, bool cubic) {
   Tensor x = resize.x;
   for (int i = 0; i < std::ssize(resize.sizes); ++i) {
@@ -128,6 +131,7 @@ Tensor Interpolate(const Resize& resize, bool cubic) {
   return x;
 }
 
+// `mode` is "nearest", "exact" (nearest to the centre), "linear" or "cubic".
 Tensor Upsample(const Call& c, int axes, const std::string& mode, bool antialias) {
   const Resize resize = ReadResize(c, axes);
   const bool nearest = mode == "nearest" || mode == "exact";

@@ -75,6 +75,7 @@ Tensor IndexPut(Call& c) {
   const bool accumulate = c.Flag("accumulate");
   Tensor values = c.Get("values", x.dtype());
   while (values.rank() > 0 && values.dim(0).fixed == 1) values = Squeeze(values, {0});
+  // For x[mask] = values with the same values at every chosen place, a Where is enough.
   const Tensor mask = given.at(given.size() - 1);
   const bool alone = std::ranges::count(given, nullptr, &Tensor::value) + 1 == std::ssize(given);
   if (alone && mask && mask.dtype() == DType::kBool && !accumulate) {
@@ -93,6 +94,7 @@ Tensor IndexPut(Call& c) {
               order.begin() + by.place + coordinates.rank() - 1);
   values = Permute(values, order);
   if (!accumulate) return Unpermute(Op("ScatterND", {moved, coordinates, values}), by.order);
+  // Sums cannot use ScatterND (see Scatter), so the indexed axes are flattened into one.
   Tensor places;
   for (int i = 0; i < count; ++i) {
     const Tensor index = Select(coordinates, -1, i), size = Item(Size(moved, i));
@@ -122,7 +124,8 @@ Tensor SliceScatter(Call& c) {
   return start.number == 0 && end.number == kEnd ? part : Splice(x, axis, start, part);
 }
 
-// Writes `src` where the view that `op` takes of `self` lies.
+// Writes `src` where the view that `op` takes of `self` lies. To find those places, it takes the
+// same view of a tensor that holds each element's own index.
 Tensor ScatterThrough(const std::string& op, Call& c) {
   const Tensor x = c.Self(), flat = Flatten(x);
   Call view = c;

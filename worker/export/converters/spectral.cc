@@ -21,6 +21,7 @@ Tensor FourierTable(Builder& builder, int64_t size, DType dtype) {
     turns[0].push_back(std::cos(angle));
     turns[1].push_back(2 * i % size == 0 ? 0 : -std::sin(angle));
   }
+  // Row `bin` and column `sample` have the angle of bin * sample, modulo the size.
   const auto factor = [&](int64_t i) {
     return turns[i / size / bins][i / size % bins * (i % size) % size];
   };

@@ -1,3 +1,4 @@
+// The table of all built-in converters. AddComplex must come last, since it wraps the others.
 #include "worker/export/converters/converters.h"
 
 namespace cairn::exporter {

@@ -46,6 +46,7 @@ Tensor Repeat(Call& c) {
 Tensor Join(Call& c) {
   const Tensors all = Promoted(c.List("tensors"));
   Tensors parts = all;
+  // PyTorch's cat skips a tensor of the shape [0], whatever the rank of the others.
   std::erase_if(parts, [](Tensor x) { return x.shape() == Shape{{0}}; });
   return parts.empty() ? all.at(0) : Concat(parts, c.Int("dim", 0));
 }

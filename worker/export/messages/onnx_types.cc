@@ -1,3 +1,4 @@
+// Writes types and attributes as ONNX's messages, and runs ONNX's type inference on single nodes.
 #include "worker/export/messages/onnx_types.h"
 
 #include <onnx/defs/schema.h>
@@ -11,6 +12,7 @@ namespace {
 
 std::string ExpressionOf(const Dim& dim) { return dim.expression; }
 
+// Shows one of our nodes to ONNX's inference function for its operator, and takes the results.
 class NodeContext : public onnx::InferenceContext {
  public:
   explicit NodeContext(const Node& node)

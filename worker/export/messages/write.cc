@@ -95,8 +95,8 @@ class Writer {
   void WriteInfo(const Value& value, Scope& scope, onnx::ValueInfoProto& info) {
     info.set_name(scope.NameOf(&value));
     if (!value.dtype && !value.shape) return;  // Such as a sequence, whose type ONNX infers.
-    // A function may be called with other sizes. ONNX Runtime must know a loop's counter for a
-    // scalar.
+    // Within a function no shape is written, since it may be called with other sizes. Scalars are
+    // the exception, because ONNX Runtime must know that a loop's counter is one.
     const bool has_shape = !scope.numbered || value.shape == Shape();
     const Value typed{.dtype = value.dtype, .shape = has_shape ? value.shape : std::nullopt};
     WriteType(typed, [&](const Dim& dim) { return NameOf(dim); }, *info.mutable_type());

@@ -87,6 +87,7 @@ std::optional<Scores> MatchScores(Tensor x) {
 // Between [batch, heads, time, size] and [batch, time, heads, size].
 Tensor SwapHeadsAndTime(Tensor x) { return SwapAxes(x, 1, 2); }
 
+// `turned_keys` are the transposed keys, and `weights` is the result of the softmax.
 bool SuitsAttention(Tensor queries, Tensor turned_keys, Tensor values, Tensor weights) {
   const int rank = weights.rank();
   for (const Tensor it : {queries, turned_keys, values}) {
@@ -98,6 +99,7 @@ bool SuitsAttention(Tensor queries, Tensor turned_keys, Tensor values, Tensor we
                        values.dim(1).fixed > 0 && values.dim(1) == turned_keys.dim(1));
 }
 
+// Replaces softmax(scores) times values by ONNX's Attention operator.
 Tensor FuseAttention(const Node& node) {
   const Node* softmax = node.op == "MatMul" ? MadeOnlyBy(node.in(0), "Softmax") : nullptr;
   if (softmax == nullptr || node.out().builder().opset() < kOpsetOfAttention) return {};
@@ -133,8 +135,10 @@ Tensor FuseAttention(const Node& node) {
     const Tensor by_key = MoveAxis(with_heads(scores->mask), 3, 1), shown = SwapHeadsAndTime(keys);
     keys = SwapHeadsAndTime(WithShape(hide(by_key, shown, 0), shown.shape()));
   }
-  // For a query that sees no key Softmax gives NaN, but later versions of ONNX Runtime's operator
-  // give zeros. So NaN is added, to the bias if the heads share it and else to the smaller result.
+  // For a query that sees no key, Softmax gives NaN, but later versions of ONNX Runtime's Attention
+  // give zeros. `undefined` restores the NaN: it is minus infinity times 0 for such a query, and 0
+  // for the others. It is added to the bias if the heads share that, and otherwise to the result,
+  // which is then the smaller of the two.
   Tensor undefined;
   if (bias) {
     bias = with_heads(bias);
@@ -175,7 +179,8 @@ Tensor SharedHeads(const Node& node) {
   return Redo(node, {node.in(0), Squeeze(keys, {2}), Squeeze(values, {2}), node.in(3)});
 }
 
-// The operator also reads heads that lie side by side, as projections give them.
+// The Attention operator also takes [batch, time, heads * size], as the projections give it. That
+// spares the transpositions around it.
 Tensor HeadsInPlace(const Node& node) {
   if (node.op != "Attention" || node.in(0).rank() != 4) return {};
   const auto was_moved = [](Tensor x) {
@@ -199,8 +204,8 @@ Tensor HeadsInPlace(const Node& node) {
 
 }  // namespace
 
-// ONNX Runtime's operator fails without sequences, queries or keys, where the result is empty or
-// zero.
+// ONNX Runtime's Attention fails if there are no sequences, no queries or no keys. The result is
+// then empty or all zeros, so an If gives that without running the operator.
 Tensor AllowEmptyAttention(const Node& node) {
   if (node.op != "Attention" || node.verbatim) return {};
   const Tensor queries = node.in(0), keys = node.in(1), y = node.out();

@@ -66,6 +66,7 @@ Tensor TransposeAsReshape(const Node& node) {
   return sizes ? Op("Reshape", {node.in(0), *sizes}) : Tensor();
 }
 
+// Two casts in a row become one, if the first loses nothing.
 Tensor CastChain(const Node& node) {
   const Node* first = node.op == "Cast" ? MadeBy(node.in(0), "Cast") : nullptr;
   if (first == nullptr) return {};
@@ -130,8 +131,10 @@ Tensor SelectInPlace(const Node& node) {
   return Unsqueeze(Squeeze(part, AxesOfSizeOne(part.shape())), ones);
 }
 
-// A mean over an axis that varies is a sum over a count, so that the mean of nothing is NaN. That
-// does not matter where it is spread over the same axis again.
+// Reduce() writes a mean over a varying axis as a sum divided by a count, so that the mean of
+// nothing is NaN. Where the mean is broadcast over that axis again, as in x - mean(x), an empty
+// axis gives an empty result anyway. So a plain ReduceMean will do, which the patterns for norms
+// look for.
 Tensor SpreadMean(const Node& node) {
   const Node* mean = IsElementwise(node) ? MadeOnlyBy(node.in(1), "Div") : nullptr;
   const Node* sum = mean ? MadeOnlyBy(mean->in(0), "ReduceSum") : nullptr;

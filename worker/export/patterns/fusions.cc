@@ -100,6 +100,7 @@ std::optional<Normalized> MatchNormalized(const Node& node) {
   return Normalized{x, static_cast<double>(*Known(sum->in(1)))};
 }
 
+// The scale is all ones. NormAffine replaces it if a product with the real scale follows.
 Tensor Normalization(const char* op, Tensor x, double epsilon) {
   const int64_t size = x.dim(-1).fixed;
   const Tensor ones = x.builder().Numbers(x.dtype(), {size}, std::vector<Real>(size, 1));

@@ -29,6 +29,7 @@ Tensor RowsOf(Tensor x) {
   return fits ? reshape->in(0) : Tensor();
 }
 
+// A linear layer with at most kNarrowRow outputs becomes a Gemm on the flattened rows.
 Tensor NarrowLinear(const Node& node) {
   const Node* product = node.op == "Add" ? MadeOnlyBy(node.in(0), "MatMul") : nullptr;
   if (product == nullptr || !IsBiasOf(node.in(1), node.in(0))) return {};
@@ -41,6 +42,7 @@ Tensor NarrowLinear(const Node& node) {
   return Reshape(Op("Gemm", {rows, weight, node.in(1)}), {ShapeOf(x, 0, -1), outputs});
 }
 
+// The reverse for more outputs: a Gemm between two reshapes becomes a MatMul and an Add.
 Tensor WideLinear(const Node& node) {
   const Tensor y = node.out();
   const Node* gemm = MadeOnlyBy(RowsOf(y), "Gemm");
@@ -73,7 +75,8 @@ Tensor WeightedSum(const Node& node) {
   return {};
 }
 
-// ONNX Runtime would join an Add and a Gelu into a kernel that is slower than the two.
+// ONNX Runtime would join an Add and a Gelu into a kernel that is slower than the two. It does not
+// do so if the bias is added by Sum.
 Tensor GeluBias(const Node& node) {
   if (node.op != "Gelu" || node.Get<std::string>("approximate", "none") != "none") return {};
   const Node* sum = MadeOnlyBy(node.in(0), "Add");
@@ -104,6 +107,7 @@ Tensor ConvolveImage(const Node& conv, Tensor weight, Tensor bias) {
   return Squeeze(WithShape(y, {conv.out().dim(0), weight.dim(0), {1}, conv.out().dim(2)}), {2});
 }
 
+// Makes a one-dimensional convolution two-dimensional, where the fast kernels fit it and pay off.
 Tensor ConvAsImage(const Node& node) {
   if (!IsStaticConvolution1d(node, "Conv")) return {};
   const Tensor weight = node.in(1);
@@ -112,8 +116,8 @@ Tensor ConvAsImage(const Node& node) {
   const int64_t taps = weight.dim(2).fixed;
   const bool is_depthwise = inputs == 1 && outputs == 1;
   if ((is_depthwise ? groups : std::gcd(inputs, outputs)) % kChannelBlock != 0) return {};
-  // Those kernels reorder the input and the output, unless another image comes before. The others
-  // copy the input once for each tap.
+  // The fast kernels must reorder their input and their output, unless an image comes before. The
+  // plain kernels copy the input once for each tap, so the fast ones win with enough taps.
   constexpr int64_t kFewestDepthwiseTaps = 8;
   const bool pays = is_depthwise ? taps >= kFewestDepthwiseTaps : taps * inputs >= inputs + outputs;
   return pays || ImageOf(node.in(0)) ? ConvolveImage(node, weight, node.in(2)) : Tensor();
@@ -159,7 +163,8 @@ Tensor TransposedConv(const Node& node) {
   return Slice(whole, 2, pads[0], cut_at_end == 0 ? kEnd : -cut_at_end);
 }
 
-// Keeps what follows the patterns above in their layout. ONNX Runtime then joins a layer with its
+// The patterns above leave a Squeeze or a Reshape after their layer. This moves it past the
+// elementwise operators and softmaxes that follow. ONNX Runtime then joins a layer with its
 // activation and its residual sum, and reorders nothing between two convolutions.
 Tensor KeepLayout(const Node& node) {
   const bool by_rows = (node.op == "Softmax" || node.op == "LogSoftmax") && IsAlongLastAxis(node);

@@ -32,13 +32,14 @@ int HoistInvariants(Graph& graph);
 Tensor AllowEmptyAttention(const Node& node);
 Tensor CheckBeforeLastLayer(const Node& node);
 
-// The node that makes `x`, if it is an `op` that may be rewritten with the current one.
+// The node that makes `x`, if it is an `op` that may be rewritten together with the current node:
+// it must not be verbatim, and must belong to the same local function. Otherwise null.
 const Node* MadeBy(Tensor x, std::string_view op);
 // The same, if only one node reads the elements of `x`, so that rewriting that node frees it.
 const Node* MadeOnlyBy(Tensor x, std::string_view op);
 // The node's operator and attributes on other inputs.
 Tensor Redo(const Node& node, const Tensors& inputs);
-// For a result whose sizes ONNX cannot infer.
+// Sets the shape of `x` and returns it. This is for a result whose sizes ONNX cannot infer.
 Tensor WithShape(Tensor x, Shape shape);
 
 // Whether `x` is computed from constants alone, so that a runtime computes it once, when it loads.

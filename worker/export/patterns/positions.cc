@@ -108,6 +108,8 @@ Tensor Rotate(const Rotation& rotation) {
 
 Tensor Rotary(const Node& node) {
   if (node.op != "Add" || node.out().builder().opset() < kOpsetOfRotary) return {};
+  // The sum and its two products may each have their operands either way round, which makes 8
+  // orders.
   for (const int order : Iota(0, 8)) {
     const int first = order & 1, second = order >> 1 & 1, third = order >> 2;
     const Node* straight = MadeBy(node.in(first), "Mul");
@@ -156,9 +158,11 @@ Tensor WithoutFirstColumn(Tensor x) {
   return IntegersOf(*pad->inputs[1]) == amounts ? pad->in(0) : Tensor();
 }
 
-// Transformer-XL turns scores by distance, [T, 2T - 1], into scores by key with three copies: it
-// pads, drops a row of [2T, T], and cuts [T, 2T - 1]. With a column more on either side, the result
-// is every second row of [2T + 1, T], and the columns cost nothing if a product makes the scores.
+// Transformer-XL turns scores by distance, [T, 2T - 1], into scores by key, [T, T], with three
+// copies: it pads a column, views that as [2T, T] and drops a row, and then views the rest as [T,
+// 2T - 1] and cuts it. But with one more column on either side, the scores can be viewed as [2T +
+// 1, T], and the result is every second row of that. If a product makes the scores, its second
+// operand is padded instead, so that the scores are copied only once.
 Tensor RelativeShift(const Node& node) {
   const Tensor y = node.out();
   const auto cut = y->shape && y.rank() >= 2 ? MatchSlice(y, -1) : std::nullopt;

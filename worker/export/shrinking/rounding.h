@@ -10,7 +10,8 @@
 
 namespace cairn::exporter {
 
-// The axes from `first` to before `end`. Elements that agree on those share a scale.
+// The axes from `first` to before `end`. The elements that have the same indices on these axes are
+// called a channel, and share one scale.
 struct ChannelAxes {
   int first = 0;
   int end = 1;

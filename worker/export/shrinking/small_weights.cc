@@ -17,8 +17,8 @@ namespace {
 constexpr int64_t kFewestElements = 512;
 // A scale for fewer elements than this would cost too much beside them.
 constexpr int64_t kFewestInChannel = 16;
-// Integers are faster only where there are so many multiplications for each input and output,
-// since those must be converted.
+// An integer product must convert each of its inputs and outputs. It is faster only if it has more
+// than this many multiplications for each of those.
 constexpr int64_t kFewestMultiplications = 80;
 
 // A block of a matrix among the weights. Tied weights reach their products in this way.
@@ -83,7 +83,8 @@ std::optional<WeightProduct> ProductOf(const Node& node) {
                            inputs * outputs > kFewestMultiplications * (inputs + outputs)};
 }
 
-// For a weight of at least two axes that is this input of the node.
+// The axes along which a weight gets separate scales, chosen by how the node uses it. The weight is
+// the node's input number `input`, and has at least two axes.
 ChannelAxes ChannelsAt(const Node& node, size_t input) {
   const Tensor weight = node.in(input);
   if (node.op == "MatMul" && input == 1) return {weight.rank() - 1, weight.rank()};
@@ -152,6 +153,7 @@ class Shrinker {
     return entry->second;
   }
 
+  // Makes a plan for each weight that is in use, and collects the large float64 constants.
   void Survey(const Graph& graph) {
     for (const Node* node : graph.nodes) {
       for (const Graph* inner : GraphsWithin(*node)) Survey(*inner);
@@ -174,14 +176,15 @@ class Shrinker {
     }
   }
 
-  // Its own type if it is to stay.
+  // The type to store the weight in, which is its own if it is to stay as it is.
   DType TypeFor(const Value& weight, ChannelAxes axes) const {
     const auto is_in = [&](const std::vector<std::string>& names) {
       return std::ranges::any_of(names, std::bind_front(IsNamedBy, weight.name));
     };
     const Ints shape = *FixedShape(weight);
     const int64_t count = Product(shape);
-    // The biases of a recurrent layer have a row for each direction.
+    // Two rows do not make a matrix here, since a recurrent layer's biases have one for each
+    // direction.
     const bool is_matrix = count >= kFewestElements && count > 2 * std::ranges::max(shape);
     if (!is_matrix || !IsFloat(*weight.dtype) || is_in(options_.kept)) return *weight.dtype;
     const DType half = IsHalf(*weight.dtype) ? *weight.dtype : DType::kFloat16;
@@ -221,7 +224,8 @@ class Shrinker {
     return scales;
   }
 
-  // Not with DequantizeLinear, which ONNX Runtime would compute anew in each run.
+  // Adds the nodes that compute the weight, in its old type, from the rounded numbers. They are not
+  // a DequantizeLinear, which ONNX Runtime would compute anew in each run.
   void Widen(Value& weight, const Plan& plan) {
     if (plan.scales.empty()) return Define(weight, CastNode(plan.numbers, *weight.dtype));
     Ints shape = *FixedShape(weight);
@@ -232,7 +236,8 @@ class Shrinker {
            Cast(Op("Mul", {CastNode(plan.numbers, DType::kFloat32), scales}), *weight.dtype));
   }
 
-  // A front end's Fourier transform must stay exact, and would outweigh a small model.
+  // Stores a float64 constant as its distinct values and an index for each element. This is for a
+  // front end's Fourier table, which must stay exact but would outweigh a small model.
   void LookUp(Value& table) {
     const std::optional<Palette> palette = table.data ? ToPalette(table) : std::nullopt;
     if (!palette) return;
@@ -263,8 +268,9 @@ class Shrinker {
     }
   }
 
-  // DynamicQuantizeLinear has one scale for a whole batch. A sequence's result would then depend on
-  // the others, on the padding, and on how a stream is cut.
+  // Rounds each row of `x` with a scale of its own. DynamicQuantizeLinear has one scale for a whole
+  // batch. A sequence's result would then depend on the others, on the padding, and on how a stream
+  // is cut.
   IntegerRows RoundRows(Tensor x) {
     // ReduceMax and rounding would lose a NaN, so the row's sum carries it into the result.
     const Tensor nan_or_zero = Op("Mul", {Op("ReduceSum", {x, last_axis_}), zero_});
@@ -291,7 +297,8 @@ class Shrinker {
     return Op("Mul", {scaled, left.largest});
   }
 
-  // Also collects the values that the remaining nodes use.
+  // Removes the slices and transpositions of weights that no product reads any more. It also
+  // collects, in `needed`, the values that the remaining nodes use.
   static void DropUnusedViews(Graph& graph, std::unordered_set<const Value*>& needed) {
     needed.insert(graph.outputs.begin(), graph.outputs.end());
     const auto is_unused_view = [&](Value* it) { return !needed.contains(it) && ViewOf(it); };

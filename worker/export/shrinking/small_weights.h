@@ -32,6 +32,7 @@ inline double UsualTolerance(formats::DType type) {
   return type == formats::DType::kInt8 ? 0.1 : 0.01;
 }
 
+// Whether `name` is the weight's own name, or that of a module that holds it.
 bool IsNamedBy(std::string_view weight, std::string_view name);
 
 // Changes the model in place. All values but the weights keep their types. Vectors and small

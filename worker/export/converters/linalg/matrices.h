@@ -20,8 +20,8 @@ Tensor FirstFault(Tensor mask);
 // Reads only that triangle of `t`, and with `unit` not its diagonal.
 Tensor SolveTriangle(Tensor t, Tensor b, bool upper, bool unit = false);
 
-// Rows `order` of the matrix are the product of the two triangles of `factors`, of which the lower
-// has ones on its diagonal.
+// An LU factorisation with row pivoting. `factors` holds U, and below the diagonal L, whose
+// diagonal is all ones. The product L U is the matrix with its rows taken in `order`.
 struct Lu {
   Tensor factors;
   Tensor pivots;  // Step k swapped row k with this one. Counted from 0.

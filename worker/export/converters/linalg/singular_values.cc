@@ -15,7 +15,8 @@ Tensors RotatePairs(const Tensors& states) {
   const Tensor own = Reduce("Sum", x * x, {-1}, true), other = Gather(own, partners, -2);
   const Tensor inner = Reduce("Sum", x * Gather(x, partners, -2), {-1}, true);
   const Tensor noise = Sqrt(own * other * Doubles(Item(Size(x, -1)))) * (2 * kEpsilon);
-  // What is left of a dependent row may shrink for ever.
+  // A row that depends on the others may shrink for ever without becoming orthogonal to them, so a
+  // pair is left alone once one of its rows is tiny.
   const Tensor turns = And(Less(noise, Abs(inner)), Less(1e-100, Min(own, other)));
   const Tensor gap = (other - own) * 0.5;
   const Tensor slope = inner / (Abs(gap) + Sqrt(gap * gap + inner * inner));

@@ -36,7 +36,8 @@ class ScoredAutomata {
     cells_ = e_.sequence * classes_ + e_.label;
   }
 
-  // fwdbwd and obs_scores, as costs.
+  // The forward-backward algorithm. It gives fast_baum_welch's results as negative logarithms: each
+  // class's posterior in each frame (fwdbwd), and the sum over all paths (obs_scores).
   Tensors SumPaths() const {
     const Tensor frames = Item(Size(scores_, 0)), start = OnlyAt(e_.starts);
     const Tensors forward = Loop(
@@ -101,7 +102,7 @@ class ScoredAutomata {
   }
 
  private:
-  // From 0 on without gaps, since the given numbers may be large.
+  // Renumbers the states from 0 on without gaps, since the given numbers may be large.
   void NumberStates() {
     const Tensor batch = Places(lengths_, 0);
     const Tensor named = Concat({e_.from, e_.to, e_.starts, e_.ends}, 0);
@@ -119,7 +120,8 @@ class ScoredAutomata {
     state_lengths_ = Gather(lengths_, owner, 0);
   }
 
-  // Those on some path from a start to an end. The scores and weights of others do not matter.
+  // Which edges lie on some path from a start to an end. The scores and weights of the others do
+  // not matter.
   Tensor UsefulEdges() const {
     const Tensor is_open = Less(-kInfinity, e_.weights), open = Cast(is_open, DType::kFloat32);
     const auto reached = [&](Tensor origins, Tensor from, Tensor to) {
@@ -136,6 +138,7 @@ class ScoredAutomata {
     return And(is_open, And(reached(e_.starts, e_.from, e_.to), reached(e_.ends, e_.to, e_.from)));
   }
 
+  // A log probability for each state: 0 for these, and minus infinity for all others.
   Tensor OnlyAt(Tensor states) const {
     const Tensor zeros = Full(states.builder(), {Size(states, 0)}, e_.weights.dtype(), 0);
     return Collect(states_, -kInfinity, states, zeros, "none");
@@ -149,6 +152,7 @@ class ScoredAutomata {
     return Where(is_useful_, Cast(ScoresAt(t, cells_), e_.weights.dtype()), 0);
   }
 
+  // `next` for the states whose sequence has a frame `t`. The others keep their `old` value.
   Tensor InFrame(Tensor t, Tensor next, Tensor old) const {
     return Where(Less(t, state_lengths_), next, old);
   }

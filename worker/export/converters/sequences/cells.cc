@@ -21,7 +21,9 @@ Tensor DenseMatrix(Tensor blocks, Tensor layout) {
   return Reshape(SwapAxes(grid, 1, 2), {Size(layout, 0) * side, Size(layout, 1) * side});
 }
 
-// Gives the output, c and h from the input's share (T,B,4H) of the gates.
+// Runs an LSTM, and gives its outputs and its last c and h. `inputs` (T,B,4H) is the input's share
+// of the gates, which are in RETURNN's order: candidate, input, forget, output. A masked frame
+// keeps c, and keeps h too unless `masking_clears_h`.
 Tensors RunCell(const Call& c, Tensor inputs, Tensor weights, bool masking_clears_h) {
   const Tensor frames = Item(Size(inputs, 0)), mask = AsColumn(c.Get("mask", DType::kBool));
   const Tensor zeros = Full(c.builder, {Size(inputs, 1), Size(weights, 0)}, DType::kFloat32, 0);
@@ -58,7 +60,8 @@ Tensors RunLowMemoryCell(Call& c) {
                  Slice(weights, 0, features, kEnd), true);
 }
 
-// Of the grid (U,S,B,H), over its sources. `is_real` is (S,B,1).
+// Pools the two-dimensional LSTM's outputs (U,S,B,H) over the S source positions, for each of the U
+// target positions. `is_real` (S,B,1) is false in the padding.
 Tensor PoolGrid(const Call& c, Tensor grid, Tensor is_real) {
   const std::string pooling = c.Text("pooling", "last");
   const Tensor lengths = Reduce("Sum", Longs(is_real), {0});
@@ -92,7 +95,9 @@ Tensor OutputsAbove(const Call& c, Tensor zeros) {
   return can_continue ? Where(continues, Select(Floats(c, "previous_output"), 0, 0), zeros) : zeros;
 }
 
-// Row by row. The gates are input, forget, mix, output and candidate.
+// The two-dimensional LSTM. An outer loop takes the target positions as rows, and an inner loop the
+// source positions. The gates are input, forget, mix, output and candidate. A point's state is its
+// first four gates and then its cell.
 Tensors RunGrid(Call& c) {
   const Tensor source = Floats(c, "self"), weights = Floats(c, "W"), features = Size(source, 2);
   const Tensor horizontal = Floats(c, "V_h"), vertical = Floats(c, "V_v");

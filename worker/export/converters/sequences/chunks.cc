@@ -26,7 +26,9 @@ Tensors Chunk(Call& c) {
   return {results[0], Squeeze(results[1], {2})};
 }
 
-// A frame has a copy in at most size / step chunks, rounded up, of which the last starts before it.
+// Averages the copies of each frame. Frame t can lie only in chunk t / step and in those just
+// before it, which are size / step chunks in all, rounded up. Copies that do not exist read a row
+// of zeros.
 Tensors Unchunk(Call& c) {
   const int64_t size = c.Int("chunk_size"), step = c.Int("chunk_step");
   const Tensor frames = c.Get("n_time"), batch = c.Get("n_batch"), count = ChunkCount(c, frames);

@@ -32,6 +32,8 @@ class EditTable {
     const Tensor aligned = Slice(rows, 1, 0, -1) + Doubles(Not(Equal(b_, AsColumn(symbols))));
     const Tensor first = Expand(AsColumn(Doubles(consumed) + 1), {ShapeOf(lengths_)});
     const Tensor entered = Concat({first, Min(aligned, Slice(rows, 1, 1, kEnd) + 1)}, 1);
+    // Each step along the row costs 1. With the column's number taken off, those steps are free,
+    // and the best way to each column is a running minimum.
     return RunningMinimum(entered - Doubles(columns_)) + Doubles(columns_);
   }
 

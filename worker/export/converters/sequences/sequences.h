@@ -18,8 +18,9 @@ Tensor RealLabels(Tensor labels, Tensor lengths, Tensor classes, Tensor filler);
 Tensor LabelsBesideBlank(Tensor labels, Tensor lengths, Tensor classes, Tensor blank);
 Tensor ReadBlank(const Call& call, Tensor classes);  // blank_index, counted from 0.
 
+// log(exp(a) + exp(b) + ...), element by element.
 Tensor LogSum(const Tensors& terms);
-// Of the exponentials along an axis, which is kept. The result is float64.
+// The logarithm of the sum of the exponentials along an axis, which is kept. The result is float64.
 Tensor LogSumAlong(Tensor x, int64_t axis);
 // Moves the last axis on by `places`, and fills the start with the logarithm of 0.
 Tensor ShiftedUp(Tensor x, int places);

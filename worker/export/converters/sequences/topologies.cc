@@ -37,6 +37,9 @@ constexpr CtcEdge kCtcEdges[] = {
     {3, 3, CtcEdge::kBlank}};
 constexpr int64_t kInnerEdges = 5, kFirstWithoutLabels = 13, kUnusedEdge = 15;
 
+// Every sequence gets the same number of edges, called slots here. For each slot, `kind` is its row
+// in kCtcEdges and `j` is its label's position. Slots that a short sequence does not need become
+// the loop on its dead end.
 Tensors CtcAutomata(Call& c) {
   const Tensor given = c.Get("targets"), width = Item(Size(given, 1)), blank = c.Get("blank_idx");
   const Tensor lengths = ReadLengths(c, "seq_lens", width, "the width of targets");

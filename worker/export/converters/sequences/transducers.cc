@@ -4,7 +4,8 @@
 namespace cairn::exporter {
 namespace {
 
-// By cell (B,T,positions): something of the blank, and of the next label.
+// Two numbers for each cell (B,T,positions) of the lattices: one for the step that emits the blank,
+// and one for the step that emits the next label. They are log probabilities or shares of paths.
 struct BlankAndLabel {
   Tensor blank, label;
 };
@@ -84,6 +85,7 @@ class TransducerLattices {
     return TakeAlong(Pad(steps, {0, 0}, {1, 0}, -kInfinity), places, 1);
   }
 
+  // The forward scores on the last diagonal and, if `recorded` is 1, those after every step.
   Tensors Forward(int recorded) const {
     const auto step = [&](Tensor d, const Tensors& now) {
       const Tensor next =
@@ -118,7 +120,7 @@ Tensor FullLoss(Call& c) {
   return LossOf(c, TransducerLattices(batch, steps).Total());
 }
 
-// (B,T,1)
+// The first label position of each frame's band, as (B,T,1).
 Tensor ReadBandStarts(const Call& c, Tensor positions) {
   return AsColumn(ReadLengths(c, "band_starts", positions - 1, "the last label position"));
 }
@@ -160,7 +162,8 @@ BlankAndLabel AddingSteps(const TransducerBatch& batch, Tensor encoder, Tensor p
           SwapAxes(TakeAlong(by_position, AsColumn(batch.labels), 2), 1, 2) - sums};
 }
 
-// See ops/kernels/portable/transducer_bands.h.
+// Chooses where each frame's band of label positions starts, for the pruned loss. It follows the
+// kernel in ops/kernels/portable/transducer_bands.h, which explains the rule.
 Tensor ChooseBands(const TransducerBatch& batch, const BlankAndLabel& shares, Tensor band) {
   const Tensor frames = Item(Size(shares.blank, 1)), later = Size(shares.blank, 2) - band;
   const Tensor last = Max(batch.label_counts + 1 - band, 0);

@@ -15,7 +15,8 @@ Real ExactScaledErfc(Real x) {
   return sum / (x * std::sqrt(kLongPi));
 }
 
-// exp(x^2) erfc(x), for x from 0 on. It falls as 1 / x, and 4 / (x + 4) brings infinity near.
+// exp(x^2) erfc(x), for x from 0 on. It falls as 1 / x, so its product with x + 0.5 is fitted. The
+// fit is in t = 4 / (x + 4), which maps all those x to the interval from 0 to 1.
 Tensor ScaledErfc(Tensor x) {
   const auto levelled = [](Real t) { return ExactScaledErfc(4 / t - 4) * (4 / t - 3.5L); };
   return Fitted(4 / (x + 4), 0, 1, levelled) / (x + 0.5);
@@ -26,7 +27,8 @@ Tensor Erf(Tensor x) {
   return Where(Less(Abs(x), 1), x * Fitted(x * x, 0, 1, over_x), 1 - Erfc(x));
 }
 
-// A written-out GELU must stay as the passes know it. Its product with x keeps NaN.
+// Whether erf's argument looks like x / sqrt(2). The Gelu pattern must find a plain Erf there, so
+// none of the usual care for NaN is added. GELU's product with x keeps a NaN anyway.
 bool MayBeInGelu(Tensor argument) {
   const Node* node = argument->producer;
   if (!node || (node->op != "Div" && node->op != "Mul")) return false;
@@ -70,7 +72,7 @@ void AddErrorFunctions(Dispatcher& t) {
   t.Add("erf special_erf", "self", [](Call& c) {
     const Tensor x = ToFloat(c.Self());
     if (x.dtype() == DType::kFloat64) return Erf(x);
-    // ONNX Runtime's gives 1 for NaN.
+    // ONNX Runtime's Erf gives 1 for NaN.
     return MayBeInGelu(x) ? Op("Erf", {x}) : Where(IsNan(x), x, Op("Erf", {x}));
   });
   AddSpecial(t, "erfc special_erfc", Erfc);

@@ -95,8 +95,9 @@ Tensor LogRatioRest(Tensor a, Tensor x) {
   return Min(Where(Less(Abs(excess), 0.5), Log1p(excess), Log(x / a)) - excess, 0);
 }
 
-// The lower share where x < a + 1, by its series; otherwise the upper one, by Legendre's continued
-// fraction in Lentz's form. Both take a few times sqrt(a) steps at most.
+// A regularised incomplete gamma function, which is the share of the gamma distribution below or
+// above x. It gives the lower share where x < a + 1, by its series, and otherwise the upper one, by
+// Legendre's continued fraction in Lentz's form. Both take a few times sqrt(a) steps at most.
 Tensor SmallerShare(Tensor a, Tensor x, Tensor is_lower) {
   constexpr int kMostSteps = 10'000;
   const Tensor first = 1 / (x + 1 - a), one = FullLike(first, 1);
