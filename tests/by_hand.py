@@ -61,6 +61,7 @@ class Job:
         return self
 
     def error(self):
+        """Waits for the job, checks that it has failed, and gives its log."""
         assert self.wait() == 1, self.log
         return self.log
 
@@ -90,6 +91,7 @@ class Attempts:
         self.published, self.state, self.count, self.variables = {}, "", 0, dict(variables)
 
     def start(self, **params):
+        """Starts the next attempt with what earlier ones published and saved, and gives rank 0."""
         self.count += 1
         home = self.folder / str(self.count)
         for path, file in self.published.items():
@@ -110,6 +112,7 @@ class Attempts:
         return self.gang[0]
 
     def collect(self):
+        """Waits for all ranks, notes what rank 0 published and saved, and gives the exit codes."""
         codes, leader = [job.wait() for job in self.gang], self.gang[0]
         for event in leader.events("publish"):
             self.published[event["path"]] = leader / event["path"]

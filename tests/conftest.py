@@ -1,3 +1,5 @@
+"""The fixtures that all Python suites share."""
+
 import subprocess
 
 import pytest
@@ -35,7 +37,7 @@ def stand_in(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["stand-in", "cuda"])
 def card(request, stand_in):
-    """The variables under which a job gets the stand-in, and then a real card."""
+    """Runs a test on the stand-in and again on a real card, and gives a job's variables."""
     if request.param == "stand-in":
         return stand_in
     if not pytest.importorskip("torch").cuda.is_available():
@@ -45,7 +47,8 @@ def card(request, stand_in):
 
 @pytest.fixture
 def two_hosts(tmp_path):
-    """Two network namespaces joined by a cable: the prefix that runs a program in each."""
+    """Joins two network namespaces by a veth pair, and gives the words that run a program in
+    each."""
     names = [f"cairn-{tmp_path.stat().st_ino}-{side}" for side in "ab"]
 
     def ip(*arguments):

@@ -17,6 +17,7 @@ def sound(seconds=1.0, seed=0, channels=1):
 
 
 def record(path, seconds=1.0, seed=0, channels=1):
+    """Writes a WAV file of noise, and returns its samples."""
     path.parent.mkdir(parents=True, exist_ok=True)
     samples = sound(seconds, seed, channels)
     write_wav(path, samples, RATE)
@@ -54,6 +55,7 @@ def samples_of(corpus):
             with wave.open(io.BytesIO(archive.read(row["zip_member"]))) as file:
                 width, rate = file.getsampwidth(), file.getframerate()
                 raw = np.frombuffer(file.readframes(file.getnframes()), "u1").reshape(-1, width)
+                # Zero bytes below each sample make it an int32, whatever its width.
                 numbers = np.pad(raw, ((0, 0), (4 - width, 0))).view("<i4") / 2**31
                 frames = numbers.reshape(-1, file.getnchannels())
             end = round(row["end"] * rate) if "end" in row else None

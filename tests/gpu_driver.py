@@ -27,7 +27,7 @@ class Process:
 
 @dataclass
 class Card:
-    """Also a MIG slice. `facts` are further keys of the stand-in, such as `error` and `mode`."""
+    """A card or a MIG slice. `facts` has further keys of the stand-in, such as `error`."""
 
     mib: int = 81559
     name: str = "NVIDIA H100 80GB HBM3"
@@ -38,6 +38,8 @@ class Card:
 
 
 class Driver:
+    """Compiles the stand-in into `folder`, and writes the file from which it reads the cards."""
+
     def __init__(self, folder):
         self.folder = folder
         self.env = {"LD_LIBRARY_PATH": str(folder)}
@@ -54,12 +56,13 @@ class Driver:
         return cards
 
     def order_for_cuda(self, *cards):
+        """Lets the stand-in serve as CUDA's library too, with these cards from the fastest on."""
         shutil.copy(self.folder / "libnvidia-ml.so.1", self.folder / "libcuda.so.1")
         self.fastest = cards
         self.save()
 
     def run(self, card, *processes):
-        """These are now all that is on the card."""
+        """Replaces the processes that are on the card with these."""
         card.processes = list(processes)
         self.save()
 

@@ -50,7 +50,7 @@ def command(run, *, env=None, outputs=None, values=None, parts=None, **job):
 
 
 def bare(text):
-    """For `emit`: text that stands in the event without quotes, as a number in a variable does."""
+    """Marks text that `emit` is to write without quotes, such as a variable that has a number."""
     return f"<bare>{text}</bare>"
 
 
@@ -113,7 +113,7 @@ class Cairn:
         return self("get", address).stdout.strip()
 
     def typed(self, *arguments):
-        """The lines of tests/unit/client/lib/typed_output.cc; it needs a server."""
+        """Runs tests/unit/client/lib/typed_output.cc, which needs a server, and gives its lines."""
         tool = Path(shutil.which("cairn")).parents[1] / "tests/bin/typed_output"
         return subprocess.check_output([tool, *arguments], env=self.env, text=True).splitlines()
 
@@ -157,7 +157,7 @@ class Cairn:
             return sum(map(len, iter(lambda: verb.stdout.read(1 << 20), b"")))
 
     def start(self, *arguments, env=None, prefix=(), **options):
-        """Starts a verb in the background; its output goes to the file `.log` unless redirected."""
+        """Starts a verb in the background. The returned process has `log`, its output's file."""
         log = self.folder / f"{arguments[0]}-{len(self.started)}.log"
         with log.open("w") as output:
             process = subprocess.Popen(

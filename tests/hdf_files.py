@@ -15,6 +15,7 @@ def read_dataset(path, name):
 
 def read_sequences(path):
     """Each sequence by its tag: its classes [frames], or its values [frames, dim]."""
+    # Each sequence has a row of two lengths, of which the first is that of its inputs.
     lengths = read_dataset(path, "seqLengths")[::2]
     values = np.array(read_dataset(path, "inputs"))
     if values.dtype == float:

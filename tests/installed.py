@@ -6,7 +6,8 @@ import subprocess
 from by_hand import toy_speech, write_features
 
 DIGITS = ["zero", "one", "two"]
-# A cluster's modules put other versions of such libraries on LD_LIBRARY_PATH.
+# A cluster's modules put other versions of such libraries on LD_LIBRARY_PATH. The tests call those
+# rivals, and check that an installation loads none of them.
 RIVALS = [
     *("libstdc++.so.6", "libgcc_s.so.1", "libgomp.so.1", "libz.so.1", "libcrypto.so.3"),
     *("libtorch_cpu.so", "libtorch_cuda.so", "libc10.so", "libcupti.so.13", "libcudart.so.13"),
@@ -44,7 +45,10 @@ def rival_libraries(folder):
 
 
 def check_the_speech_example(call, prefix, folder, *overrides):
-    """`call` runs a command in `folder`, and gives what it printed."""
+    """Runs the installation's FSDD example on synthetic speech, and checks that all jobs end well.
+
+    `call` runs a command in `folder`, and gives what it printed.
+    """
     recordings = folder / "recordings"
     recordings.mkdir(exist_ok=True)
     for digit, word in enumerate(DIGITS):

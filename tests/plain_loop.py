@@ -40,7 +40,7 @@ def minimised(model, step, batches):
 
 
 def train(model, step, optimizer, updates, max_norm=None, before=lambda number: None):
-    """`updates` has a list of batches for each."""
+    """Makes one update for each list of batches in `updates`, and calls `before` ahead of each."""
     for number, batches in enumerate(updates, 1):
         before(number)
         optimizer.zero_grad()

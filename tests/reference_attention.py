@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 
 def visible(layer, time):
+    """A mask [query, key] that is true where the layer lets one frame attend to another."""
     chunk = 1 if layer.get("causal", True) else layer["chunk_size"] or time
     reach = time if layer.get("left_context") is None else layer["left_context"]
     keys = torch.arange(time)
@@ -127,7 +128,7 @@ class Decoder(Blocks):
 
 
 class Model(nn.Module):
-    """Of a checkpoint whose loss is ctc, attention or language_model, and that has no dropout."""
+    """Loads a checkpoint without dropout, whose loss is ctc, attention or language_model."""
 
     def __init__(self, checkpoint):
         super().__init__()
@@ -216,7 +217,11 @@ class Model(nn.Module):
 
 
 def assert_updates_equal_pytorch(folder, params, train, dev, updates=3, ranks=1):
-    """`train` and `dev` are what `params` names, as pairs of frames and text. Each is one batch."""
+    """Checks that cairn's first updates give the weights and the losses that `Model` gets.
+
+    `train` and `dev` hold the data that `params` names, as pairs of frames and text. Each must fit
+    into one batch.
+    """
     # Adam would blow up the rounding in gradients that are really zero, were epsilon not large.
     params = params | {"labels": {"type": "words"}, "optimizer": {"type": "adam", "epsilon": 1e-3}}
     start = Job(folder / "start", "train", **params, learning_rate=0)
@@ -240,7 +245,10 @@ def assert_updates_equal_pytorch(folder, params, train, dev, updates=3, ranks=1)
 
 
 def assert_accelerator_equals_cpu(folder, params):
-    """On the stand-in, where batches are padded further and steps are replayed."""
+    """Checks that a training on the stand-in for a GPU ends as one on the CPU does.
+
+    The stand-in gets batches with more padding, and must replay its last steps without waiting.
+    """
     params = params | {"optimizer": {"type": "adam", "epsilon": 1e-3}, "num_epochs": 3}
     variables = STAND_IN | {
         "XDG_CACHE_HOME": folder.parent,

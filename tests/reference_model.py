@@ -143,7 +143,7 @@ def make_layer(layer, dim, classes):
 
 
 class Model(nn.Module):
-    """From the `cairn_model` entry of a checkpoint."""
+    """The model that `description`, a checkpoint's entry `cairn_model`, describes."""
 
     def __init__(self, description, outputs):
         super().__init__()

@@ -10,7 +10,7 @@ MARKS = ("<unk>", "<s>", "</s>")
 
 def toy_text(seed, sentences, words):
     """Rare and common words, each of which tends to be followed by a few others."""
-    draw = random.Random(seed).random  # The one function that is the same in every Python.
+    draw = random.Random(seed).random  # No other method draws alike in every Python version.
     lines = []
     for _ in range(sentences):
         line = [int(words ** draw())]
@@ -53,6 +53,7 @@ def score_sentence(model, words):
 
 
 def discounts(counts):
+    """What is taken from a count of 0, 1, 2, and 3 or more. The last line is lmplz's fallback."""
     n = Counter(counts)
     if n[1] and n[2] and n[3]:
         ratio = n[1] / (n[1] + 2 * n[2])
@@ -63,6 +64,7 @@ def discounts(counts):
 
 
 def estimate(lines, order, prune=(0,)):
+    """The model that lmplz would make of these sentences, in the form that `read_arpa` gives."""
     sentences = [("<s>", *line.split(), "</s>") for line in lines]
     words = dict.fromkeys([*MARKS, *(word for it in sentences for word in it)])
     numbers = {word: number for number, word in enumerate(words)}
@@ -72,9 +74,11 @@ def estimate(lines, order, prune=(0,)):
         for end in range(2, len(it) + 1)
         for start in range(max(end - order, 0), end)
     )
+    # Below the highest order, an n-gram's count is the number of different words seen before it.
     before = Counter(ngram[1:] for ngram in seen)
     counts = {it: n if len(it) == order or it[0] == "<s>" else before[it] for it, n in seen.items()}
-    # lmplz takes plain counts for the discounts from the n-gram that it meets last.
+    # When lmplz estimates the discounts, the n-gram that it sorts last and that one's suffixes
+    # enter with their plain counts. This does the same, so that the numbers agree.
     last = max(seen, key=lambda it: [numbers[word] for word in reversed(it)])
     for_discounts = counts | {last[i:]: seen[last[i:]] for i in range(len(last))}
     kept = {it for it, n in seen.items() if n > prune[min(len(it), len(prune)) - 1]}

@@ -29,7 +29,7 @@ class Joiner(nn.Module):
 
 
 def path_loss(scores, labels, blank):
-    """From one sequence's log probabilities [time, labels + 1, output], cell by cell."""
+    """One sequence's loss, cell by cell, from its log probabilities [time, labels + 1, output]."""
     reach = {(0, 0): scores.new_zeros(())}
     for t in range(len(scores)):
         for u in range(len(labels) + 1):
@@ -41,7 +41,7 @@ def path_loss(scores, labels, blank):
 
 
 class Transducer(reference_model.Model):
-    """From a checkpoint of built-in layers. It takes one sequence at a time."""
+    """Loads a transducer's checkpoint of built-in layers. It takes one sequence at a time."""
 
     def __init__(self, checkpoint, blank=-1):
         saved = torch.load(checkpoint)
@@ -62,18 +62,19 @@ class Transducer(reference_model.Model):
         self.load_state_dict(saved["model"])
 
     def encode(self, frames):
+        """The encoder's frames, which are what the base class feeds to its output layer."""
         taken = []
         with self.output.register_forward_pre_hook(lambda _, inputs: taken.extend(inputs)):
             self(torch.as_tensor(frames)[None], torch.tensor([len(frames)]))
         return taken[0][0]
 
     def predict(self, labels):
-        """After each prefix of the labels, from the empty one."""
+        """The predictor's output after each prefix of the labels, starting with the empty one."""
         context = self.options["predictor"]["context"]
         return self.predictor(torch.tensor([self.blank] * context + labels).unfold(0, context, 1))
 
     def losses(self, frames, labels):
-        """Without pruning, which changes nothing while the band holds all labels."""
+        """The losses by name. Nothing is pruned, so a band must hold all labels to match them."""
         encoded, predicted = self.encode(frames), self.predict(labels)
         scores = self.joiner(encoded[:, None], predicted).log_softmax(2)
         losses = {"transducer": path_loss(scores, labels, self.blank)}

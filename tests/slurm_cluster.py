@@ -58,8 +58,8 @@ PartitionName=per_gpu Nodes=n1,n2
 PartitionName=no_memory Nodes=n1,n2
 """
 
-# Each of those three partitions takes one way of asking for memory. Like many such plugins, this
-# one does not say why it refuses.
+# The partitions per_cpu, per_gpu and no_memory each take one way of asking for memory. Like many
+# such plugins, this one does not say why it refuses.
 JOB_SUBMIT = """\
 function slurm_job_submit(job, partitions, user)
   local way = job.min_mem_per_node and "per_node" or job.min_mem_per_cpu and "per_cpu"
@@ -75,6 +75,7 @@ end
 
 
 def why_not():
+    """The reason why Slurm cannot be started on this machine, or None if it can."""
     if os.geteuid() != 0:
         return "starting Slurm needs root"
     if missing := [name for name in PROGRAMS if not shutil.which(name, path=PATH)]:
@@ -96,7 +97,7 @@ def free_ports(count):
 
 
 class Slurm:
-    """Call it with one of Slurm's commands."""
+    """The cluster's daemons. Calling it runs one of Slurm's commands, and gives the output."""
 
     def __init__(self):
         # Sockets need a short path, and munge one that all may enter.

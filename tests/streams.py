@@ -1,4 +1,4 @@
-"""What a user of a streaming ONNX model writes."""
+"""Runs a streaming ONNX model chunk by chunk, as a program of its user would."""
 
 import json
 

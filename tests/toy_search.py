@@ -42,7 +42,10 @@ def random_scores(count, frames, outputs, seed):
 
 
 def passing_model(folder, scores, text, **params):
-    """A checkpoint whose outputs are its frames, and features that hold these scores."""
+    """Makes a checkpoint that passes its input on unchanged, and features that hold `scores`.
+
+    A job that gets both therefore searches exactly these scores. `text` decides the labels.
+    """
     outputs = scores[0].shape[1]
     data = write_features(folder / "text", {"0": (np.zeros((40, outputs)), text)}, {"hop": 0.04})
     trained = Job(folder / "train", "train", train=data, model={"layers": []}, **params).ok()
@@ -78,7 +81,10 @@ def ctc_sums(scores, labels):
 
 
 def assert_ranks(found, candidates, count=4):
-    """`candidates` are pairs of a text and a score, of which each text's best counts."""
+    """Checks that the n-best list `found` starts with the `count` best texts, and their scores.
+
+    `candidates` are pairs of a text and a score. A text that occurs again counts with its best.
+    """
     best = dict(sorted(candidates, key=lambda it: it[1]))
     expected = sorted(best.values(), reverse=True)[:count]
     np.testing.assert_allclose([it["score"] for it in found[:count]], expected, atol=1e-3)

@@ -1,4 +1,4 @@
-"""The wheel, for a Python that has no variables, no cairn on its PATH and no compiler."""
+"""Builds the wheel, and runs it in a Python with a bare environment: no cairn and no compiler."""
 
 import subprocess
 import sys
@@ -36,7 +36,8 @@ class User:
         output_of(python, "-I", "-m", "pip", "install", *options, package)
 
     def __call__(self, *arguments, **variables):
-        # A Python from conda-forge brings a new C++ runtime. Others use the machine's old one.
+        # A Python from conda-forge brings a new C++ runtime, but others use the machine's old one.
+        # Preloading that one tests the harder case.
         usual = {"PYTHONPATH": self.site, "LD_PRELOAD": machines_cpp_runtime(), "PATH": "/nowhere"}
         return output_of(self.python, *arguments, env=usual | variables, cwd=self.folder)
 

@@ -55,7 +55,11 @@ class Choices:
 
 
 def add_pytorch(prefix: Path, choices: Choices) -> tuple[pytorch.PyTorch, list[Path]]:
-    """Adds PyTorch. Gives its record, and its files that need the environment's libraries."""
+    """Copies PyTorch into the installation, unless the user's own is to be used.
+
+    Returns PyTorch's record, and the compiled files of a Python that was copied along with it. The
+    caller must gather the libraries that those files load.
+    """
     repair = ["install", "PREFIX", *(["--cpu"] if choices.cpu_only else [])]
     if torch := choices.users_torch:
         repair += ["--python", torch.python]
@@ -101,6 +105,7 @@ def add_binaries(prefix: Path, choices: Choices) -> None:
 
 
 def add_cmake_package(prefix: Path) -> None:
+    """Adds the public headers, all that they include, and the files that find_package reads."""
     headers = prefix / "include/cairn"
     waiting = list(PUBLIC_HEADERS)
     while waiting:
@@ -137,6 +142,7 @@ def assemble(prefix: Path, choices: Choices) -> None:
 
 
 def listed_files(prefix: Path) -> set[Path]:
+    """The files that the installation in `prefix` lists as its own, relative to `prefix`."""
     file = prefix / FILE_LIST
     return set(map(Path, file.read_text().splitlines())) if file.exists() else set()
 
@@ -151,13 +157,18 @@ def remove(file: Path) -> None:
 
 
 def install(prefix: Path, choices: Choices) -> None:
-    """Replaces files by renaming, which running programs survive, and removes only its own."""
+    """Installs into `prefix`, over any earlier installation.
+
+    Each file is replaced by renaming, which running programs survive. The only files that are
+    removed are those that the earlier installation listed and this one lacks.
+    """
     prefix.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".cairn-", dir=prefix) as scratch:
         staged = Path(scratch)
         assemble(staged, choices)
         earlier, files = listed_files(prefix), listed_files(staged)
-        # The record follows the trainer that it vouches for, and programs follow all they load.
+        # PyTorch's record is moved in after the trainer, since it says which PyTorch that trainer
+        # fits. The programs come last, so that a new one never starts with old libraries.
         for file in sorted(
             files, key=lambda file: (file.parts[0] == "bin", file == PYTORCH_RECORD)
         ):
@@ -208,7 +219,7 @@ def read_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = read_arguments()
     try:
-        # Before the build, which may take half an hour.
+        # A wrong --python is refused before the build, which may take half an hour.
         torch = None if arguments.python is None else pytorch.of(arguments.python)
         choices = Choices(arguments.cpu, torch)
         subprocess.run([ROOT / "dev", "build", "programs", "sdk"], stdout=sys.stderr, check=True)

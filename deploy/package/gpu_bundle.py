@@ -46,9 +46,10 @@ def sources_of_archives() -> dict[str, str]:
 
 
 def leave_out_icu(folder: Path) -> None:
-    """SQLite links ICU for collations and case folding, which none of cairn's queries uses.
+    """Replaces the ICU libraries in `folder` with small ones whose functions only abort.
 
-    ICU would take a third of the bundle, so functions that abort stand in for it.
+    ICU would take a third of the bundle. SQLite links it for collations and case folding, which
+    none of cairn's queries uses.
     """
     listing = ["nm", "--dynamic", "--undefined-only", "-j", str(folder / "libsqlite3.so.0")]
     imported = subprocess.check_output(listing, text=True).split()
@@ -80,7 +81,7 @@ def assemble(folder: Path) -> None:
     for name_in_build in (standalone.HOOKS, standalone.SHELL_PRELUDE):
         shutil.copy2(BUILD / name_in_build, shared)
     with tempfile.TemporaryDirectory() as scratch:
-        # Before patchelf sees them, whose changes strip does not survive.
+        # They are stripped first, because strip damages a library that patchelf has changed.
         stripped = {file: Path(scratch, file.name) for file in needed.values()}
         for file, copy in stripped.items():
             subprocess.run(["strip", "--strip-unneeded", "-o", copy, file], check=True)

@@ -17,7 +17,8 @@ OF_THE_MACHINE = re.compile(
     r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|anl|cuda|nvidia-\w+))\.so.*"
 )
 
-# What a library opens while it runs, and so does not declare.
+# Libraries that another opens while it runs, and so does not declare. A key is the start of that
+# other library's name.
 COMPANIONS = {"libonnxruntime.": ["libonnxruntime_providers_*"]}
 
 
@@ -69,7 +70,8 @@ def needed_by(files: list[Path]) -> dict[str, Path]:
 
 
 def gather(libraries: dict[str, Path], folder: Path) -> None:
-    # Names of one file stay one file, or a process would load it twice.
+    """Copies the libraries into `folder` under the given names, and has them find each other."""
+    # Further names of one file become links to its first, or a process would load it twice.
     first_names: dict[Path, str] = {}
     for name, source in sorted(libraries.items()):
         target = folder / name

@@ -31,10 +31,12 @@ class PyTorch:
     python: str
     folder: str
     library_folders: list[str]
+    # The text of torch/version.py and the sizes of LINKED show whether PyTorch has been replaced.
     version_file: str
     library_sizes: dict[str, int]
-    is_users: bool = False
+    is_users: bool = False  # Whether it is the user's own, from `--python`.
     clone: str = str(CLONE)  # Empty for a copy, which may go to other machines.
+    # The arguments of ./dev that mend a changed PyTorch. The word PREFIX means the installation.
     repair: list[str] = field(default_factory=lambda: ["build"])
     format: int = 1
 

@@ -18,7 +18,8 @@ from packaging.requirements import Requirement
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-# For building Python itself, for its tests and for windows on a screen.
+# These are left out of the standard library's copy. Packages are copied one by one, and the rest
+# serves only Python's own build and tests, old tools, and windows on a screen.
 NOT_NEEDED = ["site-packages", "config-*", "test", "idlelib", "lib2to3", "*tkinter*", "turtle*"]
 LARGE_BYTES = 4 << 20
 
@@ -81,7 +82,10 @@ def _add_interpreter(home: Path) -> list[Path]:
 
 
 def _moved(torch: pytorch.PyTorch, packages: Path, start: Path) -> pytorch.PyTorch:
-    """The record of the copy of `torch` in `packages`, with what is there of it."""
+    """The record of the copy of `torch` in `packages`, with paths that are relative to `start`.
+
+    It names only those folders and libraries that were copied.
+    """
 
     def new_path(path: str) -> Path:
         return packages / Path(path).relative_to(PACKAGES)
@@ -101,7 +105,7 @@ def _moved(torch: pytorch.PyTorch, packages: Path, start: Path) -> pytorch.PyTor
 
 
 def add_python_with_pytorch(prefix: Path) -> tuple[pytorch.PyTorch, list[Path]]:
-    """Copies both into the installation.
+    """Copies Python, PyTorch and the other packages that cairn needs into the installation.
 
     Gives PyTorch's record, and the files for which lib/cairn must hold libraries.
     """
@@ -111,7 +115,8 @@ def add_python_with_pytorch(prefix: Path) -> tuple[pytorch.PyTorch, list[Path]]:
     packages = home / PACKAGES.relative_to(sys.prefix)
     for distribution in required_distributions():
         for file in distribution.files or []:
-            # Scripts lie outside, and name the build environment's Python in their first line.
+            # A path with ".." leads out of site-packages, to a script. Those are left out, since
+            # their first line names the build environment's Python.
             source, target = PACKAGES / file, packages / file
             if ".." not in file.parts and source.is_file() and not target.exists():
                 place(source, target)

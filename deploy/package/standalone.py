@@ -15,7 +15,7 @@ BUILD = pytorch.CLONE / "build"
 HOOKS = "lib/cairn/libcairn_hooks.so"
 SHELL_PRELUDE = "lib/cairn/strict.sh"
 TRAINERS = ["libcairn_trainer.so", "libcairn_trainer_cuda.so"]
-# Of the libraries whose headers the trainer's sources include.
+# The trainer's sources include headers from these folders of the build environment.
 HEADER_FOLDERS = ["absl", "nlohmann", "onnxruntime"]
 
 
@@ -35,6 +35,7 @@ def ops_libraries(with_cuda: bool) -> list[Path]:
 def archives() -> set[Path]:
     """The static libraries that the main build links into the trainer."""
     inputs = ninja_tool("query", *(f"lib/cairn/{name}" for name in TRAINERS))
+    # Ninja lists the libraries of a link as implicit inputs, each on a line "| PATH".
     words = map(str.split, inputs)
     return {BUILD / w[1] for w in words if w[0] == "|" and w[1].endswith(".a")}
 
@@ -56,7 +57,8 @@ def add_prebuilt(folder: Path) -> None:
 
 def compile_trainer(torch: pytorch.PyTorch, with_cuda: bool) -> list[Path]:
     """Compiles the trainer for that PyTorch, and gives its libraries."""
-    # Ninja goes by the times of headers, which say nothing after pip has replaced them.
+    # Each PyTorch gets a build folder of its own. Ninja could not notice a change by itself, since
+    # it goes by the times of headers, which say nothing after pip has replaced them.
     key = repr((sys.prefix, torch.folder, torch.version_file, torch.library_sizes, with_cuda))
     folder = BUILD / "trainers" / hashlib.sha256(key.encode()).hexdigest()[:12]
     add_prebuilt(folder)

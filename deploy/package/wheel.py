@@ -19,7 +19,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILT_PACKAGE = ROOT / "build/python/cairn"
 OF_PYTORCH = re.compile(r"lib(torch\w*|c10\w*|gomp|cudart|cublas)\.so.*")
 CPP_RUNTIME = {"libstdc++.so.6", "libgcc_s.so.1"}
-# The op maker links what it compiles with Highway, and that code knows only the real names.
+# Highway's symbols are not renamed, since the op maker links what it compiles with that library,
+# and such code knows only the real names.
 OF_HIGHWAY = re.compile(r"_Z[A-Z]*3hwy.*")
 
 # setuptools tags a wheel for a platform only if it believes that it compiled something.
@@ -65,6 +66,7 @@ def _needs(file: Path) -> list[str]:
 
 
 def _copy_needs(modules: list[Path], folder: Path) -> list[Path]:
+    """Copies what `modules` load into `folder`, under private names, and returns the copies."""
     folder.mkdir()
     sources: dict[Path, Path] = {}
     waiting = list(modules)
@@ -82,13 +84,13 @@ def _copy_needs(modules: list[Path], folder: Path) -> list[Path]:
 
 def _defined_symbols(files: list[Path]) -> set[str]:
     listed = _run("nm", "--dynamic", "--defined-only", "--without-symbol-versions", *files)
-    # Those of type A are the names of versions.
+    # A symbol of type A only names a version, such as GLIBCXX_3.4, and so is left out.
     return set(re.findall(r"^\w+ [^A] (\S+)$", listed, re.MULTILINE))
 
 
 def _rename_symbols(modules: list[Path], bundled: list[Path], table: Path) -> None:
     modules = [module for module in modules if not _throws_into_pytorch(module)]
-    # Python looks for a module's plain C functions by name.
+    # Of a module's own symbols only those of C++ are renamed. Python finds the C functions by name.
     mangled = {name for name in _defined_symbols(modules) if name.startswith("_Z")}
     names = sorted(it for it in _defined_symbols(bundled) | mangled if not OF_HIGHWAY.fullmatch(it))
     table.write_text("".join(f"{name} {name}.cairn\n" for name in names))

@@ -1,3 +1,5 @@
+"""Makes the installations that this suite tests, and the user who tries them."""
+
 import os
 import shutil
 import subprocess
@@ -11,7 +13,11 @@ from stranger import NOBODY, Stranger, open_folder
 
 @pytest.fixture(scope="session")
 def prefix(request):
-    """An installation that is made in the given way, once for all tests, and then moved."""
+    """An installation that is made once for all tests, and then moved.
+
+    The parameter says how: "direct" by `./dev install`, "archive" by `./dev package`, "small" by
+    `./dev install --cpu`, and "clone" from a fresh clone that is then deleted.
+    """
     with open_folder() as folder:
         made = folder / "made"
         if request.param == "direct":

@@ -22,13 +22,18 @@ exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups /usr/bin/env -i "$
 
 @contextlib.contextmanager
 def open_folder():
-    """pytest's own folders are closed to other users."""
+    """A temporary folder that all may write to, since pytest's own are closed to other users."""
     with tempfile.TemporaryDirectory(prefix="cairn-", dir="/tmp") as folder:
         os.chmod(folder, 0o777)
         yield Path(folder)
 
 
 class Stranger:
+    """Calling it runs a command in `folder` as the user nobody, and gives what that printed.
+
+    The environment is empty, but for words of the form NAME=VALUE ahead of the command.
+    """
+
     def __init__(self, folder):
         self.folder = folder
 

@@ -29,6 +29,7 @@ def need_system(*names):
 
 @pytest.fixture
 def on_a_cluster(stranger):
+    """Runs commands as the stranger, with libraries on LD_LIBRARY_PATH that must not be loaded."""
     rivals = rival_libraries(stranger.folder / "rivals")
     return lambda *words: stranger(f"LD_LIBRARY_PATH={rivals}", *words)
 

@@ -68,7 +68,7 @@ def give_recordings(reader, indices=(0, 5, 10, 11)):
 
 
 def give_packages(reader, *patterns):
-    """Takes them from tests/peers.txt, in place of pip."""
+    """Copies packages from the environment of tests/peers.txt, since the reader has no network."""
     if not (python := os.environ.get("CAIRN_PEERS_PYTHON")):
         pytest.skip("CAIRN_PEERS_PYTHON is not set; ./dev test install sets it")
     peers = Path(run(python, "-c", "import site; print(site.getsitepackages()[0])").strip())
@@ -122,7 +122,7 @@ def test_the_tutorial(prefix, reader):
 
 
 class OfflineSlurm(slurm_cluster.Slurm):
-    """In the reader's network, where the page's server may listen on all addresses."""
+    """Slurm in the reader's network namespace, where a server may listen on all addresses."""
 
     def __init__(self, offline):
         super().__init__()

@@ -55,7 +55,7 @@ def test_the_ops_and_the_exporter_work(user):
 
 
 def test_it_keeps_apart_from_other_builds_of_its_libraries(user):
-    """Conda's have the same versions, so the loader would take their symbols for ours."""
+    """Conda's libraries have the same versions, so the loader could take their symbols for ours."""
     first = f"""
 import ctypes
 ctypes.CDLL("{sys.prefix}/lib/libprotobuf.so", ctypes.RTLD_GLOBAL)

@@ -22,7 +22,8 @@ void CheckRoom(const core::Cluster& cluster, const core::Worker& worker, const d
   }
 }
 
-// An empty worker had room all through the Dispatch, unless that was kept for another job.
+// Checks that no empty worker has more of the job's files staged than the chosen one. A worker that
+// is empty now had room all through the Dispatch, unless it was kept free for a waiting job.
 void CheckStaging(const core::Scheduler& scheduler, const core::Attempt& attempt,
                   Coverage& coverage) {
   const core::Cluster& cluster = scheduler.cluster();
@@ -32,7 +33,8 @@ void CheckStaging(const core::Scheduler& scheduler, const core::Attempt& attempt
   };
   const core::Worker& chosen = cluster.worker(attempt.nodes[0].worker);
   const core::Settings& needs = scheduler.graph().settings(attempt.record.settings);
-  // A job that would not start somewhere avoids that worker, and one without a GPU avoids GPUs.
+  // Other rules may outweigh staging: a later attempt avoids a worker on which the job would not
+  // start, and a job without a GPU avoids workers with GPUs. Gangs are not checked either.
   if (attempt.record.number > 1 || needs.nodes > 1 || needs.gpu == 0 ||
       !scheduler.placer().Backlogs().empty()) {
     return;
@@ -59,6 +61,7 @@ void Audit::NoteLaunch(const Assignment& job) {
 void Audit::Open(const db::Attempt& attempt) {
   const core::JobIndex job = attempt.job;
   EXPECT_TRUE(open_.emplace(job, attempt.number).second) << "two attempts at once";
+  // A finished job may rightly run again to make a part that it has lost.
   if (accepted_.contains(job) && lost_part_.erase(job) > 0) accepted_.erase(job);
   EXPECT_FALSE(accepted_.contains(job)) << "a finished job was started";
   for (const db::Use& use : jobs_[job].job.uses) {
@@ -90,6 +93,8 @@ void Audit::Follow(const db::Change& change) {
   } else if (const auto* update = std::get_if<db::UpdateAttempt>(&change)) {
     Update(update->attempt);
   } else if (const auto* set = std::get_if<db::SetOutput>(&change)) {
+    // An output's path is the number of the attempt that made it (see Made). The final output must
+    // come from the accepted attempt, and a part from the one that is open.
     const auto& current = set->output.name == kWhole ? accepted_ : open_;
     EXPECT_EQ(set->output.path, std::to_string(current.at(set->job)))
         << "a fenced attempt's output";

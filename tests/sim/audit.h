@@ -42,17 +42,19 @@ class Audit {
 
   const std::deque<core::Submission::Entry>& jobs_;
   Coverage& coverage_;
+  // By job, the number of its running attempt, and of the attempt whose result was accepted.
   std::map<core::JobIndex, uint32_t> open_;
   std::map<core::JobIndex, uint32_t> accepted_;
   std::set<core::JobIndex> lost_part_;
   std::set<std::pair<core::JobIndex, std::string>> outputs_;
-  std::set<std::tuple<std::string, uint32_t, uint32_t>> launched_;
+  std::set<std::tuple<std::string, uint32_t, uint32_t>> launched_;  // Job id, attempt and node.
 };
 
 // The fingerprints of what the attempt reads from its node's disk.
 std::vector<uint64_t> StagedFor(const core::Graph& graph, const db::Attempt& attempt);
 
-// What the cluster keeps up step by step equals what follows from its workers.
+// Checks that the indexes and totals which the cluster updates step by step equal those that are
+// computed afresh from its workers.
 void CheckIndexes(const core::Cluster& cluster);
 
 }  // namespace cairn::sim

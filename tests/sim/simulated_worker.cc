@@ -116,7 +116,8 @@ bool SimulatedWorker::StageNext(const Assignment& job) {
   return true;
 }
 
-// By its own limit, or by the kernel, which picks the largest job when the machine is full.
+// A job is killed if it passes its own limit, or if the machine is full and it is the largest job,
+// which is the one that the kernel picks.
 bool SimulatedWorker::IsKilledForMemory(const Held& held) const {
   const int64_t own = held.job.memory_bytes;
   if (held.job.needs.memory_bytes > 0 && own > held.job.needs.memory_bytes) return true;

@@ -14,6 +14,7 @@
 
 namespace cairn::sim {
 
+// The source of all random choices in a run, so that one seed repeats it.
 class Chance {
  public:
   explicit Chance(uint64_t seed) : engine_(seed) {}
@@ -59,8 +60,8 @@ struct Response {
   std::vector<Assignment> assignments;
 };
 
-// In order while it lasts, as TCP is. What is under way when it breaks is lost, and each side
-// learns of the break in its own time.
+// Messages arrive in order while the connection lasts, as with TCP. What is under way when it
+// breaks is lost, and each side learns of the break in its own time.
 struct Connection {
   std::deque<Request> requests;
   std::deque<Response> responses;
@@ -68,25 +69,26 @@ struct Connection {
   core::WorkerId known_as = 0;  // To the server; 0 before its hello, and after it was dropped.
 };
 
-// Every job publishes this while it runs, and makes the other when it ends.
+// The outputs of every job: it publishes kPart while it runs, and makes kWhole when it ends.
 inline constexpr char kPart[] = "parts.1";
 inline constexpr char kWhole[] = "out";
 
 // What a machine keeps when its worker is replaced.
 struct Machine {
-  std::deque<uint64_t> staged;  // The least recently used first.
+  std::deque<uint64_t> staged;  // The oldest copy first.
   std::set<std::string> broken_gpus;
 };
 
 class SimulatedWorker {
  public:
+  // An attempt that the worker has, until the server has acknowledged its end.
   struct Held {
     Assignment job;
     enum class Phase { kQueued, kRunning, kEnded } phase = Phase::kQueued;
     bool stop = false;
     bool published = false;
     std::deque<core::Report> reports;
-    bool sent = false;
+    bool sent = false;  // The first of `reports` is sent, and awaits its acknowledgement.
   };
 
   SimulatedWorker(core::WorkerOffer offer, Machine& machine)
@@ -95,8 +97,10 @@ class SimulatedWorker {
   const core::WorkerOffer& offer() const { return offer_; }
   const std::vector<Held>& held() const { return held_; }
 
+  // Sends the hello that opens a connection, with the attempts that the worker holds.
   void Greet(Connection& connection);
   void Obey(const Response& response);
+  // Sends its news and each attempt's next report, or else a heartbeat.
   void Speak(Connection& connection);
 
   // Somebody outside cairn takes the card, or gives it back.

@@ -66,6 +66,7 @@ class Simulation {
     core::Time frozen_until{};
   };
 
+  // Ends the faults that would last: frozen workers, and cards that are taken or broken.
   void Calm() {
     for (Host& host : hosts_) {
       host.frozen_until = {};
@@ -183,6 +184,7 @@ class Simulation {
     }
   }
 
+  // Rolls the dice for each mishap, and now and then submits an experiment.
   void Harm() {
     const int machine = static_cast<int>(chance_.Below(kMachines));
     Host& host = hosts_[machine];
@@ -190,7 +192,7 @@ class Simulation {
       Submit(chance_.OneIn(2) ? "one" : "two", 1 + chance_.Below(jobs_.size()));
     if (chance_.OneIn(rarities_[kSteer] / 4)) Steer();
     if (chance_.OneIn(rarities_[kCrashBeforeCommit])) Restart();
-    if (chance_.OneIn(rarities_[kCrashAfterCommit])) {  // But before any command.
+    if (chance_.OneIn(rarities_[kCrashAfterCommit])) {  // The commit's commands are never sent.
       Commit();
       Restart();
     }
@@ -367,7 +369,7 @@ class Simulation {
   std::vector<int64_t> memory_taken_;         // By job.
   std::unique_ptr<db::Database> db_;
   std::unique_ptr<core::Scheduler> scheduler_;
-  bool pending_ = false;
+  bool pending_ = false;  // The last step's events are not committed yet.
   std::array<Machine, kMachines> machines_;
   std::vector<Host> hosts_;
   int instances_ = 0;

@@ -1,4 +1,4 @@
-// Memory, streams, events and counting.
+// The stand-in's memory, streams and events, and the counting of operator calls.
 #include "tests/stand_in/device.h"
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -34,6 +34,8 @@ struct Block {
   bool is_pinned;
   bool is_recorded;  // A replay will use it, so it is never given back.
 };
+// By address, from the highest down, so that lower_bound finds the block that holds a pointer. It
+// is never destroyed, since tensors may be freed while the process exits.
 auto& blocks = *new std::map<const char*, Block, std::greater<>>;
 
 void Free(void* memory) {
@@ -80,7 +82,7 @@ void Deliver(std::vector<Work>& deliveries) {
 
 struct Event {
   std::vector<Work> deliveries;
-  int64_t updates = 0;  // Those that were queued before it.
+  int64_t updates = 0;  // How many updates of the weights were queued before it.
 };
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {
@@ -157,6 +159,7 @@ std::unique_ptr<at::ObserverContext> OnCall(const at::RecordFunction& call) {
   static const std::string slow = EnvironmentVariable("CAIRN_STAND_IN_SLOW");
   if (!slow.empty() && name.starts_with("cairn::") && name.find(slow) != std::string_view::npos)
     state.clock += 1e6;
+  // The optimiser's kernel marks the end of a training step, whose counts go into the trace.
   if (!name.starts_with("aten::_fused_adam")) return nullptr;
   const Counts counts = std::exchange(state.counts, {});
   ++state.updates;

@@ -8,7 +8,8 @@
 // Its variables:
 //   CAIRN_STAND_IN_MEMORY  its size in bytes
 //   CAIRN_STAND_IN_ORDER   the order of the emulator's threads, as in its Settings
-//   CAIRN_STAND_IN_SLOW    cairn's operators with this in their names lose their races
+//   CAIRN_STAND_IN_SLOW    cairn's operators with this in their names seem to take a second, and so
+//                          lose when the trainer times them against PyTorch's
 //   CAIRN_STAND_IN_WRONG   if set, cuBLAS's products are a tenth too large
 //   CAIRN_STAND_IN_TRACE   a file that gets a line of Counts for each update of the weights
 #pragma once
@@ -27,10 +28,10 @@ namespace cairn::stand_in {
 using Work = std::function<void()>;
 
 struct Counts {
-  int64_t calls = 0;  // Of operators, by anything but another operator.
+  int64_t calls = 0;  // Calls of operators, apart from those that another operator makes.
   int64_t waits = 0;  // Waits of the host, after which the device would stand idle.
   int64_t pageable_copies = 0;
-  int64_t uploads_beside = 0;  // On another stream than the work.
+  int64_t uploads_beside = 0;  // Uploads on another stream than the one that computes.
   int64_t replays = 0;
 };
 
@@ -38,7 +39,7 @@ struct State {
   c10::DeviceIndex card = 0;  // A process uses one.
   Counts counts;              // Since the last update.
   int64_t updates = 0;
-  double clock = 0;  // One for each of PyTorch's kernels.
+  double clock = 0;  // Simulated microseconds. Each of PyTorch's kernels takes one.
   int64_t capacity = 0;
   int64_t used = 0;
   int64_t most_used = 0;
@@ -48,6 +49,7 @@ State& CurrentState();
 
 // Runs a kernel, and adds it to the recording if there is one.
 void Queue(const Work& kernel);
+// The host waits for the device. That is counted, and delivers the current stream's copies.
 void Wait();
 // Delivers a copy once the current stream is waited for.
 void Defer(Work delivery);

@@ -87,8 +87,9 @@ bool IsWritten(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
-// Those whose results' sizes or Python values depend on the data, and PyTorch's CTC, which copies
-// its lengths from pageable memory.
+// Whether the operator would make the host wait for a real card. That holds for those whose sizes
+// or Python values depend on the data, and for PyTorch's CTC, which copies its lengths from
+// pageable memory.
 bool WaitsOnACard(const c10::OperatorHandle& op, bool has_mask) {
   const std::string& name = op.schema().name();
   if (name.starts_with("aten::index")) return has_mask;
@@ -96,6 +97,8 @@ bool WaitsOnACard(const c10::OperatorHandle& op, bool has_mask) {
          name.starts_with("aten::_ctc_loss");
 }
 
+// Runs any operator through its CPU kernel, on host views of the arguments, and copies the results
+// into new tensors of the stand-in.
 void RunOnCpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const c10::Stack given = torch::jit::pop(*stack, schema.arguments().size());
@@ -114,7 +117,8 @@ void RunOnCpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   if (WaitsOnACard(op, has_mask)) Wait();
   ++CurrentState().clock;
 
-  // The first run makes the results' places, and a replay fills the same ones.
+  // The first run allocates the results, and a replay fills the same memory. `first` points to
+  // `results` during that first run, and is null in a replay, when this function has returned.
   const auto places = std::make_shared<std::vector<Tensor>>();
   c10::Stack results;
   Queue([op, arguments, places, unsized, first = std::make_shared<c10::Stack*>(&results)] {
@@ -137,6 +141,7 @@ void RunOnCpu(const c10::OperatorHandle& op, c10::Stack* stack) {
     }
     if (*first != nullptr) *std::exchange(*first, nullptr) = own;
   });
+  // An operator that writes to an argument must return that very tensor, and not its host view.
   for (size_t i = 0; i < results.size(); ++i) {
     for (size_t j = 0; IsWritten(schema.returns()[i]) && j < given.size(); ++j) {
       const c10::AliasInfo* alias = schema.arguments()[j].alias_info();
@@ -146,7 +151,8 @@ void RunOnCpu(const c10::OperatorHandle& op, c10::Stack* stack) {
   }
 }
 
-// A card has one kernel for each pass, so this counts as one call each.
+// Attention from plain operators. A card has one kernel for the forward pass and one for the
+// backward pass, so each pass is counted as one call here too.
 struct Attention : torch::autograd::Function<Attention> {
   static Tensor forward(torch::autograd::AutogradContext* context, at::TensorList given,
                         double dropout, bool is_causal, std::optional<double> scale) {

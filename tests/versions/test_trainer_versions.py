@@ -25,6 +25,7 @@ OLDEST, NEWEST = "python3.12-torch2.11", "python3.14-torch2.16"
 
 
 def under(*names):
+    """Runs a test in each of these environments of conftest.py."""
     return pytest.mark.parametrize("other_python", names, indirect=True, scope="session")
 
 

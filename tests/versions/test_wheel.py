@@ -26,7 +26,7 @@ def test_the_op_vectors_pass(user):
 
 @pytest.mark.parametrize("suite", ["capture", "export"])
 def test_the_exporters_own_tests_pass(user, suite):
-    """The zoo is among them. It also runs each captured model in the trainer that was built."""
+    """They cover the models of tests/zoo.py, and run each captured one in the built trainer."""
     options = ["-p", "no:cacheprovider", "--basetemp", user.folder / "temporary"]
     said = user("-c", PYTEST, *options, ROOT / "tests/e2e" / suite)
     assert int(re.search(r"(\d+) passed", said)[1]) > 100
