@@ -362,7 +362,12 @@ Tensors Scan(const Tensors& states, const Tensors& sequences,
   return results;
 }
 
-Tensor Complex(Tensor real, Tensor imaginary) { return {real.value, imaginary.value}; }
+Tensor Complex(Tensor real, Tensor imaginary) {
+  // The parts of a number that was cast to bool: it is true unless both were zero.
+  if (real.dtype() == DType::kBool) return Or(real, imaginary);
+  return {real.value, imaginary.value};
+}
+
 Tensor RealPart(Tensor x) { return {x.value, nullptr, x.is_number}; }
 
 Tensor ImaginaryPart(Tensor x) {

@@ -58,7 +58,9 @@ std::optional<Number> ApplyToTwo(std::string_view name, T a, T b) {
     if (name == "rshift" && b >= 0 && b < 63) return a >> b;
     if (b != 0) quotient = a / b - (a % b != 0 && (a < 0) != (b < 0));
   } else {
-    quotient = std::floor(a / b);
+    // Flooring the rounded quotient would make 1 // 0.1 ten, where Python has nine.
+    const T rest = std::fmod(a, b);
+    quotient = std::round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
   }
   if (b == 0) return std::nullopt;
   if (name == "truediv") return static_cast<double>(a) / b;

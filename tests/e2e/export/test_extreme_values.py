@@ -132,3 +132,57 @@ def test_combinations():
         return {"distinct": torch.combinations(x, 3), "repeating": torch.combinations(x, 2, True)}
 
     Formulas(triples, (noise(5),)).compare(noise(5).flip(0))
+
+
+def all_pairs(values, dtype):
+    values = torch.tensor(values, dtype=dtype)
+    return torch.cartesian_prod(values, values).t().contiguous().unbind()
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64], ids=str
+)
+def test_shifts_by_any_number_of_bits(dtype):
+    info = torch.iinfo(dtype)
+
+    def shifts(x, bits):
+        return {"left": x << bits, "right": x >> bits, "sign": x >> (info.bits - 1)}
+
+    values = [info.min, info.max, 0, 1, 5, *range(info.bits - 2, info.bits + 2)]
+    pairs = all_pairs(values + [-5, -1] * dtype.is_signed, dtype)
+    Formulas(shifts, tuple(torch.ones_like(it) for it in pairs)).compare(*pairs)
+
+
+def test_lengths_and_angles_of_any_size():
+    def polar(x, y):
+        return {"hypot": torch.hypot(x, y), "atan2": torch.atan2(x, y)}
+
+    values = [0, -0.0, 3e-30, -4e-30, 0.5, -0.5, 3e20, -4e20, math.inf, -math.inf, math.nan]
+    pairs = all_pairs(values, torch.float32)
+    Formulas(polar, noise(2, len(pairs[0])).unbind()).compare(*pairs, rtol=1e-5, atol=1e-37)
+
+
+def test_complex_numbers_of_any_size():
+    def formulas(x, y):
+        z = torch.complex(x, y)
+        results = {"quotient": z / torch.complex(y, x), "log": z.log(), "sign": z.sgn()}
+        results = {name: torch.view_as_real(it) for name, it in results.items()}
+        return results | {"truth": torch.complex(x * 0, y).bool()}
+
+    pairs = all_pairs([3e-30, -4e-30, 0.5, 3e20, -4e20], torch.float32)
+    Formulas(formulas, noise(2, len(pairs[0])).unbind()).compare(*pairs)
+
+
+def test_weight_norm_keeps_an_axis_that_is_counted_from_the_end():
+    def norms(v):
+        return {str(dim): torch._weight_norm(v, v[:1, :1, :1], dim) for dim in (-3, -2, -1, 1)}
+
+    Formulas(norms, (noise(2, 3, 4),)).compare(noise(2, 3, 4) + 1)
+
+
+def test_random_integers_of_a_wide_range_use_their_low_bits():
+    def draws(x):
+        return {"drawn": torch.randint(2**31, x.shape)}
+
+    drawn = Formulas(draws, (noise(5000),), verify=False)(noise(5000))["drawn"]
+    assert len(set((drawn[drawn > 2**30] % 16).tolist())) == 16

@@ -79,6 +79,18 @@ Tensor Clamp(Call& c) {
 
 Tensor PowerOfTwo(Tensor exponent) { return Op("Pow", {2, exponent}); }
 
+// As in PyTorch, a shift that is negative or too long moves every bit out.
+Tensor ShiftLeft(Tensor x, Tensor bits) {
+  const int highest_bit = std::ilogb(Highest(x.dtype()) - Lowest(x.dtype()));
+  return Where(Or(Less(bits, 0), Less(highest_bit, bits)), 0, x * PowerOfTwo(bits));
+}
+
+Tensor ShiftRight(Tensor x, Tensor bits) {
+  const Tensor leaves_sign = Or(Less(bits, 0), Less(std::ilogb(Highest(x.dtype())), bits));
+  return Where(leaves_sign, 0 - Cast(Less(x, 0), x.dtype()),
+               FloorDivide(x, PowerOfTwo(Where(leaves_sign, 0, bits))));
+}
+
 void AddUnary(Dispatcher& t) {
   const auto real = [&](std::string_view names, const Unary& f) {
     t.Add(names, "self", [f](Call& c) { return f(ToFloat(c.Self())); });
@@ -167,7 +179,7 @@ void AddBinary(Dispatcher& t) {
   });
   real("atan2", Atan2);
   t.Add("atan2.out", "self other", t.Find("aten::atan2"));
-  real("hypot", [](Tensor a, Tensor b) { return Op("Sqrt", {a * a + b * b}); });
+  real("hypot", Hypot);
   real(both("copysign"), [](Tensor a, Tensor b) {
     return Op("Abs", {a}) * (1 - Cast(IsNegative(b), a.dtype()) * 2);
   });
@@ -198,16 +210,26 @@ void AddBinary(Dispatcher& t) {
     const std::string name = "bitwise_" + side + "_shift";
     return name + ".Tensor " + name + ".Tensor_Scalar " + both("__" + letter + "shift__");
   };
-  plain(shifts("left", "l"), [](Tensor a, Tensor b) { return a * PowerOfTwo(b); });
-  plain(shifts("right", "r"), [](Tensor a, Tensor b) { return FloorDivide(a, PowerOfTwo(b)); });
+  plain(shifts("left", "l"), ShiftLeft);
+  plain(shifts("right", "r"), ShiftRight);
 }
 
 }  // namespace
 
 Tensor Atan2(Tensor y, Tensor x) {
   const Tensor sign = 1 - Cast(IsNegative(y), y.dtype()) * 2;
-  const Tensor angle = Op("Atan", {Where(Equal(y, 0), y, y / x)});
+  // Two zeros or two infinities have no quotient.
+  const Tensor of_equals = Where(Equal(y, 0), y, Sign(y) * Sign(x));
+  const Tensor angle = Op("Atan", {Where(Equal(Op("Abs", {y}), Op("Abs", {x})), of_equals, y / x)});
   return angle + Cast(IsNegative(x), y.dtype()) * sign * kPi;
+}
+
+// It squares only the ratio of the two, which can neither overflow nor matter if it underflows.
+Tensor Hypot(Tensor a, Tensor b) {
+  const Tensor x = Op("Abs", {a}), y = Op("Abs", {b}), larger = Max(x, y);
+  const Tensor ratio = Where(Equal(x, y), 1, Min(x, y) / larger);
+  return Where(Or(IsInfinite(a), IsInfinite(b)), kInfinity,
+               larger * Op("Sqrt", {1 + ratio * ratio}));
 }
 
 // log(1 + x), also for a tiny x. The factor x / ((1 + x) - 1) undoes the rounding of 1 + x.

@@ -70,10 +70,7 @@ Tensor Bilinear(Tensor a, Tensor b, const std::function<Tensor(Tensor, Tensor)>&
 Tensor Times(Tensor a, Tensor b) {
   return Bilinear(a, b, [](Tensor x, Tensor y) { return x * y; });
 }
-Tensor SquaredSize(Tensor z) {
-  return RealPart(z) * RealPart(z) + ImaginaryPart(z) * ImaginaryPart(z);
-}
-Tensor Magnitude(Tensor z) { return Op("Sqrt", {SquaredSize(z)}); }
+Tensor Magnitude(Tensor z) { return Hypot(RealPart(z), ImaginaryPart(z)); }
 Tensor Angle(Tensor z) { return Atan2(ImaginaryPart(z), RealPart(z)); }
 Tensor Polar(Tensor size, Tensor angle) {
   return Complex(size * Op("Cos", {angle}), size * Op("Sin", {angle}));
@@ -81,8 +78,8 @@ Tensor Polar(Tensor size, Tensor angle) {
 
 Tensor Reciprocal(Tensor z) {
   if (!z.imaginary) return 1 / z;
-  const Tensor squared = SquaredSize(z);
-  return Complex(RealPart(z) / squared, -ImaginaryPart(z) / squared);
+  const Tensor size = Magnitude(z);
+  return Complex(RealPart(z) / size / size, -ImaginaryPart(z) / size / size);
 }
 
 Tensor Raise(Tensor z, double exponent) {
@@ -101,14 +98,18 @@ Dispatcher ComplexArithmetic() {
       return f(in[0], in[1]);
     });
   };
-  unary("abs", Magnitude);
+  // Every spectrogram takes this, so it has the short formula. Its squares hold sizes from 1e-19 to
+  // 1e19 in float32.
+  unary("abs", [](Tensor z) {
+    return Op("Sqrt", {RealPart(z) * RealPart(z) + ImaginaryPart(z) * ImaginaryPart(z)});
+  });
   unary("reciprocal", Reciprocal);
   unary("square", [](Tensor z) { return Times(z, z); });
   unary("sqrt", [](Tensor z) { return Raise(z, 0.5); });
   unary("exp", [](Tensor z) { return Polar(Op("Exp", {RealPart(z)}), ImaginaryPart(z)); });
   unary("log", [](Tensor z) { return Complex(Op("Log", {Magnitude(z)}), Angle(z)); });
   unary("sgn",
-        [](Tensor z) { return Times(z, Where(Equal(SquaredSize(z), 0), 0, 1 / Magnitude(z))); });
+        [](Tensor z) { return Times(z, Where(Equal(Magnitude(z), 0), 0, 1 / Magnitude(z))); });
   binary("mul.Tensor mul.Scalar", Times);
   binary("div.Tensor div.Scalar", [](Tensor a, Tensor b) { return Times(a, Reciprocal(b)); });
   binary("matmul mm bmm mv dot", [](Tensor a, Tensor b) { return Bilinear(a, b, MatMul); });

@@ -48,6 +48,7 @@ void AddComplex(Dispatcher& table);
 // What several families need.
 Tensor SizeOperator(std::string_view name, Tensors operands);  // See size_expression.h.
 Tensor Atan2(Tensor y, Tensor x);
+Tensor Hypot(Tensor a, Tensor b);
 Tensor Log1p(Tensor x);
 Tensor Expm1(Tensor x);
 Tensor LogAddExp(Tensor a, Tensor b);

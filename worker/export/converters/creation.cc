@@ -62,8 +62,8 @@ Tensor KaiserWindow(Call& c) {
   return ScaledBesselI(x, 0) * Exp(x - beta) / ScaledBesselI(c.builder.Scalar(x.dtype(), beta), 0);
 }
 
-Tensor Random(const char* op, Tensor sizes) {
-  return Op(op, {Full(sizes.builder(), {sizes}, DType::kFloat32, 0)});
+Tensor Random(const char* op, Tensor sizes, DType dtype = DType::kFloat32) {
+  return Op(op, {Full(sizes.builder(), {sizes}, dtype, 0)});
 }
 
 Tensor Exponential(Tensor sizes) {
@@ -73,7 +73,8 @@ Tensor Exponential(Tensor sizes) {
 Tensor RandomIntegers(const Call& c, bool like) {
   const Tensor low =
       c.Has("low") ? c.Get("low", DType::kFloat64) : c.builder.Scalar(DType::kFloat64, 0);
-  const Tensor unit = Cast(Random("RandomUniformLike", SizesOf(c, like)), DType::kFloat64);
+  // float32 has too few digits to reach every integer of a wide range.
+  const Tensor unit = Random("RandomUniformLike", SizesOf(c, like), DType::kFloat64);
   return Op("Floor", {unit * (c.Get("high", DType::kFloat64) - low) + low});
 }
 

@@ -141,7 +141,9 @@ Tensor RmsNorm(Call& c) {
 
 Tensors WeightNorm(Call& c) {
   Ints axes = Iota(0, c.Self().rank());
-  std::erase(axes, c.Int("dim", 0));  // -1 means all of them.
+  const int64_t kept = c.Int("dim", 0);
+  // Here -1 is not the last axis, but means that none is kept.
+  if (kept != -1) std::erase(axes, kept < 0 ? kept + c.Self().rank() : kept);
   const Tensor norm = Norm(c.Self(), 2, axes, true);
   return {c.Self() * (c.Get("g") / norm), norm};
 }

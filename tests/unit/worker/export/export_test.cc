@@ -101,6 +101,8 @@ TEST(SizeExpressionTest, ReadsSympyAndPythonWithPythonsMeaning) {
       {"FloorDiv(Add(Symbol('s0', positive=True), Integer(-9)), Integer(4))", -1},
       {"-(-s0 // 3)", 3},
       {"-s0 % 4", 1},
+      {"int(1 // 0.1)", 9},
+      {"int(-s0 // 2.0)", -4},
       {"max(2, L['x'].size()[1]) - 2 ** 2 * 3", -5},
       {"1 if 2 < s0 < 5 else 0", 0}};
   for (const auto& [text, expected] : cases) {
