@@ -136,7 +136,7 @@ v1::Ending Attempt::RunToEnding(std::unique_ptr<SupervisorLink>& link) {
 // What the worker has seen goes before the exit status. Outputs are collected only if nothing
 // speaks against a success.
 v1::Ending Attempt::Judge(const Result& result) {
-  const v1::Ending by_status =
+  v1::Ending by_status =
       JudgeResult(result, job_, worker_.store, !worker_.options.allocation.empty());
   if (aborted_) return *aborted_;
   if (WantsLongerAllocation(result)) {

@@ -144,16 +144,15 @@ def test_waiting_without_a_server_says_so(cairn, client):
 
 
 def start_script(cairn, run):
-    script = f"import cairn\ne = cairn.Experiment('p')\ne.command(run={run!r})\ne.run()"
+    # Under a shell's background job, SIGINT would be inherited as ignored. The script mends that
+    # itself, since a `preexec_fn` makes gRPC start threads in the child, which can then abort.
+    script = (
+        "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"import cairn\ne = cairn.Experiment('p')\ne.command(run={run!r})\ne.run()"
+    )
     log = cairn.folder / "script.log"
     with log.open("w") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-c", script],
-            env=cairn.env,
-            stderr=output,
-            # A shell's background job would inherit it as ignored.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
+        process = subprocess.Popen([sys.executable, "-c", script], env=cairn.env, stderr=output)
     process.log = log
     cairn.started.append(process)
     return process
