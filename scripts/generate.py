@@ -269,4 +269,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:  # The program itself has said why.
+        sys.exit(f"generate: `{' '.join(error.cmd)}` failed")

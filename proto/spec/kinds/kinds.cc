@@ -21,8 +21,11 @@ const std::vector<Kind>& AllKinds() {
     }
     for (const Kind& kind : all) {
       // Without a program, a worker starts what the parameter `run` says.
-      if (kind.program.empty() && std::ranges::count(kind.params, "run", &Param::name) == 0)
-        throw std::logic_error("the declaration of the kind '" + kind.name + "' needs a .program");
+      if (kind.program.empty() && std::ranges::count(kind.params, "run", &Param::name) == 0) {
+        throw std::logic_error(
+            "the declaration of the kind '" + kind.name +
+            "' needs a .program: cairn-task, or cairn-torch if it uses LibTorch");
+      }
     }
     return all;
   }());

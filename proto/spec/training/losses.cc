@@ -246,6 +246,19 @@ absl::Status CheckLossNames(const Json& loss, const std::vector<std::string>& na
                  "; make its LossNames agree with its scores in proto/spec/training/losses.cc");
 }
 
+absl::Status CheckErrorName(const Json& loss, const std::string& name) {
+  const LossDeclaration* declaration = FindLoss(loss);
+  if (declaration == nullptr || declaration->scores == nullptr) return absl::OkStatus();
+  const std::vector<std::string> declared = declaration->scores(loss).on_dev_data;
+  std::vector<std::string> reported;
+  if (!name.empty()) reported.push_back("error_" + name);
+  if (reported == declared) return absl::OkStatus();
+  return Invalid("the loss `", declaration->params.name, "` counts [",
+                 absl::StrJoin(reported, ", "), "] but declares [", absl::StrJoin(declared, ", "),
+                 "]; make its ErrorName agree with its on_dev_data in "
+                 "proto/spec/training/losses.cc");
+}
+
 Param Loss() {
   std::vector<Param> records;
   records.reserve(AllLosses().size());

@@ -48,6 +48,10 @@ const LossDeclaration* FindLoss(const Json& loss);
 // each has a name of its own. A name is as in "ctc", without "loss_".
 absl::Status CheckLossNames(const Json& loss, const std::vector<std::string>& names);
 
+// Whether the trainer counts the errors that the declaration of `loss` lists. `name` is as in
+// "ctc", without "error_", and empty if it counts none.
+absl::Status CheckErrorName(const Json& loss, const std::string& name);
+
 // The parameter `loss`, which is a variant of all of them.
 Param Loss();
 

@@ -27,5 +27,16 @@ TEST(LossNames, MayBeAnyIfNoneAreDeclaredButMustDiffer) {
   EXPECT_THAT(FaultOfNames(R"({"type": "python"})", {"a", "a"}), HasSubstr("'a' twice"));
 }
 
+TEST(ErrorName, MustBeTheOneThatIsDeclared) {
+  const auto fault = [](const char* type, const char* name) {
+    const Json loss = {{"type", type}};
+    return std::string(CheckErrorName(loss, name).message());
+  };
+  EXPECT_EQ(fault("cross_entropy", "ce"), "");
+  EXPECT_EQ(fault("language_model", ""), "");
+  EXPECT_THAT(fault("cross_entropy", ""), HasSubstr("counts [] but declares [error_ce]"));
+  EXPECT_THAT(fault("language_model", "lm"), HasSubstr("counts [error_lm] but declares []"));
+}
+
 }  // namespace
 }  // namespace cairn::spec

@@ -53,7 +53,8 @@ Learner::Learner(const params::Train& params, const Model& model, Gang& gang, in
       gradients_(model, optimizer_.gradients(), gang),
       bfloat16_(params.precision == params::Train::Precision::kBfloat16),
       skip_non_finite_(params.non_finite == params::Train::NonFinite::kSkip) {
-  const absl::Status agrees = spec::CheckLossNames(model.description().loss, loss_names_);
+  absl::Status agrees = spec::CheckLossNames(model.description().loss, loss_names_);
+  agrees.Update(spec::CheckErrorName(model.description().loss, objective_->ErrorName()));
   TORCH_CHECK(agrees.ok(), agrees.message());
   if (!objective_->has_one_count()) weighing_.emplace(gradients_, gang);
   if (model.device().is_cpu()) return;

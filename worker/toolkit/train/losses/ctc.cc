@@ -13,18 +13,15 @@ IntermediateCtc IntermediateCtcOf(const Description& description) {
   return {description.LossOptions<params::CtcLoss>().intermediate_ctc, description};
 }
 
-class Ctc : public SequenceObjective {
+class Ctc : public CtcObjective {
  public:
   explicit Ctc(const Description& description)
-      : topology_(CtcTopology(description)),
+      : CtcObjective(description),
         intermediate_(IntermediateCtcOf(description)),
         sums_variants_(SumsVariants(description)) {}
 
   std::vector<std::string> LossNames() const override { return intermediate_.WithNames({"ctc"}); }
   std::string ErrorName() const override { return "ctc"; }
-  int64_t LeastFrames(std::span<const int32_t> labels) const override {
-    return topology_.LeastFrames(labels);
-  }
   std::string_view WhyNoReplays() const override {
     return sums_variants_ ? "each batch's pronunciation variants are prepared on the host" : "";
   }
@@ -37,7 +34,7 @@ class Ctc : public SequenceObjective {
         measured.output, inputs.batch.host, [&](auto best, auto labels) -> int64_t {
           std::vector<int32_t> spelt;
           std::ranges::unique_copy(best, std::back_inserter(spelt));
-          std::erase(spelt, topology_.filler());
+          std::erase(spelt, topology().filler());
           if (sums_variants_)
             return data::EditsToClosestVariant(vocabulary.Pronounce(*transcript++), spelt);
           return ops::EditDistance(labels, spelt);
@@ -53,12 +50,6 @@ class Ctc : public SequenceObjective {
     return intermediate_.AddTo(losses[0], losses);
   }
 
-  // A sequence without labels has a loss too, so it counts as one label.
-  at::Tensor Units(const LossInputs& inputs) const override {
-    return inputs.label_counts.clamp_min(1);
-  }
-
-  Topology topology_;
   IntermediateCtc intermediate_;
   bool sums_variants_;
 };

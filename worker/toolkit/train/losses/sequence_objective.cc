@@ -3,23 +3,13 @@
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/where.h>
 
+#include "absl/strings/str_join.h"
+
 namespace cairn::train {
-namespace {
-
-// A tensor of another shape would be broadcast over the rows, and so be counted several times.
-at::Tensor RequireOneForEachRow(const at::Tensor& values, const at::Tensor& rows,
-                                const char* method, const std::string& loss) {
-  TORCH_CHECK(values.sizes() == rows.sizes(), method, " of the loss '", loss,
-              "' must give one number for each row, which is the shape ", rows.sizes(),
-              ", but gives ", values.sizes());
-  return values;
-}
-
-}  // namespace
 
 at::Tensor SequenceObjective::Combine(const std::vector<at::Tensor>& losses) const {
-  TORCH_CHECK(losses.size() == 1, "the objective of the loss '", LossNames().at(0),
-              "' has several losses; override Combine to say how they add up");
+  TORCH_CHECK(losses.size() == 1, "a loss has the terms ", absl::StrJoin(LossNames(), ", "),
+              "; override Combine to say how they add up");
   return losses[0];
 }
 
@@ -39,18 +29,31 @@ Measurement SequenceObjective::Measure(const BatchInputs& inputs) const {
                          inputs.batch.host};
   std::vector<at::Tensor> losses = Losses(given);
   const std::vector<std::string> names = LossNames();
-  TORCH_CHECK(!names.empty() && losses.size() == names.size(), "Losses gives ", losses.size(),
-              " tensors, but LossNames has ", names.size(), " names; give one for each");
-  const at::Tensor units =
-      RequireOneForEachRow(Units(given), has_loss, "Units", names[0]).mul(has_loss);
+  const std::string loss = inputs.model.description().loss_name();
+  TORCH_CHECK(!names.empty() && losses.size() == names.size(), "in the loss `", loss,
+              "`, Losses must give a tensor for each of the ", names.size(),
+              " LossNames, but gives ", losses.size());
+  // A tensor of another shape would be broadcast over the rows, and so be counted several times.
+  const auto one_for_each_row = [&](const at::Tensor& values, const std::string& source) {
+    TORCH_CHECK(values.sizes() == has_loss.sizes(), "in the loss `", loss, "`, ", source,
+                " must give one number for each row, which is the shape ", has_loss.sizes(),
+                ", but gives ", values.sizes());
+    return values;
+  };
+  const at::Tensor units = one_for_each_row(Units(given), "Units").mul(has_loss);
   Measurement measured{.is_too_short = counts[BatchTensors::kIsSequence].gt(has_loss),
                        .output = output};
   for (size_t i = 0; i < names.size(); ++i) {
-    losses[i] =
-        at::where(has_loss, RequireOneForEachRow(losses[i], has_loss, "Losses", names[i]), 0);
+    losses[i] = at::where(has_loss, one_for_each_row(losses[i], "the term " + names[i]), 0);
     measured.losses.push_back({names[i], losses[i], units});
   }
-  measured.minimised = RequireOneForEachRow(Combine(losses), has_loss, "Combine", names[0]);
+  measured.minimised = one_for_each_row(Combine(losses), "Combine");
+  // While all weights are frozen, the logits rightly have no gradient.
+  TORCH_CHECK(
+      measured.minimised.requires_grad() || !inputs.mode.training || !output.logits.requires_grad(),
+      "the loss `", loss,
+      "` has no gradient, so it would train nothing; look for detach() or an operator "
+      "without a derivative in its Losses and Combine");
   return measured;
 }
 

@@ -26,8 +26,8 @@ class SequenceObjective : public Objective {
   Measurement Measure(const BatchInputs& inputs) const final;
 
  protected:
-  // Gives a tensor for each of LossNames(), with a loss for each row. None of these three methods
-  // may wait for the device.
+  // Gives a tensor for each of LossNames(), in that order, with a loss for each row. None of these
+  // three methods may wait for the device.
   virtual std::vector<at::Tensor> Losses(const LossInputs& inputs) const = 0;
   // What is minimised, for each row. An objective with several losses must say how they add up.
   virtual at::Tensor Combine(const std::vector<at::Tensor>& losses) const;
