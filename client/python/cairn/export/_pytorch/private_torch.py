@@ -28,6 +28,9 @@ from torch._export.passes._node_metadata_hook import _node_metadata_hook, _set_n
 # To tell a program that cannot be stored from a fault of ours.
 from torch._export.serde.serialize import SerializeError
 
+# The only way to say that an operator without a result must stay in a graph.
+from torch._higher_order_ops import effects
+
 # The classes of what graphs call and users name as a dispatcher's keys.
 from torch._library.custom_ops import CustomOpDef
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
@@ -120,6 +123,17 @@ def unique_shape_rule() -> Patch:
         return values, *(it.new_empty(it.shape, dtype=torch.int64) for it in others)
 
     return patch.object(torch._subclasses.fake_impls, "_unique", corrected)
+
+
+@contextlib.contextmanager
+def keeping_linalg_checks() -> Iterator[None]:
+    """PyTorch 2.11 drops the check for a singular matrix as dead code, since it has no result."""
+    check = torch.ops.aten._linalg_check_errors.default
+    with contextlib.ExitStack() as stack:
+        if effects._get_effect(check) is None:
+            registration = effects._register_effectful_op(check, effects._EffectType.ORDERED)
+            stack.callback(registration.destroy)
+        yield
 
 
 def shape_rule(operator: OpOverload, rule: Callable[..., Any]) -> Patch:

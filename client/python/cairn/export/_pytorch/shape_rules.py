@@ -4,11 +4,18 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
-from .private_torch import assert_value, composite_kernel, shape_rule
+from .private_torch import (
+    all_decompositions,
+    assert_value,
+    composite_kernel,
+    keeping_linalg_checks,
+    shape_rule,
+)
 
 aten = torch.ops.aten
 
@@ -109,6 +116,19 @@ def _reflections(_usual: Any, a: Tensor) -> tuple[Tensor, Tensor]:
     return a.new_empty(a.mT.shape).mT, a.new_empty((*a.shape[:-2], count))
 
 
+_usual_split = all_decompositions()[aten.split.Tensor]
+
+
+def _split(x: Tensor, width: int, dim: int = 0) -> Any:
+    """An empty axis gives one empty part. PyTorch 2.11's rule counts none, and then fails."""
+    try:
+        return _usual_split(x, width, dim)
+    except IndexError:
+        if x.shape[dim] != 0:
+            raise
+        return (x.detach(),)
+
+
 # They stand in for PyTorch's own, as shape rules and as decompositions.
 COMPOSITES: dict[Any, Callable[..., Tensor]] = {
     aten.max_pool1d.default: _max_pool_as_image,
@@ -132,4 +152,6 @@ def mended() -> Iterator[None]:
             stack.enter_context(composite_kernel(operator, kernel))
         for operator, rule in _RULES.items():
             stack.enter_context(shape_rule(operator, rule))
+        stack.enter_context(patch.dict(all_decompositions(), {aten.split.Tensor: _split}))
+        stack.enter_context(keeping_linalg_checks())
         yield
