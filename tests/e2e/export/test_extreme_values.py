@@ -65,7 +65,12 @@ def test_a_nan_stays_in_its_pooling_window():
             formulas.compare(sprinkled(x, value, share))
 
 
+# PyTorch 2.16 gives π here, against its own manual and its earlier versions, which cairn follows.
+MINUS_ZERO_HAS_AN_ANGLE = bool(torch.tensor(-0.0).angle())
+
+
 def ordered(x):
+    angle = (x + 0.0 if MINUS_ZERO_HAS_AN_ANGLE else x).angle()
     places = torch.arange(x.shape[1]).expand(x.shape) % 3
     return {
         "argmax": (x.argmax(1), x.argmin(0), x.argmax()),
@@ -79,7 +84,7 @@ def ordered(x):
         "norm": x.norm(math.inf, 1),
         "scatter": torch.zeros_like(x).scatter_reduce(1, places, x, "amax"),
         "bucketize": torch.bucketize(x, torch.tensor([-1.0, 0, 1])),
-        "elementwise": (x.sign(), x.angle(), x.erf(), x.lerp(x.flip(0), 0.75)),
+        "elementwise": (x.sign(), angle, x.erf(), x.lerp(x.flip(0), 0.75)),
         "log_softmax": x.double().log_softmax(1),
     }
 

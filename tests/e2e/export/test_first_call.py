@@ -218,6 +218,10 @@ def cutting_numbers(net, x):
     return x[:, : min(x.shape[1], 200)] if isinstance(x.shape[1], int) else x
 
 
+def slicing_numbers(net, x):
+    return x[:, :150] if isinstance(x.shape[1], int) else x
+
+
 def unless_compiling(net, x):
     return -x if not torch.compiler.is_compiling() and x.shape[1] // 4 > net.limit else x
 
@@ -237,6 +241,7 @@ def catching(net, x):
     ("first", "last_right", "first_wrong"),
     [
         (cutting_numbers, 200, 201),
+        (slicing_numbers, 150, 151),
         (unless_compiling, 2803, 2804),
         (when_short, 7, 6),
         (catching, 500, 501),

@@ -344,7 +344,8 @@ def test_another_way_is_not_taken_where_it_may_lose_a_bound():
 
 
 def test_a_scripted_part_is_traced():
-    module = Lambda(lambda part, x: part(x) + 1, torch.jit.script(nn.Linear(4, 3)))
+    scripted = torch.jit._script.script(nn.Linear(4, 3))  # PyTorch 2.16 has no torch.jit.script.
+    module = Lambda(lambda part, x: part(x) + 1, scripted)
     assert_same(export(module), module, frames(7, 3))
 
 

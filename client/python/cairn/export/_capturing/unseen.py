@@ -4,6 +4,7 @@
 such a branch, so it leaves no guard. The numbers in the user's code say where to look.
 """
 
+import dis
 import functools
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,20 @@ def _with_inner(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _with_inner(it)
 
 
+def _constants(code: types.CodeType) -> Iterator[Any]:
+    """Also those within others. Python 3.14 keeps numbers below 256 in the instructions instead."""
+    yield from (it.arg for it in dis.get_instructions(code) if it.opname == "LOAD_SMALL_INT")
+    waiting = list(code.co_consts)
+    while waiting:
+        constant = waiting.pop()
+        if isinstance(constant, tuple | frozenset):
+            waiting += constant
+        elif isinstance(constant, slice):
+            waiting += [constant.start, constant.stop, constant.step]
+        else:
+            yield constant
+
+
 def _can_tell(code: types.CodeType) -> bool:
     may_catch = bool(getattr(code, "co_exceptiontable", True))
     return may_catch or not _TELLING_NAMES.isdisjoint(code.co_names)
@@ -55,8 +70,7 @@ def _numbers(mod: torch.nn.Module, has_loops: bool) -> list[int]:
     if not has_loops and not any(map(_can_tell, codes)):
         return []
     names = {name for code in codes for name in (*code.co_names, *code.co_freevars)} | {"its"}
-    values: list[Any] = [it for code in codes for it in code.co_consts]
-    values += [it for group in values if isinstance(group, tuple) for it in group]
+    values = [it for code in codes for it in _constants(code)]
     for (name, _), entry in state.entries.items():  # Such as "self.a.limit" or "LIMIT in f()".
         if name.partition(" ")[0].rpartition(".")[2].partition("[")[0] in names:
             values.append(entry.value)
