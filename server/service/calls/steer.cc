@@ -92,8 +92,7 @@ void Describe(const Ledger& ledger, v1::Action action, const std::vector<core::T
     const auto attempt = ledger.scheduler.attempts().find(target.job);
     if (attempt == ledger.scheduler.attempts().end() || attempt->second.stopping) continue;
     if (action == v1::ACTION_CANCEL) {
-      response.add_notes(
-          absl::StrCat(name, " goes on running, as another name still wishes for it"));
+      response.add_notes(absl::StrCat(name, " goes on running, as another name still asks for it"));
     } else if (action == v1::ACTION_HOLD) {
       response.add_notes(
           absl::StrCat(name, " is running: this attempt goes on, and no other starts"));
