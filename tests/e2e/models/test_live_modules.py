@@ -230,3 +230,22 @@ def test_an_experiment_needs_no_leave_for_its_own_code(cairn):
     mean, last = (torch.load(cairn.path(f"{it}.checkpoint")) for it in ("mean", "train"))
     assert mean["cairn_python_state"] == last["cairn_python_state"]
     cairn("doctor")
+
+
+LINEAR = """\
+import torch
+class Net(torch.nn.Module):
+    def __init__(self, input_dim, num_outputs):
+        super().__init__()
+        self.out = torch.nn.Linear(input_dim, num_outputs)
+    def forward(self, x, lengths):
+        return self.out(x), lengths
+"""
+
+
+def test_a_loss_needs_no_gradient_while_all_weights_wait_to_thaw(tmp_path):
+    optimizer = {"type": "adam", "groups": [{"match": "out", "frozen_until": 2}]}
+    params = prepare(tmp_path, LINEAR) | {"optimizer": optimizer, "num_epochs": 4}
+    job = Job(tmp_path / "t", "train", **params).ok()
+    losses = [event["values"]["train_loss_ctc"] for event in job.events("metric")]
+    assert losses[2] == pytest.approx(losses[0]) and losses[3] < losses[0] - 0.01
