@@ -210,6 +210,14 @@ void Database::SetDerivedSerial(uint64_t serial) {
   sqlite_->Run("UPDATE exported SET serial = ?", serial);
 }
 
+void Database::Touch() {
+  Begin();
+  // SQLite writes nothing for a row that is set to what it holds, so this one is changed and put
+  // back.
+  sqlite_->Run("UPDATE exported SET serial = serial + 1");
+  sqlite_->Run("UPDATE exported SET serial = serial - 1");
+}
+
 absl::Status Database::Commit() {
   if (std::exchange(dirty_, false)) {
     sqlite_->Run("COMMIT");

@@ -40,6 +40,8 @@ class Database {
   void Apply(Changes changes, double unix_seconds);
   void SetStepUnit(JobIndex job, const std::string& unit);
   void SetUsage(JobIndex job, uint32_t attempt, const Usage& usage);
+  // Changes nothing, but makes the next commit write to the disk, to find out whether it can.
+  void Touch();
   // Makes what was applied durable. After an error none of it has happened.
   absl::Status Commit();
   bool has_uncommitted() const { return dirty_; }

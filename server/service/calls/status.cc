@@ -121,7 +121,7 @@ class AlarmClock {
   bool HasLasted(bool is_on) {
     if (!is_on) return false;
     const auto now = std::chrono::steady_clock::now();
-    // With a little room left, small commits pass and the alarm comes and goes.
+    // The alarm comes and goes if other programs free room and take it again.
     if (now - std::exchange(last_heard_, now) > 5s) first_heard_ = now;
     return now - first_heard_ > 8s;
   }

@@ -231,17 +231,14 @@ absl::Status Engine::Advance(Batch& batch) {
   scheduler_->Dispatch(ledger.now);
   Flush();
   if (listener_ != nullptr) listener_->StatesMayHaveChanged(ledger);
-  // Recovering from a failed commit ends the jobs of a `cairn run`, whose user must get to hear
-  // why. So there the alarm stays on until a client asks for something new.
-  const bool may_end_alarm = !policy_.embedded || !batch.writes.empty();
-  const bool probing = !alarm_.empty() && may_end_alarm && ledger.now >= retry_at_;
   if (db_->has_uncommitted()) NoteDerivedSerial();
-  // This write changes nothing, and only finds out whether commits work again.
-  if (probing) db_->SetDerivedSerial(noted_serial_);
-  const bool wrote = db_->has_uncommitted();
+  const bool tries_to_end_alarm = MayEndAlarm(batch);
+  if (tries_to_end_alarm) db_->Touch();
   CAIRN_RETURN_IF_ERROR(Commit());
-  if (wrote && may_end_alarm && !std::exchange(alarm_, "").empty())
+  if (tries_to_end_alarm) {
+    alarm_.clear();
     spdlog::info("the database can be written again");
+  }
 
   const auto starts =
       std::ranges::count(commands_, core::Command::Type::kStart, &core::Command::type);
@@ -256,6 +253,18 @@ absl::Status Engine::Advance(Batch& batch) {
   }
   Announce();
   return absl::OkStatus();
+}
+
+// Whether it shows that the trouble is over if this turn's commit passes.
+bool Engine::MayEndAlarm(const Batch& batch) const {
+  if (alarm_.empty()) return false;
+  // Recovering from a failed commit ends the jobs of a `cairn run`, whose user must get to hear
+  // why. So there the alarm stays on until a client asks for something new.
+  if (policy_.embedded) return !batch.writes.empty();
+  // A commit that fails hangs up on the workers, so it is not tried at every look at the status.
+  if (running_time_ < retry_at_ && batch.writes.empty()) return false;
+  // On a disk that is all but full, small commits pass while a job's end cannot be recorded.
+  return store_.HasRoomForCommits();
 }
 
 // Puts the scheduler's changes into the open transaction, where the next task will see them.

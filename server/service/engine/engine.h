@@ -110,6 +110,7 @@ class Engine {
   void Loop();
   bool AwaitBatch(Batch& batch);
   absl::Status Advance(Batch& batch);
+  bool MayEndAlarm(const Batch& batch) const;
   absl::Status Commit();
   void Flush();
   void Recover(const absl::Status& failure);
@@ -136,7 +137,7 @@ class Engine {
   std::vector<core::JobIndex> outdated_jobs_;  // Their derived files are behind the database.
   core::Time next_update_at_{};
   uint64_t noted_serial_ = 0;    // The last DerivedFiles::done_serial that went into the database.
-  std::string alarm_;            // Why the last commit failed. It is cleared when one succeeds.
+  std::string alarm_;            // Why a commit last failed, until commits work again.
   absl::Status fatal_;           // The database cannot even be read.
   core::Time retry_at_{};        // After a failed commit, workers are turned away until then.
   bool go_round_again_ = false;  // The next turn must not wait for anything to arrive.

@@ -147,6 +147,8 @@ class Store {
   // freed.
   void SpendSomeReserve() const;
   void SpendReserve() const;
+  // Whether there is room, besides the reserve, for as much as one of its parts.
+  bool HasRoomForCommits() const;
 
  private:
   fs::path ProvenanceFile(std::string_view id, ProvenanceVersion version) const;

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "absl/strings/str_cat.h"
 #include "server/service/store/store.h"
@@ -20,12 +21,15 @@ off_t SizeOrZero(const fs::path& path) {
   return stat(path.c_str(), &status) == 0 ? status.st_size : 0;
 }
 
+// A commit may rewrite much of the database.
+off_t PartSize(const Workspace& workspace) {
+  return std::clamp<off_t>(SizeOrZero(workspace.database()) / kReserveParts, 128 << 10, 16 << 20);
+}
+
 }  // namespace
 
 void Store::FillReserve() const {
-  // A commit may rewrite much of the database.
-  const off_t bytes =
-      std::clamp<off_t>(SizeOrZero(workspace_.database()) / kReserveParts, 128 << 10, 16 << 20);
+  const off_t bytes = PartSize(workspace_);
   for (int number = 0; number < kReserveParts; ++number) {
     const fs::path part = ReservePart(workspace_, number);
     if (SizeOrZero(part) > bytes / 2) continue;
@@ -46,6 +50,14 @@ void Store::SpendReserve() const {
   for (int number = 0; number < kReserveParts; ++number) {
     disk_.Unlink(ReservePart(workspace_, number));
   }
+}
+
+bool Store::HasRoomForCommits() const {
+  // The room is taken for a moment, since a file system's count of free blocks leaves out quotas.
+  const fs::path trial = workspace_.root() / ".room";
+  const int error = disk_.Allocate(trial, PartSize(workspace_));
+  disk_.Unlink(trial);
+  return error != ENOSPC && error != EDQUOT;
 }
 
 }  // namespace cairn::server

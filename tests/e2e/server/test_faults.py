@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -257,6 +258,10 @@ def fill(folder):
     return folder / "filler"
 
 
+def alarm_of(cairn):
+    return cairn.json("status", status=None).get("alarm")
+
+
 def test_a_full_store_fails_visibly_and_caches_nothing(cairn, small_disk):
     small_disk(cairn.home / "store")
     filler = cairn.home / "store/filler"
@@ -283,14 +288,48 @@ def test_a_full_disk_under_the_database_loses_nothing(cairn, small_disk):
     refused = cairn.experiment({"b": command("true")}, name="refused")
     assert "No space left" in cairn.says("submit", refused, status=1)
     cairn.write("go", "")
-    assert "No space left" in cairn.json("status", status=None)["alarm"]
+    # The alarm begins when the job's end cannot be recorded.
+    assert "No space left" in eventually(lambda: alarm_of(cairn), "the alarm")
     assert "No space left" in cairn.says("doctor", status=1)
     filler.unlink()
     cairn("wait")
     assert cairn.states() == {"a": "done"}
     assert (cairn.get("a.out"), cairn.lines("starts")) == ("result", ["1"])
     cairn("run", refused)
-    assert not cairn.json("status").get("alarm")
+    assert not alarm_of(cairn)
+
+
+@pytest.mark.parametrize("obstacle", ["no room", "little room", "file size limit"])
+def test_the_alarm_stays_on_until_a_jobs_end_can_be_recorded(cairn, small_disk, obstacle):
+    small_disk(cairn.home)
+    (cairn.folder / "roomy").mkdir()
+    (cairn.home / "store").symlink_to(cairn.folder / "roomy")
+    # Without its signal, the limit stands for a disk that has room and yet fails to write.
+    server, _ = cairn.server(prefix=["env", "--ignore-signal=XFSZ"]), cairn.worker()
+    # Its end takes more room in the database than any obstacle leaves.
+    outputs = {f"out{n}": f"out{n}" for n in range(400)}
+    run = COUNTED + until_exists("go") + "; touch " + " ".join(outputs)
+    cairn("submit", cairn.experiment({"a": command(run, outputs=outputs)}))
+    cairn.await_file("starts")
+    limits = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
+    if obstacle == "file size limit":
+        size = (cairn.home / "cairn.db-wal").stat().st_size
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (size, limits[1]))
+    else:
+        filler = fill(cairn.home)
+        os.truncate(filler, filler.stat().st_size - (16 << 10 if obstacle == "little room" else 0))
+    cairn.write("go", "")
+    eventually(lambda: alarm_of(cairn), "the alarm")
+    # Meanwhile the worker comes back and is turned away several times.
+    until = time.monotonic() + 2.5
+    while time.monotonic() < until:
+        assert alarm_of(cairn)
+    assert "written again" not in server.log.read_text()
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, limits)
+    (cairn.home / "filler").unlink(missing_ok=True)
+    cairn("wait")
+    assert (cairn.states(), cairn.lines("starts")) == ({"a": "done"}, ["1"])
+    assert not alarm_of(cairn)
 
 
 TOO_BIG = command("head -c 20M /dev/zero > out", outputs={"out": "out"})
