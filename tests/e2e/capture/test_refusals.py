@@ -1,5 +1,6 @@
 """Modules that would train differently as a graph."""
 
+import io
 import random
 import zipfile
 from pathlib import Path
@@ -15,6 +16,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 REQUEST = {"model": {}, "input_dim": 4, "input_classes": 0, "outputs": 3, "frames": [5, 300]}
 GENERATOR = np.random.default_rng(0)
+RISING = io.BytesIO(bytes(range(256)))  # No check looks into a file.
 
 
 class Reversed(torch.autograd.Function):
@@ -60,7 +62,10 @@ def hooked(net, y):
         (lambda net, y: y if random.random() < 0.999 else -y, "Python's `random`"),
         (lambda net, y: y if np.random.rand() < 0.999 else -y, "NumPy's"),
         (lambda net, y: y if GENERATOR.random() < 0.999 else -y, "NumPy's"),
-        (lambda net, y: y * random.SystemRandom().random(), "different results"),
+        (lambda net, y: y if np.random.default_rng().random() < 0.999 else -y, "NumPy's"),
+        (lambda net, y: y if random.Random().random() < 0.999 else -y, "Python's `random`"),
+        (lambda net, y: y if random.SystemRandom().random() < 0.999 else -y, "Python's `random`"),
+        (lambda net, y: y * RISING.read(1)[0], "different results"),
         (counting, "self.steps changes with each call"),
         (counting_in_a_dict, r"self.progress\['seen'\]\[0\] changes with each call"),
         (lambda net, y: torch.dropout(y + torch.compiler.is_exporting(), 0.1, True), "is wrong"),
@@ -101,6 +106,14 @@ def test_a_module_that_does_not_fit_is_explained(tmp_path, then, message):
 
 def test_a_branch_that_the_data_never_takes_is_no_obstacle(tmp_path):
     capture_for_training(Net(lambda net, y: y if y.shape[1] < 400 else -y), REQUEST, tmp_path)
+    assert (tmp_path / "capture.json").exists()
+
+
+def test_a_generator_with_a_fixed_seed_is_no_obstacle(tmp_path):
+    def scaled(net, y):
+        return y * random.Random(1).random() * np.random.default_rng(1).random()
+
+    capture_for_training(Net(scaled), REQUEST, tmp_path)
     assert (tmp_path / "capture.json").exists()
 
 

@@ -4,6 +4,7 @@ import itertools
 import random
 import types
 
+import numpy as np
 import pytest
 import torch
 from cairn.export import CaptureError, Dispatcher, VerificationError, to_onnx
@@ -81,6 +82,40 @@ def test_a_state_in_python_is_refused(then, name):
 def test_pythons_random_numbers_are_refused():
     with pytest.raises(CaptureError, match="different results in two calls"):
         to_onnx(Lambda(lambda x: x * random.random()), (X,))
+
+
+@pytest.mark.parametrize(
+    "seeded",
+    [
+        lambda: random.seed(1) or random,
+        lambda: np.random.seed(1) or np.random,
+        lambda: random.Random(1),
+        lambda: np.random.default_rng(1),
+        lambda: np.random.RandomState(1),
+    ],
+)
+def test_a_draw_that_seldom_matters_is_refused(seeded):
+    generator = seeded()
+    rare = [generator.random() for _ in range(80)][-1]
+    generator = seeded()
+    with pytest.raises(CaptureError, match="as it draws from Python's `random` or NumPy's"):
+        to_onnx(Lambda(lambda x: -x if generator.random() == rare else x + 1), (X,))
+
+
+@pytest.mark.parametrize("make", [random.Random, random.SystemRandom, np.random.default_rng])
+def test_a_draw_from_a_new_generator_is_refused(make):
+    # All 100 calls take the same branch once in five billion runs. Which check is the first to see
+    # the other branch is left to chance, and so is the message.
+    with pytest.raises(CaptureError):
+        to_onnx(Lambda(lambda x: -x if make().random() < 0.2 else x + 1), (X,))
+
+
+def test_a_draw_that_only_training_uses_does_no_harm():
+    def layer_drop(net, x):
+        return x if np.random.random() < 0.5 and net.training else x + 1
+
+    module = Keeping(layer_drop).eval()
+    assert_same(to_onnx(module, (X,)), module, X)
 
 
 @pytest.mark.filterwarnings("ignore:The tensor attribute")

@@ -8,7 +8,7 @@ import torch
 from .._calling import probes, running
 from .._calling.axes import Inputs
 from .._errors import CaptureError, explain
-from .._module_state import first_call, state
+from .._module_state import chance, first_call, state
 from .._module_state.snapshot import Snapshot
 from .._symbolic import builtins
 from .._tracing import strategies
@@ -47,14 +47,15 @@ def try_example(prober: probes.Prober) -> TrialRun:
     if example.are_fake() or not running.can_run(mod):
         return trial
     trial.fresh = fresh = Snapshot(mod)
+    reached = fresh.state.holders
 
-    def call() -> tuple[list[torch.Tensor], bool]:
+    def call() -> tuple[list[torch.Tensor], bool, bool]:
         try:
             with running.restoring_buffers(mod):
-                with builtins.noting_scopes(trial.scopes):
+                with builtins.noting_scopes(trial.scopes), chance.watching_draws(reached) as watch:
                     result = running.call_module(mod, example)
                 strategies.register_dataclasses(result)
-                return running.flatten(result), fresh.is_current()
+                return running.flatten(result), fresh.is_current(), watch.has_drawn
         except Exception as error:
             raise CaptureError(
                 f"{type(mod).__name__} fails on the example: {explain(error)}"
@@ -64,7 +65,7 @@ def try_example(prober: probes.Prober) -> TrialRun:
     if any(map(torch.nn.parameter.is_lazy, [*mod.parameters(), *mod.buffers()])):
         call()
         before = state.State(mod)
-    results, is_unchanged = call()
+    results, is_unchanged, has_drawn = call()
     prober.remember(example, results)
     trial.fills_cache = not is_unchanged
     is_stateless = is_unchanged and _keeps_nothing(mod, example, fresh)
@@ -76,4 +77,6 @@ def try_example(prober: probes.Prober) -> TrialRun:
     comparison = running.Comparison(mod)
     if is_stateless and (again is None or comparison.fault_between_calls(example, results, again)):
         state.refuse_memory(mod, example, before, results)
+    if has_drawn:
+        chance.refuse_draws_that_matter(mod, example, results, reached)
     return trial

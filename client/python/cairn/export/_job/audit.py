@@ -4,13 +4,11 @@ import contextlib
 import functools
 import gc
 import inspect
-import random
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import numpy
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
@@ -20,6 +18,7 @@ from .._calling.axes import Inputs
 from .._capturing.captured import Captured
 from .._errors import CaptureError
 from .._limits.sizes import all_hold
+from .._module_state.chance import watching_draws
 from .._module_state.state import State
 from .._pytorch import private_torch
 from . import tying
@@ -31,17 +30,6 @@ def _forward(mod: torch.nn.Module, inputs: Inputs) -> list[Tensor]:
     args, kwargs = inputs.copy().arguments()
     with running.seeded(0), running.without_fast_attention():
         return running.flatten(mod(*args, **kwargs))
-
-
-def _generator_states() -> dict[int, str]:
-    states = {}
-    for it in gc.get_objects():
-        if issubclass(type(it), numpy.random.BitGenerator):
-            with numpy.printoptions(threshold=1000):
-                states[id(it)] = repr(it.state)
-        elif issubclass(type(it), random.Random) and not isinstance(it, random.SystemRandom):
-            states[id(it)] = repr(it.getstate())
-    return states
 
 
 def _custom_functions(outputs: list[Tensor]) -> Iterator[type]:
@@ -67,13 +55,14 @@ def refuse_hidden_behaviour(mod: torch.nn.Module, example: Inputs) -> None:
     """Watches a call of the module, after one in which it may fill its caches."""
     with running.restoring_buffers(mod):
         first = _forward(mod, example)
-    generators, state = _generator_states(), State(mod)
+    state = State(mod)
     with (
         running.restoring_buffers(mod),
         patch.object(Tensor, "register_hook", autospec=True) as register_hook,
+        watching_draws(gc.get_objects()) as watch,
     ):
         outputs = _forward(mod, example)
-    if any(generators.get(key, it) != it for key, it in _generator_states().items()):
+    if watch.has_drawn:
         raise CaptureError(
             "it draws from Python's `random` or NumPy's, and a graph would keep one draw for ever; "
             "use torch.rand with torch.where"
