@@ -1,11 +1,20 @@
 """The fixtures that all Python suites share."""
 
 import subprocess
+import sys
 
 import pytest
 from by_hand import STAND_IN
 from gpu_driver import Driver
 from harness import Cairn
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Gives a test the same weights and inputs in every run, whatever ran before it."""
+    # Suites that have no use for PyTorch are spared its import.
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture

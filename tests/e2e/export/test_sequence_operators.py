@@ -17,11 +17,6 @@ CLASSES = 5
 SIZES = [(1, 1, 1), (6, 9, 3), (5, 2, 4), (4, 40, 11), (3, 4, 0), (2, 0, 2), (0, 3, 2)]
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def lengths_up_to(most, batch):
     """The first is the longest, and the last may be empty."""
     return (

@@ -6,9 +6,8 @@ from .backends import BACKENDS
 
 
 @pytest.fixture(autouse=True)
-def seeded():
-    """Fixes the random inputs. One thread keeps small tests quick on a busy machine."""
-    torch.manual_seed(0)
+def one_thread():
+    """Keeps small tests quick on a busy machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     yield
