@@ -97,11 +97,14 @@ absl::Status ReadWholeDatabase(Engine& engine, absl::FunctionRef<absl::Status(db
 }
 
 void DiagnoseLedger(Ledger& ledger, const absl::Status& intact, v1::DiagnoseResponse& response) {
-  AddFinding(response, "database", intact.ok() && ledger.alarm.empty(),
-             !intact.ok() ? intact.message()
-             : !ledger.alarm.empty()
-                 ? ledger.alarm
-                 : absl::StrCat("intact, with ", ledger.graph().job_count(), " jobs"));
+  std::string trouble = intact.ok() ? ledger.alarm : std::string(intact.message());
+  // The alarm begins only when a commit has failed.
+  if (trouble.empty() && !ledger.store.HasRoomForCommits()) {
+    trouble = "its disk is full or nearly so; free some space";
+  }
+  AddFinding(response, "database", trouble.empty(),
+             trouble.empty() ? absl::StrCat("intact, with ", ledger.graph().job_count(), " jobs")
+                             : trouble);
   size_t connected = 0;
   for (const auto& [id, worker] : ledger.scheduler.cluster().workers()) {
     connected += worker.connected ? 1 : 0;

@@ -287,6 +287,7 @@ def test_a_full_disk_under_the_database_loses_nothing(cairn, small_disk):
     filler = fill(cairn.home)
     refused = cairn.experiment({"b": command("true")}, name="refused")
     assert "No space left" in cairn.says("submit", refused, status=1)
+    assert "free some space" in cairn.says("doctor", status=1)
     cairn.write("go", "")
     # The alarm begins when the job's end cannot be recorded.
     assert "No space left" in eventually(lambda: alarm_of(cairn), "the alarm")
