@@ -2,6 +2,7 @@
 
 import io
 import random
+import time
 import zipfile
 from pathlib import Path
 
@@ -65,6 +66,9 @@ def hooked(net, y):
         (lambda net, y: y if np.random.default_rng().random() < 0.999 else -y, "NumPy's"),
         (lambda net, y: y if random.Random().random() < 0.999 else -y, "Python's `random`"),
         (lambda net, y: y if random.SystemRandom().random() < 0.999 else -y, "Python's `random`"),
+        (lambda net, y: y if GENERATOR.spawn(1)[0].random() < 0.999 else -y, "NumPy's"),
+        (lambda net, y: y if random.Random(time.time()).random() < 0.999 else -y, "`random`"),
+        (lambda net, y: y if np.random.default_rng(time.time_ns()).random() else -y, "NumPy's"),
         (lambda net, y: y * RISING.read(1)[0], "different results"),
         (counting, "self.steps changes with each call"),
         (counting_in_a_dict, r"self.progress\['seen'\]\[0\] changes with each call"),
@@ -109,12 +113,12 @@ def test_a_branch_that_the_data_never_takes_is_no_obstacle(tmp_path):
     assert (tmp_path / "capture.json").exists()
 
 
-def test_a_generator_with_a_fixed_seed_is_no_obstacle(tmp_path):
-    def scaled(net, y):
-        return y * random.Random(1).random() * np.random.default_rng(1).random()
-
-    capture_for_training(Net(scaled), REQUEST, tmp_path)
+def test_a_half_built_generator_elsewhere_is_no_obstacle(tmp_path):
+    with pytest.raises(TypeError) as failure:
+        random.Random([])
+    capture_for_training(Net(lambda net, y: y), REQUEST, tmp_path)
     assert (tmp_path / "capture.json").exists()
+    del failure  # Up to here its traceback has kept the generator alive.
 
 
 class Packing(nn.Module):

@@ -85,7 +85,7 @@ def test_pythons_random_numbers_are_refused():
 
 
 @pytest.mark.parametrize(
-    "seeded",
+    "start",
     [
         lambda: random.seed(1) or random,
         lambda: np.random.seed(1) or np.random,
@@ -94,10 +94,10 @@ def test_pythons_random_numbers_are_refused():
         lambda: np.random.RandomState(1),
     ],
 )
-def test_a_draw_that_seldom_matters_is_refused(seeded):
-    generator = seeded()
+def test_a_draw_that_seldom_matters_is_refused(start):
+    generator = start()
     rare = [generator.random() for _ in range(80)][-1]
-    generator = seeded()
+    generator = start()
     with pytest.raises(CaptureError, match="as it draws from Python's `random` or NumPy's"):
         to_onnx(Lambda(lambda x: -x if generator.random() == rare else x + 1), (X,))
 
@@ -108,6 +108,26 @@ def test_a_draw_from_a_new_generator_is_refused(make):
     # the other branch is left to chance, and so is the message.
     with pytest.raises(CaptureError):
         to_onnx(Lambda(lambda x: -x if make().random() < 0.2 else x + 1), (X,))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x * (torch.arange(x.shape[1]) // random.choice([64, 128]) == 0)[:, None],
+        lambda x: x[:, : np.random.randint(64, 128)] + 1,
+    ],
+)
+def test_a_draw_that_matters_only_beyond_the_example_is_refused(forward):
+    with pytest.raises(CaptureError, match="as it draws from Python's `random` or NumPy's"):
+        to_onnx(Lambda(forward), (X,), dynamic_shapes=(TIME,))
+
+
+def test_a_module_that_draws_nothing_is_spared_the_hundred_calls():
+    seen = []
+    module = nn.Linear(4, 4)
+    module.register_forward_hook(lambda *_: seen.append(None))
+    to_onnx(module, (X,))
+    assert 0 < len(seen) < 50
 
 
 def test_a_draw_that_only_training_uses_does_no_harm():
