@@ -103,7 +103,7 @@ def test_the_accelerator_gives_the_cpus_results(tmp_path, setting):
 def test_a_stopped_training_with_dropout_ends_with_the_same_bytes(tmp_path, setting):
     decoder = DECODER | {"dropout": 0.2, "attention_dropout": 0.2}
     params = setting | {"loss": ATTENTION | {"decoder": decoder}, "precision": "bfloat16"}
-    params |= {"batch": {"max_sequences": 2}, "num_epochs": 12, "dev": None}
+    params |= {"batch": {"max_sequences": 2}, "num_epochs": 40, "dev": None}
     expected = Attempts(tmp_path / "unbroken", params).run()
     attempts = Attempts(tmp_path / "stopped", params)
     job = attempts.start()

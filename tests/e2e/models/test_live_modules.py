@@ -1,6 +1,7 @@
 """Modules that no graph can stand for, and so run in Python within the trainer's loop."""
 
 import json
+import re
 import runpy
 import signal
 
@@ -48,7 +49,7 @@ class Net(nn.Module):
         return self.out(x) * self.gain * min(1, (self.steps + 1) / 10), lengths
 """
 RESTLESS = """\
-import collections, itertools, random
+import collections, itertools, os, random, time
 import numpy as np, torch
 from cairn import ops
 from torch import nn
@@ -72,6 +73,7 @@ class Net(nn.Module):
         self.part = self.sums[:2]
 
     def forward(self, x, lengths):
+        time.sleep(float(os.environ.get("PAUSE", 0)))
         Net.made += 1
         self.calls += 1
         self.sums += 0.01
@@ -167,13 +169,16 @@ def test_a_killed_training_resumes_with_all_that_python_kept(tmp_path, ranks):
     params |= {"dev": write_features(tmp_path / "dev", TRAIN), "batch": {"max_sequences": 3}}
     params |= {"num_epochs": 4, "save_minutes": 0.001, "moving_average": {"decay": 0.9}}
     whole = Attempts(tmp_path / "whole", params, ranks).run()
-    parts = Attempts(tmp_path / "parts", params, ranks)
+    # With the pause, saves fall within an epoch and the end is far off, however fast the machine.
+    parts = Attempts(tmp_path / "parts", params, ranks, variables={"PAUSE": "0.03"})
     for ending in (signal.SIGKILL, signal.SIGTERM):
         job = parts.start()
         eventually(lambda job=job: (job / "events").exists() and len(job.events("resume")) > 1)
         job.process.send_signal(ending)
         assert parts.collect()[0] == -ending
+    parts.variables.clear()
     resumed = parts.run()
+    assert re.search(r"resuming after \d+ epochs and [1-9]\d* more steps", resumed.log)
     assert "warning" not in resumed.log
     for name in ("checkpoint.pt", "learning_rates"):
         assert (resumed / name).read_bytes() == (whole / name).read_bytes()
