@@ -39,11 +39,6 @@ def error(got, expected):
     return np.linalg.norm(got - expected) / np.linalg.norm(expected)
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 class Mixed(nn.Module):
     """Has each kind of weight: tied, sliced, recurrent and convolutional."""
 

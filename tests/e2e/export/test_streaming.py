@@ -13,11 +13,6 @@ from torch import nn
 AXES = ({0: "batch", 1: "time"},)
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 def streamed(model, x, size):
     """The first output for all of x, from a stream that starts as the metadata says."""
     session = onnxruntime.InferenceSession(model.SerializeToString())
